@@ -1,0 +1,109 @@
+"""GPU kernels in Python, with portable subgroup operations and self-swizzling shared memory."""
+
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
+from lanewise._dtypes import DType, bf16, bool, f16, f32, f64, i8, i16, i32, i64, u8, u16, u32, u64
+from lanewise._errors import CompileError, DeviceError, Error, LaunchError, LayoutError
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Array",
+    "CompileError",
+    "CompiledKernel",
+    "Const",
+    "DType",
+    "Device",
+    "DeviceArray",
+    "DeviceError",
+    "Error",
+    "Kernel",
+    "LaunchError",
+    "Layout",
+    "LayoutError",
+    "Swizzle",
+    "assume_uniform",
+    "atomic",
+    "banks",
+    "bf16",
+    "bitcast",
+    "block",
+    "bool",
+    "device",
+    "devices",
+    "empty",
+    "f16",
+    "f32",
+    "f64",
+    "func",
+    "grid",
+    "i8",
+    "i16",
+    "i32",
+    "i64",
+    "kernel",
+    "layout",
+    "load",
+    "local",
+    "math",
+    "misalignment",
+    "shared",
+    "static",
+    "store",
+    "subgroup",
+    "synchronize",
+    "to_device",
+    "u8",
+    "u16",
+    "u32",
+    "u64",
+    "zeros",
+]
+
+if _TYPE_CHECKING:
+    from lanewise import atomic, banks, block, grid, layout, math, subgroup
+    from lanewise._frontend import Array, Const, func
+    from lanewise._jit import CompiledKernel, Kernel, kernel
+    from lanewise._language import (
+        assume_uniform,
+        bitcast,
+        load,
+        local,
+        misalignment,
+        shared,
+        static,
+        store,
+    )
+    from lanewise._runtime import (
+        Device,
+        DeviceArray,
+        device,
+        devices,
+        empty,
+        synchronize,
+        to_device,
+        zeros,
+    )
+    from lanewise.layout import Layout, Swizzle
+else:
+    # Loaded on first use, so that `lanewise.layout` and `lanewise.banks` import no compiler.
+    _HOMES = {
+        "_frontend": "Array Const func",
+        "_jit": "CompiledKernel Kernel kernel",
+        "_language": "assume_uniform bitcast load local misalignment shared static store",
+        "_runtime": "Device DeviceArray device devices empty synchronize to_device zeros",
+        "layout": "Layout Swizzle",
+    }
+
+    def __getattr__(name):
+        for home, names in _HOMES.items():
+            if name in names.split():
+                globals()[name] = getattr(_import_module(f"lanewise.{home}"), name)
+                return globals()[name]
+        if name in __all__:
+            return _import_module(f"lanewise.{name}")
+        raise AttributeError(f"module 'lanewise' has no attribute {name!r}")
+
+    def __dir__():
+        return __all__

@@ -1,0 +1,144 @@
+"""Element types and how two of them promote."""
+
+from __future__ import annotations
+
+import builtins
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import ml_dtypes
+import numpy as np
+
+from lanewise._errors import Error
+
+Kind = Literal["bool", "signed", "unsigned", "float"]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class DType:
+    """An element type. Calling one casts; on the host that gives a NumPy scalar."""
+
+    name: str
+    kind: Kind
+    bits: int
+    numpy: np.dtype[Any]
+
+    @property
+    def itemsize(self) -> int:
+        """Bytes per element in memory."""
+        return self.numpy.itemsize
+
+    @property
+    def is_integer(self) -> builtins.bool:
+        return self.kind in ("signed", "unsigned")
+
+    @property
+    def is_float(self) -> builtins.bool:
+        return self.kind == "float"
+
+    @property
+    def min(self) -> Any:
+        """The lowest finite value."""
+        if self.is_float:
+            return -self.max
+        return -(1 << self.bits - 1) if self.kind == "signed" else 0
+
+    @property
+    def max(self) -> Any:
+        """The highest finite value."""
+        if self.is_float:
+            return float(ml_dtypes.finfo(self.numpy).max)
+        return (1 << self.bits - (self.kind == "signed")) - 1
+
+    def __call__(self, value: Any) -> Any:
+        if isinstance(value, int) and self.is_integer:
+            return self.numpy.type((value - self.min) % (1 << self.bits) + self.min)
+        if isinstance(value, int) and not isinstance(value, builtins.bool):
+            value = value if -(1 << 63) <= value < 1 << 64 else float(value)
+        return convert(np.asarray(value), self)[()]
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __reduce__(self) -> str:
+        return self.name
+
+
+bool = DType("bool", "bool", 1, np.dtype(np.bool_))
+i8 = DType("i8", "signed", 8, np.dtype(np.int8))
+i16 = DType("i16", "signed", 16, np.dtype(np.int16))
+i32 = DType("i32", "signed", 32, np.dtype(np.int32))
+i64 = DType("i64", "signed", 64, np.dtype(np.int64))
+u8 = DType("u8", "unsigned", 8, np.dtype(np.uint8))
+u16 = DType("u16", "unsigned", 16, np.dtype(np.uint16))
+u32 = DType("u32", "unsigned", 32, np.dtype(np.uint32))
+u64 = DType("u64", "unsigned", 64, np.dtype(np.uint64))
+f16 = DType("f16", "float", 16, np.dtype(np.float16))
+bf16 = DType("bf16", "float", 16, np.dtype(ml_dtypes.bfloat16))
+f32 = DType("f32", "float", 32, np.dtype(np.float32))
+f64 = DType("f64", "float", 64, np.dtype(np.float64))
+
+ALL = (bool, i8, i16, i32, i64, u8, u16, u32, u64, f16, bf16, f32, f64)
+HALVES = (f16, bf16)
+BY_NUMPY = {dtype.numpy: dtype for dtype in ALL}
+_BY_NAME = {name: dtype for dtype in ALL for name in (dtype.name, dtype.numpy.name)}
+_INTEGERS = {(dtype.kind, dtype.bits): dtype for dtype in ALL if dtype.is_integer}
+
+
+def signed(bits: int) -> DType:
+    return _INTEGERS["signed", bits]
+
+
+def unsigned(bits: int) -> DType:
+    return _INTEGERS["unsigned", bits]
+
+
+def find(spec: object) -> DType | None:
+    """The dtype that a Lanewise, NumPy or PyTorch dtype, or the name of one, stands for."""
+    if isinstance(spec, DType):
+        return spec
+    if isinstance(spec, str):
+        return _BY_NAME.get(spec)
+    if isinstance(spec, np.dtype):
+        return BY_NUMPY.get(spec)
+    if isinstance(spec, type) and issubclass(spec, np.generic):
+        return _BY_NAME.get(spec.__name__)
+    if type(spec).__module__ == "torch" and type(spec).__name__ == "dtype":
+        return _BY_NAME.get(str(spec).removeprefix("torch."))
+    return None
+
+
+def require(spec: object, error: type[Error]) -> DType:
+    """Like `find`, but raises `error` for anything that is not a dtype."""
+    dtype = find(spec)
+    if dtype is None:
+        raise error(f"{spec!r} is not a supported dtype; those are {', '.join(map(str, ALL))}")
+    return dtype
+
+
+def promote(a: DType, b: DType) -> DType | None:
+    """The type in which `a` and `b` combine; None for u64 with a signed type."""
+    if a is b or b is bool:
+        return a
+    if a is bool:
+        return b
+    if a.is_float != b.is_float:
+        return a if a.is_float else b
+    if a.kind == b.kind:
+        return f32 if a.bits == b.bits else max(a, b, key=lambda dtype: dtype.bits)
+    with_sign, without = (a, b) if a.kind == "signed" else (b, a)
+    return _INTEGERS.get(("signed", max(with_sign.bits, 2 * without.bits)))
+
+
+def convert(values: np.ndarray[Any, Any], dtype: DType) -> np.ndarray[Any, Any]:
+    """The language's cast: integers wrap; floats truncate, saturate and send NaN to 0."""
+    with np.errstate(all="ignore"):
+        from_float = values.dtype.kind not in "biu"
+        if dtype is bf16 or values.dtype == bf16.numpy:
+            values = values.astype(np.float32)
+        if not (from_float and dtype.is_integer):
+            return values.astype(dtype.numpy)
+        wide = values.astype(np.float64)
+        too_high = wide >= float(dtype.max + 1)
+        inside = np.where(too_high | np.isnan(wide), 0, np.maximum(wide, dtype.min))
+        return np.where(too_high, dtype.numpy.type(dtype.max), inside.astype(dtype.numpy))

@@ -1,0 +1,234 @@
+"""Typed SSA with structured control flow, describing what one thread does.
+
+The rules, which `verify` enforces:
+
+- A value is a scalar. It is visible after its definition, in its region and those nested in it.
+  Constants and parameters are visible everywhere.
+- A region runs to its end and yields values to the `if` or `loop` that owns it. There are no
+  jumps: the front end turns `break`, `continue` and `return` into flags and guarding `if`s. So the
+  threads that enter a region leave it together, and a back end needs no reconvergence logic.
+- Operands have exactly the types that the operation's record asks for. Nothing converts silently.
+- Arrays are not values. A memory operation names its array, and takes one index per axis.
+"""
+
+from __future__ import annotations
+
+import enum
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from lanewise import _dtypes as dtypes
+from lanewise._dtypes import DType
+from lanewise._errors import Span
+from lanewise._targets import Dim3, Target
+
+_serials = itertools.count()
+
+
+def next_serial() -> int:
+    """A number above that of every value made so far."""
+    return next(_serials)
+
+
+class Level(enum.IntEnum):
+    """Among which threads a value is the same. `max` of two levels is the weaker one."""
+
+    BLOCK = 0
+    SUBGROUP = 1
+    VARYING = 2
+
+
+class Effect(enum.IntEnum):
+    NONE = 0  # may be merged with an equal operation, or dropped
+    READ = 1  # may be dropped if unused
+    WRITE = 2
+
+
+@dataclass(frozen=True, eq=False)
+class Kind:
+    """Everything that the compiler knows about one operation."""
+
+    name: str
+    # Result types from operand types and attributes. Raises TypeError on a mismatch.
+    infer: Callable[[Sequence[DType], Mapping[str, Any]], Sequence[DType]]
+    effect: Effect = Effect.NONE
+    # For a collective, the threads that must reach it together.
+    convergence: Level | None = None
+    # The results' level, where it does not follow from the operands'.
+    level: Level | None = None
+    # NumPy evaluation, element by element, for operations that depend on nothing else.
+    evaluate: Callable[..., Any] | None = None
+    commutative: bool = False
+
+
+class Value:
+    """The result of `op`, or a parameter of one of its regions."""
+
+    __slots__ = ("dtype", "op", "serial")
+
+    def __init__(self, dtype: DType, op: Op | None = None) -> None:
+        self.dtype = dtype
+        self.op = op
+        self.serial = next_serial()
+
+    def made_by(self, *kinds: Kind) -> Op | None:
+        """The defining operation, if it is of one of these kinds."""
+        return self.op if self.op is not None and self.op.kind in kinds else None
+
+
+class Const(Value):
+    """A constant. Equal constants compare equal, bit for bit."""
+
+    __slots__ = ("_key", "scalar")
+
+    def __init__(self, dtype: DType, number: Any) -> None:
+        self.dtype = dtype
+        self.op = None
+        self.serial = -1
+        self.scalar = number if type(number) is dtype.numpy.type else dtype(number)
+        self._key = (type(self), dtype, self.scalar.tobytes())
+
+    @property
+    def number(self) -> Any:
+        """The constant as a Python bool, int or float."""
+        return float(self.scalar) if self.dtype.is_float else self.scalar.item()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Const) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+
+class Undef(Const):
+    """What a region yields to threads that will never read it. Back ends treat it as zero."""
+
+    __slots__ = ()
+
+    def __init__(self, dtype: DType) -> None:
+        super().__init__(dtype, 0)
+
+
+TRUE = Const(dtypes.bool, True)
+FALSE = Const(dtypes.bool, False)
+
+
+class Param(Value):
+    """One 8-byte slot of the launch's arguments, with what specialisation promises about it."""
+
+    __slots__ = ("bounds", "multiple_of", "name")
+
+    def __init__(
+        self, name: str, dtype: DType, multiple_of: int = 1, bounds: tuple[int, int] | None = None
+    ) -> None:
+        super().__init__(dtype)
+        self.name = name
+        self.multiple_of = multiple_of
+        self.bounds = bounds
+
+
+@dataclass(eq=False)
+class Array:
+    """A kernel argument, or an allocation in shared or per-thread memory."""
+
+    name: str
+    dtype: DType
+    space: Literal["global", "shared", "local"]
+    shape: tuple[Value, ...]  # i64; constants unless global
+    span: Span | None = None
+    layout: Any = "row_major"  # shared only: as given to `lw.shared`
+    strides: tuple[Value, ...] = ()  # global only: i64, in elements
+    address: Param | None = None  # global only: u64, of element zero
+    small: bool = True  # every element's offset is within ±2^30
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def static_shape(self) -> tuple[int, ...]:
+        """The shape of a shared or local array."""
+        return tuple(size.number for size in self.shape if isinstance(size, Const))
+
+
+@dataclass(eq=False, slots=True)
+class Region:
+    params: list[Value] = field(default_factory=list)
+    ops: list[Op] = field(default_factory=list)
+    yields: list[Value] = field(default_factory=list)
+
+    def walk(self) -> Iterator[Op]:
+        """Every operation in program order, nested ones included."""
+        for op in self.ops:
+            yield op
+            for region in op.regions:
+                yield from region.walk()
+
+
+@dataclass(eq=False, slots=True)
+class Op:
+    kind: Kind
+    operands: Sequence[Value]
+    attrs: Mapping[str, Any]
+    span: Span | None
+    regions: Sequence[Region] = ()
+    results: Sequence[Value] = ()
+
+    @property
+    def array(self) -> Array:
+        """The array of a memory operation."""
+        array: Array = self.attrs["array"]
+        return array
+
+    @property
+    def indices(self) -> Sequence[Value]:
+        """A memory operation's indices."""
+        return self.operands[: self.array.ndim]
+
+    @property
+    def data(self) -> Sequence[Value]:
+        """A memory operation's operands after its indices."""
+        return self.operands[self.array.ndim :]
+
+    @property
+    def bounds(self) -> Sequence[Value]:
+        """A loop's start, stop and step; empty unless it is counted."""
+        return self.operands[: 3 * self.attrs["counted"]]
+
+    @property
+    def initial(self) -> Sequence[Value]:
+        """The values that a loop's carried variables start with."""
+        return self.operands[3 * self.attrs["counted"] :]
+
+    @property
+    def carried(self) -> Sequence[Value]:
+        """A loop's carried variables: its body's parameters after the counter."""
+        return self.regions[0].params[self.attrs["counted"] :]
+
+
+@dataclass(eq=False)
+class Function:
+    """One kernel, specialised for a target, a block shape and kinds of argument."""
+
+    name: str
+    target: Target
+    block: Dim3
+    max_grid: Dim3
+    params: Sequence[Param]
+    body: Region
+    arrays_disjoint: bool = False  # no two array arguments overlap
+
+    @property
+    def threads(self) -> int:
+        return self.block[0] * self.block[1] * self.block[2]
+
+    @property
+    def subgroups(self) -> int:
+        return -(-self.threads // self.target.subgroup_size)
+
+    def arrays(self, space: str) -> list[Array]:
+        """The arrays in `space` that the body mentions, in order of first use."""
+        mentioned = dict.fromkeys(op.array for op in self.body.walk() if "array" in op.attrs)
+        return [array for array in mentioned if array.space == space]

@@ -1,0 +1,110 @@
+"""NumPy evaluation of the operations that no single ufunc covers.
+
+Operands are arrays or NumPy scalars of the operation's type. Callers silence NumPy's warnings.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from lanewise import _dtypes as dtypes
+from lanewise._dtypes import DType
+
+
+def _unsigned(x: Any) -> Any:
+    return x.view(f"u{x.dtype.itemsize}")
+
+
+def _is_float(x: Any) -> bool:
+    return x.dtype.kind not in "biu"
+
+
+def cast(x: Any, dtype: DType) -> Any:
+    return dtypes.convert(np.asarray(x), dtype)
+
+
+def bitcast(x: Any, dtype: DType) -> Any:
+    return x.view(dtype.numpy)
+
+
+def minimum(a: Any, b: Any) -> Any:
+    if not _is_float(a):
+        return np.minimum(a, b)
+    return np.where((a < b) | (b != b) | ((a == b) & np.signbit(a)), a, b)
+
+
+def maximum(a: Any, b: Any) -> Any:
+    if not _is_float(a):
+        return np.maximum(a, b)
+    return np.where((a > b) | (b != b) | ((a == b) & np.signbit(b)), a, b)
+
+
+def shift(ufunc: np.ufunc) -> Callable[[Any, Any], Any]:
+    def evaluate(x: Any, amount: Any) -> Any:
+        return ufunc(x, amount.astype(x.dtype) & x.dtype.type(8 * x.dtype.itemsize - 1))
+
+    return evaluate
+
+
+def popcount(x: Any) -> Any:
+    return np.bitwise_count(_unsigned(x)).astype(x.dtype)
+
+
+def clz(x: Any) -> Any:
+    smeared = _unsigned(x)
+    for stage in range((8 * x.dtype.itemsize).bit_length() - 1):
+        smeared = smeared | smeared >> (1 << stage)
+    return np.bitwise_count(~smeared).astype(x.dtype)
+
+
+def ctz(x: Any) -> Any:
+    bits = _unsigned(x)
+    return np.bitwise_count(~bits & (bits - 1)).astype(x.dtype)
+
+
+def mulhi(a: Any, b: Any) -> Any:
+    bits = 8 * a.dtype.itemsize
+    if bits < 64:
+        return (a.astype(np.uint64) * b.astype(np.uint64) >> bits).astype(a.dtype)
+    low = 0xFFFFFFFF
+    middle = (a >> 32) * (b & low) + ((a & low) * (b & low) >> 32)
+    other = (a & low) * (b >> 32) + (middle & low)
+    return (a >> 32) * (b >> 32) + (middle >> 32) + (other >> 32)
+
+
+def _two_sum(a: Any, b: Any) -> tuple[Any, Any]:
+    total = a + b
+    part = total - a
+    return total, (a - (total - part)) + (b - part)
+
+
+def _sum_rounded_to_odd(a: Any, b: Any) -> Any:
+    """A sum of doubles that can be rounded again without a double-rounding error."""
+    total, error = _two_sum(a, b)
+    nudge = np.isfinite(total) & (error != 0) & (np.asarray(total).view(np.uint64) & 1 == 0)
+    return np.where(nudge, np.nextafter(total, np.copysign(np.inf, error)), total)
+
+
+def _halves(x: Any) -> tuple[Any, Any]:
+    scaled = x * 134217729.0  # 2^27 + 1
+    high = scaled - (scaled - x)
+    return high, x - high
+
+
+def fma(a: Any, b: Any, c: Any) -> Any:
+    """`a * b + c` with one rounding, by Boldo and Melquiond's round-to-odd emulation.
+
+    For f64 it is exact unless the product is within 2^53 of underflow or a factor nearly overflows.
+    """
+    if a.dtype.itemsize < 8:
+        exact = _sum_rounded_to_odd(a.astype(np.float64) * b.astype(np.float64), c.astype("f8"))
+        return exact.astype(np.float32).astype(a.dtype)
+    product = a * b
+    (a_high, a_low), (b_high, b_low) = _halves(a), _halves(b)
+    residue = ((a_high * b_high - product) + a_high * b_low + a_low * b_high) + a_low * b_low
+    total, error = _two_sum(c, product)
+    result = total + _sum_rounded_to_odd(error, residue)
+    return np.where(np.isfinite(result) & (residue != 0), result, product + c)
