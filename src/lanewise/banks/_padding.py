@@ -1,0 +1,116 @@
+"""Layouts for tiles whose size is no power of two, where XOR alone may have no cure."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from lanewise.banks import _xor
+from lanewise.banks._access import Traffic
+from lanewise.banks._models import WORD_BYTES
+from lanewise.banks._search import TOLERANCE
+from lanewise.layout import Layout, SwizzledLayout
+
+_EFFORT_SHARE = 0.25  # up to three searches run, and their costs are rarely exact bounds
+
+
+class _Candidate(NamedTuple):
+    cost: float
+    size: int
+    terms: int
+    layout: Layout | SwizzledLayout
+
+
+def best_layout(
+    traffic: Traffic, vector: int, max_size: int, effort: float
+) -> Layout | SwizzledLayout:
+    """The cheapest layout found in at most `max_size` elements; among equals, the smallest."""
+    return _Chooser(traffic, vector, max_size, effort * _EFFORT_SHARE).choose()
+
+
+class _Chooser:
+    def __init__(self, traffic: Traffic, vector: int, max_size: int, effort: float) -> None:
+        self.traffic = traffic
+        self.vector = vector
+        self.max_size = max_size
+        self.effort = effort
+        self.plain = Layout.row_major(traffic.shape)
+        self.best = self._priced(self.plain)
+        self.ideal = float(traffic.weights @ traffic.ideals())
+        self.bank_row = (
+            max(group.banks for group in traffic.phases) * WORD_BYTES // traffic.itemsize
+        )
+
+    def choose(self) -> Layout | SwizzledLayout:
+        size = self.plain.size()
+        # Inside blocks that divide the tile, a swizzle needs no more storage.
+        block = min(size & -size, self.bank_row)
+        self._swizzle(self.plain, block)
+        if block < self.bank_row and not self._unbeatable(size):
+            self._swizzle(self.plain, self.bank_row)
+        if not self._unbeatable(size):
+            self._pad()
+        rounded = self._rounded()
+        if rounded not in (None, self.plain) and rounded and not self._unbeatable(rounded.cosize()):
+            self._swizzle(rounded, self.bank_row)
+        return self.best.layout
+
+    def _unbeatable(self, size: int) -> bool:
+        """Whether no layout of `size` elements or more can be better than the best."""
+        done = self.best.cost <= self.ideal * (1 + TOLERANCE) and self.best.size <= size
+        return done or size > self.max_size
+
+    def _swizzle(self, layout: Layout, block: int) -> None:
+        if block > max(self.vector, WORD_BYTES // self.traffic.itemsize):
+            offsets = layout.offsets().ravel()
+            swizzle = _xor.best_map(self.traffic, offsets, self.vector, self.effort, block).swizzle
+            self._offer(layout if swizzle is None else SwizzledLayout(swizzle, layout))
+
+    def _pad(self) -> None:
+        """Lengthen each stride in turn, innermost first, by less than a row of banks."""
+        shape = self.traffic.shape
+        padding = [0] * len(shape)
+        leader = self._priced(self.plain)
+        for axis in reversed(range(len(shape) - 1)):
+            for extra in range(self.vector, self.bank_row if shape[axis] > 1 else 0, self.vector):
+                trial = [*padding[:axis], extra, *padding[axis + 1 :]]
+                layout = _padded(shape, trial)
+                if self._unbeatable(layout.cosize() + 1) or layout.cosize() > self.max_size:
+                    break
+                if _better(candidate := self._offer(layout), leader):
+                    leader, padding = candidate, trial
+
+    def _rounded(self) -> Layout | None:
+        """Strides that are powers of two, which make bit fields of the coordinates again."""
+        shape = self.traffic.shape
+        extents = [1 << (extent - 1).bit_length() for extent in shape]
+        strides = [math.prod(extents[axis + 1 :]) for axis in range(len(shape))]
+        moves = [stride - math.prod(shape[axis + 1 :]) for axis, stride in enumerate(strides)]
+        return None if np.any(np.array(moves) % self.vector) else Layout(shape, strides)
+
+    def _offer(self, layout: Layout | SwizzledLayout) -> _Candidate:
+        candidate = self._priced(layout)
+        if candidate.size <= self.max_size and _better(candidate, self.best):
+            self.best = candidate
+        return candidate
+
+    def _priced(self, layout: Layout | SwizzledLayout) -> _Candidate:
+        offsets = layout.offsets().ravel()
+        cost = float(self.traffic.weights @ self.traffic.costs(offsets))
+        terms = len(layout.swizzle.terms) if isinstance(layout, SwizzledLayout) else 0
+        return _Candidate(cost, int(offsets.max()) + 1, terms, layout)
+
+
+def _padded(shape: tuple[int, ...], padding: list[int]) -> Layout:
+    strides = [1]
+    for axis in reversed(range(len(shape) - 1)):
+        strides.insert(0, strides[0] * shape[axis + 1] + padding[axis])
+    return Layout(shape, strides)
+
+
+def _better(a: _Candidate, b: _Candidate) -> bool:
+    if math.isclose(a.cost, b.cost, rel_tol=TOLERANCE):
+        return (a.size, a.terms) < (b.size, b.terms)
+    return a.cost < b.cost

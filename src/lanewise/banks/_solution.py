@@ -1,0 +1,107 @@
+"""What `solve` answers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lanewise._dtypes import DType
+from lanewise._errors import LayoutError
+from lanewise.banks import _code
+from lanewise.layout import Layout, SwizzledLayout, XorMap
+
+
+class Cost(NamedTuple):
+    """The wavefronts of one access, run once."""
+
+    wavefronts: int
+    ideal: int
+    row_major: int
+
+
+@dataclass(frozen=True)
+class Solution:
+    """A tile's layout, and what its accesses cost under it."""
+
+    __module__ = "lanewise.banks"
+
+    shape: tuple[int, ...]
+    dtype: DType
+    target: str | None
+    layout: Layout | SwizzledLayout
+    size: int
+    """Elements of storage, padding included."""
+    vector: int
+    """Runs of this many elements that are aligned in row-major order stay whole and aligned."""
+    wavefronts: float
+    """The weighted total under `layout`. An int if all weights are."""
+    ideal: float
+    """The weighted total if nothing conflicted, which no layout may be able to reach."""
+    row_major: float
+    """The weighted total under the row-major layout."""
+    optimal: bool
+    """Whether it is proved that no XOR map which keeps the vectors whole does better."""
+    costs: tuple[Cost, ...] = field(default=(), repr=False)
+    """The unweighted counts of each access, in the order given."""
+    estimated: bool = False
+    """Whether some count rests on a rule of the target that is assumed, not measured."""
+    unknown: int = 0
+    """Accesses that depend on data, and so are not in the counts."""
+
+    @property
+    def swizzle(self) -> XorMap | None:
+        """The map of offsets: None, a `Swizzle` or a general `XorMap`."""
+        return self.layout.swizzle if isinstance(self.layout, SwizzledLayout) else None
+
+    @property
+    def bytes(self) -> int:
+        """Bytes of storage, padding included."""
+        return self.size * self.dtype.itemsize
+
+    @property
+    def padding_bytes(self) -> int:
+        return self.bytes - math.prod(self.shape) * self.dtype.itemsize
+
+    def offset(self, coord: Sequence[Any] | Any) -> Any:
+        """The offset in elements of a coordinate inside the tile.
+
+        Its parts are integers, NumPy arrays or a kernel's run-time values.
+        """
+        parts = tuple(coord) if isinstance(coord, tuple | list) else (coord,)
+        if len(parts) != len(self.shape):
+            raise LayoutError(
+                f"a tile of shape {self.shape} has {len(self.shape)} axes, not {len(parts)}"
+            )
+        if all(isinstance(part, int | np.integer) for part in parts) and not all(
+            0 <= part < extent for part, extent in zip(parts, self.shape, strict=True)
+        ):
+            raise LayoutError(f"{tuple(map(int, parts))} is outside a tile of shape {self.shape}")
+        return _code.offset(self.layout, parts)
+
+    def c_expression(self, *names: str) -> str:
+        """`offset` in C. The coordinates are `names`, or else `i`; `row, col`; or `i0, i1, ...`."""
+        return _code.c_expression(self.layout, names or _code.default_names(len(self.shape)))
+
+    def cute(self) -> str:
+        """A C++ expression, in namespace `cute`, for a layout with the same offsets."""
+        return _code.cute(self.layout)
+
+    def __str__(self) -> str:
+        tile = f"{'×'.join(map(str, self.shape))} {self.dtype}"
+        is_plain = self.layout == Layout.row_major(self.shape)
+        parts = [f"{tile}: {'row-major' if is_plain else self.layout}, {self.bytes} bytes"]
+        if self.padding_bytes:
+            parts.append(f" ({self.padding_bytes} of padding)")
+        if self.target is not None:
+            parts.append(
+                f"; {'an estimated ' * self.estimated}{self.wavefronts:.10g} wavefronts on "
+                f"{self.target} (row-major {self.row_major:.10g}, ideal {self.ideal:.10g}), "
+                f"{'optimal' if self.optimal else 'not proved optimal'}"
+            )
+        if self.unknown:
+            parts.append(f"; data-dependent accesses not counted: {self.unknown}")
+        return "".join(parts)

@@ -1,0 +1,186 @@
+"""`solve`: check the problem, choose a layout or take the given one, and price it."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import reprlib
+from collections.abc import Iterable, Sequence
+from itertools import islice
+
+import numpy as np
+
+from lanewise import _dtypes
+from lanewise._errors import LayoutError
+from lanewise.banks import _count, _models, _padding, _xor
+from lanewise.banks._access import Access, Traffic
+from lanewise.banks._models import MAX_WIDTH, Ints
+from lanewise.banks._solution import Cost, Solution
+from lanewise.layout import Layout, SwizzledLayout, XorMap
+
+MAX_RANK = 8
+MAX_ELEMENTS = 1 << 20
+MAX_ACCESSES = 4096
+MAX_EFFORT = 1000
+
+
+def solve(
+    shape: Sequence[int] | int,
+    dtype: object,
+    accesses: Iterable[Access],
+    target: str | None = "sm_90",
+    *,
+    vector: int = 1,
+    layout: str | XorMap | Layout | SwizzledLayout | None = None,
+    max_bytes: int | None = None,
+    effort: float = 1,
+) -> Solution:
+    """The layout of a tile under which `accesses` take the fewest weighted wavefronts.
+
+    The answer is never worse than row-major, and the same on every run. Among equals it has the
+    least storage, then no swizzle, then one CuTe swizzle, then the fewest shifts found.
+
+    Args:
+        target: one of `TARGETS`, or None for a machine without banks, where nothing costs anything.
+        vector: keep aligned runs of this many elements whole, even if no listed access needs it.
+        layout: price this layout and do not search: "row_major", a swizzle of row-major offsets,
+            or a (swizzled) `Layout`. A vector that it breaks up counts as narrower accesses.
+        max_bytes: the most storage that padding may grow the tile to; by default, twice its size.
+            A tile whose size is a power of two is never padded.
+        effort: scales the work after which the search settles for the best that it has found.
+    """
+    extents = _checked_shape(shape)
+    element = _dtypes.require(dtype, LayoutError)
+    listed = _checked_accesses(accesses)
+    _check_options(vector, max_bytes, effort)
+    if target is not None:
+        _models.find(target)
+
+    traffic = Traffic(extents, element.itemsize, listed, target)
+    before = traffic.costs()
+    proved = False
+    if layout is not None and not (isinstance(layout, str) and layout == "auto"):
+        chosen = _given(layout, extents)
+    elif not traffic.weights @ (before - traffic.ideals()):
+        chosen = Layout.row_major(extents)
+    else:
+        whole = max(traffic.vector, min(int(vector), MAX_WIDTH // element.itemsize))
+        chosen, proved = _search(traffic, whole, max_bytes, effort)
+
+    offsets = chosen.offsets().ravel()
+    longest = _longest_vector(offsets, extents[-1], MAX_WIDTH // element.itemsize)
+    if longest < traffic.vector:
+        traffic = Traffic(extents, element.itemsize, listed, target, longest)
+    after, ideals = traffic.costs(offsets), traffic.ideals()
+
+    def weighted(counts: Ints) -> float:
+        return sum(a.weight * count for a, count in zip(listed, counts.tolist(), strict=True))
+
+    return Solution(
+        shape=extents,
+        dtype=element,
+        target=target,
+        layout=chosen,
+        size=int(offsets.max()) + 1,
+        vector=longest,
+        wavefronts=weighted(after),
+        ideal=weighted(ideals),
+        row_major=weighted(before),
+        costs=tuple(map(Cost, after.tolist(), ideals.tolist(), before.tolist())),
+        optimal=proved or weighted(after - ideals) == 0,
+        estimated=traffic.estimated,
+    )
+
+
+def _search(
+    traffic: Traffic, vector: int, max_bytes: int | None, effort: float
+) -> tuple[Layout | SwizzledLayout, bool]:
+    size = math.prod(traffic.shape)
+    if size & (size - 1):
+        limit = 2 * size if max_bytes is None else max(size, max_bytes // traffic.itemsize)
+        return _padding.best_layout(traffic, vector, limit, effort), False
+    choice = _xor.best_map(traffic, np.arange(size), vector, effort)
+    plain = Layout.row_major(traffic.shape)
+    return (
+        plain if choice.swizzle is None else SwizzledLayout(choice.swizzle, plain)
+    ), choice.proved
+
+
+def _given(layout: object, shape: tuple[int, ...]) -> Layout | SwizzledLayout:
+    if isinstance(layout, str) and layout == "row_major":
+        return Layout.row_major(shape)
+    if isinstance(layout, XorMap):
+        return SwizzledLayout(layout, Layout.row_major(shape))
+    if not isinstance(layout, Layout | SwizzledLayout):
+        raise LayoutError(
+            'a layout is "auto", "row_major", a Swizzle, an XorMap or a (swizzled) Layout, '
+            f"not {reprlib.repr(layout)}"
+        )
+    plain = layout if isinstance(layout, Layout) else layout.layout
+    extents = (plain.size(),) if len(shape) == 1 else tuple(mode.size() for mode in plain)
+    if extents != shape:
+        raise LayoutError(f"layout {layout} has shape {extents}, but the tile has shape {shape}")
+    if plain.rank() != len(shape):
+        plain = Layout((plain.shape,), (plain.stride,))
+        layout = plain if isinstance(layout, Layout) else SwizzledLayout(layout.swizzle, plain)
+    offsets = np.sort(layout.offsets(), axis=None)
+    if offsets[0] < 0:
+        raise LayoutError(f"layout {layout} has negative offsets, down to {offsets[0]}")
+    if len(repeated := offsets[1:][offsets[1:] == offsets[:-1]]):
+        raise LayoutError(
+            f"layout {layout} is not one-to-one: two elements share offset {repeated[0]}"
+        )
+    if offsets[-1] >= _count.MAX_ADDRESS:
+        raise LayoutError(f"layout {layout} reaches offset {offsets[-1]}, past any shared memory")
+    return layout
+
+
+def _longest_vector(offsets: Ints, row: int, limit: int) -> int:
+    """The most elements for which every aligned run inside a row stays contiguous and aligned."""
+    count = 2
+    while count <= limit:
+        runs = offsets[: len(offsets) // count * count].reshape(-1, count)
+        if row % count:
+            runs = runs[np.arange(len(runs)) * count % row + count <= row]
+        if (runs != (runs[:, :1] & -count) + np.arange(count)).any():
+            break
+        count *= 2
+    return count // 2
+
+
+def _checked_shape(shape: object) -> tuple[int, ...]:
+    extents = tuple(shape) if isinstance(shape, tuple | list) else (shape,)
+    if not all(_count.is_integer(extent) and extent > 0 for extent in extents):
+        raise LayoutError(f"a tile's shape is made of positive integers: {reprlib.repr(shape)}")
+    if not 1 <= len(extents) <= MAX_RANK:
+        raise LayoutError(f"a tile has 1 to {MAX_RANK} axes, not {len(extents)}")
+    if math.prod(map(int, extents)) > MAX_ELEMENTS:
+        raise LayoutError(
+            f"a tile has at most {MAX_ELEMENTS:,} elements; shape {reprlib.repr(shape)} has more"
+        )
+    return tuple(map(int, extents))
+
+
+def _checked_accesses(accesses: object) -> list[Access]:
+    if not isinstance(accesses, Iterable):
+        raise LayoutError(f"accesses must be a list of Access, not {reprlib.repr(accesses)}")
+    listed = list(islice(accesses, MAX_ACCESSES + 1))
+    if len(listed) > MAX_ACCESSES:
+        raise LayoutError(
+            f"at most {MAX_ACCESSES} accesses; merge equal ones and add their weights"
+        )
+    for number, access in enumerate(listed):
+        if not isinstance(access, Access):
+            raise LayoutError(f"access {number} must be an Access, not {reprlib.repr(access)}")
+    return listed
+
+
+def _check_options(vector: int, max_bytes: int | None, effort: float) -> None:
+    if not _count.is_integer(vector) or vector < 1 or vector & (vector - 1):
+        raise LayoutError(f"vector must be a power of two, not {reprlib.repr(vector)}")
+    if max_bytes is not None and not (_count.is_integer(max_bytes) and max_bytes >= 0):
+        raise LayoutError(f"max_bytes must be a count of bytes, not {reprlib.repr(max_bytes)}")
+    if not (isinstance(effort, numbers.Real) and 0 < effort <= MAX_EFFORT):
+        raise LayoutError(
+            f"effort must be above 0 and at most {MAX_EFFORT}, not {reprlib.repr(effort)}"
+        )
