@@ -37,7 +37,7 @@ CPU = Target(
     max_block=(MAX_BLOCK_THREADS,) * 3,
     max_grid=(MAX_GRID,) * 3,
     has_banks=False,
-    native=frozenset({"check_index", "wide_shuffle"}),
+    native=frozenset({"check_index", "shuffle_xor", "wide_shuffle", "unaligned_vector"}),
 )
 
 _CUDA_NATIVE = frozenset(
@@ -66,10 +66,10 @@ def _cuda(capability: int) -> Target:
 TARGETS = {target.name: target for target in (*map(_cuda, _CUDA_SHARED_KIB), CPU)}
 
 
-def for_capability(capability: int) -> Target | None:
-    """The newest target whose PTX a GPU of this compute capability runs."""
+def for_gpu(capability: int, shared_bytes: int) -> Target | None:
+    """The newest target whose PTX a GPU of this compute capability runs, with that GPU's limit."""
     older = [known for known in _CUDA_SHARED_KIB if known <= capability]
-    return TARGETS[f"sm_{max(older)}"] if older else None
+    return replace(TARGETS[f"sm_{max(older)}"], max_shared_bytes=shared_bytes) if older else None
 
 
 def find(name: object, subgroup_size: int | None = None) -> Target:

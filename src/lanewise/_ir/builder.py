@@ -36,13 +36,14 @@ class Builder:
         """The results of an operation without regions."""
         types = kind.infer([operand.dtype for operand in operands], attrs)
         if kind.effect is not Effect.NONE:
-            return self._append(Op(kind, operands, attrs, self.span), types)
+            return self._append(Op(kind, operands, attrs, self.span), [*map(Value, types)])
         scalars = [operand.scalar for operand in operands if isinstance(operand, Const)]
         if kind.evaluate is not None and len(scalars) == len(operands):
             return (Const(types[0], ops.evaluate(kind, scalars, attrs)[()]),)
         key = (kind, *operands, *attrs.values())
         if key not in self._computed:
-            self._computed[key] = self._append(Op(kind, operands, attrs, self.span), types)
+            op = Op(kind, operands, attrs, self.span)
+            self._computed[key] = self._append(op, [*map(Value, types)])
         return self._computed[key]
 
     def value(self, kind: Kind, /, *operands: Value, **attrs: Any) -> Value:
@@ -59,39 +60,36 @@ class Builder:
         return value if value.dtype is dtype else self.value(ops.BITCAST, value, dtype=dtype)
 
     def add_if(
-        self, condition: Value, then: Region, otherwise: Region, implicit: bool = False
+        self,
+        condition: Value,
+        then: Region,
+        otherwise: Region,
+        implicit: bool = False,
+        results: Sequence[Value] | None = None,
     ) -> Sequence[Value]:
+        """Append an `if`. Pass `results` to have it define values that were made in advance."""
         op = Op(ops.IF, (condition,), {"implicit": implicit}, self.span, (then, otherwise))
-        return self._append(op, [value.dtype for value in then.yields])
+        return self._append(op, results or [Value(value.dtype) for value in then.yields])
 
     def add_loop(
-        self, bounds: Sequence[Value], initial: Sequence[Value], body: Region
+        self,
+        bounds: Sequence[Value],
+        initial: Sequence[Value],
+        body: Region,
+        results: Sequence[Value] | None = None,
     ) -> Sequence[Value]:
         op = Op(ops.LOOP, (*bounds, *initial), {"counted": bool(bounds)}, self.span, (body,))
         for param in body.params:
             param.op = op
-        return self._append(op, [value.dtype for value in initial])
-
-    def choose(
-        self,
-        condition: Value,
-        then: Callable[[], Sequence[Value]],
-        otherwise: Callable[[], Sequence[Value]],
-    ) -> Sequence[Value]:
-        """An `if` whose arms are built by two functions that return what they yield."""
-        if isinstance(condition, Const):
-            return then() if condition.number else otherwise()
-        regions = Region(), Region()
-        for region, build in zip(regions, (then, otherwise), strict=True):
-            with self.inside(region):
-                region.yields = list(build())
-        return self.add_if(condition, *regions)
+        return self._append(op, results or [Value(value.dtype) for value in initial])
 
     def term(self, value: Value) -> Term:
         return Term(self, value)
 
-    def _append(self, op: Op, types: Sequence[DType]) -> Sequence[Value]:
-        op.results = [Value(dtype, op) for dtype in types]
+    def _append(self, op: Op, results: Sequence[Value]) -> Sequence[Value]:
+        op.results = results
+        for result in results:
+            result.op = op
         self.region.ops.append(op)
         return op.results
 

@@ -68,9 +68,9 @@ class Value:
 
     __slots__ = ("dtype", "op", "serial")
 
-    def __init__(self, dtype: DType, op: Op | None = None) -> None:
+    def __init__(self, dtype: DType) -> None:
         self.dtype = dtype
-        self.op = op
+        self.op: Op | None = None
         self.serial = next_serial()
 
     def made_by(self, *kinds: Kind) -> Op | None:

@@ -170,7 +170,8 @@ SUBGROUP_ID = Kind("subgroup_id", _fixed([], i32))
 # Memory. All have `array`, and their operands start with its indices.
 # `declare` makes a shared or local array; a local is unset again each time that it runs.
 DECLARE = Kind("declare", _fixed([]), Effect.WRITE)
-# `count` elements along the last axis: in range, contiguous and aligned to their total size.
+# `count` elements along the last axis: in range, contiguous, and aligned to their total size
+# unless the target has `unaligned_vector`.
 LOAD = Kind("load", _memory(0, None), Effect.READ)
 STORE = Kind("store", _memory(None, 0), Effect.WRITE)
 # `count` elements with no promises: those out of range read the fill operand, or are skipped.
@@ -182,7 +183,7 @@ MISALIGNMENT = Kind("misalignment", _misalignment)
 CHECK_INDEX = Kind("check_index", _check_index, Effect.WRITE)
 
 # Atomics and `fence` have `order`, a C++ memory order. `atomic` has `op`: add, exchange, or for
-# integers min, max, and, or, xor. `compare_exchange` is for integers only.
+# integers min, max, and, or, xor. `compare_exchange` compares bits.
 ATOMIC = Kind("atomic", _memory(1, 1), Effect.WRITE, level=Level.VARYING)
 COMPARE_EXCHANGE = Kind("compare_exchange", _memory(2, 1), Effect.WRITE, level=Level.VARYING)
 ATOMIC_LOAD = Kind("atomic_load", _memory(0, 1), Effect.WRITE, level=Level.VARYING)

@@ -1,0 +1,211 @@
+"""What Python's own functions mean on run-time values."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+from lanewise import _dtypes as dtypes
+from lanewise._dtypes import f32, i64
+from lanewise._errors import CompileError
+from lanewise._frontend import arithmetic, arrays, current, func, intrinsic, static
+from lanewise._frontend import typing_rules as rules
+from lanewise._frontend.expressions import Text
+from lanewise._frontend.values import (
+    Range,
+    Untyped,
+    describe,
+    is_literal,
+    is_number,
+    is_static,
+    static_value,
+    to_python,
+)
+from lanewise._ir import Array, Value, ops
+from lanewise._language.toolkit import Scalar, primitive, require
+from lanewise.math._python import SUBSTITUTES
+
+_MAX_PRINTED = 32  # what CUDA's `vprintf` takes
+
+
+def _extreme(pick: Callable[..., Any], operands: tuple[Any, ...]) -> Scalar:
+    items = static.unroll(operands[0]) if len(operands) == 1 else operands
+    require(bool(items), f"`{pick.__name__}` of nothing has no value", "pass at least one number")
+
+    def pair(a: Scalar, b: Scalar) -> Scalar:
+        if is_literal(a) and is_literal(b):
+            return b if a != a else pick(a, b)
+        return arithmetic.binary(pick, a, b)
+
+    return reduce(pair, items)
+
+
+@intrinsic
+def min(*numbers: Scalar) -> Scalar:
+    return _extreme(builtins.min, numbers)
+
+
+@intrinsic
+def max(*numbers: Scalar) -> Scalar:
+    return _extreme(builtins.max, numbers)
+
+
+@intrinsic
+def abs(x: Scalar) -> Scalar:
+    return arithmetic.unary(builtins.abs, x)
+
+
+@intrinsic
+def len(x: Any) -> Scalar:
+    if isinstance(x, Array):
+        require(x.ndim > 0, f"{describe(x)} has no axes", "read it as `a[()]`")
+        return arrays.attribute(x, "shape")[0]
+    return builtins.len(static.unroll(x))
+
+
+@intrinsic
+def range(*bounds: Scalar) -> Any:
+    require(1 <= builtins.len(bounds) <= 3, "`range` takes one to three bounds", "check the call")
+    checked = [x if is_literal(x) else rules.integer(x, "a bound of `range`") for x in bounds]
+    for bound in checked:
+        rules.integer(bound, "a bound of `range`")
+    start, stop, step = (*((0, *checked) if builtins.len(checked) == 1 else checked), 1)[:3]
+    require(to_python(step) != 0, "the step of a range cannot be zero", "change the step")
+    return Range(start, stop, step)
+
+
+@intrinsic
+def bool(x: Scalar) -> Scalar:
+    return rules.truth(x)
+
+
+@intrinsic
+def int(x: Scalar) -> Scalar:
+    return rules.cast(x, i64) if rules.is_float(x) else rules.integer(x, "this")
+
+
+@intrinsic
+def float(x: Scalar) -> Scalar:
+    return x if rules.is_float(x) else rules.cast(x, f32)
+
+
+@intrinsic
+def round(x: Scalar) -> Scalar:
+    return int(primitive(ops.RINT, x) if rules.is_float(x) else x)
+
+
+@func
+def divmod(a: Scalar, b: Scalar) -> Scalar:
+    return a // b, a % b
+
+
+@func
+def pow(base: Scalar, exp: Scalar) -> Scalar:
+    return base**exp
+
+
+@func
+def sum(iterable: Any, start: Scalar = 0) -> Scalar:
+    for item in tuple(iterable):
+        start = start + item
+    return start
+
+
+def _fold_truths(kind: Any, iterable: Any, start: builtins.bool) -> Scalar:
+    truths = map(rules.truth, static.unroll(iterable))
+    return reduce(lambda a, b: primitive(kind, a, b), truths, rules.truth(start))
+
+
+@intrinsic
+def all(iterable: Any) -> Scalar:
+    return _fold_truths(ops.AND, iterable, True)
+
+
+@intrinsic
+def any(iterable: Any) -> Scalar:
+    return _fold_truths(ops.OR, iterable, False)
+
+
+@intrinsic
+def to_tuple(iterable: Any = ()) -> Any:
+    return static.unroll(iterable)
+
+
+@intrinsic
+def enumerate(iterable: Any, start: Any = 0) -> Any:
+    return (*builtins.enumerate(static.unroll(iterable), static_value(start, "`start`")),)
+
+
+@intrinsic
+def zip(*iterables: Any, strict: Any = False) -> Any:
+    columns = [*map(static.unroll, iterables)]
+    return static.evaluate(lambda: (*builtins.zip(*columns, strict=strict),))
+
+
+@intrinsic
+def reversed(iterable: Any) -> Any:
+    if isinstance(iterable, Range):
+        raise CompileError("a run-time range cannot be reversed", "give it a negative step")
+    return (iterable if isinstance(iterable, builtins.range) else static.unroll(iterable))[::-1]
+
+
+@intrinsic
+def print(*items: Any, sep: str = " ", end: str = "\n") -> None:
+    pieces: list[str] = [""]
+    operands: list[Value] = []
+
+    def write(item: Any) -> None:
+        if isinstance(item, Text):
+            join(item, "")
+        elif is_static(item):
+            pieces[-1] += str(to_python(item))
+        elif isinstance(item, tuple):
+            write("(")
+            join(item, ", ")
+            write(")" if item[1:] else ",)")
+        else:
+            require(is_number(item), f"{describe(item)} cannot be printed", "print its elements")
+            value = item.value if isinstance(item, Untyped) else item
+            operands.append(rules.cast(value, f32) if value.dtype in dtypes.HALVES else value)
+            pieces.append("")
+
+    def join(parts: tuple[Any, ...], separator: str) -> None:
+        for position, part in builtins.enumerate(parts):
+            write(separator if position else "")
+            write(part)
+
+    join(items, static_value(sep, "`sep`"))
+    write(static_value(end, "`end`"))
+    require(
+        builtins.len(operands) <= _MAX_PRINTED,
+        f"one `print` takes at most {_MAX_PRINTED} run-time numbers",
+        "split the call",
+    )
+    current().builder.effect(ops.PRINT, *operands, pieces=(*pieces,))
+
+
+LIBRARY: dict[object, Callable[..., Any]] = {
+    builtins.abs: abs,
+    builtins.all: all,
+    builtins.any: any,
+    builtins.bool: bool,
+    builtins.divmod: divmod,
+    builtins.enumerate: enumerate,
+    builtins.float: float,
+    builtins.int: int,
+    builtins.len: len,
+    builtins.list: to_tuple,
+    builtins.max: max,
+    builtins.min: min,
+    builtins.pow: pow,
+    builtins.print: print,
+    builtins.range: range,
+    builtins.reversed: reversed,
+    builtins.round: round,
+    builtins.sum: sum,
+    builtins.tuple: to_tuple,
+    builtins.zip: zip,
+    **SUBSTITUTES,
+}

@@ -1,0 +1,15 @@
+"""Pure functions from lowered IR to code."""
+
+from __future__ import annotations
+
+from lanewise._codegen.cpu import CpuEmitter
+from lanewise._codegen.llvm import Module
+from lanewise._codegen.nvptx import NvptxEmitter
+from lanewise._ir import Function
+
+__all__ = ["Module", "generate"]
+
+
+def generate(function: Function) -> Module:
+    emitter = NvptxEmitter if function.target.family == "cuda" else CpuEmitter
+    return emitter(function).module()

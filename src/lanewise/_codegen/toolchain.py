@@ -1,0 +1,89 @@
+"""Running LLVM: text in, PTX or an object file out."""
+
+from __future__ import annotations
+
+import threading
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import llvmlite
+import llvmlite.binding as llvm
+
+from lanewise._errors import CompileError
+from lanewise._targets import Target
+
+_lock = threading.Lock()  # target machines are shared, and not thread-safe
+
+# The oldest PTX that has each architecture, so that old drivers load it. 7.0 brought `tanh.approx`.
+_PTX_VERSIONS = {"sm_86": 71, "sm_87": 74, "sm_89": 78, "sm_90": 78}
+_PTX_VERSIONS |= {"sm_100": 86, "sm_103": 88, "sm_120": 87}
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    triple: str
+    cpu: str
+    features: str
+    version: str = llvmlite.__version__
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.triple.startswith("nvptx")
+
+    def binary(self, text: str) -> bytes:
+        """What the runtime loads: PTX for CUDA, an object file for the CPU."""
+        if self.is_gpu:
+            return self.assembly(text).encode()
+        with _lock:
+            return bytes(_machine(self).emit_object(self._optimised(text)))
+
+    def assembly(self, text: str) -> str:
+        with _lock:
+            return str(_machine(self).emit_assembly(self._optimised(text)))
+
+    def _optimised(self, text: str) -> Any:
+        machine = _machine(self)
+        header = f'target triple = "{self.triple}"\ntarget datalayout = "{machine.target_data}"\n'
+        try:
+            module = llvm.parse_assembly(header + text, llvm.create_context())
+            module.verify()
+        except RuntimeError as error:
+            raise CompileError(
+                f"internal error: LLVM rejects the generated code: {error}",
+                "this is a bug in Lanewise; please report it with the kernel",
+            ) from None
+        options = llvm.create_pipeline_tuning_options(speed_level=3 if self.is_gpu else 2)
+        # The code is as wide as it should be. On the CPU one instruction is already several.
+        options.loop_vectorization = options.slp_vectorization = options.loop_interleaving = False
+        options.loop_unrolling = self.is_gpu
+        passes = llvm.create_pass_builder(machine, options)
+        passes.getModulePassManager().run(module, passes)
+        return module
+
+
+@cache
+def _machine(toolchain: Toolchain) -> Any:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    return llvm.Target.from_triple(toolchain.triple).create_target_machine(
+        toolchain.cpu,
+        toolchain.features,
+        opt=3 if toolchain.is_gpu else 2,
+        reloc="default" if toolchain.is_gpu else "pic",
+        codemodel="default",
+        jit=not toolchain.is_gpu,
+    )
+
+
+@cache
+def for_target(target: Target) -> Toolchain:
+    if target.family == "cuda":
+        return Toolchain(
+            "nvptx64-nvidia-cuda", target.name, f"+ptx{_PTX_VERSIONS.get(target.name, 70)}"
+        )
+    try:
+        features = llvm.get_host_cpu_features().flatten()
+    except RuntimeError:  # some systems do not tell, and the CPU's name then implies them
+        features = ""
+    return Toolchain(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)

@@ -1,0 +1,8 @@
+"""Python source to IR. Python's rules are settled here, once, for every back end."""
+
+from lanewise._frontend.annotations import Array, Const
+from lanewise._frontend.context import Context, current
+from lanewise._frontend.functions import Func, func, intrinsic
+from lanewise._frontend.statements import lower_kernel
+
+__all__ = ["Array", "Const", "Context", "Func", "current", "func", "intrinsic", "lower_kernel"]

@@ -1,0 +1,71 @@
+"""Indexing arrays, and their attributes."""
+
+from __future__ import annotations
+
+from functools import reduce
+from typing import Any
+
+from lanewise._dtypes import i64
+from lanewise._errors import CompileError
+from lanewise._frontend import typing_rules as rules
+from lanewise._frontend.context import current
+from lanewise._frontend.values import describe, to_python
+from lanewise._ir import Array, Const, Value, ops
+
+
+def require_array(x: Any) -> Array:
+    if not isinstance(x, Array):
+        raise CompileError(
+            f"expected an array, not {describe(x)}",
+            "pass a kernel argument, or the result of `lw.shared` or `lw.local`",
+        )
+    return x
+
+
+def indices(array: Array, index: Any, allow_negative: bool = False) -> list[Value]:
+    """One i64 per axis."""
+    parts = index if isinstance(index, tuple) else (index,)
+    if any(isinstance(part, slice) or part is Ellipsis or part is None for part in parts):
+        raise CompileError(
+            "an array cannot be sliced in a kernel",
+            "index one element, or use `lw.load` and `lw.store` for several",
+        )
+    if len(parts) != array.ndim:
+        raise CompileError(
+            f"{describe(array)} has rank {array.ndim}, but is given {len(parts)} "
+            + ("index" if len(parts) == 1 else "indices"),
+            "give one index per axis, as in `a[row, col]`",
+        )
+    values = [rules.cast(rules.integer(part, "an index"), i64) for part in parts]
+    for value in values:
+        if isinstance(value, Const) and value.number < 0 and not allow_negative:
+            raise CompileError(
+                f"the index {value.number} is negative, and indices do not wrap in a kernel",
+                f"count from the end yourself, as in `a[a.shape[0] - {-value.number}]`",
+            )
+    return values
+
+
+def load(array: Array, index: Any) -> Value:
+    return current().builder.value(ops.LOAD, *indices(array, index), array=array, count=1)
+
+
+def store(array: Array, index: Any, x: Any) -> None:
+    value = rules.assign(x, array.dtype)
+    current().builder.effect(ops.STORE, *indices(array, index), value, array=array, count=1)
+
+
+def attribute(array: Array, name: str) -> Any:
+    if name == "dtype":
+        return array.dtype
+    if name == "ndim":
+        return array.ndim
+    if name == "shape":
+        return to_python(array.shape)
+    if name == "size":
+        builder = current().builder
+        one: Value = Const(i64, 1)
+        return to_python(reduce(lambda a, b: builder.value(ops.MUL, a, b), array.shape, one))
+    raise CompileError(
+        f"an array has no attribute `{name}` in a kernel", "it has `shape`, `dtype`, `ndim`, `size`"
+    )

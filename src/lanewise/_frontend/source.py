@@ -1,0 +1,81 @@
+"""Finding and parsing a function's source."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import linecache
+import tokenize
+from collections.abc import Collection
+from functools import cached_property
+from types import FunctionType
+
+from lanewise._errors import CompileError, Span
+
+# The modules that make up the language. Errors skip their frames, and their globals never change.
+_LIBRARY = tuple(
+    f"lanewise.{name}" for name in ("_builtins", "_language", "atomic", "block", "math", "subgroup")
+)
+
+
+def assigned_names(node: ast.AST) -> Collection[str]:
+    """The variables that `node` assigns, in order. Those of a comprehension are its own."""
+    found: dict[str, None] = {}
+    pending = [node]
+    while pending:
+        node = pending.pop()
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            found[node.id] = None
+        elif not isinstance(node, ast.comprehension):
+            pending += ast.iter_child_nodes(node)
+    return found
+
+
+class Source:
+    """A function's text as it stood when it was defined, parsed on first use."""
+
+    def __init__(self, function: FunctionType) -> None:
+        self._code = code = function.__code__
+        self.in_library = str(function.__module__).startswith(_LIBRARY)
+        if not self.in_library:
+            linecache.checkcache(code.co_filename)
+        self._lines = linecache.getlines(code.co_filename, function.__globals__)
+        if not self._lines:
+            try:
+                self._lines = inspect.findsource(code)[0]  # the interactive prompt, since 3.13
+            except OSError:
+                raise self._missing() from None
+
+    @cached_property
+    def tree(self) -> ast.FunctionDef:
+        first = self._code.co_firstlineno
+        try:
+            text = "".join(inspect.getblock(self._lines[first - 1 :]))
+            # Wrapping an indented definition, unlike dedenting it, keeps its columns and strings.
+            indented = text[:1].isspace()
+            node = ast.parse("if 1:\n" * indented + text).body[0]
+        except (SyntaxError, IndexError, tokenize.TokenError):
+            raise self._missing() from None
+        if indented and isinstance(node, ast.If):
+            node = node.body[0]
+        if not isinstance(node, ast.FunctionDef) or node.name != self._code.co_name:
+            raise self._missing()
+        return ast.increment_lineno(node, first - 1 - indented)
+
+    @cached_property
+    def assigned(self) -> Collection[str]:
+        """The function's local variables."""
+        return assigned_names(self.tree)
+
+    def span(self, node: ast.expr | ast.stmt, caller: Span | None) -> Span:
+        code, text = self._code, self._lines[node.lineno - 1]
+        end = (node.end_col_offset or 0) if node.end_lineno == node.lineno else len(text.encode())
+        place = code.co_filename, code.co_name, node.lineno
+        return Span(*place, text, node.col_offset, end, self.in_library, caller)
+
+    def _missing(self) -> CompileError:
+        return CompileError(
+            f"the source of `{self._code.co_name}` cannot be read from {self._code.co_filename}",
+            "define it with `def` in a file or a notebook cell; write generated code to a file "
+            "and import that, instead of passing it to `exec`",
+        )

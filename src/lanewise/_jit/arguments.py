@@ -1,0 +1,246 @@
+"""Sorting a launch's arguments into what the code is specialised on, and what it is passed.
+
+Code is specialised on kinds of argument, never on exact sizes or values, except for `lw.Const`.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lanewise import _dtypes as dtypes
+from lanewise._dtypes import DType, f64, i64, u64
+from lanewise._errors import LaunchError
+from lanewise._frontend import Func
+from lanewise._frontend.annotations import Annotation, ArraySpec, ConstSpec
+from lanewise._frontend.captures import adopt, fingerprint
+from lanewise._frontend.values import Untyped
+from lanewise._ir import Array, Const, Param
+from lanewise._runtime.views import Unsupported, View, reader
+
+# Sizes, offsets and integers below this leave room to add two of them in 32 bits.
+SMALL = 1 << 30
+_LARGEST = 1 << 62
+_VECTOR_BYTES = 16
+_DIVISOR = 16
+
+
+class ArrayKind(NamedTuple):
+    dtype: DType
+    aligned: bool
+    small: bool
+    last_size_multiple: int
+    # Per axis: 0 for a stride of one element, else what the stride is a multiple of.
+    stride_multiples: tuple[int, ...]
+
+    def bind(self, name: str, params: list[Param]) -> Array:
+        def add(suffix: str, dtype: DType, multiple: int, bounds: tuple[int, int] | None) -> Param:
+            params.append(Param(f"{name}.{suffix}", dtype, multiple, bounds))
+            return params[-1]
+
+        limit = (SMALL if self.small else _LARGEST) - 1
+        address = add("address", u64, _VECTOR_BYTES if self.aligned else self.dtype.itemsize, None)
+        last = len(self.stride_multiples) - 1
+        shape = tuple(
+            add(f"shape{axis}", i64, self.last_size_multiple if axis == last else 1, (0, limit))
+            for axis in range(last + 1)
+        )
+        strides = tuple(
+            add(f"stride{axis}", i64, multiple, (-limit, limit)) if multiple else Const(i64, 1)
+            for axis, multiple in enumerate(self.stride_multiples)
+        )
+        return Array(
+            name, self.dtype, "global", shape, strides=strides, address=address, small=self.small
+        )
+
+
+class ScalarKind(NamedTuple):
+    dtype: DType | None  # None for a plain float
+    small: bool = False
+    multiple_of: int = 1
+
+    def bind(self, name: str, params: list[Param]) -> Any:
+        bounds = (0, min(SMALL - 1, self.dtype.max)) if self.small and self.dtype else None
+        params.append(Param(name, self.dtype or f64, self.multiple_of, bounds))
+        return params[-1] if self.dtype else Untyped(params[-1], adapts=True)
+
+
+@dataclass(frozen=True)
+class ConstKind:
+    key: Hashable
+    value: object = field(compare=False)
+
+    def bind(self, name: str, params: list[Param]) -> Any:
+        return adopt(self.value)
+
+
+ArgumentKind = ArrayKind | ScalarKind | ConstKind
+_PLAIN_FLOAT = ScalarKind(None)
+
+
+def slot_format(params: Sequence[Param]) -> str:
+    """The `struct` format of the slots. Floats narrower than f64 are passed as their bits."""
+    return "".join(
+        "d" if p.dtype is f64 else "q" if p.dtype.kind == "signed" else "Q" for p in params
+    )
+
+
+def _scalar(value: Any, annotation: DType | None, slots: list[object]) -> ScalarKind:
+    dtype = annotation
+    if isinstance(value, np.generic) and value.dtype in dtypes.BY_NUMPY:
+        own = dtypes.BY_NUMPY[value.dtype]
+        dtype, value = dtype or own, float(value) if own.is_float else value.item()  # type: ignore[arg-type]
+    if not isinstance(value, int | float):
+        if annotation is not None:
+            raise Unsupported(f"must be a number, not a {type(value).__name__}")
+        raise Unsupported(
+            f"is a {type(value).__name__}; pass an array or a number, or annotate the parameter "
+            "`lw.Const` to make it a compile-time value"
+        )
+    if dtype is None and isinstance(value, float):
+        slots.append(value)
+        return _PLAIN_FLOAT
+    dtype = dtype or (dtypes.bool if isinstance(value, bool) else i64)
+    if dtype.is_float:
+        if isinstance(value, int) and abs(value) > f64.max:
+            raise Unsupported(f"does not fit in {dtype}")
+        rounded = dtype(value)
+        slots.append(float(rounded) if dtype is f64 else int(rounded.view(f"u{dtype.itemsize}")))
+        return ScalarKind(dtype)
+    if isinstance(value, float):
+        raise Unsupported(f"must be {dtype}, but is the float {value}; convert it with `int()`")
+    if not (0 <= value < 128 and dtype.is_integer) and not dtype.min <= value <= dtype.max:
+        raise Unsupported(
+            f"does not fit in {dtype}; annotate the parameter with a type that holds it"
+        )
+    slots.append(value)
+    if not dtype.is_integer:
+        return ScalarKind(dtype)
+    return ScalarKind(dtype, 0 <= value < SMALL, 1 if value % _DIVISOR else _DIVISOR)
+
+
+class Arguments:
+    """One launch's arguments."""
+
+    __slots__ = ("array_names", "disjoint", "extents", "kinds", "slots", "views")
+
+    def __init__(
+        self, parameters: Parameters, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> None:
+        self.slots: list[object] = []
+        self.views: list[View] = []
+        self.array_names: list[str] = []
+        self.extents: list[tuple[int, int]] = []
+        kinds = []
+        for (name, annotation), value in zip(
+            parameters.annotations, parameters.bind(args, kwargs), strict=True
+        ):
+            try:
+                kinds.append(self._classify(name, annotation, value))
+            except Unsupported as error:
+                raise LaunchError(f"argument `{name}` of `{parameters.kernel}` {error}") from None
+        self.kinds: tuple[ArgumentKind, ...] = tuple(kinds)
+        self.extents.sort()
+        self.disjoint = all(
+            a[1] <= b[0] for a, b in zip(self.extents, self.extents[1:], strict=False)
+        )
+
+    def check_writable(self, written: Sequence[bool]) -> None:
+        for name, view, is_written in zip(self.array_names, self.views, written, strict=True):
+            if not is_written:
+                continue
+            if 0 in view.strides and 0 not in view.shape:
+                axes = zip(view.shape, view.strides, strict=True)
+                if any(size > 1 and stride == 0 for size, stride in axes):
+                    raise LaunchError(
+                        f"the kernel writes argument `{name}`, which is a broadcast view whose "
+                        "elements share memory; pass a copy"
+                    )
+            if not view.writable:
+                raise LaunchError(
+                    f"the kernel writes argument `{name}`, which is read-only; pass a writable copy"
+                )
+
+    def _classify(self, name: str, annotation: Annotation, value: Any) -> ArgumentKind:
+        if isinstance(annotation, ConstSpec):
+            return _constant(value, annotation)
+        read = reader(type(value))
+        if isinstance(annotation, ArraySpec) and read is None:
+            raise Unsupported(f"must be an array, not a {type(value).__name__}")
+        if read is None or isinstance(annotation, DType):
+            assert not isinstance(annotation, ArraySpec)
+            return _scalar(value, annotation, self.slots)
+        view = read(value)
+        if annotation is not None and (
+            mismatch := annotation.mismatch(view.dtype, len(view.shape))
+        ):
+            raise Unsupported(mismatch)
+        self.views.append(view)
+        self.array_names.append(name)
+        return self._array(view)
+
+    def _array(self, view: View) -> ArrayKind:
+        shape, slots, itemsize = view.shape, self.slots, view.dtype.itemsize
+        per_vector = _VECTOR_BYTES // itemsize
+        slots.append(view.address)
+        slots += shape
+        multiples = []
+        for axis, stride in enumerate(view.strides, 1 - len(shape)):
+            if shape[axis - 1] <= 1 or 0 in shape:  # this stride is never used, so take the best
+                stride = 0 if axis else 1
+            if stride == 1:
+                multiples.append(0)
+            else:
+                multiples.append(1 if stride % per_vector else per_vector)
+                slots.append(stride)
+        low, high = extent = view.extent()
+        self.extents.append(extent)
+        last = shape[-1] if shape else 1
+        return ArrayKind(
+            view.dtype,
+            view.address % _VECTOR_BYTES == 0,
+            high - low < SMALL * itemsize and max(shape, default=0) < SMALL,
+            (1 if last % per_vector else per_vector) if last % _DIVISOR else _DIVISOR,
+            tuple(multiples),
+        )
+
+
+def _constant(value: Any, annotation: ConstSpec) -> ConstKind:
+    if reader(type(value)) is not None:
+        raise Unsupported("is a `lw.Const`, which cannot be an array; pass a number or a tuple")
+    if isinstance(value, np.generic) and annotation.kind in (int, float, bool):
+        value = value.item()
+    if annotation.kind is float and isinstance(value, int):
+        value = float(value)
+    if annotation.kind in (int, float, bool, str) and not isinstance(value, annotation.kind):  # type: ignore[arg-type]
+        raise Unsupported(f"must be a constant {annotation.kind.__name__}, not {value!r}")  # type: ignore[attr-defined]
+    return ConstKind(fingerprint(value), value)
+
+
+class Parameters:
+    """A kernel's parameters."""
+
+    def __init__(self, func: Func[..., Any]) -> None:
+        self.kernel = func.name
+        self.signature = func.signature
+        parameters = self.signature.parameters
+        self.annotations = [(name, func.annotations.get(name)) for name in parameters]
+        self.positional = sum(
+            p.kind < inspect.Parameter.VAR_POSITIONAL for p in parameters.values()
+        )
+
+    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any]:
+        """A value for each parameter, in order."""
+        if not kwargs and len(args) == self.positional == len(self.annotations):
+            return args
+        try:
+            bound = self.signature.bind(*args, **kwargs)
+        except TypeError as error:
+            names = ", ".join(self.signature.parameters)
+            raise LaunchError(f"`{self.kernel}({names})` cannot be launched so: {error}") from None
+        bound.apply_defaults()
+        return list(bound.arguments.values())

@@ -1,0 +1,89 @@
+"""What `kernel.compile` returns."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+from lanewise._ir import ops
+from lanewise._jit.pipeline import Compilation
+from lanewise._passes.layouts import shared_bytes
+from lanewise.banks import Solution
+
+
+class MemoryAccess(NamedTuple):
+    """One load or store in the generated code."""
+
+    array: str
+    space: Literal["global", "shared", "local"]
+    op: str  # "load" or "store"
+    width: int  # bytes per thread
+    line: int
+
+
+class CompiledKernel:
+    """A kernel compiled for one target, to be read rather than run."""
+
+    def __init__(self, compilation: Compilation) -> None:
+        self._compilation = compilation
+        self._function = compilation.lowered.function
+
+    @property
+    def target(self) -> str:
+        """The target's name."""
+        return self._function.target.name
+
+    @property
+    def binary(self) -> bytes:
+        """What the device loads: PTX for CUDA, an object file for the CPU."""
+        return self._compilation.binary
+
+    @cached_property
+    def asm(self) -> str:
+        """PTX for CUDA, assembly for the CPU."""
+        toolchain = self._compilation.toolchain
+        if toolchain.is_gpu:
+            return self.binary.decode()
+        return toolchain.assembly(self._compilation.module.text)
+
+    @property
+    def shared_bytes(self) -> int:
+        """Shared memory per block, the block collectives' scratch included."""
+        return shared_bytes(self._compilation.lowered.layouts.values())
+
+    @property
+    def local_bytes(self) -> int:
+        """Bytes per thread of `lw.local` arrays that a run-time index keeps out of registers."""
+        return sum(a.static_shape[0] * a.dtype.itemsize for a in self._function.arrays("local"))
+
+    @property
+    def accesses(self) -> list[MemoryAccess]:
+        """Each load and store, in order. A vector access appears once per width that it may take."""
+        return [
+            MemoryAccess(
+                op.array.name,
+                op.array.space,
+                op.kind.name,
+                op.attrs["count"] * op.array.dtype.itemsize,
+                op.span.user_frame().line if op.span else 0,
+            )
+            for op in self._function.body.walk()
+            if op.kind in (ops.LOAD, ops.STORE)
+        ]
+
+    @property
+    def layouts(self) -> dict[str, Solution]:
+        """The layout of each `lw.shared` array, by variable name; repeats are `name#2` and so on."""
+        named: dict[str, Solution] = {}
+        for array, solution in self._compilation.lowered.layouts.items():
+            if array.span is None or not array.span.in_library:
+                name = base = array.name or "shared"
+                repeat = 1
+                while name in named:
+                    repeat += 1
+                    name = f"{base}#{repeat}"
+                named[name] = solution
+        return named
+
+    def __repr__(self) -> str:
+        return f"<lanewise.CompiledKernel {self._function.name} for {self.target}>"

@@ -1,0 +1,67 @@
+"""Reading and checking a launch's grid, block and stream."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+from lanewise._errors import LaunchError
+from lanewise._targets import MAX_BLOCK_THREADS, Dim3, Target
+
+# Most grids are within this, which lets `block.id() * block.size()` be computed in 32 bits.
+USUAL_GRID = (1 << 20, 65535, 65535)
+_MAX_BLOCKS = 1 << 62
+
+
+def dim3(sizes: Any, what: str, least: int) -> Dim3:
+    try:
+        parts = [*map(operator.index, sizes if isinstance(sizes, tuple | list) else (sizes,))]
+    except TypeError:
+        parts = []
+    if not 1 <= len(parts) <= 3:
+        raise LaunchError(
+            f"the {what} must be an int or up to three ints, not {sizes!r}; "
+            "to round a division up, write `-(-n // size)`"
+        )
+    if min(parts) < least:
+        raise LaunchError(f"the {what} {sizes!r} has a size below {least}")
+    x, y, z, *_ = *parts, 1, 1
+    return x, y, z
+
+
+def check_block(block: Dim3, target: Target) -> None:
+    threads = block[0] * block[1] * block[2]
+    if threads > MAX_BLOCK_THREADS or any(map(operator.gt, block, target.max_block)):
+        raise LaunchError(
+            f"the block {block} is too large: {target.name} allows {MAX_BLOCK_THREADS} threads "
+            f"in all, and {target.max_block} along the axes"
+        )
+
+
+def grid_bound(grid: Dim3, target: Target) -> Dim3:
+    """The limit that the code for this grid may assume."""
+    if grid[0] <= USUAL_GRID[0] and grid[1] <= USUAL_GRID[1] and grid[2] <= USUAL_GRID[2]:
+        return USUAL_GRID
+    if any(map(operator.gt, grid, target.max_grid)) or grid[0] * grid[1] * grid[2] > _MAX_BLOCKS:
+        raise LaunchError(
+            f"the grid {grid} is too large: {target.name} allows {target.max_grid} blocks along "
+            "the axes, and 2**62 in all; loop over the rest inside the kernel"
+        )
+    return target.max_grid
+
+
+def stream_handle(stream: Any) -> int | None:
+    """The driver's handle for a PyTorch, CuPy, Numba or cuda.core stream, or a plain int."""
+    if stream is None:
+        return None
+    if hasattr(stream, "__cuda_stream__"):
+        return int(stream.__cuda_stream__()[1])
+    for name in ("cuda_stream", "ptr"):
+        if isinstance(getattr(stream, name, None), int):
+            return int(getattr(stream, name))
+    # No object lives in the first page. 0, 1 and 2 name the default streams.
+    if isinstance(stream, int) and (0 <= stream <= 2 or 1 << 20 <= stream < 1 << 64):
+        return stream
+    raise LaunchError(
+        f"{stream!r} is not a stream; pass a PyTorch or CuPy stream, or a driver handle as an int"
+    )

@@ -1,0 +1,137 @@
+"""`@lw.kernel`, and launching."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from lanewise import _targets
+from lanewise._errors import CompileError, LaunchError
+from lanewise._frontend import Func
+from lanewise._frontend.captures import Captures
+from lanewise._jit.arguments import Arguments, Parameters
+from lanewise._jit.compiled import CompiledKernel
+from lanewise._jit.geometry import USUAL_GRID, dim3, grid_bound, stream_handle
+from lanewise._jit.pipeline import Compilation, Specialisation, trace
+from lanewise._runtime import Device, DeviceArray, registry
+from lanewise._runtime.base import Launcher
+from lanewise._targets import Dim3
+
+
+class _Loaded(NamedTuple):
+    launcher: Launcher
+    captures: Captures
+    written: list[bool]
+
+
+class Kernel:
+    """A function that runs once per thread. Launch it as `kernel[grid, block](*args)`."""
+
+    def __init__(self, func: Func[..., Any]) -> None:
+        functools.update_wrapper(self, func.function)
+        if any(
+            p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in func.signature.parameters.values()
+        ):
+            raise CompileError(
+                "a kernel cannot take `*args` or `**kwargs`",
+                "name each parameter",
+                func.source.span(func.source.tree, None),
+            )
+        self._func = func
+        self._parameters = Parameters(func)
+        self._device: Device | None = None
+        self._loaded: dict[tuple[Device, Specialisation], _Loaded] = {}  # shared with `on` copies
+
+    def __getitem__(self, configuration: Any) -> Callable[..., None]:
+        """`kernel[grid, block]` or `kernel[grid, block, stream]`, ready to call."""
+        if not isinstance(configuration, tuple) or len(configuration) not in (2, 3):
+            raise LaunchError(self._usage())
+        grid, block = dim3(configuration[0], "grid", 0), dim3(configuration[1], "block", 1)
+        stream = stream_handle(configuration[2]) if len(configuration) == 3 else None
+        return functools.partial(self._launch, grid, block, stream)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> None:
+        raise LaunchError(self._usage())
+
+    def on(self, device: Device | str) -> Kernel:
+        """This kernel, bound to a device. Host arrays are copied to a GPU, and back if written."""
+        bound = copy.copy(self)
+        bound._device = registry.device(device)
+        return bound
+
+    def compile(
+        self, target: str, block: int | tuple[int, ...], *, subgroup_size: int | None = None
+    ) -> Callable[..., CompiledKernel]:
+        """`kernel.compile(target, block)(*args)` compiles for a device that need not be present.
+
+        `target` is "cpu" or one of "sm_75" to "sm_120". The arguments serve only as examples.
+        """
+        found, threads = _targets.find(target, subgroup_size), dim3(block, "block", 1)
+
+        def compile_for(*args: Any, **kwargs: Any) -> CompiledKernel:
+            arguments = Arguments(self._parameters, args, kwargs)
+            special = Specialisation(threads, USUAL_GRID, arguments.kinds, arguments.disjoint)
+            return CompiledKernel(Compilation(trace(self._func, found, special)))
+
+        return compile_for
+
+    def __repr__(self) -> str:
+        place = f" on {self._device}" if self._device else ""
+        return f"<lanewise.Kernel {self._func.function.__qualname__}{place}>"
+
+    def _usage(self) -> str:
+        names = ", ".join(self._func.signature.parameters)
+        return f"launch a kernel as `{self._func.name}[grid, block]({names})`"
+
+    def _launch(
+        self, grid: Dim3, block: Dim3, stream: int | None, /, *args: Any, **kwargs: Any
+    ) -> None:
+        arguments = Arguments(self._parameters, args, kwargs)
+        device = self._choose_device(arguments, args, kwargs)
+        if 0 in grid:
+            return
+        bound = grid_bound(grid, device._target)
+        special = Specialisation(block, bound, arguments.kinds, arguments.disjoint)
+        loaded = self._loaded.get((device, special))
+        if loaded is None or not loaded.captures.unchanged():
+            traced = trace(self._func, device._target, special)
+            launcher = device._load(Compilation(traced).program())
+            loaded = _Loaded(launcher, traced.captures, traced.written)
+            self._loaded[device, special] = loaded
+        arguments.check_writable(loaded.written)
+        loaded.launcher(grid, arguments.slots, arguments.views, stream)
+
+    def _choose_device(
+        self, arguments: Arguments, args: tuple[Any, ...], kwargs: Mapping[str, Any]
+    ) -> Device:
+        views, names = arguments.views, arguments.array_names
+        device = self._device
+        if device is not None:
+            for name, view in zip(names, views, strict=True):
+                if view.gpu is not None and registry.gpu(view.gpu) is not device:
+                    raise LaunchError(
+                        f"argument `{name}` is on cuda:{view.gpu}, but `{self._func.name}` is "
+                        f"bound to {device}; move it with `lw.to_device`"
+                    )
+            return device
+        gpu = views[0].gpu if views else None
+        for name, view in zip(names, views, strict=True):
+            if view.gpu != gpu:
+                here, there = ("cpu" if n is None else f"cuda:{n}" for n in (view.gpu, gpu))
+                raise LaunchError(
+                    f"argument `{name}` of `{self._func.name}` is on {here}, but `{names[0]}` is on "
+                    f"{there}; move one, or use `kernel.on(device)` to have host arrays copied"
+                )
+        if gpu is not None:
+            return registry.gpu(gpu)
+        # An array made on a CPU device brings that device's subgroup size.
+        placed = (x.device for x in (*args, *kwargs.values()) if isinstance(x, DeviceArray))
+        return next(placed, None) or registry.cpu(_targets.CPU.subgroup_size)
+
+
+def kernel(function: Callable[..., None]) -> Kernel:
+    """Make `function` a kernel. It is compiled at its first launch with each kind of arguments."""
+    return Kernel(Func(function, sys._getframe(1).f_locals))

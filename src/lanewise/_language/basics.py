@@ -1,0 +1,81 @@
+"""`static`, `assume_uniform` and `bitcast`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from lanewise import _dtypes as dtypes
+from lanewise._dtypes import DType
+from lanewise._errors import CompileError
+from lanewise._frontend import current, intrinsic
+from lanewise._frontend import typing_rules as rules
+from lanewise._frontend.static import unroll
+from lanewise._frontend.values import Range, is_literal, leaves, map_leaves, static_value
+from lanewise._ir import Level, Term, ops
+from lanewise._language.toolkit import Scalar, primitive, require
+
+
+@intrinsic
+def static(value: Any) -> Any:
+    """Evaluate `value` at compile time.
+
+    `for x in static(iterable)` unrolls, `if static(condition)` compiles only the arm taken, and
+    `assert static(condition)` is checked by the compiler.
+    """
+    if isinstance(value, range | Range | tuple):
+        return unroll(value)
+    return static_value(value, "the argument of `lw.static`")
+
+
+@intrinsic
+def assume_uniform(x: Scalar) -> Scalar:
+    """Promise that `x` is the same for all threads that a collective under it involves."""
+
+    def assume(leaf: Scalar) -> Scalar:
+        if is_literal(leaf):
+            return leaf
+        return primitive(ops.ASSUME_UNIFORM, leaf, level=Level.BLOCK, trusted=False)
+
+    return map_leaves(assume, x)
+
+
+@intrinsic
+def bitcast(x: Scalar, dtype: DType) -> Scalar:
+    """Reinterpret the bits of `x` as `dtype`.
+
+    A tuple is packed and a wider value is unpacked, little-endian. The result is a tuple if the
+    bits make more than one `dtype`.
+    """
+    dtype = dtypes.require(dtype, CompileError)
+    builder = current().builder
+    values = [rules.concrete(leaf) for leaf in leaves(x)]
+    require(
+        dtypes.bool not in (dtype, *(value.dtype for value in values)),
+        "a bool has no bit pattern",
+        "cast with `lw.u8(x)` or `lw.bool(x)`",
+    )
+    bits = sum(value.dtype.bits for value in values)
+    if not bits or bits % dtype.bits:
+        raise CompileError(
+            f"{bits} bits do not make a whole number of {dtype}", "cast to the right width first"
+        )
+    word = dtypes.unsigned(dtype.bits)
+
+    def overlaps(start: int) -> Iterator[Term]:
+        """The part of each input that falls in the word at bit `start`, shifted into place."""
+        position = -start
+        for value in values:
+            if -value.dtype.bits < position < dtype.bits:
+                raw = builder.term(value).bitcast(dtypes.unsigned(value.dtype.bits))
+                part = (raw >> -position if position < 0 else raw).cast(word)
+                yield part << position if position > 0 else part
+            position += value.dtype.bits
+
+    words = []
+    for start in range(0, bits, dtype.bits):
+        packed, *rest = overlaps(start)
+        for part in rest:
+            packed |= part
+        words.append(packed.bitcast(dtype).value)
+    return tuple(words) if len(words) > 1 else words[0]

@@ -1,0 +1,132 @@
+"""Allocating shared and local arrays, and moving several elements at once."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, Literal
+
+from lanewise import _dtypes as dtypes
+from lanewise._dtypes import DType, i64
+from lanewise._errors import CompileError
+from lanewise._frontend import arrays, current, intrinsic
+from lanewise._frontend import typing_rules as rules
+from lanewise._frontend.static import is_layout
+from lanewise._frontend.values import describe, static_int
+from lanewise._ir import Array, Const, ops
+from lanewise._language.toolkit import Scalar, require
+from lanewise._targets import MAX_LOCAL_BYTES
+
+MAX_VECTOR = 256
+MAX_SHARED_RANK = 4
+
+
+def _declare(space: Literal["shared", "local"], shape: Any, dtype: DType, layout: Any) -> Array:
+    context = current()
+    dtype = dtypes.require(dtype, CompileError)
+    parts = shape if isinstance(shape, tuple) else (shape,)
+    sizes = [static_int(size, f"the size of a {space} array") for size in parts]
+    require(
+        bool(sizes) and min(sizes) > 0,
+        f"a {space} array cannot have shape {tuple(sizes)}",
+        "give it at least one axis, and a positive size on each",
+    )
+    needed = math.prod(sizes) * dtype.itemsize
+    limit = context.target.max_shared_bytes if space == "shared" else MAX_LOCAL_BYTES
+    require(
+        needed <= limit,
+        f"this {space} array needs {needed} bytes, and {context.target.name} allows {limit}",
+        "use a smaller shape or a narrower dtype",
+    )
+    extents = tuple(Const(i64, size) for size in sizes)
+    array = Array("", dtype, space, extents, context.builder.span, layout)
+    context.builder.effect(ops.DECLARE, array=array)
+    return array
+
+
+@intrinsic
+def shared(shape: int | tuple[int, ...], dtype: DType, layout: Any = "auto") -> Any:
+    """An array that the block's threads share. It starts unset.
+
+    With `layout="auto"` the compiler reads every access and picks the layout with the fewest bank
+    conflicts. `layout` may also be `"row_major"`, a `Swizzle` over row-major, or a `Layout`.
+    """
+    require(
+        is_layout(layout) or (isinstance(layout, str) and layout in ("auto", "row_major")),
+        f"{describe(layout)} is not a layout",
+        'use "auto", "row_major", a `Swizzle` or a `Layout`',
+    )
+    require(
+        not isinstance(shape, tuple) or len(shape) <= MAX_SHARED_RANK,
+        f"a shared array has at most {MAX_SHARED_RANK} axes",
+        "merge two of them",
+    )
+    return _declare("shared", shape, dtype, layout)
+
+
+@intrinsic
+def local(shape: int | tuple[int, ...], dtype: DType) -> Any:
+    """An array private to each thread. It starts unset.
+
+    It stays in registers as long as every index is known at compile time.
+    """
+    return _declare("local", shape, dtype, "row_major")
+
+
+def _vector_array(a: Any) -> Array:
+    array = arrays.require_array(a)
+    require(
+        array.space != "local" and array.ndim > 0,
+        f"{describe(array)} is not a global or shared array with at least one axis",
+        "index it element by element",
+    )
+    return array
+
+
+def _checked_count(count: int) -> int:
+    require(
+        1 <= count <= MAX_VECTOR,
+        f"a vector has 1 to {MAX_VECTOR} elements, not {count}",
+        "split the access",
+    )
+    return count
+
+
+@intrinsic
+def load(a: Any, index: Scalar, count: int = 1, fill: Scalar = 0) -> tuple[Scalar, ...]:
+    """`count` consecutive elements along the last axis, with the widest loads that are aligned.
+
+    Elements that are out of range, on any axis, read as `fill`.
+    """
+    array = _vector_array(a)
+    operands = [*arrays.indices(array, index, allow_negative=True), rules.assign(fill, array.dtype)]
+    attrs = {"array": array, "count": _checked_count(static_int(count, "`count`"))}
+    return tuple(current().builder.emit(ops.LOAD_VECTOR, operands, attrs))
+
+
+@intrinsic
+def store(a: Any, index: Scalar, values: Any) -> None:
+    """Write a tuple or a local array along the last axis, with the widest stores that are aligned.
+
+    Elements that are out of range, on any axis, are skipped.
+    """
+    array = _vector_array(a)
+    if isinstance(values, Array) and values.space == "local" and values.ndim == 1:
+        values = tuple(arrays.load(values, i) for i in range(_checked_count(*values.static_shape)))
+    require(
+        isinstance(values, tuple),
+        f"`lw.store` takes a tuple or a local array of rank 1, not {describe(values)}",
+        "write one value as `(value,)`",
+    )
+    operands = arrays.indices(array, index, allow_negative=True)
+    operands += [rules.assign(value, array.dtype) for value in values]
+    current().builder.effect(
+        ops.STORE_VECTOR, *operands, array=array, count=_checked_count(len(values))
+    )
+
+
+@intrinsic
+def misalignment(a: Any, index: Scalar) -> Scalar:
+    """How many elements lie between `a[index]` and the next 16-byte boundary, as an i32."""
+    array = _vector_array(a)
+    indices = arrays.indices(array, index, allow_negative=True)
+    return current().builder.value(ops.MISALIGNMENT, *indices, array=array)

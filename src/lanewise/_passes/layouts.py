@@ -1,0 +1,66 @@
+"""Choosing where each element of each shared array lives."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+from lanewise import banks
+from lanewise._analysis import Lanes
+from lanewise._analysis.patterns import Patterns, shared_patterns
+from lanewise._errors import CompileError, LayoutError
+from lanewise._ir import Array, Function, ops
+from lanewise.banks import Solution
+
+SHARED_ALIGNMENT = 16
+
+
+def shared_bytes(solutions: Iterable[Solution]) -> int:
+    """The memory that these arrays take together, each aligned for the widest access."""
+    total = 0
+    for solution in solutions:
+        total += -total % SHARED_ALIGNMENT + solution.bytes
+    return total
+
+
+def _solve(array: Array, patterns: Patterns, target: str | None, **options: Any) -> Solution:
+    accesses = patterns.accesses(array.ndim)
+    try:
+        solution = banks.solve(array.static_shape, array.dtype, accesses, target, **options)
+    except LayoutError as error:
+        raise CompileError(str(error), 'correct the layout, or use "auto"', array.span) from None
+    return replace(solution, unknown=len(patterns.unknown))
+
+
+def given_layout(array: Array) -> Solution:
+    """The layout that the user gave an array, with no account of its accesses."""
+    return _solve(array, Patterns(), None, layout=array.layout)
+
+
+def choose_layouts(function: Function) -> dict[Array, Solution]:
+    arrays, target = function.arrays("shared"), function.target
+    banked = target.name if target.has_banks else None
+    patterns = shared_patterns(function, Lanes(function)) if banked and arrays else {}
+    vectors = dict.fromkeys(arrays, 1)
+    for op in function.body.walk():
+        if banked and op.kind in (ops.LOAD, ops.STORE) and op.array in vectors:
+            vectors[op.array] = max(vectors[op.array], op.attrs["count"])
+
+    def solve(array: Array, layout: Any) -> Solution:
+        options = {"vector": vectors[array]} if layout == "auto" else {"layout": layout}
+        return _solve(array, patterns.get(array) or Patterns(), banked, **options)
+
+    chosen = {array: solve(array, array.layout) for array in arrays}
+    if shared_bytes(chosen.values()) > target.max_shared_bytes:
+        # Padding is for speed only, so it must not be what makes a kernel too large.
+        chosen |= {array: solve(array, "row_major") for array in arrays if array.layout == "auto"}
+    needed = shared_bytes(chosen.values())
+    if needed > target.max_shared_bytes:
+        raise CompileError(
+            f"the kernel needs {needed} bytes of shared memory, "
+            f"and {target.name} allows {target.max_shared_bytes}",
+            "use smaller tiles; each `lw.shared` that is unrolled or inlined allocates again",
+            max(arrays, key=lambda array: chosen[array].bytes).span,
+        )
+    return chosen

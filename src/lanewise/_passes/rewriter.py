@@ -1,0 +1,106 @@
+"""The base of the passes: copying a function, operation by operation, through a simplifier."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+
+from lanewise._ir import Builder, Const, Effect, Function, Op, Region, Value, ops
+from lanewise._ir.nodes import next_serial
+from lanewise._passes.peephole import Simplifier
+
+_MAX_SPECULATED = 16
+_COSTLY = (ops.DIV, ops.FLOORDIV, ops.MOD, ops.SQRT, ops.IF, ops.LOOP)
+
+
+def _is_cheap(region: Region) -> bool:
+    return len(region.ops) <= _MAX_SPECULATED and all(
+        op.kind.effect is Effect.NONE and op.kind not in _COSTLY for op in region.ops
+    )
+
+
+class Rewriter:
+    """Subclasses override `rewrite`. Analyses of the old function stay valid while it runs."""
+
+    def __init__(self, function: Function, builder: Builder | None = None) -> None:
+        self.function = function
+        self.builder = builder or Simplifier()
+        self.replacements: dict[Value, Value] = {}
+
+    def run(self) -> Function:
+        self.inline(self.function.body)
+        return replace(self.function, body=self.builder.region)
+
+    def new(self, values: Iterable[Value]) -> list[Value]:
+        return [self.replacements.get(value, value) for value in values]
+
+    def inline(self, region: Region) -> list[Value]:
+        """Copy a region's operations to where the builder is, and return what it yields."""
+        for op in region.ops:
+            self.builder.span = op.span
+            results = self.rewrite(op, self.new(op.operands))
+            self.replacements.update(zip(op.results, results, strict=True))
+        return self.new(region.yields)
+
+    def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Value]:
+        """Emit what replaces `op`, given its new operands, and return the new results."""
+        if op.kind is ops.IF:
+            then, otherwise = op.regions
+            return self.branch(
+                operands[0], lambda: self.inline(then), lambda: self.inline(otherwise)
+            )
+        if op.kind is ops.LOOP:
+            return self.copy_loop(op, operands[: len(op.bounds)])
+        return self.builder.emit(op.kind, operands, op.attrs)
+
+    def branch(
+        self,
+        condition: Value,
+        then: Callable[[], Sequence[Value]],
+        otherwise: Callable[[], Sequence[Value]],
+    ) -> Sequence[Value]:
+        """An `if` whose arms two functions build. What needs no branch becomes a `select`."""
+        if isinstance(condition, Const):
+            return then() if condition.number else otherwise()
+        builder, since = self.builder, next_serial()
+        arms = Region(), Region()
+        for arm, build in zip(arms, (then, otherwise), strict=True):
+            with builder.inside(arm):
+                arm.yields = list(build())
+        pairs = list(zip(*(arm.yields for arm in arms), strict=True))
+        merged: dict[tuple[Value, Value], Value] = {}
+        if all(map(_is_cheap, arms)):
+            builder.region.ops += arms[0].ops + arms[1].ops
+        else:
+            inner = [pair for pair in dict.fromkeys(pairs) if max(v.serial for v in pair) > since]
+            for side, arm in enumerate(arms):
+                arm.yields = [pair[side] for pair in inner]
+            if arms[0].ops:
+                results = builder.add_if(condition, *arms)
+            else:
+                results = builder.add_if(builder.value(ops.NOT, condition), arms[1], arms[0])
+            merged = dict(zip(inner, results, strict=True))
+        return [merged.get(pair) or builder.value(ops.SELECT, condition, *pair) for pair in pairs]
+
+    def copy_loop(self, op: Op, bounds: Sequence[Value]) -> Sequence[Value]:
+        """Copy a loop with new bounds, whose type may be narrower than its counter's."""
+        old = op.regions[0]
+        body = Region([Value(bound.dtype) for bound in bounds[:1]])
+        initial = self.new(op.initial)
+        changing = [i for i, param in enumerate(op.carried) if old.yields[1 + i] is not param]
+        entering = list(initial)
+        for slot in changing:
+            entering[slot] = Value(initial[slot].dtype)
+            body.params.append(entering[slot])
+        self.replacements.update(zip(op.carried, entering, strict=True))
+        with self.builder.inside(body):
+            if bounds:
+                self.enter_counter(old.params[0], body.params[0])
+            proceed, *following = self.inline(old)
+        body.yields = [proceed, *(following[slot] for slot in changing)]
+        results = self.builder.add_loop(bounds, [initial[slot] for slot in changing], body)
+        finals = dict(zip(changing, results, strict=True))
+        return [finals.get(slot, start) for slot, start in enumerate(initial)]
+
+    def enter_counter(self, old: Value, new: Value) -> None:
+        self.replacements[old] = self.builder.cast(new, old.dtype)

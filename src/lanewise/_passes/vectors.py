@@ -1,0 +1,123 @@
+"""Lowering `lw.load` and `lw.store` to the widest accesses that are in range and aligned."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from operator import and_
+
+from lanewise._analysis import Lanes
+from lanewise._dtypes import i32, i64
+from lanewise._ir import TRUE, Array, Const, Function, Op, Term, Value, ops
+from lanewise._passes.flatten import element_offset, element_strides
+from lanewise._passes.layouts import given_layout
+from lanewise._passes.rewriter import Rewriter
+
+WIDEST_BYTES = 16
+_NARROWEST_TESTED_BYTES = 4  # below this, a run-time test costs more than it saves
+_LOWERED = (ops.LOAD_VECTOR, ops.STORE_VECTOR, ops.MISALIGNMENT)
+
+
+def lower_vectors(function: Function) -> Function:
+    needed = any(op.kind in _LOWERED for op in function.body.walk())
+    return _Lowering(function).run() if needed else function
+
+
+def _floor_power_of_two(number: int) -> int:
+    return 1 << number.bit_length() - 1
+
+
+class _Lowering(Rewriter):
+    def __init__(self, function: Function) -> None:
+        super().__init__(function)
+        self.lanes = Lanes(function)
+
+    def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Value]:
+        if op.kind not in _LOWERED:
+            return super().rewrite(op, operands)
+        array = op.array
+        indices = [self.builder.term(index) for index in operands[: array.ndim]]
+        if op.kind is ops.MISALIGNMENT:
+            distance = -self.address(array, indices) % WIDEST_BYTES // array.dtype.itemsize
+            return (distance.cast(i32).value,)
+        return self.vector(op, indices, operands[array.ndim :])
+
+    def address(self, array: Array, indices: Sequence[Term]) -> Term:
+        offset = element_offset(self.builder, array, indices) * array.dtype.itemsize
+        return offset + self.builder.cast(array.address, i64) if array.address else offset
+
+    def proved_alignment(self, op: Op) -> int:
+        """A power of two of elements that the first one's address is always a multiple of."""
+        array = op.array
+        zeros = min(
+            self.lanes[index].trailing_zeros + self.lanes[stride].trailing_zeros
+            for index, stride in zip(op.indices, element_strides(array), strict=True)
+        )
+        base = array.address.multiple_of if array.address else WIDEST_BYTES
+        return min(1 << zeros, base // array.dtype.itemsize)
+
+    def widths(self, op: Op) -> tuple[list[int], int]:
+        """The widths, in elements, to test for at run time, and the one that needs no test."""
+        array, count = op.array, op.attrs["count"]
+        if element_strides(array)[-1] != Const(i64, 1):
+            return [], 1
+        plain = array.layout in ("auto", "row_major")
+        if plain and "unaligned_vector" in self.function.target.native:
+            return [], _floor_power_of_two(min(count, WIDEST_BYTES))
+        widest = min(_floor_power_of_two(count), WIDEST_BYTES // array.dtype.itemsize)
+        widest = widest if plain else min(widest, given_layout(array).vector)
+        proved = min(widest, self.proved_alignment(op))
+        narrowest = max(2 * proved, min(widest, _NARROWEST_TESTED_BYTES // array.dtype.itemsize))
+        return [w for w in (16, 8, 4, 2) if narrowest <= w <= widest], proved
+
+    def in_range(self, array: Array, indices: Sequence[Term], count: int) -> Term:
+        extents = [1] * (array.ndim - 1) + [count]
+        tests = (
+            (index >= 0) & (index < self.builder.term(size) - (extent - 1))
+            for index, size, extent in zip(indices, array.shape, extents, strict=True)
+        )
+        return reduce(and_, tests, self.builder.term(TRUE))
+
+    def vector(self, op: Op, indices: Sequence[Term], data: Sequence[Value]) -> Sequence[Value]:
+        array, count, loading = op.array, op.attrs["count"], op.kind is ops.LOAD_VECTOR
+
+        def at(position: int) -> list[Term]:
+            return [*indices[:-1], indices[-1] + position]
+
+        def access(position: int, width: int) -> Sequence[Value]:
+            operands = [index.value for index in at(position)]
+            operands += [] if loading else data[position : position + width]
+            attrs = {"array": array, "count": width}
+            return self.builder.emit(ops.LOAD if loading else ops.STORE, operands, attrs)
+
+        def whole(width: int) -> Sequence[Value]:
+            results: list[Value] = []
+            position = 0
+            while position < count:
+                width = min(width, _floor_power_of_two(count - position))
+                results += access(position, width)
+                position += width
+            return results
+
+        def skipped(elements: int) -> Sequence[Value]:
+            return [*data] * elements if loading else ()
+
+        def one_by_one() -> Sequence[Value]:
+            results: list[Value] = []
+            for position in range(count):
+                present = self.in_range(array, at(position), 1).value
+                results += self.branch(present, partial(access, position, 1), partial(skipped, 1))
+            return results
+
+        tested, proved = self.widths(op)
+        inside = self.in_range(array, indices, count)
+        # A vector that starts on a multiple of its length, in a row of such a length, is never cut.
+        zeros = min(self.lanes[x].trailing_zeros for x in (op.indices[-1], array.shape[-1]))
+        uncut = (1 << zeros) % count == 0
+        rest: Callable[[], Sequence[Value]] = partial(skipped, count) if uncut else one_by_one
+        if uncut or proved > 1:
+            rest = partial(self.branch, inside.value, partial(whole, proved), rest)
+        for width in reversed(tested):
+            aligned = (self.address(array, indices) % (width * array.dtype.itemsize)).equals(0)
+            rest = partial(self.branch, (inside & aligned).value, partial(whole, width), rest)
+        return rest()

@@ -1,0 +1,149 @@
+"""Running kernels on NVIDIA GPUs."""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+import threading
+from collections import deque
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+from lanewise import _targets
+from lanewise._errors import DeviceError
+from lanewise._runtime.base import Device, Launcher, Program
+from lanewise._runtime.cuda_driver import Context, call, driver, failure, order, record
+from lanewise._runtime.staging import staged
+from lanewise._runtime.views import View
+from lanewise._targets import Dim3
+
+_LOG_BYTES = 8192
+
+
+def count_gpus() -> int:
+    return int(call("cuDeviceGetCount"))
+
+
+class CudaDevice(Device):
+    def __init__(self, ordinal: int) -> None:
+        handle = call("cuDeviceGet", ordinal)
+
+        def attribute(name: str) -> int:
+            key = getattr(driver().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+            return int(call("cuDeviceGetAttribute", key, handle))
+
+        model = call("cuDeviceGetName", 256, handle).split(b"\0")[0].decode()
+        major, minor = attribute("COMPUTE_CAPABILITY_MAJOR"), attribute("COMPUTE_CAPABILITY_MINOR")
+        target = _targets.for_gpu(
+            10 * major + minor, attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
+        )
+        if target is None:
+            raise DeviceError(f"{model} has compute capability {major}.{minor}; 7.5 is needed")
+        super().__init__(f"cuda:{ordinal}", model, target, attribute("MULTIPROCESSOR_COUNT"))
+        self._ordinal = ordinal
+        self._borrowed: deque[tuple[Any, Sequence[View]]] = deque()
+        self._borrowed_lock = threading.Lock()
+
+    @cached_property
+    def _context(self) -> Context:
+        """Made on first use, because a context takes time and memory."""
+        return Context(self._ordinal)
+
+    def _load(self, program: Program) -> Launcher:
+        return _CudaLauncher(self, program)
+
+    def _synchronize(self) -> None:
+        if "_context" in self.__dict__:
+            with self._context.current():
+                call("cuCtxSynchronize")
+                self._release_finished()
+            _flush_c_stdout()
+
+    def _hold(self, views: Sequence[View], stream: int) -> None:
+        """Keep borrowed arrays alive until the work now queued on `stream` is done."""
+        self._release_finished()
+        self._borrowed.append((record(stream), views))
+
+    def _release_finished(self) -> None:
+        with self._borrowed_lock:
+            while self._borrowed and not driver().cuEventQuery(self._borrowed[0][0])[0]:
+                driver().cuEventDestroy(self._borrowed.popleft()[0])
+
+
+def _flush_c_stdout() -> None:
+    """The driver writes what kernels print to C's buffer, which Python does not flush."""
+    if hasattr(ctypes.pythonapi, "fflush"):
+        ctypes.pythonapi.fflush(None)
+
+
+def _load_module(ptx: bytes) -> Any:
+    options, log = driver().CUjit_option, bytearray(_LOG_BYTES)
+    keys = [options.CU_JIT_ERROR_LOG_BUFFER, options.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]
+    try:
+        return call("cuModuleLoadDataEx", ptx + b"\0", len(keys), keys, [log, _LOG_BYTES])
+    except DeviceError as error:
+        details = log.split(b"\0")[0].decode(errors="replace")
+        raise DeviceError(f"{error}\n{details}".strip()) from None
+
+
+class _CudaLauncher:
+    def __init__(self, device: CudaDevice, program: Program) -> None:
+        self.device, self.context, self.program = device, device._context, program
+        with self.context.current():
+            module = _load_module(program.binary)
+            self.context.release_with(self, "cuModuleUnload", module)
+            self.function = call("cuModuleGetFunction", module, program.entry.encode())
+            if program.scratch_bytes:
+                key = driver().CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+                call("cuFuncSetAttribute", self.function, key, program.scratch_bytes)
+        # The driver takes a pointer to each argument, and copies them all before it returns.
+        count = struct.calcsize(f"={program.slots}") // 8
+        self.arguments = (ctypes.c_uint64 * count)()
+        first = ctypes.addressof(self.arguments)
+        self.pointers = (ctypes.c_void_p * count)(*range(first, first + 8 * count, 8))
+        self.pack_into = struct.Struct(f"={program.slots}").pack_into
+        self.lock = threading.Lock()
+        self.driver = driver()
+
+    def __call__(
+        self, grid: Dim3, slots: list[object], views: Sequence[View], stream: int | None
+    ) -> None:
+        if int(self.driver.cuCtxGetCurrent()[1] or 0) == self.context.number:
+            self.launch(grid, slots, views, stream)
+        else:
+            with self.context.current():
+                self.launch(grid, slots, views, stream)
+
+    def launch(
+        self, grid: Dim3, slots: list[object], views: Sequence[View], stream: int | None
+    ) -> None:
+        resident = [view for view in views if view.gpu is not None]
+        # Without a stream given, use the first array's, in order with the work on the others'.
+        chosen = stream
+        if chosen is None:
+            chosen = next((view.stream for view in resident if view.stream), 0)
+        others = {
+            v.stream for v in resident if v.stream != chosen and (stream is None or v.borrowed)
+        }
+        for other in others:
+            order(other, chosen)
+        if len(resident) == len(views):
+            self.enqueue(grid, slots, chosen)
+        else:
+            with staged(self.context, self.program.arrays, views, slots, chosen):
+                self.enqueue(grid, slots, chosen)
+        for other in others:
+            order(chosen, other)
+        if any(view.borrowed for view in resident):
+            self.device._hold(resident, chosen)
+
+    def enqueue(self, grid: Dim3, slots: list[object], stream: int) -> None:
+        program, pointers = self.program, ctypes.addressof(self.pointers) if slots else 0
+        with self.lock:
+            self.pack_into(self.arguments, 0, *slots)
+            (status,) = self.driver.cuLaunchKernel(
+                self.function, *grid, *program.block, program.scratch_bytes, stream, pointers, 0
+            )
+        if status:
+            raise failure(f"launching `{program.entry}`", status)

@@ -1,0 +1,168 @@
+"""Arrays that live on a device, for programs that use no other array library."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from lanewise import _dtypes as dtypes
+from lanewise._dtypes import DType
+from lanewise._errors import DeviceError
+from lanewise._runtime import dlpack, registry
+from lanewise._runtime.base import Device
+from lanewise._runtime.cuda import CudaDevice
+from lanewise._runtime.cuda_driver import Allocation
+from lanewise._runtime.views import Unsupported, View, reader, row_major_strides
+
+
+def _checked_shape(shape: Any) -> tuple[int, ...]:
+    try:
+        sizes = tuple(map(operator.index, shape if isinstance(shape, Sequence) else (shape,)))
+    except TypeError:
+        sizes = (-1,)
+    if min(sizes, default=0) < 0:
+        raise DeviceError(f"a shape is made of non-negative ints, and {shape!r} is not")
+    return sizes
+
+
+class DeviceArray:
+    """A contiguous array on one device. Get one from `lw.empty`, `lw.zeros` or `lw.to_device`.
+
+    Other libraries take it with no copy, through their `from_dlpack`.
+    """
+
+    def __init__(self, shape: int | Sequence[int], dtype: Any, device: Device | str | None) -> None:
+        self._device = place = registry.device(device)
+        sizes, element = _checked_shape(shape), dtypes.require(dtype, DeviceError)
+        self._bytes = math.prod(sizes) * element.itemsize
+        owner: Any
+        if isinstance(place, CudaDevice):
+            owner = Allocation(place._context, self._bytes)
+            address, gpu = owner.address, place._ordinal
+        else:
+            try:
+                owner = np.empty(self._bytes, np.uint8)
+            except (MemoryError, ValueError):
+                raise DeviceError(f"{self._bytes} bytes of memory cannot be allocated") from None
+            address, gpu = owner.ctypes.data, None
+        strides = row_major_strides(sizes)
+        self._view = View(address, sizes, strides, element, True, gpu, 0, owner)
+
+    @property
+    def _lanewise_view(self) -> View:
+        return self._view
+
+    @property
+    def device(self) -> Device:
+        """The device that holds it."""
+        return self._device
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Its size along each axis."""
+        return self._view.shape
+
+    @property
+    def dtype(self) -> DType:
+        """The type of its elements."""
+        return self._view.dtype
+
+    @property
+    def ndim(self) -> int:
+        """Its number of axes."""
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        """Its number of elements."""
+        return math.prod(self.shape)
+
+    def numpy(self) -> np.ndarray[Any, Any]:
+        """A copy in host memory, made once the device's queued work is done."""
+        return _to_host(self._view).copy() if self._view.gpu is None else _to_host(self._view)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return (dlpack.CPU, 0) if self._view.gpu is None else (dlpack.CUDA, self._view.gpu)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        if dl_device is not None and tuple(dl_device) != self.__dlpack_device__():
+            raise BufferError(f"this array is on {self.device}; move it with `lw.to_device`")
+        if stream != -1:  # -1 asks for no synchronisation
+            self.device._synchronize()
+        view = to_device(self, self.device)._view if copy else self._view
+        # NumPy builds the capsule and its deleter, without reading the memory. We correct the rest.
+        words = view._replace(dtype=dtypes.unsigned(8 * view.dtype.itemsize)).as_numpy()
+        capsule = words.__dlpack__(**({"max_version": max_version} if max_version else {}))
+        tensor, _ = dlpack.peek(capsule)
+        tensor.code = dlpack.type_code(view.dtype)
+        tensor.device_type, tensor.device_id = self.__dlpack_device__()
+        tensor.data = view.address
+        return capsule
+
+    def __repr__(self) -> str:
+        return f"<lanewise.DeviceArray {self.dtype}{list(self.shape)} on {self.device}>"
+
+
+def _to_host(view: View) -> np.ndarray[Any, Any]:
+    if view.gpu is None:
+        return view.as_numpy()
+    source = registry.gpu(view.gpu)
+    low, high = view.extent()
+    fetched = np.empty(high - low, np.uint8)
+    source._context.call("cuCtxSynchronize")
+    if high > low:
+        source._context.call("cuMemcpyDtoH", fetched.ctypes.data, low, high - low)
+    address = fetched.ctypes.data + view.address - low
+    return view._replace(address=address, owner=fetched, writable=True).as_numpy()
+
+
+def empty(
+    shape: int | Sequence[int], dtype: Any = dtypes.f32, device: Device | str | None = None
+) -> DeviceArray:
+    """An array with unset elements, on `device`; by default on the best one present."""
+    return DeviceArray(shape, dtype, device)
+
+
+def zeros(
+    shape: int | Sequence[int], dtype: Any = dtypes.f32, device: Device | str | None = None
+) -> DeviceArray:
+    """An array of zeros, on `device`; by default on the best one present."""
+    array = DeviceArray(shape, dtype, device)
+    if not isinstance(array.device, CudaDevice):
+        array._view.as_numpy()[...] = 0
+    elif array._bytes:
+        array.device._context.call("cuMemsetD8", array._view.address, 0, array._bytes)
+        array.device._context.call("cuStreamSynchronize", 0)  # so that any stream may use it
+    return array
+
+
+def to_device(a: Any, device: Device | str | None = None) -> DeviceArray:
+    """A contiguous copy of any array, on `device`; by default on the best one present."""
+    read = reader(type(a))
+    try:
+        if read is None:
+            raise Unsupported(f"is a {type(a).__name__}, and not an array; use `np.asarray` first")
+        source = read(a)
+    except Unsupported as error:
+        raise DeviceError(f"the argument of `to_device` {error}") from None
+    array = DeviceArray(source.shape, source.dtype, device)
+    host = _to_host(source)
+    if not isinstance(array.device, CudaDevice):
+        array._view.as_numpy()[...] = host
+    elif array._bytes:
+        host = np.ascontiguousarray(host)
+        context = array.device._context
+        context.call("cuMemcpyHtoD", array._view.address, host.ctypes.data, array._bytes)
+        context.call("cuStreamSynchronize", 0)  # a copy from pageable memory may still be in flight
+    return array

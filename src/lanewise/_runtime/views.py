@@ -1,0 +1,168 @@
+"""Reading any library's array, with no copy."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Callable, Sequence
+from functools import cache
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lanewise import _dtypes as dtypes
+from lanewise._dtypes import DType
+from lanewise._runtime import dlpack
+
+
+class Unsupported(Exception):
+    """Says what is wrong with an array. The caller adds which one it is."""
+
+
+class View(NamedTuple):
+    address: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # in elements
+    dtype: DType
+    writable: bool
+    gpu: int | None  # the CUDA ordinal, or None for host memory
+    stream: int  # where its library has queued work on it
+    owner: object
+    # Its library may reuse the memory as soon as `owner` is dropped, with no regard to streams.
+    borrowed: bool = False
+
+    def extent(self) -> tuple[int, int]:
+        """The addresses of its first byte and one past its last."""
+        low = high = 0
+        for size, stride in zip(self.shape, self.strides, strict=True):
+            if size == 0:
+                return self.address, self.address
+            if stride < 0:
+                low += stride * (size - 1)
+            else:
+                high += stride * (size - 1)
+        itemsize = self.dtype.itemsize
+        return self.address + low * itemsize, self.address + (high + 1) * itemsize
+
+    def as_numpy(self) -> np.ndarray[Any, Any]:
+        """An array over the same addresses, which keeps the owner alive."""
+        itemsize = self.dtype.itemsize
+        interface = {
+            "version": 3,
+            "shape": self.shape,
+            "strides": tuple(stride * itemsize for stride in self.strides),
+            "typestr": f"=u{itemsize}",
+            "data": (self.address or itemsize, not self.writable),  # an empty one may be at 0
+        }
+        holder = SimpleNamespace(__array_interface__=interface, owner=self.owner)
+        return np.asarray(holder).view(self.dtype.numpy)
+
+
+def row_major_strides(shape: Sequence[int]) -> tuple[int, ...]:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def _unsupported_dtype(dtype: object) -> Unsupported:
+    if isinstance(dtype, np.dtype) and not dtype.isnative:
+        order = "big" if sys.byteorder == "little" else "little"
+        return Unsupported(
+            f"holds {order}-endian data; convert it with `a.astype(a.dtype.newbyteorder('='))`"
+        )
+    return Unsupported(
+        f"has dtype {dtype}; the supported ones are {', '.join(map(str, dtypes.ALL))}"
+    )
+
+
+def _from_byte_strides(a: Any, address: int, writable: bool, gpu: int | None, stream: int) -> View:
+    dtype = dtypes.BY_NUMPY.get(a.dtype)
+    if dtype is None:
+        raise _unsupported_dtype(a.dtype)
+    itemsize = dtype.itemsize
+    strides = tuple([stride // itemsize for stride in a.strides])
+    if address % itemsize or any(
+        s % itemsize and n > 1 for s, n in zip(a.strides, a.shape, strict=True)
+    ):
+        raise Unsupported(
+            f"has elements that are not aligned to their size, {itemsize} bytes; pass a copy"
+        )
+    return View(address, a.shape, strides, dtype, writable, gpu, stream, a)
+
+
+def _numpy(a: np.ndarray[Any, Any]) -> View:
+    if hasattr(a, "mask"):
+        raise Unsupported("is a masked array; pass its `.data` or `.filled()`")
+    address, read_only = a.__array_interface__["data"]
+    return _from_byte_strides(a, address, not read_only, None, 0)
+
+
+def _cupy(a: Any) -> View:
+    gpu = a.data.device_id
+    stream = sys.modules["cupy"].cuda.get_current_stream(gpu).ptr
+    return _from_byte_strides(a, a.data.ptr, True, gpu, stream)
+
+
+_torch_dtype = cache(dtypes.find)
+
+
+def _torch(t: Any) -> View:
+    torch, dtype = sys.modules["torch"], _torch_dtype(t.dtype)
+    if dtype is None:
+        raise _unsupported_dtype(t.dtype)
+    if t.layout is not torch.strided or t.is_nested or t.is_neg():
+        raise Unsupported("is sparse, nested or lazily negated; pass a plain dense tensor")
+    if t.is_cuda and torch.version.hip is None:
+        gpu = t.get_device()
+        stream = torch._C._cuda_getCurrentRawStream(gpu)
+    elif t.is_cpu:
+        gpu, stream = None, 0
+    else:
+        raise Unsupported(f"is on PyTorch's device {t.device}, which has no back end here")
+    try:
+        address = t.data_ptr()
+    except RuntimeError:
+        address = 0
+    if not address and t.numel():
+        raise Unsupported("is a tensor with no memory of its own; pass a plain dense tensor")
+    return View(address, tuple(t.shape), t.stride(), dtype, True, gpu, stream, t)
+
+
+def _dlpack(a: Any) -> View:
+    try:
+        kind, ordinal = a.__dlpack_device__()
+        on_gpu = kind in (dlpack.CUDA, dlpack.CUDA_MANAGED)
+        if not on_gpu and kind not in (dlpack.CPU, dlpack.CUDA_HOST):
+            raise Unsupported(f"is on DLPack device type {int(kind)}, which has no back end here")
+        options = {"stream": dlpack.LEGACY_DEFAULT_STREAM} if on_gpu else {}
+        try:
+            capsule = a.__dlpack__(max_version=dlpack.VERSION, **options)
+        except TypeError:  # a producer from before DLPack 1.0
+            capsule = a.__dlpack__(**options)
+        tensor, writable = dlpack.peek(capsule)
+    except (AttributeError, BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise Unsupported(f"cannot be shared through DLPack: {error}") from None
+    dtype = dlpack.dtype_of(tensor)
+    if dtype is None:
+        raise _unsupported_dtype(getattr(a, "dtype", f"code {tensor.code}"))
+    address = (tensor.data or 0) + tensor.byte_offset
+    if address % dtype.itemsize:
+        raise Unsupported("has elements that are not aligned to their size; pass a copy")
+    shape = tuple(tensor.shape[: tensor.ndim])
+    strides = tuple(tensor.strides[: tensor.ndim]) if tensor.strides else row_major_strides(shape)
+    # JAX arrays are immutable, but its capsules do not say so.
+    writable &= not type(a).__module__.startswith("jax")
+    gpu = int(ordinal) if on_gpu else None
+    return View(address, shape, strides, dtype, writable, gpu, 0, capsule, borrowed=True)
+
+
+@cache
+def reader(kind: type) -> Callable[[Any], View] | None:
+    """The function that views arrays of this class, or None if it is no array class."""
+    if issubclass(kind, np.ndarray):
+        return _numpy
+    if hasattr(kind, "_lanewise_view"):
+        return lambda a: a._lanewise_view
+    for module, name, read in (("torch", "Tensor", _torch), ("cupy", "ndarray", _cupy)):
+        if issubclass(kind, getattr(sys.modules.get(module), name, ())):
+            return read
+    return _dlpack if hasattr(kind, "__dlpack__") else None

@@ -1,0 +1,98 @@
+"""Reductions and scans, written once over shuffles.
+
+`op` is "add", "mul", "min", "max", "and", "or", "xor", or an associative `@lw.func` that is
+applied as `op(earlier, later)`. `width` splits the subgroup into independent tiles.
+"""
+
+from __future__ import annotations
+
+from lanewise._dtypes import i32, u32
+from lanewise._frontend import func, intrinsic
+from lanewise._ir import Level, Value, ops
+from lanewise._language import static
+from lanewise._language.operators import (
+    Operator,
+    accumulator,
+    combine,
+    finish,
+    identity_of,
+    is_named,
+)
+from lanewise._language.toolkit import Scalar, is_native, known_uniform, primitive, select
+from lanewise.subgroup._lanes import checked_width, group_size, invocation_id
+from lanewise.subgroup._shuffles import shuffle_up, shuffle_xor
+from lanewise.subgroup._votes import lane_bits, lanemask_le
+
+
+@intrinsic
+def _has_instruction(x: Scalar, op: Operator) -> bool:
+    word = isinstance(x, Value) and x.dtype in (i32, u32)
+    return word and is_native("reduce") and is_named(op) and op != "mul"
+
+
+@func
+def _butterfly(total: Scalar, op: Operator, width: int) -> Scalar:
+    for stage in static(range(width.bit_length() - 1)):
+        if is_named(op):
+            # Far partners first: on a CPU that folds whole registers before it permutes any.
+            total = combine(op, total, shuffle_xor(total, width >> stage + 1))
+        else:
+            # Near partners first, so that each pair joins two neighbouring runs, in order.
+            other = shuffle_xor(total, 1 << stage)
+            upper = invocation_id() & 1 << stage
+            total = combine(op, select(upper, other, total), select(upper, total, other))
+    return total
+
+
+@func
+def reduce(x: Scalar, op: Operator = "add", width: int | None = None) -> Scalar:
+    """Combine `x` over each tile of `width` lanes, by default all. Every lane gets the result."""
+    lanes = checked_width(width)
+    total = accumulator(x, op)
+    if lanes < group_size():
+        return finish(_butterfly(total, op, lanes), x)
+    if _has_instruction(total, op):
+        return primitive(ops.REDUCE, total, op=op)
+    return finish(known_uniform(_butterfly(total, op, lanes), Level.SUBGROUP), x)
+
+
+@func
+def _scan(total: Scalar, op: Operator, width: int, earlier_lanes: Scalar) -> Scalar:
+    """Fold into each lane the `earlier_lanes` below it, doubling the reach at each stage."""
+    for stage in static(range(width.bit_length() - 1)):
+        extended = combine(op, shuffle_up(total, 1 << stage), total)
+        total = select(earlier_lanes >= 1 << stage, extended, total)
+    return total
+
+
+@func
+def inclusive_scan(x: Scalar, op: Operator = "add", width: int | None = None) -> Scalar:
+    """Combine `x` from the start of each tile of `width` lanes up to and including this lane."""
+    lanes = checked_width(width)
+    return finish(_scan(accumulator(x, op), op, lanes, invocation_id() % lanes), x)
+
+
+@func
+def exclusive_scan(
+    x: Scalar, op: Operator = "add", width: int | None = None, identity: Scalar = None
+) -> Scalar:
+    """Combine `x` over the earlier lanes of each tile. A tile's first lane gets `identity`.
+
+    A named `op` supplies its own identity.
+    """
+    before = shuffle_up(inclusive_scan(x, op, width), 1)
+    first = invocation_id() % checked_width(width) == 0
+    return select(first, identity_of(op, identity, before), before)
+
+
+@func
+def segmented_scan(
+    x: Scalar, head_flag: Scalar, op: Operator = "add", width: int | None = None
+) -> Scalar:
+    """An inclusive scan that starts again at each lane whose `head_flag` is non-zero."""
+    lanes = checked_width(width)
+    lane = invocation_id()
+    heads = lane_bits(bool(head_flag) | (lane % lanes == 0))
+    leading_zeros = i32(primitive(ops.CLZ, heads & lanemask_le(lane, heads.dtype)))
+    head = heads.dtype.bits - 1 - leading_zeros
+    return finish(_scan(accumulator(x, op), op, lanes, lane - head), x)

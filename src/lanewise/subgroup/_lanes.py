@@ -1,0 +1,118 @@
+"""Sizes, ids and barriers."""
+
+from __future__ import annotations
+
+import warnings
+
+from lanewise import _runtime
+from lanewise._dtypes import i32
+from lanewise._frontend import context, current, func, intrinsic
+from lanewise._frontend.functions import host_and_kernel
+from lanewise._frontend.values import static_int
+from lanewise._ir import ops
+from lanewise._language.toolkit import Scalar, primitive, require
+
+_warned: set[str] = set()
+
+
+@host_and_kernel
+def group_size(device: _runtime.Device | str | None = None) -> int:
+    """The number of lanes in a subgroup.
+
+    In a kernel this is a compile-time int. On the host it answers for `device`, by default the
+    best one present.
+    """
+    compilation = context.active()
+    if compilation is not None and device is None:
+        return compilation.target.subgroup_size
+    return _runtime.device(device).subgroup_size
+
+
+@host_and_kernel
+def log2_group_size(device: _runtime.Device | str | None = None) -> int:
+    """`log2(group_size(device))`."""
+    return group_size(device).bit_length() - 1
+
+
+@intrinsic
+def invocation_id() -> Scalar:
+    """This thread's lane, from 0 to `group_size() - 1`, as an i32."""
+    return primitive(ops.LANE_ID)
+
+
+@intrinsic
+def id() -> Scalar:
+    """This subgroup's index in its block, as an i32."""
+    return primitive(ops.SUBGROUP_ID)
+
+
+@intrinsic
+def count() -> int:
+    """The number of subgroups in a block, at compile time."""
+    x, y, z = current().block
+    return -(-x * y * z // group_size())
+
+
+@func
+def elect() -> Scalar:
+    """1 on lane 0 and 0 on the others, as an i32."""
+    return i32(invocation_id() == 0)
+
+
+@intrinsic
+def sync() -> None:
+    """Wait for the subgroup's lanes, and order shared and global memory among them."""
+    primitive(ops.SUBGROUP_SYNC)
+
+
+@intrinsic
+def mem_fence() -> None:
+    """Order this thread's memory accesses as its subgroup sees them, without waiting."""
+    primitive(ops.SUBGROUP_FENCE)
+
+
+@intrinsic
+def barrier() -> None:
+    """Deprecated: use `sync`."""
+    warn_renamed("barrier", "sync")
+    sync()
+
+
+@intrinsic
+def memory_barrier() -> None:
+    """Deprecated: use `mem_fence`."""
+    warn_renamed("memory_barrier", "mem_fence")
+    mem_fence()
+
+
+def warn_renamed(old: str, new: str) -> None:
+    span = current().builder.span
+    if old not in _warned and span is not None:
+        _warned.add(old)
+        message = f"subgroup.{old}() is deprecated; use subgroup.{new}()"
+        place = span.user_frame()
+        # Attributed to `__main__`, the one module whose deprecations Python shows by default.
+        warnings.warn_explicit(message, DeprecationWarning, place.file, place.line, "__main__")
+
+
+@intrinsic
+def checked_width(width: int | None) -> int:
+    size = group_size()
+    lanes = size if width is None else static_int(width, "`width`")
+    require(
+        0 < lanes <= size and lanes & (lanes - 1) == 0,
+        f"a width of {lanes} is not a power of two up to the subgroup size, which is {size}",
+        f"use one of {', '.join(str(1 << k) for k in range(size.bit_length()))}",
+    )
+    return lanes
+
+
+@intrinsic
+def tile_width(log2_size: int) -> int:
+    exponent = static_int(log2_size, "`log2_size`")
+    require(
+        0 <= exponent <= log2_group_size(),
+        f"a tile of 2**{exponent} lanes does not fit in a subgroup of {group_size()}",
+        f"use a `log2_size` from 0 to {log2_group_size()}",
+    )
+    return 1 << exponent

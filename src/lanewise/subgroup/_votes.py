@@ -1,0 +1,153 @@
+"""Ballots, votes and lane masks."""
+
+from __future__ import annotations
+
+from lanewise import _dtypes as dtypes
+from lanewise._dtypes import DType, i32, u32, u64
+from lanewise._frontend import func, intrinsic
+from lanewise._frontend import typing_rules as rules
+from lanewise._frontend.values import describe, leaves, static_int
+from lanewise._ir import Const, ops
+from lanewise._language.toolkit import Scalar, primitive, require, typed
+from lanewise.subgroup._lanes import (
+    group_size,
+    invocation_id,
+    log2_group_size,
+    tile_width,
+    warn_renamed,
+)
+from lanewise.subgroup._shuffles import shuffle
+
+
+@intrinsic
+def ballot(predicate: Scalar) -> Scalar:
+    """A u64 whose bit i is set if lane i's `predicate` is non-zero."""
+    rules.require_number(predicate)
+    return primitive(ops.BALLOT, rules.truth(predicate))
+
+
+@intrinsic
+def ballot_full_subgroup(predicate: Scalar) -> Scalar:
+    """Deprecated: use `ballot`."""
+    warn_renamed("ballot_full_subgroup", "ballot")
+    return ballot(predicate)
+
+
+@intrinsic
+def ballot_first_n(predicate: Scalar, n: int) -> Scalar:
+    """The low `n` bits of `ballot(predicate)`, as a u32. `n` is a constant from 1 to 32."""
+    lanes = static_int(n, "`n`")
+    require(1 <= lanes <= 32, f"`n` must be from 1 to 32, not {lanes}", "use `ballot` for 64 lanes")
+    return primitive(ops.AND, rules.cast(ballot(predicate), u32), Const(u32, (1 << lanes) - 1))
+
+
+@func
+def lane_bits(predicate: Scalar) -> Scalar:
+    """The ballot, in the narrowest type that holds it."""
+    return u32(ballot(predicate)) if group_size() <= 32 else ballot(predicate)
+
+
+@func
+def _tile_bits(predicate: Scalar, width: int) -> Scalar:
+    return lane_bits(predicate) >> (invocation_id() & -width) & (1 << width) - 1
+
+
+@func
+def all_true_tiled(predicate: Scalar, log2_size: int) -> Scalar:
+    """1 if `predicate` is non-zero on all `2**log2_size` lanes of this lane's tile, as an i32."""
+    if tile_width(log2_size) == group_size():
+        return i32(primitive(ops.VOTE_ALL, typed(predicate) != 0))
+    return i32(_tile_bits(typed(predicate) == 0, tile_width(log2_size)) == 0)
+
+
+@func
+def any_true_tiled(predicate: Scalar, log2_size: int) -> Scalar:
+    """1 if `predicate` is non-zero on any of the `2**log2_size` lanes of this tile, as an i32."""
+    if tile_width(log2_size) == group_size():
+        return i32(primitive(ops.VOTE_ANY, typed(predicate) != 0))
+    return i32(_tile_bits(predicate, tile_width(log2_size)) != 0)
+
+
+@intrinsic
+def flatten(x: Scalar) -> tuple[Scalar, ...]:
+    return tuple(leaves(x))
+
+
+@func
+def all_equal_tiled(value: Scalar, log2_size: int) -> Scalar:
+    """1 if `value` compares equal on all `2**log2_size` lanes of this lane's tile, as an i32."""
+    own = flatten(typed(value))
+    first = shuffle(own, invocation_id() & -tile_width(log2_size))
+    return all_true_tiled(all(a == b for a, b in zip(own, first, strict=True)), log2_size)
+
+
+@func
+def all_true(predicate: Scalar) -> Scalar:
+    """1 if `predicate` is non-zero on every lane, else 0, as an i32."""
+    return all_true_tiled(predicate, log2_group_size())
+
+
+@func
+def any_true(predicate: Scalar) -> Scalar:
+    """1 if `predicate` is non-zero on any lane, else 0, as an i32."""
+    return any_true_tiled(predicate, log2_group_size())
+
+
+@func
+def all_equal(value: Scalar) -> Scalar:
+    """1 if `value` compares equal on every lane, as an i32. A NaN equals nothing; -0 equals +0."""
+    return all_equal_tiled(value, log2_group_size())
+
+
+@intrinsic
+def _mask_lane(lane_id: Scalar, dtype: DType) -> Scalar:
+    require(
+        dtype in (u32, u64), f"a lane mask cannot be {describe(dtype)}", "use `lw.u32` or `lw.u64`"
+    )
+    source = lane = rules.integer(lane_id, "a lane")
+    while (conversion := source.made_by(ops.CAST)) is not None:
+        source = conversion.operands[0]
+    wider = "pass `lw.u64` as the second argument"
+    require(
+        group_size() <= dtype.bits or not source.made_by(ops.LANE_ID),
+        f"a u32 lane mask cannot describe the {group_size()} lanes of this target",
+        wider,
+    )
+    if isinstance(lane, Const):
+        require(
+            0 <= lane.number < dtype.bits,
+            f"a {dtype} lane mask has no lane {lane.number}",
+            wider if dtype is dtypes.u32 else "use a lane from 0 to 63",
+        )
+    return lane
+
+
+@func
+def lanemask_eq(lane_id: Scalar, dtype: DType = u32) -> Scalar:
+    """The bit of lane `lane_id`. Pass `lw.u64` for 64 lanes."""
+    lane = _mask_lane(lane_id, dtype)
+    return dtype(1) << lane
+
+
+@func
+def lanemask_lt(lane_id: Scalar, dtype: DType = u32) -> Scalar:
+    """The bits of the lanes below `lane_id`. Pass `lw.u64` for 64 lanes."""
+    return lanemask_eq(lane_id, dtype) - 1
+
+
+@func
+def lanemask_le(lane_id: Scalar, dtype: DType = u32) -> Scalar:
+    """The bits of the lanes up to and including `lane_id`. Pass `lw.u64` for 64 lanes."""
+    return lanemask_eq(lane_id, dtype) * 2 - 1
+
+
+@func
+def lanemask_gt(lane_id: Scalar, dtype: DType = u32) -> Scalar:
+    """The bits above `lane_id`, to the top of the mask. Pass `lw.u64` for 64 lanes."""
+    return ~lanemask_le(lane_id, dtype)
+
+
+@func
+def lanemask_ge(lane_id: Scalar, dtype: DType = u32) -> Scalar:
+    """The bits from `lane_id` to the top of the mask. Pass `lw.u64` for 64 lanes."""
+    return ~lanemask_lt(lane_id, dtype)
