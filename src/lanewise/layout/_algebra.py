@@ -15,6 +15,7 @@ from lanewise.layout._layout import (
     from_leaves,
     from_modes,
     leaves,
+    merged,
     running_products,
 )
 from lanewise.layout._swizzle import SwizzledLayout, XorMap
@@ -62,12 +63,12 @@ def right_inverse(layout: Layout | XorMap) -> Layout | XorMap:
     """A layout `inverse` with `layout(inverse(i)) == i`, over the offsets 0, 1, ... in a row."""
     if isinstance(layout, XorMap):
         return layout.inverse()
-    modes, reached = [], 1
-    for (extent, stride), position in _by_stride(plain(layout, "right_inverse")):
-        if stride == reached:
-            modes.append(Leaf(extent, position))
-            reached *= extent
-    return from_leaves(modes)
+    # Chains of leaves that count 0, 1, ... up to each length. Equal strides give a choice.
+    chains: dict[int, list[Leaf]] = {1: []}
+    for (extent, stride), position in _by_stride(leaves(plain(layout, "right_inverse"))):
+        if stride in chains:
+            chains.setdefault(extent * stride, [*chains[stride], Leaf(extent, position)])
+    return from_leaves(chains[max(chains)])
 
 
 @overload
@@ -82,7 +83,7 @@ def left_inverse(layout: Layout | XorMap) -> Layout | XorMap:
     # Cut an offset into digits at each stride; every digit is then one leaf's coordinate.
     modes: list[Leaf] = []
     reached, last = 1, Leaf(1, 0)
-    for (extent, stride), position in _by_stride(layout):
+    for (extent, stride), position in _by_stride(merged(leaves(layout))):
         if stride <= 0:
             raise LayoutError(f"{problem}: it {'has negative' if stride else 'repeats'} offsets")
         modes.append(Leaf(stride // reached, last.stride))
@@ -130,9 +131,8 @@ def logical_product(layout: Layout, tiler: Tiler) -> Layout:
     return by_mode(_repeat, plain(layout, "logical_product"), tiler)
 
 
-def _by_stride(layout: Layout) -> list[tuple[Leaf, int]]:
+def _by_stride(modes: list[Leaf]) -> list[tuple[Leaf, int]]:
     """The leaves that vary, by rising stride, each with the step it takes in the index."""
-    modes = leaves(from_leaves(leaves(layout)))
     positions = running_products([leaf.extent for leaf in modes])
     varying = [pair for pair in zip(modes, positions, strict=True) if pair[0].extent > 1]
     return sorted(varying, key=lambda pair: pair[0].stride)
@@ -141,7 +141,7 @@ def _by_stride(layout: Layout) -> list[tuple[Leaf, int]]:
 def _gaps(layout: Layout) -> tuple[list[Leaf], int]:
     """The modes that fit below each of `layout`'s strides, and the period of the two together."""
     gaps, period = [], 1
-    for (extent, stride), _ in _by_stride(layout):
+    for (extent, stride), _ in _by_stride(merged(leaves(layout))):
         if stride == 0:
             continue
         if stride < period:

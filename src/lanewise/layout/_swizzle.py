@@ -6,6 +6,7 @@ import reprlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -35,7 +36,8 @@ class XorMap:
     def __init__(self, columns: Iterable[int]) -> None:
         if not isinstance(columns, Iterable):
             raise LayoutError(f"an XorMap takes a list of columns, not {reprlib.repr(columns)}")
-        images = tuple(_tuples.integer(column, "a column") for column in columns)
+        listed = islice(columns, _tuples.MAX_BITS + 1)
+        images = tuple(_tuples.integer(column, "a column") for column in listed)
         _check_width(len(images))
         for bit, image in enumerate(images):
             if not 0 <= image < 1 << len(images):
@@ -183,7 +185,7 @@ def _is_compact(layout: Layout) -> bool:
 
 def _check_width(bits: int) -> None:
     if bits > _tuples.MAX_BITS:
-        raise LayoutError(f"a swizzle may span at most {_tuples.MAX_BITS} bits, not {bits}")
+        raise LayoutError(f"a swizzle may span at most {_tuples.MAX_BITS} bits")
 
 
 def _inverted(columns: tuple[int, ...]) -> list[int]:
