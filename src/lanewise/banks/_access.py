@@ -122,14 +122,28 @@ class Traffic:
             placed = group.elements
             if offsets is not None:
                 placed = np.where(placed == INACTIVE, INACTIVE, offsets[placed])
-            words = np.where(placed == INACTIVE, INACTIVE, placed * self.itemsize // WORD_BYTES)
-            np.add.at(total, group.owner, _count.passes(words, group.banks))
+            np.add.at(total, group.owner, _count.passes(self._words(placed), group.banks))
         return total
 
     def ideals(self) -> Ints:
         """Each access's wavefronts without conflicts."""
         owners = np.concatenate([np.zeros(0, np.int64), *(group.owner for group in self.phases)])
         return np.bincount(owners, minlength=len(self.weights))
+
+    def floor(self, vector: int) -> float:
+        """A weighted cost that no layout beats while it keeps runs of `vector` elements whole.
+
+        Words that lie at the same place in their vectors can only use every few banks.
+        """
+        places = max(vector * self.itemsize // WORD_BYTES, 1)
+        total = 0.0
+        for group in self.phases:
+            crowd = _count.passes(self._words(group.elements), places)
+            total += float(self.weights[group.owner] @ -(-crowd // (group.banks // places)))
+        return total
+
+    def _words(self, offsets: Ints) -> Ints:
+        return np.where(offsets == INACTIVE, INACTIVE, offsets * self.itemsize // WORD_BYTES)
 
     def _add(self, elements: Ints, owners: Ints, op: str, width: int, target: str) -> None:
         for rule, rows in _count.rules(elements, op, width, target):

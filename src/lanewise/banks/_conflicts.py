@@ -71,12 +71,6 @@ class Patterns:
         kept = np.flatnonzero(totals)
         return Differences(kept, totals[kept], self.bank_bits), bool((distinct == sizes - 1).all())
 
-    def floor(self, fixed_bits: int) -> float:
-        """A cost that no map beats: words at one place in their vectors share a few banks."""
-        places = 1 << fixed_bits
-        crowd = _count.fullest_bank(np.where(self.active, self.words % places, places), places)
-        return float(self.weights @ -(-crowd // (1 << (self.bank_bits - fixed_bits))))
-
     def costs(self, labels: Labels) -> Floats:
         banks = 1 << self.bank_bits
         bank_of = (apply(labels, self.values) & (banks - 1))[:, self._positions.ravel()]
@@ -87,7 +81,7 @@ class Patterns:
 class Conflicts:
     """The cost of any labelling of `bits` bits, of which the low `fixed_bits` lie in a vector."""
 
-    def __init__(self, patterns: list[Patterns], bits: int, fixed_bits: int) -> None:
+    def __init__(self, patterns: list[Patterns], bits: int, fixed_bits: int, floor: float) -> None:
         self.patterns = patterns
         self.bits = bits
         self.fixed_bits = fixed_bits
@@ -95,7 +89,7 @@ class Conflicts:
         self.differences = [differences for differences, _ in found]
         self.bound_is_exact = all(subspaces for _, subspaces in found)
         self.ideal = float(sum(group.weights.sum() for group in patterns))
-        self.floor = sum(group.floor(fixed_bits) for group in patterns)
+        self.floor = floor
         self.lanes = sum(group.words.size for group in patterns)
         # A target may read over more banks than it writes over.
         self.narrow_bits = min(group.bank_bits for group in patterns)

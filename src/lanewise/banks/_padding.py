@@ -5,15 +5,13 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-import numpy as np
-
 from lanewise.banks import _xor
 from lanewise.banks._access import Traffic
 from lanewise.banks._models import WORD_BYTES
 from lanewise.banks._search import TOLERANCE
 from lanewise.layout import Layout, SwizzledLayout
 
-_EFFORT_SHARE = 0.25  # up to three searches run, and their costs are rarely exact bounds
+_EFFORT_SHARE = 0.25  # up to three searches run
 
 
 class _Candidate(NamedTuple):
@@ -38,7 +36,7 @@ class _Chooser:
         self.effort = effort
         self.plain = Layout.row_major(traffic.shape)
         self.best = self._priced(self.plain)
-        self.ideal = float(traffic.weights @ traffic.ideals())
+        self.floor = traffic.floor(vector)
         self.bank_row = (
             max(group.banks for group in traffic.phases) * WORD_BYTES // traffic.itemsize
         )
@@ -53,13 +51,13 @@ class _Chooser:
         if not self._unbeatable(size):
             self._pad()
         rounded = self._rounded()
-        if rounded not in (None, self.plain) and rounded and not self._unbeatable(rounded.cosize()):
+        if rounded is not None and rounded != self.plain and not self._unbeatable(rounded.cosize()):
             self._swizzle(rounded, self.bank_row)
         return self.best.layout
 
     def _unbeatable(self, size: int) -> bool:
         """Whether no layout of `size` elements or more can be better than the best."""
-        done = self.best.cost <= self.ideal * (1 + TOLERANCE) and self.best.size <= size
+        done = self.best.cost <= self.floor * (1 + TOLERANCE) and self.best.size <= size
         return done or size > self.max_size
 
     def _swizzle(self, layout: Layout, block: int) -> None:
@@ -77,7 +75,7 @@ class _Chooser:
             for extra in range(self.vector, self.bank_row if shape[axis] > 1 else 0, self.vector):
                 trial = [*padding[:axis], extra, *padding[axis + 1 :]]
                 layout = _padded(shape, trial)
-                if self._unbeatable(layout.cosize() + 1) or layout.cosize() > self.max_size:
+                if self._unbeatable(layout.cosize()):
                     break
                 if _better(candidate := self._offer(layout), leader):
                     leader, padding = candidate, trial
@@ -88,7 +86,7 @@ class _Chooser:
         extents = [1 << (extent - 1).bit_length() for extent in shape]
         strides = [math.prod(extents[axis + 1 :]) for axis in range(len(shape))]
         moves = [stride - math.prod(shape[axis + 1 :]) for axis, stride in enumerate(strides)]
-        return None if np.any(np.array(moves) % self.vector) else Layout(shape, strides)
+        return None if any(move % self.vector for move in moves) else Layout(shape, strides)
 
     def _offer(self, layout: Layout | SwizzledLayout) -> _Candidate:
         candidate = self._priced(layout)

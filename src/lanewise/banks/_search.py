@@ -6,7 +6,7 @@ bit settles every difference whose highest bit it is, so a partial cost only gro
 bound. Nodes are expanded a batch at a time, best first, so NumPy does the work.
 
 *Plain* maps give the low bits their own bank bits, and so have the form `x ^ f(high bits of x)`.
-They cost one shift, mask and XOR for each distance over which they move a bit, and come first.
+They cost one shift, mask and XOR for each distance over which they move a bit.
 """
 
 from __future__ import annotations
@@ -14,13 +14,16 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lanewise.banks._conflicts import Conflicts, Differences, Floats, Labels, apply
 from lanewise.banks._models import Ints
 
+Mask = NDArray[np.bool_]
+
+TOLERANCE = 1e-11  # relative: sums of float weights that differ by less are equal
 _BATCH = 192
 _STEP_WORK = 12_000  # what a round of NumPy calls costs, in array elements
-TOLERANCE = 1e-11  # relative: sums of float weights that differ by less are equal
 
 
 @dataclass
@@ -40,29 +43,27 @@ class _Nodes:
     rank: Ints  # bank bits in use
     shifts: Ints  # a bit for each distance over which a plain map moves a bit
 
-    def __getitem__(self, rows: Ints | slice) -> _Nodes:
+    def __len__(self) -> int:
+        return len(self.bound)
+
+    def __getitem__(self, rows: Mask | slice) -> _Nodes:
         return _Nodes(self.labels[rows], self.bound[rows], self.rank[rows], self.shifts[rows])
 
 
 class Search:
     """Looks for labels that beat `cost`, or equal it with fewer than `terms` shifts.
 
-    `labels` is the best found, or None. Once the cost is at its floor, at most `polish` more work
-    goes into saving shifts.
+    Maps of a single shift are taken to have been tried. `labels` is the best found, or None.
     """
 
-    def __init__(
-        self, conflicts: Conflicts, cost: float, terms: int, budget: Budget, polish: float
-    ) -> None:
+    def __init__(self, conflicts: Conflicts, cost: float, terms: int) -> None:
         self.conflicts = conflicts
         self.cost = cost
         self.terms = terms
         self.labels: list[int] | None = None
-        self.budget = budget
-        self._polish = polish
-        self._plain = True
-        self._settled = [self._settled_by(bit) for bit in range(conflicts.bits)]
-        self._varying = 0
+        self._choices = np.arange(0, 1 << conflicts.wide_bits, 1 << conflicts.fixed_bits)
+        self._settled: dict[int, list[Differences]] = {}
+        self._varying = 0  # the bits in which two lanes of some phase differ
         for group in conflicts.differences:
             self._varying |= int(np.bitwise_or.reduce(group.values, initial=0))
 
@@ -70,9 +71,20 @@ class Search:
     def at_floor(self) -> bool:
         return self.cost <= self.conflicts.floor * (1 + TOLERANCE)
 
-    def run(self, plain: bool, reach: int = 64) -> bool:
-        """Search plain maps, whose labels stay under `reach`, or all maps. True if none is left."""
-        self._plain, self._reach = plain, reach
+    def run_plain(self, budget: Budget, polish: float, reach: int) -> None:
+        """Search the plain maps that change only the low `reach` bits.
+
+        Once the cost is at its floor, at most `polish` more work goes into saving shifts.
+        """
+        self._polish, self._reach = polish, reach
+        self._run(budget, plain=True)
+
+    def run_all(self, budget: Budget) -> bool:
+        """Search all maps, for cost alone. True if none is left untried."""
+        return self._run(budget, plain=False)
+
+    def _run(self, budget: Budget, plain: bool) -> bool:
+        self._budget, self._plain = budget, plain
         fixed = self.conflicts.fixed_bits
         labels = np.zeros((1, self.conflicts.bits), np.uint8)
         labels[0, :fixed] = 1 << np.arange(fixed)
@@ -80,24 +92,27 @@ class Search:
         return self._descend(root, fixed)
 
     def _descend(self, nodes: _Nodes, bit: int) -> bool:
-        if bit == self.conflicts.bits:
-            return self._try(nodes)
-        while len(nodes.bound):
+        complete = bit == self.conflicts.bits
+        # Where a bound is not the cost, every leaf has to be priced, so few are taken at once.
+        few = complete and not self.conflicts.bound_is_exact
+        size = max(4, 4 * _STEP_WORK // self.conflicts.lanes) if few else _BATCH
+        while nodes:
             if self._done():
                 return False
-            batch, nodes = nodes[:_BATCH], nodes[_BATCH:]
+            batch, nodes = nodes[:size], nodes[size:]
             best = self.cost, self.terms
-            if not self._descend(self._children(batch, bit), bit + 1):
+            if complete:
+                self._keep_best(batch)
+            elif not self._descend(self._children(batch, bit), bit + 1):
                 return False
             if (self.cost, self.terms) != best:
-                nodes = nodes[np.flatnonzero(self._promising(nodes.bound, nodes.shifts))]
+                nodes = nodes[self._promising(nodes.bound, nodes.shifts)]
         return True
 
     def _done(self) -> bool:
-        # Maps of a single shift were all tried before the search.
-        return self.budget.left <= 0 or (self.at_floor and (self.terms <= 2 or not self._plain))
+        return self._budget.left <= 0 or (self.at_floor and (self.terms <= 2 or not self._plain))
 
-    def _promising(self, bound: Floats, shifts: Ints) -> np.typing.NDArray[np.bool_]:
+    def _promising(self, bound: Floats, shifts: Ints) -> Mask:
         bound = np.maximum(bound, self.conflicts.floor)
         better = bound < self.cost * (1 - TOLERANCE)
         if not self._plain:
@@ -105,84 +120,68 @@ class Search:
         as_good = bound <= self.cost * (1 + TOLERANCE)
         return np.asarray(better | (as_good & (np.bitwise_count(shifts) < self.terms)))
 
+    def _keep_best(self, leaves: _Nodes) -> None:
+        costs = leaves.bound
+        if not self.conflicts.bound_is_exact:
+            costs = self.conflicts.costs(leaves.labels)
+            self._budget.spend(len(costs) * self.conflicts.lanes)
+        cheapest = np.flatnonzero(costs <= costs.min() * (1 + TOLERANCE))
+        best = cheapest[np.bitwise_count(leaves.shifts[cheapest]).argmin()]
+        if self._promising(costs[best], leaves.shifts[best]):
+            self.cost, self.terms = float(costs[best]), int(leaves.shifts[best]).bit_count()
+            self.labels = leaves.labels[best].tolist()
+            if self._plain and self.at_floor:
+                self._budget.left = min(self._budget.left, self._polish)
+
     def _children(self, nodes: _Nodes, bit: int) -> _Nodes:
         """The promising ways to label `bit`, best first."""
-        problem = self.conflicts
-        choices = np.arange(0, 1 << problem.wide_bits, 1 << problem.fixed_bits)
-        bound = np.repeat(nodes.bound[:, None], len(choices), axis=1)
-        for group in self._settled[bit]:
-            # A difference cancels if this bit's label equals that of its lower bits.
-            banks, count = 1 << group.bank_bits, len(bound)
-            lower = apply(nodes.labels[:, :bit], group.values).T & (banks - 1)
-            bins = (lower + np.arange(0, count * banks, banks)).ravel()
-            load = np.bincount(bins, np.repeat(group.weights, count), count * banks)
-            bound += load.reshape(count, banks)[:, choices % banks]
-            self.budget.spend(lower.size)
-        self.budget.spend(2 * bound.size)
-
+        problem, choices = self.conflicts, self._choices
+        bound = nodes.bound[:, None] + self._added_cost(nodes.labels, bit)
         fresh = (choices == 1 << nodes.rank[:, None]) & (choices < 1 << problem.narrow_bits)
         moved = choices & ~(1 << bit)
-        distances = sum((moved >> to & 1) << (bit - to + 8) for to in range(problem.wide_bits))
-        shifts = nodes.shifts[:, None] | distances
-        allowed = (
-            self._plain_choices(choices, bit)
-            if self._plain
-            else self._any(nodes, choices, bit, fresh)
+        shifts = nodes.shifts[:, None] | sum(
+            (moved >> to & 1) << (bit - to + problem.wide_bits) for to in range(problem.wide_bits)
         )
+        allowed = self._plain_choices(bit) if self._plain else fresh | self._reused(nodes, bit)
         parent, choice = np.nonzero(allowed & self._promising(bound, shifts))
-        bound, shifts = bound[parent, choice], shifts[parent, choice]
-        order = np.lexsort((np.bitwise_count(shifts), bound))
-        self.budget.spend(8 * len(order))
-        parent, choice = parent[order], choice[order]
+        order = np.lexsort((np.bitwise_count(shifts[parent, choice]), bound[parent, choice]))
+        self._budget.spend(2 * bound.size + 8 * len(order))
+        picked = parent, choice = parent[order], choice[order]
         labels = nodes.labels[parent]
         labels[:, bit] = choices[choice]
-        return _Nodes(
-            labels, bound[order], nodes.rank[parent] + fresh[parent, choice], shifts[order]
-        )
+        return _Nodes(labels, bound[picked], nodes.rank[parent] + fresh[picked], shifts[picked])
 
-    def _plain_choices(self, choices: Ints, bit: int) -> np.typing.NDArray[np.bool_]:
+    def _added_cost(self, labels: Labels, bit: int) -> Floats:
+        """For each node and each label for `bit`, the weight of the differences that cancel."""
+        if bit not in self._settled:
+            self._settled[bit] = [
+                Differences(group.values[rows], group.weights[rows], group.bank_bits)
+                for group in self.conflicts.differences
+                if len(rows := np.flatnonzero(group.values >> bit == 1))
+            ]
+        count = len(labels)
+        added = np.zeros((count, len(self._choices)))
+        for group in self._settled[bit]:
+            # A difference cancels if its top bit's label equals that of its lower bits.
+            banks = 1 << group.bank_bits
+            lower = apply(labels[:, :bit], group.values).T & (banks - 1)
+            bins = (lower + np.arange(0, count * banks, banks)).ravel()
+            load = np.bincount(bins, np.repeat(group.weights, count), count * banks)
+            added += load.reshape(count, banks)[:, self._choices % banks]
+            self._budget.spend(lower.size)
+        return added
+
+    def _plain_choices(self, bit: int) -> Mask:
         own = 1 << bit if bit < self.conflicts.wide_bits else 0
         if bit < self.conflicts.narrow_bits or not self._varying >> bit & 1:
-            return np.asarray(choices == own)
-        return np.asarray((choices & own == own) & (choices ^ own < self._reach))
+            return np.asarray(self._choices == own)
+        return np.asarray((self._choices & own == own) & (self._choices ^ own < 1 << self._reach))
 
-    def _any(
-        self, nodes: _Nodes, choices: Ints, bit: int, fresh: np.typing.NDArray[np.bool_]
-    ) -> np.typing.NDArray[np.bool_]:
+    def _reused(self, nodes: _Nodes, bit: int) -> Mask:
+        """The labels for `bit` that take no new bank bit."""
         problem, rank = self.conflicts, nodes.rank[:, None]
-        reused = choices % (1 << problem.narrow_bits) < 1 << rank
+        reused = self._choices % (1 << problem.narrow_bits) < 1 << rank
         if not self._varying >> bit & 1:
-            reused &= choices == 0
-        # Leaving a bank bit unused never helps.
-        can_wait = problem.bits - bit > problem.narrow_bits - rank
-        return np.asarray(fresh | (reused & can_wait))
-
-    def _try(self, leaves: _Nodes) -> bool:
-        """Price complete labellings, for as long as their bounds leave them a chance."""
-        step = max(4, 4 * _STEP_WORK // self.conflicts.lanes)
-        while len(leaves.bound):
-            if self.conflicts.bound_is_exact:
-                batch, costs, leaves = leaves, leaves.bound, leaves[:0]
-            elif self._done():
-                return False
-            else:
-                batch, leaves = leaves[:step], leaves[step:]
-                costs = self.conflicts.costs(batch.labels)
-                self.budget.spend(len(costs) * self.conflicts.lanes)
-            terms = np.bitwise_count(batch.shifts).astype(np.int64)
-            best = int(np.where(costs <= costs.min() * (1 + TOLERANCE), terms, 99).argmin())
-            if self._promising(costs[best], batch.shifts[best]):
-                self.cost, self.terms = float(costs[best]), int(terms[best])
-                self.labels = batch.labels[best].tolist()
-                if self.at_floor:
-                    self.budget.left = min(self.budget.left, self._polish)
-                leaves = leaves[np.flatnonzero(self._promising(leaves.bound, leaves.shifts))]
-        return True
-
-    def _settled_by(self, bit: int) -> list[Differences]:
-        """The differences whose highest bit is `bit`."""
-        return [
-            Differences(group.values[rows], group.weights[rows], group.bank_bits)
-            for group in self.conflicts.differences
-            if len(rows := np.flatnonzero(group.values >> bit == 1))
-        ]
+            reused &= self._choices == 0
+        # Leaving a bank bit unused to the end never helps.
+        return np.asarray(reused & (problem.bits - bit > problem.narrow_bits - rank))

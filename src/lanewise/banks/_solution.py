@@ -86,6 +86,19 @@ class Solution:
         """`offset` in C. The coordinates are `names`, or else `i`; `row, col`; or `i0, i1, ...`."""
         return _code.c_expression(self.layout, names or _code.default_names(len(self.shape)))
 
+    def c_function(self, name: str = "tile_offset") -> str:
+        """`c_expression` as a function for CUDA or HIP."""
+        if not (isinstance(name, str) and name.isascii() and name.isidentifier()):
+            raise LayoutError(f"{name!r} is not a name for a C function")
+        alignment = self.vector * self.dtype.itemsize
+        parameters = ", ".join(f"int {axis}" for axis in _code.default_names(len(self.shape)))
+        return (
+            f"// For an array of {self.size} elements, aligned to {alignment} bytes.\n"
+            f"__host__ __device__ inline int {name}({parameters}) {{\n"
+            f"    return {self.c_expression()};\n"
+            "}"
+        )
+
     def cute(self) -> str:
         """A C++ expression, in namespace `cute`, for a layout with the same offsets."""
         return _code.cute(self.layout)

@@ -15,6 +15,7 @@ from lanewise._errors import LayoutError
 from lanewise.banks import _count, _models, _padding, _xor
 from lanewise.banks._access import Access, Traffic
 from lanewise.banks._models import MAX_WIDTH, Ints
+from lanewise.banks._search import TOLERANCE
 from lanewise.banks._solution import Cost, Solution
 from lanewise.layout import Layout, SwizzledLayout, XorMap
 
@@ -58,13 +59,14 @@ def solve(
 
     traffic = Traffic(extents, element.itemsize, listed, target)
     before = traffic.costs()
+    whole = max(traffic.vector, min(int(vector), MAX_WIDTH // element.itemsize))
+    floor = traffic.floor(whole) * (1 + TOLERANCE)
     proved = False
     if layout is not None and not (isinstance(layout, str) and layout == "auto"):
         chosen = _given(layout, extents)
-    elif not traffic.weights @ (before - traffic.ideals()):
+    elif traffic.weights @ before <= floor:
         chosen = Layout.row_major(extents)
     else:
-        whole = max(traffic.vector, min(int(vector), MAX_WIDTH // element.itemsize))
         chosen, proved = _search(traffic, whole, max_bytes, effort)
 
     offsets = chosen.offsets().ravel()
@@ -87,7 +89,7 @@ def solve(
         ideal=weighted(ideals),
         row_major=weighted(before),
         costs=tuple(map(Cost, after.tolist(), ideals.tolist(), before.tolist())),
-        optimal=proved or weighted(after - ideals) == 0,
+        optimal=proved or weighted(after) <= floor,
         estimated=traffic.estimated,
     )
 

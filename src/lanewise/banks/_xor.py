@@ -4,36 +4,39 @@ An element's offset has three fields, which a map may mix as long as vectors sta
 
     | row of banks | bank | place in a word |
 
-1. No map, if that already meets the lower bound.
-2. Every map of one shift and mask, CuTe's swizzles first.
-3. A search over maps that XOR row bits into bank bits.
-4. A search over all ways to sort words into banks.
-5. For elements narrower than a word, the same again with other elements sharing a word.
+Each step runs only while the cost is above its floor:
+
+1. Every map of one shift and mask, CuTe's swizzles first.
+2. A search over maps that XOR row bits into bank bits.
+3. A search over all ways to sort words into banks.
+4. For elements narrower than a word, that search again with other elements sharing a word.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cache
-from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 
+from lanewise.banks import _gf2, _packing
 from lanewise.banks._access import Traffic
 from lanewise.banks._conflicts import Conflicts, Labels, Patterns
 from lanewise.banks._count import INACTIVE
+from lanewise.banks._gf2 import log2
 from lanewise.banks._models import WORD_BYTES, Ints
 from lanewise.banks._search import TOLERANCE, Budget, Search
 from lanewise.layout import Swizzle, XorMap, compose
 
-_WORK = 6_000_000  # array elements for each search, at an effort of 1
+# In array elements, at an effort of 1.
+_WORK = 6_000_000
 _POLISH = 250_000
-_MAX_REPACKED_BITS = 9
+# Tiles this small get enough work for the search to end in a proof.
+_SMALL_BITS = 8
+_SMALL_WORK = 100_000_000
 
 
-@dataclass(frozen=True)
-class Choice:
+class Choice(NamedTuple):
     swizzle: XorMap | None
     cost: float
     proved: bool  # no XOR map that keeps the vectors whole is cheaper
@@ -44,7 +47,7 @@ def best_map(
 ) -> Choice:
     """The cheapest map to apply after `offsets`, the place of each element.
 
-    With `block`, elements stay inside their aligned block of that many.
+    With `block`, elements stay inside their aligned block of that many, so steps 3 and 4 are out.
     """
     return _Chooser(traffic, offsets, vector, effort, block).choose()
 
@@ -55,49 +58,50 @@ class _Chooser:
     ) -> None:
         self.traffic = traffic
         self.offsets = offsets
-        self.effort = effort
         self.block = block
+        self.floor = traffic.floor(vector)
         self.bits = int(offsets.max()).bit_length()
-        self.vector_bits = _log2(vector)
-        self.word_bits = _log2(max(WORD_BYTES // traffic.itemsize, 1))
+        self.vector_bits = log2(vector)
+        self.word_bits = log2(max(WORD_BYTES // traffic.itemsize, 1))
+        self.work = effort * (_SMALL_WORK if self.bits <= _SMALL_BITS else _WORK)
+        self.polish = effort * _POLISH
 
     def choose(self) -> Choice:
         conflicts = self._conflicts(self.offsets)
-        swizzle, cost = self._single_shift(conflicts)
-        terms = 0 if swizzle is None else 1
-        search = Search(conflicts, cost, terms, Budget(_WORK * self.effort), _POLISH * self.effort)
-        complete = False
-        if not search.at_floor:
-            search.run(plain=True, reach=(self.block or 1 << self.bits) >> self.word_bits)
-        if not search.at_floor and self.block is None:
-            search.budget.left = _WORK * self.effort
-            complete = search.run(plain=False)
+        reach = log2(self.block or 1 << self.bits) - self.word_bits
+        swizzle, cost = self._single_shift(conflicts, reach)
+        search = Search(conflicts, cost, terms=0 if swizzle is None else 1)
+        proved = search.at_floor
+        if not proved:
+            search.run_plain(Budget(self.work), self.polish, reach)
+            proved = search.at_floor or (self.block is None and search.run_all(Budget(self.work)))
         if search.labels is not None:
-            swizzle = self._map_of(search.labels, conflicts)
-        choice = Choice(swizzle, search.cost, search.at_floor or complete)
+            swizzle = self._map_of(search.labels)
+        choice = Choice(swizzle, search.cost, proved or search.at_floor)
         if self.vector_bits < self.word_bits and not search.at_floor:
             return self._repacked(choice)
         return choice
 
-    def _conflicts(self, offsets: Ints) -> Conflicts:
+    def _patterns(self, places: Ints) -> list[Patterns]:
         # An 8-byte element counts as one word in half as many banks.
-        wide = _log2(max(self.traffic.itemsize // WORD_BYTES, 1))
-        patterns = []
-        for group in self.traffic.phases:
-            words = np.where(
-                group.elements == INACTIVE, INACTIVE, offsets[group.elements] >> self.word_bits
+        halvings = log2(max(self.traffic.itemsize // WORD_BYTES, 1))
+        return [
+            Patterns(
+                np.where(group.elements == INACTIVE, INACTIVE, places[group.elements]),
+                self.traffic.weights[group.owner],
+                log2(group.banks) - halvings,
             )
-            weights = self.traffic.weights[group.owner]
-            patterns.append(Patterns(words, weights, _log2(group.banks) - wide))
-        fixed_bits = max(self.vector_bits - self.word_bits, 0)
-        return Conflicts(patterns, self.bits - self.word_bits, fixed_bits)
+            for group in self.traffic.phases
+        ]
 
-    def _single_shift(self, conflicts: Conflicts) -> tuple[XorMap | None, float]:
-        top = conflicts.wide_bits
-        if self.block is not None:
-            top = min(top, _log2(self.block) - self.word_bits)
+    def _conflicts(self, offsets: Ints) -> Conflicts:
+        patterns = self._patterns(offsets >> self.word_bits)
+        fixed_bits = max(self.vector_bits - self.word_bits, 0)
+        return Conflicts(patterns, self.bits - self.word_bits, fixed_bits, self.floor)
+
+    def _single_shift(self, conflicts: Conflicts, reach: int) -> tuple[XorMap | None, float]:
         terms, labels = _single_shifts(
-            conflicts.bits, conflicts.fixed_bits, top, conflicts.wide_bits
+            conflicts.bits, conflicts.wide_bits, conflicts.fixed_bits, reach
         )
         costs = conflicts.bounds(labels)
         if not conflicts.bound_is_exact:
@@ -109,54 +113,48 @@ class _Chooser:
         shift, mask = terms[best]
         return _map_of_term(shift, mask << self.word_bits), float(costs[best])
 
-    def _map_of(self, labels: list[int], conflicts: Conflicts) -> XorMap:
-        """An invertible map whose bank bits are `labels`."""
-        # Each output bit is the parity of some input bits. The bank's are given; every other one
-        # copies an input bit that is not yet determined, its own if it can.
-        bits = range(conflicts.bits)
-        parities = [sum((labels[bit] >> out & 1) << bit for bit in bits) for out in bits]
-        basis: list[int] = []
-        missing = [out for out in bits if not _extend(basis, parities[out])]
-        for own_only in (True, False):
-            for out in list(missing):
-                source = next(
-                    (b for b in ([out] if own_only else bits) if _extend(basis, 1 << b)), None
-                )
-                if source is not None:
-                    parities[out] = 1 << source
-                    missing.remove(out)
-        columns = [sum((parities[out] >> bit & 1) << out for out in bits) for bit in bits]
+    def _map_of(self, labels: list[int]) -> XorMap:
+        """An invertible map of elements that gives words the banks `labels`."""
         inside_word = [1 << bit for bit in range(self.word_bits)]
-        return XorMap([*inside_word, *(column << self.word_bits for column in columns)])
+        return XorMap([*inside_word, *(word << self.word_bits for word in _gf2.completed(labels))])
 
     def _repacked(self, best: Choice) -> Choice:
-        """Try other sets of elements as the ones that share a word."""
-        if self.block is not None or self.bits > _MAX_REPACKED_BITS:
-            return Choice(best.swizzle, best.cost, proved=False)
-        budget, swizzle, cost = Budget(_WORK * self.effort), best.swizzle, best.cost
-        for packing in _packings(self.bits, self.vector_bits, self.word_bits):
-            conflicts = self._conflicts(packing(self.offsets))
-            search = Search(conflicts, cost, 0, budget, _WORK)
-            complete = search.run(plain=False)
+        swizzle, cost, _ = best
+        if (
+            self.block is not None
+            or self.bits > _packing.MAX_BITS[self.word_bits - self.vector_bits]
+        ):
+            return Choice(swizzle, cost, proved=False)
+        patterns = self._patterns(self.offsets)
+        if sum(len(group.words) for group in patterns) > _packing.MAX_PATTERNS:
+            return Choice(swizzle, cost, proved=False)
+        budget = Budget(self.work)
+        for bound, packing in _packing.packings(
+            patterns, self.bits, self.vector_bits, self.word_bits
+        ):
+            if bound >= cost * (1 - TOLERANCE):
+                break
+            search = Search(self._conflicts(packing(self.offsets)), cost, terms=0)
+            complete = search.run_all(budget)
             if search.labels is not None:
-                swizzle, cost = (
-                    compose(self._map_of(search.labels, conflicts), packing),
-                    search.cost,
-                )
+                swizzle, cost = compose(self._map_of(search.labels), packing), search.cost
             if not complete:
                 return Choice(swizzle, cost, search.at_floor)
-        return Choice(swizzle, cost, best.proved)
+        return Choice(swizzle, cost, proved=True)
 
 
 @cache
 def _single_shifts(
-    bits: int, low: int, top: int, bank_bits: int
+    bits: int, bank_bits: int, low: int, reach: int
 ) -> tuple[list[tuple[int, int]], Labels]:
-    """Each `(shift, mask)` with a mask within bits `low` to `top`, best liked first; its labels."""
+    """Each `(shift, mask)` whose mask is in the bank bits from `low` to `reach`, and its labels.
+
+    No map comes first, then the rest in order of preference.
+    """
     terms = [
         (shift, mask)
         for shift in range(1, bits)
-        for mask in range(1 << low, 1 << max(min(top, bits - shift), 0), 1 << low)
+        for mask in range(1 << low, 1 << min(bank_bits, reach, bits - shift), 1 << low)
     ]
     # Fewer bits are easier to read, and a higher base keeps longer runs whole.
     terms.sort(key=lambda t: (not _is_swizzle(*t), t[1].bit_count(), -(t[1] & -t[1]), t[0]))
@@ -167,6 +165,7 @@ def _single_shifts(
 
 
 def _is_swizzle(shift: int, mask: int) -> bool:
+    """Whether the mask is one run of bits, and lies clear of the bits that it takes."""
     return (mask + (mask & -mask)) & mask == 0 and shift >= mask.bit_count()
 
 
@@ -174,31 +173,6 @@ def _map_of_term(shift: int, mask: int) -> XorMap | None:
     if mask == 0:
         return None
     if _is_swizzle(shift, mask):
-        return Swizzle(mask.bit_count(), _log2(mask & -mask), shift)
+        return Swizzle(mask.bit_count(), log2(mask & -mask), shift)
     units = [1 << bit for bit in range(mask.bit_length() + shift)]
     return XorMap(unit ^ (unit >> shift & mask) for unit in units)
-
-
-def _packings(bits: int, vector_bits: int, word_bits: int) -> Iterator[XorMap]:
-    """One map for each choice of which elements share a word."""
-    step = 1 << vector_bits
-    for chosen in combinations(range(step, 1 << bits, step), word_bits - vector_bits):
-        if len(chosen) == 2 and chosen[0] ^ chosen[1] < chosen[1]:
-            continue
-        basis: list[int] = []
-        units = [1 << bit for bit in range(bits)]
-        columns = [c for c in [*units[:vector_bits], *chosen, *units] if _extend(basis, c)]
-        yield XorMap(columns).inverse()
-
-
-def _extend(basis: list[int], vector: int) -> bool:
-    """Add `vector` to `basis` if it is independent of it."""
-    for member in basis:
-        vector = min(vector, vector ^ member)
-    if vector:
-        basis.append(vector)
-    return vector != 0
-
-
-def _log2(power: int) -> int:
-    return power.bit_length() - 1
