@@ -1,0 +1,108 @@
+"""Shapes, dtypes, targets, operations and layouts, in the spellings that people type."""
+
+from __future__ import annotations
+
+import re
+import reprlib
+
+from lanewise import _dtypes, banks
+from lanewise._errors import LayoutError
+from lanewise.layout import Layout, SwizzledLayout, XorMap, parse
+
+_NUMBER = r"0x[0-9a-f]{1,16}|[1-9][0-9]{0,17}"
+_SEPARATOR = r"\s*(?:[x×*,;]|\]\s*\[|by|\s)\s*"
+
+# Only an element's size matters to the banks, so a type that Lanewise lacks gets one as wide.
+_DTYPES = {
+    _dtypes.f16: "half",
+    _dtypes.bf16: "bfloat",
+    _dtypes.f32: "float single tf32 tfloat32",
+    _dtypes.f64: "double",
+    _dtypes.i8: "char signedchar s8",
+    _dtypes.i16: "short s16",
+    _dtypes.i32: "int s32",
+    _dtypes.i64: "long longlong s64",
+    _dtypes.u8: "byte uchar unsignedchar b8 f8 e4m3 e5m2",
+    _dtypes.u16: "ushort unsignedshort b16",
+    _dtypes.u32: "uint unsigned unsignedint b32 half2 bfloat162 f16x2 bf16x2",
+    _dtypes.u64: "ulong unsignedlong unsignedlonglong b64 float2 int2",
+}
+
+_GPUS = {
+    "sm_75": r"turing|t4|rtx20[678]0",
+    "sm_80": r"ampere|a100|a800|a30",
+    "sm_86": r"a10g?|a40|(rtx)?a[456]000|rtx30[5-9]0",
+    "sm_87": r"orin",
+    "sm_89": r"ada|l4|l40s?|rtx40[5-9]0",
+    "sm_90": r"hopper|g?h[1248]00|h20",
+    "sm_100": r"blackwell|g?b[12]00",
+    "sm_103": r"g?b300",
+    "sm_120": r"rtx50[5-9]0",
+    "gfx90a": r"cdna2|mi2[15]0x?",
+    "gfx942": r"cdna3|mi3(00|08|25)[ax]?",
+    "gfx950": r"cdna4|mi35[05]x?",
+    "gfx1100": r"rdna3|(rx|w)7900(xtx?|gre)?",
+    "gfx1201": r"rdna4|rx9070(xt)?",
+}
+
+_OPS = {"load": "load read ld lds r", "store": "store write st sts w"}
+
+
+def shape(text: str) -> tuple[int, ...]:
+    inner = text.strip().lower().lstrip("([ ").rstrip(")], ")
+    if len(inner) > 200 or not re.fullmatch(rf"({_NUMBER})({_SEPARATOR}({_NUMBER}))*", inner):
+        raise LayoutError(
+            f"cannot read {reprlib.repr(text)} as a shape; write positive sizes, as in 64x64"
+        )
+    return tuple(int(extent, 0) for extent in re.findall(_NUMBER, inner))
+
+
+def dtype(text: str) -> _dtypes.DType:
+    name = re.split(r"\.|::", text.strip().lower())[-1]
+    name = re.sub(r"^_*(nv_|hip_)?|_t$|[\s_]", "", name)
+    name = re.sub(r"^fp", "f", re.sub(r"^(fp8|f8|float8?)e[45]m[23].*", "f8", name))
+    found = _dtypes.find(name) or next((d for d, n in _DTYPES.items() if name in n.split()), None)
+    if found is None:
+        raise LayoutError(
+            f"unknown dtype {reprlib.repr(text)}; use one of {', '.join(map(str, _dtypes.ALL))}. "
+            "For a vector such as float4, give the element's type and an access with count=4"
+        )
+    return found
+
+
+def target(text: str) -> str:
+    lowered = text.strip().lower()[:200]
+    words = re.split(r"[\s_:-]+", lowered)
+    if number := re.fullmatch(r"(?:sm|compute|cc)?(\d+)\.?(\d)[af]?", "".join(words)):
+        words = [f"sm_{number[1]}{number[2]}"]
+    # A product's name may come with its maker and its memory, or be split: "GeForce RTX 4090".
+    for word in [*words, *map(str.__add__, words, words[1:])]:
+        for name, products in _GPUS.items():
+            if word == name or re.fullmatch(products, word):
+                return name
+    raise LayoutError(
+        f"unknown target {reprlib.repr(text)}; use one of {', '.join(banks.TARGETS)}, "
+        "or a GPU's name such as H100 or MI300X"
+    )
+
+
+def op(text: str) -> str:
+    name = text.strip().lower()
+    for canonical, spellings in _OPS.items():
+        if name.removesuffix(".shared") in spellings.split():
+            return canonical
+    # PTX's other qualifiers, `.trans` among them, do not change which rows are read.
+    if matrices := re.fullmatch(r"(?:ldmatrix|ldsm)[\w.]*?[._]?(x[124])(?:\.[\w.]*)?", name[:200]):
+        return f"ldmatrix.{matrices[1]}"
+    raise LayoutError(
+        f"unknown operation {reprlib.repr(text)}; use load, store, or ldmatrix.x1, .x2 or .x4"
+    )
+
+
+def layout(text: str) -> str | Layout | XorMap | SwizzledLayout:
+    name = re.sub(r"[\s_-]", "", text.lower())
+    if name in ("rowmajor", "none"):
+        return "row_major"
+    if re.fullmatch(r"\d+,\d+,\d+", name):
+        return parse(f"Swizzle({text})")
+    return parse(text)
