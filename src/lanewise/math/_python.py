@@ -2,7 +2,14 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
-SUBSTITUTES: dict[object, Callable[..., Any]] = {}
+from lanewise.math import _pow, _remainders
+
+SUBSTITUTES: dict[object, Callable[..., Any]] = {
+    operator.pow: _pow.power,
+    operator.floordiv: _remainders.floordiv,
+    operator.mod: _remainders.mod,
+}

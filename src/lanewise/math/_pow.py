@@ -1,0 +1,95 @@
+"""Powers: `pow`, and the `**` operator on floats and integers."""
+
+from __future__ import annotations
+
+from math import inf, nan
+
+from lanewise import _dtypes as dtypes
+from lanewise._frontend import func, intrinsic
+from lanewise._ir import Const, ops
+from lanewise._language.toolkit import Scalar, primitive, require
+from lanewise.math import _pairs as pairs
+from lanewise.math._exp import exp_parts_of_pair
+from lanewise.math._floats import scale, sign_bit, where
+from lanewise.math._log import log_as_pair
+from lanewise.math._promotion import promoted
+
+# Each multiplication adds up to an ulp of error, so only `**` goes beyond the square.
+_MULTIPLIED_EXPONENTS = tuple(range(-4, 9))
+
+
+@intrinsic
+def _constant(x: Scalar) -> float | None:
+    return x.number if isinstance(x, Const) else None
+
+
+@intrinsic
+def _multiply_out(x: Scalar, count: int) -> Scalar:
+    """`x ** count`, by squaring."""
+    if count < 2:
+        return x if count else Const(x.dtype, 1)
+    root = _multiply_out(x, count // 2)
+    square = primitive(ops.MUL, root, root)
+    return primitive(ops.MUL, square, x) if count % 2 else square
+
+
+@func
+def _small_power(x: Scalar, y: Scalar) -> Scalar:
+    count = int(_constant(y) or 0)
+    return _multiply_out(1 / x if count < 0 else x, abs(count))
+
+
+@func
+def _is_integer(x: Scalar) -> Scalar:
+    return primitive(ops.TRUNC, x) == x
+
+
+@func
+def _pow(x: Scalar, y: Scalar) -> Scalar:
+    if _constant(y) in (-1, 0, 1, 2):
+        return _small_power(x, y)
+    if _constant(y) == 0.5:
+        return where(x == -inf, inf, abs(primitive(ops.SQRT, x)))
+    size = scale(*exp_parts_of_pair(pairs.times(log_as_pair(abs(x)), y)))
+    size = where((y == 0) | (x == 1) | (x == -1) & (abs(y) == inf), 1, size)
+    odd = _is_integer(y) & (not _is_integer(y * 0.5))
+    is_complex = (x < 0) & (x > -inf) & (not _is_integer(y))
+    return where(is_complex, nan, where(sign_bit(x) & odd, -size, size))
+
+
+@func
+def pow(x: Scalar, y: Scalar) -> Scalar:
+    """`x` to the power `y` as a float, within 1.5 ulp. It is NaN where the power is complex."""
+    return promoted(_pow, x, y)
+
+
+@intrinsic
+def _unsigned(x: Scalar) -> Scalar:
+    return primitive(ops.CAST, x, dtype=dtypes.unsigned(x.dtype.bits))
+
+
+@func
+def _integer_power(x: Scalar, y: Scalar) -> Scalar:
+    count = _constant(y)
+    if count is not None:
+        require(
+            count >= 0,
+            f"an integer to the power {count} is not an integer",
+            "make the base a float, as in `lw.f32(x) ** -1`",
+        )
+        return _multiply_out(x, int(count))
+    assert y >= 0, "an integer is raised to a negative power"
+    result, remaining = x.dtype(1), _unsigned(y)
+    while remaining:
+        result = where(remaining & 1, result * x, result)
+        x *= x
+        remaining >>= 1
+    return result
+
+
+@func
+def power(x: Scalar, y: Scalar) -> Scalar:
+    """`x ** y`, for two values of one type."""
+    if x.dtype.is_integer:
+        return _integer_power(x, y)
+    return promoted(_small_power if _constant(y) in _MULTIPLIED_EXPONENTS else _pow, x, y)
