@@ -139,6 +139,7 @@ def test_accesses(text):
         (["32x", "f32", "lane"], "as a shape"),
         (["32x0", "f32", "lane"], "as a shape"),
         (["1,024", "f32", "lane"], "as a shape"),
+        (["1  " * 60 + "!", "f32", "lane"], "as a shape"),
         (["9" * 5000, "f32", "lane"], "as a shape"),
         (["99999x99999", "f32", "0, lane"], "at most 1,048,576 elements"),
         (["32", "float4", "lane"], "count=4"),

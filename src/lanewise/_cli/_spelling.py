@@ -10,7 +10,7 @@ from lanewise._errors import LayoutError
 from lanewise.layout import Layout, SwizzledLayout, XorMap, parse
 
 _NUMBER = r"0x[0-9a-f]{1,16}|[1-9][0-9]{0,17}"
-_SEPARATOR = r"\s*(?:[x×*,;]|\]\s*\[|by|\s)\s*"
+_SEPARATOR = r"(?>\s*(?:[x×*,;]|\]\s*\[|by|\s)\s*)"  # atomic: spaces could match many ways
 
 # Only an element's size matters to the banks, so a type that Lanewise lacks gets one as wide.
 _DTYPES = {

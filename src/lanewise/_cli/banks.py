@@ -100,8 +100,7 @@ def _in_tile(access: Access, shape: str, dtype: str, layout: str, target: str) -
         raise LayoutError(re.sub(r"^access 0[,:] ", "", str(error))) from None
     if tile.vector < access.count:
         raise LayoutError(f"{tile.layout} breaks up vectors of {access.count} elements")
-    used = 8 * int(access.op[-1]) if access.op.startswith("ldmatrix") else None
-    return [None if coord is None else tile.offset(coord) for coord in access.coords[:used]]
+    return [None if coord is None else tile.offset(coord) for coord in access.coords]
 
 
 def _report(explanation: Explanation, addresses: list[int | None]) -> dict[str, Any]:

@@ -27,6 +27,7 @@ class Access:
 
     `coords` has each lane's coordinate in the tile, or None for an inactive lane. Each lane moves
     `count` consecutive elements of the last axis. `weight` says how often the access runs.
+    An `ldmatrix` reads 16 bytes at each of its first 8, 16 or 32 coordinates, and drops the rest.
     """
 
     __module__ = "lanewise.banks"
@@ -51,8 +52,7 @@ class Access:
                 f"weight must be a number from 0 to {MAX_WEIGHT:g}, not {reprlib.repr(weight)}"
             )
         lanes = tuple(map(_coordinate, _count.per_lane(coords, "coords")))
-        _count.lanes_in_use(lanes, op)
-        object.__setattr__(self, "coords", lanes)
+        object.__setattr__(self, "coords", _count.lanes_in_use(lanes, op))
         object.__setattr__(self, "count", int(count))
         object.__setattr__(self, "op", op)
         object.__setattr__(self, "weight", (int if _count.is_integer(weight) else float)(weight))
@@ -105,7 +105,7 @@ class Traffic:
             lanes = _count.lanes_for(len(access.coords), access.op, target)
             kinds.setdefault((access.op, self._count(number, access), lanes), []).append(number)
         for (op, count, lanes), numbers in kinds.items():
-            coords = [_count.lanes_in_use(accesses[number].coords, op) for number in numbers]
+            coords = [accesses[number].coords for number in numbers]
             elements = self._elements(coords, numbers, count, lanes)
             piece = min(count, vector)
             if piece < count and op in MATRICES:

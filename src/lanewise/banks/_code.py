@@ -25,6 +25,7 @@ def offset(layout: Layout | SwizzledLayout, coord: tuple[Any, ...]) -> Any:
         source, possible = plain, (1 << (layout.layout.cosize() - 1).bit_length()) - 1
         for axis, low, bits in fields:
             if _shifted(mask, -shift) & ~(bits << low) == 0:
+                # Passing through a layout widens a narrow array, which a shift could overflow.
                 source, shift, possible = Layout(bits + 1)(coord[axis]), shift - low, bits
                 break
         moved = _shifted(source, shift)

@@ -14,6 +14,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias, overload
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lanewise._errors import LayoutError
 from lanewise.layout import _tuples
@@ -149,7 +150,7 @@ def _fitted(outer: Layout, inner: Layout) -> Layout:
     return result
 
 
-def _fit(offsets: np.typing.NDArray[np.int64]) -> Layout:
+def _fit(offsets: NDArray[np.int64]) -> Layout:
     """The only coalesced layout that could give `offsets`: each leaf is the longest even run."""
     modes = []
     while len(offsets) > 1:

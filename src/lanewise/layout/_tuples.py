@@ -43,7 +43,7 @@ def index(value: Any) -> Any:
     if isinstance(value, np.ndarray) and value.dtype.kind in "iu":
         return value.astype(np.int64, copy=False)
     if isinstance(value, int | np.integer):
-        if value < 0:
+        if integer(int(value), "an index") < 0:
             raise LayoutError(f"index {value} is negative")
         return int(value)
     if isinstance(value, np.ndarray | np.generic | numbers.Number) or not hasattr(

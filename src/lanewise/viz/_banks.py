@@ -74,7 +74,7 @@ class _Grid:
 
         coords, count = ((), 1) if access is None else (access.coords, access.count)
         if access is not None and access.op.startswith("ldmatrix"):
-            coords, count = coords[: 8 * int(access.op[-1])], 16 // self.dtype.itemsize
+            count = 16 // self.dtype.itemsize
         # A cell is a word or a vector, or more in a wide tile, if those elements stay together.
         wanted = max(count, _WORD_BYTES // self.dtype.itemsize, self.width / _WANTED_COLUMNS)
         self.group = 1
