@@ -203,7 +203,7 @@ def main() -> None:
     sections = [
         '"""Written by tools/fit_polynomials.py, which says how the polynomials are fitted."""\n',
         "from lanewise._dtypes import f32, f64\n",
-        "# fmt: off\n\n# Each of these is the exact sum of its parts, to twice the precision or more.",
+        "# fmt: off\n\n# Each of these is the sum of its parts, to twice the precision or more.",
     ]
     for constant, (value, parts) in sums.items():
         sections.append(table(constant, {name: [*split(value, name, parts)] for name in FORMATS}))

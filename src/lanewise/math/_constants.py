@@ -4,7 +4,7 @@ from lanewise._dtypes import f32, f64
 
 # fmt: off
 
-# Each of these is the exact sum of its parts, to twice the precision or more.
+# Each of these is the sum of its parts, to twice the precision or more.
 LN_2 = {
     f32: (0.6931472, -1.9046542e-09),
     f64: (0.6931471805599453, 2.3190468138462996e-17),

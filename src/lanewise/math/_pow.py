@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from math import inf, nan
 
-from lanewise import _dtypes as dtypes
 from lanewise._frontend import func, intrinsic
 from lanewise._ir import Const, ops
 from lanewise._language.toolkit import Scalar, primitive, require
 from lanewise.math import _pairs as pairs
 from lanewise.math._exp import exp_parts_of_pair
 from lanewise.math._floats import scale, sign_bit, where
+from lanewise.math._integers import unsigned
 from lanewise.math._log import log_as_pair
 from lanewise.math._promotion import promoted
 
@@ -63,11 +63,6 @@ def pow(x: Scalar, y: Scalar) -> Scalar:
     return promoted(_pow, x, y)
 
 
-@intrinsic
-def _unsigned(x: Scalar) -> Scalar:
-    return primitive(ops.CAST, x, dtype=dtypes.unsigned(x.dtype.bits))
-
-
 @func
 def _integer_power(x: Scalar, y: Scalar) -> Scalar:
     count = _constant(y)
@@ -79,7 +74,7 @@ def _integer_power(x: Scalar, y: Scalar) -> Scalar:
         )
         return _multiply_out(x, int(count))
     assert y >= 0, "an integer is raised to a negative power"
-    result, remaining = x.dtype(1), _unsigned(y)
+    result, remaining = x.dtype(1), unsigned(y)
     while remaining:
         result = where(remaining & 1, result * x, result)
         x *= x

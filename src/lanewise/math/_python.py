@@ -2,14 +2,107 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
 
-from lanewise.math import _pow, _remainders
+from lanewise._dtypes import i64
+from lanewise._frontend import func, intrinsic
+from lanewise._frontend import typing_rules as rules
+from lanewise._ir import Kind, ops
+from lanewise._language.toolkit import Scalar, primitive, require
+from lanewise.math import (
+    _erf,
+    _exact,
+    _exp,
+    _gamma,
+    _hyperbolic,
+    _integers,
+    _log,
+    _pow,
+    _remainders,
+    _roots,
+    _sums,
+    _trig,
+)
+from lanewise.math._promotion import narrowed, widened
+
+
+@intrinsic
+def _to_integer(rounding: Kind, x: Scalar) -> Scalar:
+    rules.require_number(x)
+    if not rules.is_float(x):
+        return rules.integer(x, "the argument")
+    return rules.cast(primitive(rounding, *widened(x)), i64)
+
+
+@func
+def floor(x: Scalar) -> Scalar:
+    return _to_integer(ops.FLOOR, x)
+
+
+@func
+def ceil(x: Scalar) -> Scalar:
+    return _to_integer(ops.CEIL, x)
+
+
+@func
+def trunc(x: Scalar) -> Scalar:
+    return _to_integer(ops.TRUNC, x)
+
+
+@func
+def log(x: Scalar, base: Scalar = None) -> Scalar:
+    if base is None:
+        return _log.log(x)
+    number, radix = widened(x, base)
+    return narrowed(_log.log(number) / _log.log(radix), x, base)
+
+
+@func
+def degrees(x: Scalar) -> Scalar:
+    return narrowed(widened(x)[0] * (180 / math.pi), x)
+
+
+@func
+def radians(x: Scalar) -> Scalar:
+    return narrowed(widened(x)[0] * (math.pi / 180), x)
+
+
+@func
+def isclose(a: Scalar, b: Scalar, *, rel_tol: Scalar = 1e-9, abs_tol: Scalar = 0.0) -> Scalar:
+    x, y = widened(a, b)
+    relative, absolute = x.dtype(rel_tol), x.dtype(abs_tol)
+    require(
+        (relative < 0) is not True and (absolute < 0) is not True,
+        "a tolerance cannot be negative",
+        "pass zero or more",
+    )
+    larger = max(abs(x), abs(y))
+    return (x == y) | (larger < math.inf) & (abs(x - y) <= max(relative * larger, absolute))
+
+
+# Each stands in for the function of `math` that has its name.
+_FUNCTIONS = (
+    *(floor, ceil, trunc, log, degrees, radians, isclose),
+    *(_exp.exp, _exp.exp2, _exp.expm1, _log.log2, _log.log10, _log.log1p, _pow.pow),
+    *(_roots.sqrt, _roots.cbrt, _roots.hypot, _remainders.fmod, _remainders.remainder),
+    *(_trig.sin, _trig.cos, _trig.tan, _trig.asin, _trig.acos, _trig.atan, _trig.atan2),
+    *(_hyperbolic.sinh, _hyperbolic.cosh, _hyperbolic.tanh),
+    *(_hyperbolic.asinh, _hyperbolic.acosh, _hyperbolic.atanh),
+    *(_erf.erf, _erf.erfc, _gamma.gamma, _gamma.lgamma),
+    *(_exact.fma, _exact.fabs, _exact.copysign, _exact.isnan, _exact.isinf, _exact.isfinite),
+    *(_exact.modf, _exact.frexp, _exact.ldexp, _exact.nextafter, _exact.ulp),
+    *(_integers.gcd, _integers.lcm, _integers.isqrt),
+    *(_integers.factorial, _integers.perm, _integers.comb),
+    *(_sums.prod, _sums.sumprod, _sums.dist, _sums.fsum),
+)
 
 SUBSTITUTES: dict[object, Callable[..., Any]] = {
     operator.pow: _pow.power,
     operator.floordiv: _remainders.floordiv,
     operator.mod: _remainders.mod,
+    # `sumprod` came with Python 3.12, and `fma` with 3.13.
+    **{getattr(math, f.__name__): f for f in _FUNCTIONS if hasattr(math, f.__name__)},
 }

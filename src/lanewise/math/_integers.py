@@ -1,0 +1,126 @@
+"""Counting bits, high products, and the integer functions of Python's `math`."""
+
+from __future__ import annotations
+
+from lanewise import _dtypes as dtypes
+from lanewise._dtypes import f32, f64, i32, i64, u32, u64
+from lanewise._frontend import func, intrinsic
+from lanewise._frontend import typing_rules as rules
+from lanewise._ir import ops
+from lanewise._language.toolkit import Scalar, primitive
+from lanewise.math._floats import where
+
+
+@intrinsic
+def integer(x: Scalar, what: str) -> Scalar:
+    return rules.integer(x, what)
+
+
+@intrinsic
+def _integers(name: str, *args: Scalar) -> tuple[Scalar, ...]:
+    """The arguments of the function called `name`, in their common integer type."""
+    for x in args:
+        rules.integer(x, f"an argument of `{name}`")
+    dtype = rules.joint_type(*args)
+    return tuple(rules.as_type(x, i32 if dtype is dtypes.bool else dtype) for x in args)
+
+
+@intrinsic
+def unsigned(x: Scalar) -> Scalar:
+    return rules.cast(x, dtypes.unsigned(x.dtype.bits))
+
+
+@func
+def popcount(x: Scalar) -> Scalar:
+    """The number of set bits in the integer `x`, as an i32."""
+    return i32(primitive(ops.POPCOUNT, *_integers("popcount", x)))
+
+
+@func
+def clz(x: Scalar) -> Scalar:
+    """The number of zero bits above the highest set one, as an i32. For 0 it is the width."""
+    return i32(primitive(ops.CLZ, *_integers("clz", x)))
+
+
+@func
+def ctz(x: Scalar) -> Scalar:
+    """The number of zero bits below the lowest set one, as an i32. For 0 it is the width."""
+    return i32(primitive(ops.CTZ, *_integers("ctz", x)))
+
+
+@func
+def mulhi(x: Scalar, y: Scalar) -> Scalar:
+    """The upper half of the exact product of two integers, in their common type."""
+    a, b = _integers("mulhi", x, y)
+    high = a.dtype(primitive(ops.MULHI, unsigned(a), unsigned(b)))
+    # Read as unsigned, a negative factor is too large by 2^width.
+    return high - where(a < 0, b, 0) - where(b < 0, a, 0)
+
+
+@func
+def _gcd(a: Scalar, b: Scalar) -> Scalar:
+    """Stein's algorithm, since neither GPUs nor SIMD units divide integers. Both are unsigned."""
+    a, b = max(a, b), min(a, b)
+    if b != 0:
+        twos = ctz(a | b)
+        a >>= ctz(a)
+        while b != 0:
+            b >>= ctz(b)
+            a, b = min(a, b), max(a, b) - min(a, b)
+        a <<= twos
+    return a
+
+
+@func
+def gcd(*integers: Scalar) -> Scalar:
+    first, *others = _integers("gcd", *integers)
+    result = unsigned(abs(first))
+    for x in others:
+        result = _gcd(result, unsigned(abs(x)))
+    return first.dtype(result)
+
+
+@func
+def lcm(*integers: Scalar) -> Scalar:
+    first, *others = _integers("lcm", *integers)
+    result = unsigned(abs(first))
+    for x in others:
+        result *= unsigned(abs(x)) // max(_gcd(result, unsigned(abs(x))), 1)
+    return first.dtype(result)
+
+
+@func
+def isqrt(n: Scalar) -> Scalar:
+    (value,) = _integers("isqrt", n)
+    assert value >= 0, "`isqrt` is given a negative number"
+    word, real = (u64, f64) if value.dtype.bits == 64 else (u32, f32)
+    # Rounding leaves the estimate right or one too high. The cap keeps its square in range.
+    root = min(word(primitive(ops.SQRT, real(value))), (1 << word.bits // 2) - 1)
+    return value.dtype(root - word(root * root > word(value)))
+
+
+@func
+def perm(n: Scalar, k: Scalar = None) -> Scalar:
+    total, count = (i64(x) for x in _integers("perm", n, n if k is None else k))
+    assert total >= 0 and count >= 0, "`perm` or `factorial` is given a negative number"
+    result = i64(count <= total)
+    for taken in range(min(count, 66)):  # 2^64 divides any product of 66 consecutive integers
+        result *= total - taken
+    return result
+
+
+@func
+def factorial(n: Scalar) -> Scalar:
+    return perm(*_integers("factorial", n))
+
+
+@func
+def comb(n: Scalar, k: Scalar) -> Scalar:
+    total, count = (i64(x) for x in _integers("comb", n, k))
+    assert total >= 0 and count >= 0, "`comb` is given a negative number"
+    result = u64(count <= total)
+    for taken in range(min(count, total - count, 34)):  # by 34, the result has left 63 bits
+        # Dividing first, so that no step overflows unless the result does.
+        factor, divisor = u64(total - taken), u64(taken + 1)
+        result = result // divisor * factor + result % divisor * factor // divisor
+    return i64(result)
