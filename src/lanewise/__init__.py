@@ -18,10 +18,14 @@ __all__ = [
     "DeviceArray",
     "DeviceError",
     "Error",
+    "Finding",
+    "GlobalAccess",
     "Kernel",
     "LaunchError",
     "Layout",
     "LayoutError",
+    "Report",
+    "SharedAccess",
     "Swizzle",
     "assume_uniform",
     "atomic",
@@ -53,6 +57,7 @@ __all__ = [
     "store",
     "subgroup",
     "synchronize",
+    "testing",
     "to_device",
     "u8",
     "u16",
@@ -62,7 +67,8 @@ __all__ = [
 ]
 
 if _TYPE_CHECKING:
-    from lanewise import atomic, banks, block, grid, layout, math, subgroup
+    from lanewise import atomic, banks, block, grid, layout, math, subgroup, testing
+    from lanewise._checker import Finding, GlobalAccess, Report, SharedAccess
     from lanewise._frontend import Array, Const, func
     from lanewise._jit import CompiledKernel, Kernel, kernel
     from lanewise._language import (
@@ -89,6 +95,7 @@ if _TYPE_CHECKING:
 else:
     # Loaded on first use, so that `lanewise.layout` and `lanewise.banks` import no compiler.
     _HOMES = {
+        "_checker": "Finding GlobalAccess Report SharedAccess",
         "_frontend": "Array Const func",
         "_jit": "CompiledKernel Kernel kernel",
         "_language": "assume_uniform bitcast load local misalignment shared static store",
@@ -96,7 +103,7 @@ else:
         "layout": "Layout Swizzle",
     }
 
-    def __getattr__(name):
+    def __getattr__(name: str) -> object:
         for home, names in _HOMES.items():
             if name in names.split():
                 globals()[name] = getattr(_import_module(f"lanewise.{home}"), name)
@@ -105,5 +112,5 @@ else:
             return _import_module(f"lanewise.{name}")
         raise AttributeError(f"module 'lanewise' has no attribute {name!r}")
 
-    def __dir__():
+    def __dir__() -> list[str]:
         return __all__

@@ -9,7 +9,7 @@ from typing import Any, Literal
 import ml_dtypes
 import numpy as np
 
-from lanewise._errors import Error
+from lanewise._errors import CompileError, Error
 
 Kind = Literal["bool", "signed", "unsigned", "float"]
 
@@ -112,7 +112,8 @@ def require(spec: object, error: type[Error]) -> DType:
     """Like `find`, but raises `error` for anything that is not a dtype."""
     dtype = find(spec)
     if dtype is None:
-        raise error(f"{spec!r} is not a supported dtype; those are {', '.join(map(str, ALL))}")
+        cause, fix = f"{spec!r} is not a supported dtype", f"use one of {', '.join(map(str, ALL))}"
+        raise CompileError(cause, fix) if error is CompileError else error(f"{cause}; {fix}")
     return dtype
 
 

@@ -101,6 +101,8 @@ def _checked_thread(thread: Scalar) -> Scalar:
             f"there is no thread {rank.number} in a block of {_threads()}",
             "count threads from 0, with axis 0 fastest",
         )
+    else:
+        primitive(ops.ASSUME_UNIFORM, rank, level=Level.BLOCK, trusted=False)  # for the checker
     return rules.cast(rank, i64)
 
 

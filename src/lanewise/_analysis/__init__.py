@@ -1,7 +1,7 @@
 """Facts about a function's values. Nothing here changes the IR."""
 
 from lanewise._analysis.divergence import check_convergence
-from lanewise._analysis.lanes import Form, Lanes
+from lanewise._analysis.lanes import Lanes
 from lanewise._analysis.ranges import Ranges
 
-__all__ = ["Form", "Lanes", "Ranges", "check_convergence"]
+__all__ = ["Lanes", "Ranges", "check_convergence"]

@@ -92,7 +92,7 @@ class Form:
 
 
 def exact(table: Table) -> Form:
-    return Form(Level.BLOCK, EXACT, table)
+    return Form(Level.BLOCK, EXACT, table[()])
 
 
 def opaque(dtype: DType, level: Level, alignment: int = 0) -> Form:

@@ -92,7 +92,7 @@ class Lanes:
 
     def _select(self, result: Value, condition: Form, a: Form, b: Form) -> Form:
         if condition.exact and a.exact and b.exact:
-            return exact(np.where(condition.offsets, a.offsets, b.offsets)[()])
+            return exact(np.where(condition.offsets, a.offsets, b.offsets))
         return either(result.dtype, a, b, condition.level)
 
     def _visit_loop(self, op: Op, control: Level) -> None:
@@ -105,7 +105,7 @@ class Lanes:
         entering = [self[value] for value in op.initial]
         level = Level.BLOCK
         while True:
-            # Starting from an earlier visit's answer keeps nested loops from taking exponential time.
+            # Going on from an earlier visit's answer keeps nested loops from exponential time.
             for param, form in zip(op.carried, entering, strict=True):
                 known = self._forms.get(param)
                 self._forms[param] = (
@@ -140,7 +140,7 @@ class Lanes:
         if kind.evaluate is None or dtype.is_float:
             return opaque(dtype, level)
         if all(form.exact for form in operands) and not self._is_unspecified(op, operands):
-            return exact(ops.evaluate(kind, [form.offsets for form in operands], op.attrs)[()])
+            return exact(ops.evaluate(kind, [form.offsets for form in operands], op.attrs))
         source = op.operands[0].dtype
         form = None
         if kind in (ops.CAST, ops.BITCAST) and source.is_integer and dtype.is_integer:

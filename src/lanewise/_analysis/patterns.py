@@ -134,7 +134,7 @@ class _Sampler:
     def merge(self, choice: Table | None, a: _Known | None, b: _Known | None) -> _Known | None:
         if choice is None or a is None or b is None:
             return None
-        return _Known(np.where(choice, a.table, b.table)[()], a.sampled or b.sampled)
+        return _Known(np.where(choice, a.table, b.table), a.sampled or b.sampled)
 
     def branch(self, op: Op, active: Table, weight: float) -> None:
         condition = self.certain(op.operands[0])

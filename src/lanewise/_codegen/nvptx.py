@@ -234,7 +234,7 @@ class NvptxEmitter(Writer):
         return self.offset(varying, element, displacement)
 
     def packing(self, op: Op) -> tuple[str, int, str]:
-        """The element and count that an access moves, in whole words if it can, and its alignment."""
+        """The element, count and alignment that an access moves: whole words, if it can."""
         dtype, count = op.array.dtype, op.attrs["count"]
         size = count * dtype.itemsize
         if dtype.itemsize < 4 <= size:

@@ -35,7 +35,7 @@ def fingerprint(value: object) -> Hashable:
     if isinstance(value, dict):
         return (dict, *map(fingerprint, value.items()))
     if isinstance(value, float | np.generic):
-        return type(value), repr(value)
+        return type(value).__name__, repr(value)
     try:
         hash(value)
     except TypeError:

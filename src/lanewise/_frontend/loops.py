@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from lanewise._dtypes import DType, f64
@@ -59,15 +60,20 @@ def _enter(plan: Any) -> Any:
     return Value(plan.dtype) if isinstance(plan, _Carried) else plan
 
 
-def _revise(plan: Any, entered: Any, ended: Any) -> Any:
-    """The plan for a variable that began an iteration as `entered` and ended it as `ended`."""
+def _revise(plan: Any, entered: Any, ended: Any, patient: bool) -> Any:
+    """The plan for a variable that began an iteration as `entered` and ended it as `ended`.
+
+    If `patient`, one that has met no typed value yet stays undecided.
+    """
     if isinstance(plan, tuple) and isinstance(ended, tuple) and len(plan) == len(ended):
-        items = tuple(map(_revise, plan, entered, ended))
+        items = tuple(map(partial(_revise, patient=patient), plan, entered, ended))
         return next((item for item in items if isinstance(item, Unusable)), items)
     before = plan.initial if isinstance(plan, _Undecided) else entered
     if ended is entered or same(ended, before):
         return before if isinstance(plan, _Undecided) else plan
     met = meet(before, ended, lambda a, b, dtype: Value(dtype))
+    if patient and isinstance(plan, _Undecided) and isinstance(met, Untyped):
+        return plan
     return met if isinstance(met, Unusable) else _Carried(rules.type_of(met))
 
 
@@ -84,11 +90,14 @@ class _Attempt:
             self.flow = redirect(flow, Exit.CONTINUE, Exit.NEXT)
         repeating = self.flow.get(Exit.NEXT)
         self.ended = repeating.names if repeating else self.entered
-        self.revised = {
-            name: _revise(plan, self.entered[name], self.ended[name])
-            for name, plan in plans.items()
-        }
-        self.settled = all(same(plan, self.revised[name]) for name, plan in plans.items())
+        for patient in (True, False):
+            self.revised = {
+                name: _revise(plan, self.entered[name], self.ended[name], patient)
+                for name, plan in plans.items()
+            }
+            self.settled = all(same(plan, self.revised[name]) for name, plan in plans.items())
+            if not self.settled:
+                break
 
 
 def _settle(names: Names, changing: Names, counter: DType | None, body: Body) -> _Attempt:
@@ -155,7 +164,7 @@ def lower_loop(
                     finals[param] = carry(rules.as_type(start, leaf.dtype), following, param)
         exhausted[name] = carry_out(attempt.entered[name], attempt.since, finals.__getitem__)
 
-    flow = {
+    flow: Flow = {
         way: Path(carry(FALSE, path.taken), exported(path.names))
         for way, path in attempt.flow.items()
         if way is not Exit.NEXT

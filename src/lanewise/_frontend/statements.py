@@ -272,8 +272,8 @@ class _Frame(Expressions):
     # Control flow
 
     def visit_If(self, node: ast.If, names: Names) -> Flow:
-        arms = (partial(self.block, body, names) for body in (node.body, node.orelse))
-        return branch(self.condition(node.test, names), *arms)
+        then, otherwise = (partial(self.block, body, names) for body in (node.body, node.orelse))
+        return branch(self.condition(node.test, names), then, otherwise)
 
     def visit_While(self, node: ast.While, names: Names) -> Flow:
         self._refuse_else(node)

@@ -1,4 +1,4 @@
-"""The compiler's intermediate representation. `nodes` states its rules; `ops` lists its operations."""
+"""The intermediate representation. `nodes` states its rules; `ops` lists its operations."""
 
 from lanewise._ir import ops
 from lanewise._ir.builder import Builder, Term

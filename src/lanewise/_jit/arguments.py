@@ -20,7 +20,7 @@ from lanewise._frontend.annotations import Annotation, ArraySpec, ConstSpec
 from lanewise._frontend.captures import adopt, fingerprint
 from lanewise._frontend.values import Untyped
 from lanewise._ir import Array, Const, Param
-from lanewise._runtime.views import Unsupported, View, reader
+from lanewise._runtime.views import Misaligned, Unsupported, View, reader
 
 # Sizes, offsets and integers below this leave room to add two of them in 32 bits.
 SMALL = 1 << 30
@@ -93,7 +93,7 @@ def _scalar(value: Any, annotation: DType | None, slots: list[object]) -> Scalar
     dtype = annotation
     if isinstance(value, np.generic) and value.dtype in dtypes.BY_NUMPY:
         own = dtypes.BY_NUMPY[value.dtype]
-        dtype, value = dtype or own, float(value) if own.is_float else value.item()  # type: ignore[arg-type]
+        dtype, value = dtype or own, float(value) if own.is_float else value.item()
     if not isinstance(value, int | float):
         if annotation is not None:
             raise Unsupported(f"must be a number, not a {type(value).__name__}")
@@ -126,7 +126,7 @@ def _scalar(value: Any, annotation: DType | None, slots: list[object]) -> Scalar
 class Arguments:
     """One launch's arguments."""
 
-    __slots__ = ("array_names", "disjoint", "extents", "kinds", "slots", "views")
+    __slots__ = ("array_names", "copied", "disjoint", "extents", "kinds", "slots", "views")
 
     def __init__(
         self, parameters: Parameters, args: Sequence[Any], kwargs: Mapping[str, Any]
@@ -135,6 +135,7 @@ class Arguments:
         self.views: list[View] = []
         self.array_names: list[str] = []
         self.extents: list[tuple[int, int]] = []
+        self.copied: dict[int, np.ndarray[Any, Any]] = {}  # originals, by position in `views`
         kinds = []
         for (name, annotation), value in zip(
             parameters.annotations, parameters.bind(args, kwargs), strict=True
@@ -165,16 +166,28 @@ class Arguments:
                     f"the kernel writes argument `{name}`, which is read-only; pass a writable copy"
                 )
 
+    def write_back(self, written: Sequence[bool]) -> None:
+        for position, original in self.copied.items():
+            if written[position]:
+                original[...] = self.views[position].as_numpy()
+
     def _classify(self, name: str, annotation: Annotation, value: Any) -> ArgumentKind:
         if isinstance(annotation, ConstSpec):
             return _constant(value, annotation)
-        read = reader(type(value))
+        read = reader(value)
         if isinstance(annotation, ArraySpec) and read is None:
             raise Unsupported(f"must be an array, not a {type(value).__name__}")
         if read is None or isinstance(annotation, DType):
             assert not isinstance(annotation, ArraySpec)
             return _scalar(value, annotation, self.slots)
-        view = read(value)
+        try:
+            view = read(value)
+        except Misaligned:
+            if not isinstance(value, np.ndarray):
+                raise
+            # A field of a packed record. No machine can be trusted to access it in place.
+            view = read(value.copy())._replace(writable=value.flags.writeable)
+            self.copied[len(self.views)] = value
         if annotation is not None and (
             mismatch := annotation.mismatch(view.dtype, len(view.shape))
         ):
@@ -210,14 +223,14 @@ class Arguments:
 
 
 def _constant(value: Any, annotation: ConstSpec) -> ConstKind:
-    if reader(type(value)) is not None:
+    if reader(value) is not None:
         raise Unsupported("is a `lw.Const`, which cannot be an array; pass a number or a tuple")
     if isinstance(value, np.generic) and annotation.kind in (int, float, bool):
         value = value.item()
     if annotation.kind is float and isinstance(value, int):
         value = float(value)
-    if annotation.kind in (int, float, bool, str) and not isinstance(value, annotation.kind):  # type: ignore[arg-type]
-        raise Unsupported(f"must be a constant {annotation.kind.__name__}, not {value!r}")  # type: ignore[attr-defined]
+    if annotation.kind in (int, float, bool, str) and not isinstance(value, annotation.kind):
+        raise Unsupported(f"must be a constant {annotation.kind.__name__}, not {value!r}")
     return ConstKind(fingerprint(value), value)
 
 

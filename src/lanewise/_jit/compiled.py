@@ -58,7 +58,7 @@ class CompiledKernel:
 
     @property
     def accesses(self) -> list[MemoryAccess]:
-        """Each load and store, in order. A vector access appears once per width that it may take."""
+        """Each load and store, in order. A vector appears once for each width it may take."""
         return [
             MemoryAccess(
                 op.array.name,
@@ -73,7 +73,7 @@ class CompiledKernel:
 
     @property
     def layouts(self) -> dict[str, Solution]:
-        """The layout of each `lw.shared` array, by variable name; repeats are `name#2` and so on."""
+        """Each `lw.shared` array's layout, by variable name; repeats are `name#2` and so on."""
         named: dict[str, Solution] = {}
         for array, solution in self._compilation.lowered.layouts.items():
             if array.span is None or not array.span.in_library:

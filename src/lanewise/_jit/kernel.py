@@ -9,9 +9,11 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from lanewise import _targets
+from lanewise._checker import MAX_STEPS
 from lanewise._errors import CompileError, LaunchError
 from lanewise._frontend import Func
 from lanewise._frontend.captures import Captures
+from lanewise._jit import checking
 from lanewise._jit.arguments import Arguments, Parameters
 from lanewise._jit.compiled import CompiledKernel
 from lanewise._jit.geometry import USUAL_GRID, dim3, grid_bound, stream_handle
@@ -44,6 +46,7 @@ class Kernel:
         self._parameters = Parameters(func)
         self._device: Device | None = None
         self._loaded: dict[tuple[Device, Specialisation], _Loaded] = {}  # shared with `on` copies
+        self._checked: checking.Programs = {}
 
     def __getitem__(self, configuration: Any) -> Callable[..., None]:
         """`kernel[grid, block]` or `kernel[grid, block, stream]`, ready to call."""
@@ -78,6 +81,21 @@ class Kernel:
 
         return compile_for
 
+    def check(
+        self, target: str = "sm_90", *, subgroup_size: int | None = None, max_steps: int = MAX_STEPS
+    ) -> checking.CheckedKernel:
+        """`kernel.check(target)[grid, block](*args)` runs under the checker, and needs no GPU.
+
+        It writes the arrays and returns a `Report`. A block that runs more than `max_steps` loop
+        iterations is taken to be endless.
+        """
+        return self._checker(_targets.find(target, subgroup_size), max_steps)
+
+    def _checker(self, target: _targets.Target, max_steps: int) -> checking.CheckedKernel:
+        return checking.CheckedKernel(
+            self._func, self._parameters, self._checked, target, max_steps
+        )
+
     def __repr__(self) -> str:
         place = f" on {self._device}" if self._device else ""
         return f"<lanewise.Kernel {self._func.function.__qualname__}{place}>"
@@ -93,6 +111,10 @@ class Kernel:
         device = self._choose_device(arguments, args, kwargs)
         if 0 in grid:
             return
+        if (supervisor := checking.supervisor) is not None:
+            checker = self._checker(supervisor.target_for(device), supervisor.max_steps)
+            checker[grid, block](*args, **kwargs)
+            return
         bound = grid_bound(grid, device._target)
         special = Specialisation(block, bound, arguments.kinds, arguments.disjoint)
         loaded = self._loaded.get((device, special))
@@ -103,6 +125,7 @@ class Kernel:
             self._loaded[device, special] = loaded
         arguments.check_writable(loaded.written)
         loaded.launcher(grid, arguments.slots, arguments.views, stream)
+        arguments.write_back(loaded.written)
 
     def _choose_device(
         self, arguments: Arguments, args: tuple[Any, ...], kwargs: Mapping[str, Any]
@@ -122,8 +145,8 @@ class Kernel:
             if view.gpu != gpu:
                 here, there = ("cpu" if n is None else f"cuda:{n}" for n in (view.gpu, gpu))
                 raise LaunchError(
-                    f"argument `{name}` of `{self._func.name}` is on {here}, but `{names[0]}` is on "
-                    f"{there}; move one, or use `kernel.on(device)` to have host arrays copied"
+                    f"argument `{name}` of `{self._func.name}` is on {here}, but `{names[0]}` is "
+                    f"on {there}; move one, or use `kernel.on(device)` to have host arrays copied"
                 )
         if gpu is not None:
             return registry.gpu(gpu)

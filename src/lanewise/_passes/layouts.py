@@ -47,14 +47,14 @@ def choose_layouts(function: Function) -> dict[Array, Solution]:
         if banked and op.kind in (ops.LOAD, ops.STORE) and op.array in vectors:
             vectors[op.array] = max(vectors[op.array], op.attrs["count"])
 
-    def solve(array: Array, layout: Any) -> Solution:
-        options = {"vector": vectors[array]} if layout == "auto" else {"layout": layout}
+    def solve(array: Array, max_bytes: int | None) -> Solution:
+        options = {"vector": vectors[array], "layout": array.layout, "max_bytes": max_bytes}
         return _solve(array, patterns.get(array) or Patterns(), banked, **options)
 
-    chosen = {array: solve(array, array.layout) for array in arrays}
+    chosen = {array: solve(array, None) for array in arrays}
     if shared_bytes(chosen.values()) > target.max_shared_bytes:
         # Padding is for speed only, so it must not be what makes a kernel too large.
-        chosen |= {array: solve(array, "row_major") for array in arrays if array.layout == "auto"}
+        chosen = {array: solve(array, 0) for array in arrays}
     needed = shared_bytes(chosen.values())
     if needed > target.max_shared_bytes:
         raise CompileError(

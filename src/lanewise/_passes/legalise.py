@@ -65,7 +65,7 @@ class _Legaliser(Rewriter):
         """Fuse a product into its only use.
 
         A product with other uses stays rounded. If `x * y` fed both a shuffle and a fused sum, the
-        two partners of a butterfly would get different totals, and a reduction would not be uniform.
+        partners in a butterfly would get different totals, and a reduction would not be uniform.
         """
         for side, operand in enumerate(op.operands):
             product = operands[side].value.made_by(ops.MUL)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
 from operator import and_
+from typing import NamedTuple
 
 from lanewise._analysis import Lanes
 from lanewise._dtypes import i32, i64
@@ -21,6 +23,29 @@ _LOWERED = (ops.LOAD_VECTOR, ops.STORE_VECTOR, ops.MISALIGNMENT)
 def lower_vectors(function: Function) -> Function:
     needed = any(op.kind in _LOWERED for op in function.body.walk())
     return _Lowering(function).run() if needed else function
+
+
+class VectorPlan(NamedTuple):
+    """The widths, in elements, to test for at run time, and the one that needs no test."""
+
+    tested: list[int]
+    proved: int
+
+
+def vector_plans(function: Function) -> dict[Op, VectorPlan]:
+    """How each vector access will be lowered, for the checker to price."""
+    lowering = _Lowering(function)
+    vectors = (op for op in function.body.walk() if op.kind in (ops.LOAD_VECTOR, ops.STORE_VECTOR))
+    return {op: VectorPlan(*lowering.widths(op)) for op in vectors}
+
+
+def pieces(count: int, width: int) -> Iterator[tuple[int, int]]:
+    """The position and width of each access that moves part of `count` elements."""
+    position = 0
+    while position < count:
+        width = min(width, _floor_power_of_two(count - position))
+        yield position, width
+        position += width
 
 
 def _floor_power_of_two(number: int) -> int:
@@ -91,31 +116,23 @@ class _Lowering(Rewriter):
             return self.builder.emit(ops.LOAD if loading else ops.STORE, operands, attrs)
 
         def whole(width: int) -> Sequence[Value]:
-            results: list[Value] = []
-            position = 0
-            while position < count:
-                width = min(width, _floor_power_of_two(count - position))
-                results += access(position, width)
-                position += width
-            return results
+            return [result for piece in pieces(count, width) for result in access(*piece)]
 
-        def skipped(elements: int) -> Sequence[Value]:
-            return [*data] * elements if loading else ()
-
-        def one_by_one() -> Sequence[Value]:
+        def piecewise(width: int) -> Sequence[Value]:
+            skipped = [*data] * width if loading else []
             results: list[Value] = []
-            for position in range(count):
-                present = self.in_range(array, at(position), 1).value
-                results += self.branch(present, partial(access, position, 1), partial(skipped, 1))
+            for position in range(0, count, width):
+                present = self.in_range(array, at(position), width).value
+                results += self.branch(present, partial(access, position, width), lambda: skipped)
             return results
 
         tested, proved = self.widths(op)
         inside = self.in_range(array, indices, count)
-        # A vector that starts on a multiple of its length, in a row of such a length, is never cut.
+        # A piece that starts on a multiple of its length, in a row of such a length, is never cut.
         zeros = min(self.lanes[x].trailing_zeros for x in (op.indices[-1], array.shape[-1]))
-        uncut = (1 << zeros) % count == 0
-        rest: Callable[[], Sequence[Value]] = partial(skipped, count) if uncut else one_by_one
-        if uncut or proved > 1:
+        uncut = math.gcd(1 << zeros, count, proved)
+        rest: Callable[[], Sequence[Value]] = partial(piecewise, uncut)
+        if proved > 1 and uncut < count:
             rest = partial(self.branch, inside.value, partial(whole, proved), rest)
         for width in reversed(tested):
             aligned = (self.address(array, indices) % (width * array.dtype.itemsize)).equals(0)

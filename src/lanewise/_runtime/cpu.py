@@ -148,5 +148,5 @@ class _CpuLauncher:
             f"which has size {state[State.SIZE]}, in block {(x, rest % grid[1], rest // grid[1])}\n"
             f"{site.place}\n"
             "The launch was stopped, so its outputs are incomplete.\n"
-            "Fix: guard the access, or use `lw.load` and `lw.store`, which skip what is out of range"
+            "Fix: guard the access, or use `lw.load` and `lw.store`, which check ranges"
         )

@@ -103,7 +103,7 @@ class DeviceArray:
         view = to_device(self, self.device)._view if copy else self._view
         # NumPy builds the capsule and its deleter, without reading the memory. We correct the rest.
         words = view._replace(dtype=dtypes.unsigned(8 * view.dtype.itemsize)).as_numpy()
-        capsule = words.__dlpack__(**({"max_version": max_version} if max_version else {}))
+        capsule = words.__dlpack__(max_version=max_version)
         tensor, _ = dlpack.peek(capsule)
         tensor.code = dlpack.type_code(view.dtype)
         tensor.device_type, tensor.device_id = self.__dlpack_device__()
@@ -149,11 +149,11 @@ def zeros(
 
 def to_device(a: Any, device: Device | str | None = None) -> DeviceArray:
     """A contiguous copy of any array, on `device`; by default on the best one present."""
-    read = reader(type(a))
+    read = reader(a)
     try:
         if read is None:
             raise Unsupported(f"is a {type(a).__name__}, and not an array; use `np.asarray` first")
-        source = read(a)
+        source = read(a if getattr(getattr(a, "flags", None), "aligned", True) else a.copy())
     except Unsupported as error:
         raise DeviceError(f"the argument of `to_device` {error}") from None
     array = DeviceArray(source.shape, source.dtype, device)

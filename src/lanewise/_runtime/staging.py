@@ -43,7 +43,7 @@ def staged(
     slots: list[object],
     stream: int,
 ) -> Iterator[None]:
-    """Copy the host arrays over and point `slots` at the copies. Afterwards, fetch those written."""
+    """Copy the host arrays over, and point `slots` at the copies. Then fetch those written."""
     copies = []
     for stretch in _stretches(views):
         size = stretch.end - stretch.start

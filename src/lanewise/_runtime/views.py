@@ -20,6 +20,11 @@ class Unsupported(Exception):
     """Says what is wrong with an array. The caller adds which one it is."""
 
 
+class Misaligned(Unsupported):
+    def __init__(self) -> None:
+        super().__init__("has elements that are not aligned to their size; pass a copy")
+
+
 class View(NamedTuple):
     address: int
     shape: tuple[int, ...]
@@ -83,9 +88,7 @@ def _from_byte_strides(a: Any, address: int, writable: bool, gpu: int | None, st
     if address % itemsize or any(
         s % itemsize and n > 1 for s, n in zip(a.strides, a.shape, strict=True)
     ):
-        raise Unsupported(
-            f"has elements that are not aligned to their size, {itemsize} bytes; pass a copy"
-        )
+        raise Misaligned
     return View(address, a.shape, strides, dtype, writable, gpu, stream, a)
 
 
@@ -146,7 +149,7 @@ def _dlpack(a: Any) -> View:
         raise _unsupported_dtype(getattr(a, "dtype", f"code {tensor.code}"))
     address = (tensor.data or 0) + tensor.byte_offset
     if address % dtype.itemsize:
-        raise Unsupported("has elements that are not aligned to their size; pass a copy")
+        raise Misaligned
     shape = tuple(tensor.shape[: tensor.ndim])
     strides = tuple(tensor.strides[: tensor.ndim]) if tensor.strides else row_major_strides(shape)
     # JAX arrays are immutable, but its capsules do not say so.
@@ -155,9 +158,14 @@ def _dlpack(a: Any) -> View:
     return View(address, shape, strides, dtype, writable, gpu, 0, capsule, borrowed=True)
 
 
+def reader(x: object) -> Callable[[Any], View] | None:
+    """The function that views `x`, or None if it is not an array."""
+    kind: type = type(x)
+    return _class_reader(kind)
+
+
 @cache
-def reader(kind: type) -> Callable[[Any], View] | None:
-    """The function that views arrays of this class, or None if it is no array class."""
+def _class_reader(kind: type) -> Callable[[Any], View] | None:
     if issubclass(kind, np.ndarray):
         return _numpy
     if hasattr(kind, "_lanewise_view"):

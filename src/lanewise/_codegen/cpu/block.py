@@ -30,7 +30,7 @@ def _holds_barrier(op: Op) -> bool:
 
 def _free_values(operations: Sequence[Op], also: Iterable[Value]) -> list[Value]:
     """What these operations, and `also`, use but do not define."""
-    used, defined = list(also), set()
+    used, defined = list(also), set[Value]()
     for op in Region(ops=list(operations)).walk():
         used += op.operands
         defined.update(op.results)

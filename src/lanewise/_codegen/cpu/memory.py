@@ -172,7 +172,7 @@ class Memory(Values):
                 pointer, self.arithmetic(_UPDATES[op.attrs["op"]], dtype, dtype, [old, *data])
             )
         elif data:
-            self.store(pointer, *data)
+            self.store(pointer, data[0])
         return [old] * len(op.results)
 
     def global_atomic(self, op: Op, pointer: Reg, *data: Reg) -> Sequence[Reg]:

@@ -74,7 +74,7 @@ class Values(Writer):
         return self.fit(self.held(source), destination)
 
     def fit(self, computed: Reg, value: Value) -> Reg:
-        """`computed`, a vector or a uniform scalar that is right on active lanes, as `value` is held."""
+        """`computed`, which need be right only on the active lanes, held as `value` is."""
         if self.held_lanes(value):
             return computed if computed.lanes else self.splat(computed)
         if not computed.lanes:

@@ -1,0 +1,45 @@
+"""The `lanewise` command."""
+
+from __future__ import annotations
+
+import sys
+from typing import Annotated
+
+import typer
+
+import lanewise as lw
+from lanewise._cli import banks, demo, devices, swizzle
+
+app = typer.Typer(
+    help="GPU kernels in Python, with portable subgroups and self-swizzling shared memory.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.command()(demo.demo)
+app.command()(devices.devices)
+app.command()(swizzle.swizzle)
+app.command()(banks.banks)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"lanewise {lw.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    try:
+        app(prog_name="lanewise")
+    except lw.Error as error:
+        sys.exit(f"error: {error}")

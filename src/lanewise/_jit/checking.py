@@ -1,0 +1,126 @@
+"""`kernel.check`, and the switch with which `lanewise check` sends every launch through it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+
+from lanewise import _checker
+from lanewise._checker import Report
+from lanewise._errors import LaunchError
+from lanewise._frontend import Func
+from lanewise._ir import Array
+from lanewise._jit.arguments import Arguments, Parameters
+from lanewise._jit.geometry import dim3, grid_bound
+from lanewise._jit.pipeline import Specialisation, Traced, trace
+from lanewise._runtime import Device, registry
+from lanewise._runtime.views import View
+from lanewise._targets import Dim3, Target
+
+_ALIGNMENT = 16  # the kernel was specialised on addresses modulo this
+
+Programs = dict[tuple[Target, Specialisation], tuple[Traced, _checker.Program]]
+
+
+class Supervisor(Protocol):
+    """Decides how ordinary launches are checked, and hears of every check."""
+
+    max_steps: int
+
+    def target_for(self, device: Device) -> Target: ...
+    def progress(self, kernel: str, done: int, total: int) -> None: ...
+    def record(self, func: Func[..., Any], report: Report) -> None: ...
+
+
+supervisor: Supervisor | None = None
+
+
+@contextmanager
+def supervised(by: Supervisor) -> Iterator[None]:
+    global supervisor
+    outer, supervisor = supervisor, by
+    try:
+        yield
+    finally:
+        supervisor = outer
+
+
+@dataclass(frozen=True)
+class CheckedKernel:
+    """What `kernel.check` returns. Launch it like the kernel, to get a `Report`."""
+
+    _func: Func[..., Any]
+    _parameters: Parameters = field(repr=False)
+    _programs: Programs = field(repr=False)
+    _target: Target = field(repr=False)
+    _max_steps: int = field(repr=False)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self._max_steps, int | np.integer) or self._max_steps < 1:
+            raise LaunchError(f"`max_steps` must be a positive int, not {self._max_steps!r}")
+
+    def __getitem__(self, configuration: Any) -> Callable[..., Report]:
+        """`checked[grid, block]`. A stream is accepted too, since a check waits for them all."""
+        if not isinstance(configuration, tuple) or len(configuration) not in (2, 3):
+            raise self._usage()
+        grid, block = dim3(configuration[0], "grid", 0), dim3(configuration[1], "block", 1)
+        return functools.partial(self._launch, grid, block)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> None:
+        raise self._usage()
+
+    def _usage(self) -> LaunchError:
+        names = ", ".join(self._func.signature.parameters)
+        return LaunchError(f"check a kernel as `{self._func.name}.check()[grid, block]({names})`")
+
+    def _launch(self, grid: Dim3, block: Dim3, /, *args: Any, **kwargs: Any) -> Report:
+        arguments, target = Arguments(self._parameters, args, kwargs), self._target
+        if 0 in grid:
+            return Report(self._func.name, target.name, target.subgroup_size, 0, [], [], [])
+        bound = grid_bound(grid, target)
+        special = Specialisation(block, bound, arguments.kinds, arguments.disjoint)
+        known = self._programs.get((target, special))
+        if known is None or not known[0].captures.unchanged():
+            traced = trace(self._func, target, special)
+            known = self._programs[target, special] = traced, _checker.Program(traced.function)
+        traced, program = known
+        arguments.check_writable(traced.written)
+        progress = supervisor and functools.partial(supervisor.progress, self._func.name)
+        with _on_host(traced.arrays, arguments.views, traced.written) as views:
+            report = _checker.run(program, grid, arguments.slots, views, self._max_steps, progress)
+        if supervisor is not None:
+            supervisor.record(self._func, report)
+        return report
+
+
+@contextmanager
+def _on_host(
+    arrays: Sequence[Array], given: Sequence[View], written: Sequence[bool]
+) -> Iterator[Mapping[Array, View]]:
+    """The arguments, with those on a GPU copied here for the while. Overlaps are kept."""
+    views = dict(zip(arrays, given, strict=True))
+    outputs = {array for array, is_written in zip(arrays, written, strict=True) if is_written}
+    remote = {a: view for a, view in views.items() if view.gpu is not None and 0 not in view.shape}
+    returns = []
+    for group in _checker.overlapping(remote):
+        ordinal, start = remote[group[0]].gpu, remote[group[0]].extent()[0]
+        size = max(remote[array].extent()[1] for array in group) - start
+        assert ordinal is not None
+        context, memory = registry.gpu(ordinal)._context, np.empty(size + _ALIGNMENT, np.uint8)
+        here = memory.ctypes.data + (start - memory.ctypes.data) % _ALIGNMENT
+        context.call("cuCtxSynchronize")
+        context.call("cuMemcpyDtoH", here, start, size)
+        for array in group:
+            address = here + remote[array].address - start
+            views[array] = remote[array]._replace(address=address, gpu=None, owner=memory)
+        if outputs.intersection(group):
+            returns.append((context, start, here, size))
+    yield views
+    for context, start, here, size in returns:
+        context.call("cuMemcpyHtoD", start, here, size)
+        context.call("cuCtxSynchronize")

@@ -1,0 +1,68 @@
+import os
+import shutil
+import subprocess
+import tempfile
+
+import pytest
+
+import lanewise as lw
+
+LANE_COUNTS = (4, 8, 16, 32, 64)
+GPUS = [device for device in lw.devices() if device.name != "cpu"]
+
+
+def pytest_configure(config):
+    # The tests must neither depend on the user's cache nor fill it.
+    folder = tempfile.TemporaryDirectory(prefix="lanewise-tests-", ignore_cleanup_errors=True)
+    os.environ["LANEWISE_CACHE_DIR"] = folder.name
+    config.add_cleanup(folder.cleanup)
+
+
+def _label(device):
+    return f"{device.name}x{device.subgroup_size}"
+
+
+@pytest.fixture(params=[lw.device("cpu"), *GPUS], ids=_label)
+def device(request):
+    """The CPU at its usual subgroup size, and each GPU that is present."""
+    return request.param
+
+
+@pytest.fixture(
+    params=[*(lw.device("cpu", subgroup_size=lanes) for lanes in LANE_COUNTS), *GPUS], ids=_label
+)
+def any_width_device(request):
+    """The CPU at every subgroup size, and each GPU that is present."""
+    return request.param
+
+
+@pytest.fixture
+def cuda():
+    try:
+        return lw.device("cuda")
+    except lw.DeviceError as error:
+        pytest.skip(str(error))
+
+
+@pytest.fixture
+def ptxas(tmp_path):
+    """Assembles a compiled kernel with NVIDIA's own tool, and returns its resource report."""
+    if shutil.which("ptxas") is None:
+        pytest.skip("ptxas is not installed")
+
+    def assemble(compiled):
+        source = tmp_path / "kernel.ptx"
+        source.write_text(compiled.asm)
+        command = [
+            "ptxas",
+            "-v",
+            f"-arch={compiled.target}",
+            source,
+            "-o",
+            tmp_path / "kernel.cubin",
+        ]
+        done = subprocess.run(command, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stderr
+
+    return assemble

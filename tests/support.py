@@ -1,0 +1,87 @@
+"""Helpers for tests that build kernels from text, or run one function on every lane."""
+
+import importlib.util
+import itertools
+import tempfile
+import textwrap
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+
+import lanewise as lw
+from lanewise import grid
+
+DTYPES = {
+    "bool": np.bool_,
+    **{
+        f"{kind}{bits}": np.dtype(f"{kind}{bits // 8}").type
+        for kind in "iu"
+        for bits in (8, 16, 32, 64)
+    },
+    "f16": np.float16,
+    "bf16": ml_dtypes.bfloat16,
+    "f32": np.float32,
+    "f64": np.float64,
+}
+PRELUDE = "import math\nimport lanewise as lw\nfrom lanewise import atomic, block, grid, subgroup\n"
+
+_folder = tempfile.TemporaryDirectory(prefix="lanewise-sources-")
+_numbers = itertools.count()
+
+
+def load_module(source, prelude=PRELUDE):
+    """Import `source` from a file of its own."""
+    path = Path(_folder.name, f"generated_{next(_numbers)}.py")
+    path.write_text(prelude + textwrap.dedent(source))
+    spec = importlib.util.spec_from_file_location(path.stem, path)
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def make_kernel(parameters, body, helpers=""):
+    body = textwrap.indent(textwrap.dedent(body).strip("\n"), "    ")
+    source = f"{textwrap.dedent(helpers)}\n@lw.kernel\ndef kernel({parameters}):\n{body}\n"
+    return load_module(source).kernel
+
+
+def random_bits(rng, dtype, count):
+    """Every bit pattern is as likely as any other, so floats include NaNs and subnormals."""
+    if np.dtype(dtype) == bool:
+        return rng.random(count) < 0.5
+    return rng.integers(0, 256, count * np.dtype(dtype).itemsize, np.uint8).view(dtype)
+
+
+@lw.kernel
+def _apply(function: lw.Const, a, b, out):
+    i = grid.thread_id()
+    out[i] = function(a[i], b[i])
+
+
+def per_thread(device, function, a, b=None, dtype=None, block=None):
+    """`function(a[i], b[i])` on thread i, in one block unless `block` is given."""
+    out = np.zeros(len(a), dtype or a.dtype)
+    block = block or len(a)
+    _apply.on(device)[len(a) // block, block](function, a, a if b is None else b, out)
+    return out
+
+
+def evaluate(device, expression, dtype, **arrays):
+    """`expression` element by element. Its type must be exactly `dtype`."""
+    count = len(next(iter(arrays.values())))
+    loads = "; ".join(f"{name} = {name}_array[index]" for name in arrays)
+    kernel = make_kernel(
+        ", ".join(["out", *(f"{name}_array" for name in arrays)]),
+        f"""
+        index = grid.thread_id()
+        if index < len(out):
+            {loads}
+            result = {expression}
+            assert lw.static(result.dtype == out.dtype), f"the result is {{result.dtype}}"
+            out[index] = result
+        """,
+    )
+    out = np.zeros(count, dtype)
+    kernel.on(device)[-(-count // 64), 64](out, *arrays.values())
+    return out
