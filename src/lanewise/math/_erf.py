@@ -24,7 +24,7 @@ def _erf(x: Scalar) -> Scalar:
 
 @func
 def erf(x: Scalar) -> Scalar:
-    """The error function, within 2 ulp."""
+    """The error function, within 1.5 ulp."""
     return promoted(_erf, x)
 
 

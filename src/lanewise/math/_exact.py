@@ -25,7 +25,7 @@ from lanewise.math._promotion import narrowed, promoted, result_type, widened
 
 @func
 def fma(x: Scalar, y: Scalar, z: Scalar) -> Scalar:
-    """`x * y + z` with one rounding, on every target."""
+    """`x * y + z` with one rounding on every target, and a second for f16 and bf16."""
     return promoted(fused, x, y, z)
 
 

@@ -69,7 +69,7 @@ def _exp(x: Scalar) -> Scalar:
 
 @func
 def exp(x: Scalar) -> Scalar:
-    """e to the power `x`, within 1.5 ulp (3 for f32 on CUDA)."""
+    """e to the power `x`, within 1 ulp (3 for f32 on CUDA)."""
     return promoted(_exp, x)
 
 
@@ -86,7 +86,7 @@ def _exp2(x: Scalar) -> Scalar:
 
 @func
 def exp2(x: Scalar) -> Scalar:
-    """2 to the power `x`, within 1.5 ulp (3 for f32 on CUDA)."""
+    """2 to the power `x`, within 1 ulp (3 for f32 on CUDA)."""
     return promoted(_exp2, x)
 
 

@@ -51,7 +51,8 @@ def _log_gamma(x: Scalar) -> Pair:
     tiny = size < _GAMMA_IS_RECIPROCAL[x.dtype]
     divisor = pairs.negate(_log(select(tiny, (size, x.dtype(0)), product)))
     result = pairs.add(_stirling(z), divisor)
-    return select(tiny, divisor, select(x < 0, pairs.negate(result), result))
+    high, low = select(tiny, divisor, select(x < 0, pairs.negate(result), result))
+    return high, low
 
 
 @func

@@ -77,7 +77,7 @@ def _log10(x: Scalar) -> Scalar:
 
 @func
 def log10(x: Scalar) -> Scalar:
-    """The logarithm to base 10, within 1.5 ulp. It is exact at powers of ten."""
+    """The logarithm to base 10, within 1.5 ulp. It is exact at the powers of ten."""
     return promoted(_log10, x)
 
 

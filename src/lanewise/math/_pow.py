@@ -8,7 +8,7 @@ from lanewise._frontend import func, intrinsic
 from lanewise._ir import Const, ops
 from lanewise._language.toolkit import Scalar, primitive, require
 from lanewise.math import _pairs as pairs
-from lanewise.math._exp import exp_parts_of_pair
+from lanewise.math._exp import exp2, exp_parts_of_pair
 from lanewise.math._floats import scale, sign_bit, where
 from lanewise.math._integers import unsigned
 from lanewise.math._log import log_as_pair
@@ -19,7 +19,8 @@ _MULTIPLIED_EXPONENTS = tuple(range(-4, 9))
 
 
 @intrinsic
-def _constant(x: Scalar) -> float | None:
+def _constant(x: Scalar) -> Scalar:
+    """The number, if it is known at compile time, and otherwise None."""
     return x.number if isinstance(x, Const) else None
 
 
@@ -35,7 +36,7 @@ def _multiply_out(x: Scalar, count: int) -> Scalar:
 
 @func
 def _small_power(x: Scalar, y: Scalar) -> Scalar:
-    count = int(_constant(y) or 0)
+    count = int(_constant(y))
     return _multiply_out(1 / x if count < 0 else x, abs(count))
 
 
@@ -48,8 +49,9 @@ def _is_integer(x: Scalar) -> Scalar:
 def _pow(x: Scalar, y: Scalar) -> Scalar:
     if _constant(y) in (-1, 0, 1, 2):
         return _small_power(x, y)
-    if _constant(y) == 0.5:
-        return where(x == -inf, inf, abs(primitive(ops.SQRT, x)))
+    if _constant(y) in (0.5, -0.5):
+        root = where(x == -inf, inf, abs(primitive(ops.SQRT, x)))
+        return root if y > 0 else 1 / root
     size = scale(*exp_parts_of_pair(pairs.times(log_as_pair(abs(x)), y)))
     size = where((y == 0) | (x == 1) | (x == -1) & (abs(y) == inf), 1, size)
     odd = _is_integer(y) & (not _is_integer(y * 0.5))
@@ -72,7 +74,7 @@ def _integer_power(x: Scalar, y: Scalar) -> Scalar:
             f"an integer to the power {count} is not an integer",
             "make the base a float, as in `lw.f32(x) ** -1`",
         )
-        return _multiply_out(x, int(count))
+        return _multiply_out(x, count)
     assert y >= 0, "an integer is raised to a negative power"
     result, remaining = x.dtype(1), unsigned(y)
     while remaining:
@@ -87,4 +89,6 @@ def power(x: Scalar, y: Scalar) -> Scalar:
     """`x ** y`, for two values of one type."""
     if x.dtype.is_integer:
         return _integer_power(x, y)
+    if _constant(x) == 2:
+        return exp2(y)
     return promoted(_small_power if _constant(y) in _MULTIPLIED_EXPONENTS else _pow, x, y)

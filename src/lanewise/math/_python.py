@@ -11,7 +11,7 @@ from lanewise._dtypes import i64
 from lanewise._frontend import func, intrinsic
 from lanewise._frontend import typing_rules as rules
 from lanewise._ir import Kind, ops
-from lanewise._language.toolkit import Scalar, primitive, require
+from lanewise._language.toolkit import Scalar, primitive
 from lanewise.math import (
     _erf,
     _exact,
@@ -74,11 +74,7 @@ def radians(x: Scalar) -> Scalar:
 def isclose(a: Scalar, b: Scalar, *, rel_tol: Scalar = 1e-9, abs_tol: Scalar = 0.0) -> Scalar:
     x, y = widened(a, b)
     relative, absolute = x.dtype(rel_tol), x.dtype(abs_tol)
-    require(
-        (relative < 0) is not True and (absolute < 0) is not True,
-        "a tolerance cannot be negative",
-        "pass zero or more",
-    )
+    assert relative >= 0 and absolute >= 0, "`isclose` is given a negative tolerance"
     larger = max(abs(x), abs(y))
     return (x == y) | (larger < math.inf) & (abs(x - y) <= max(relative * larger, absolute))
 
