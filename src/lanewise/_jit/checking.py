@@ -90,7 +90,7 @@ class CheckedKernel:
             known = self._programs[target, special] = traced, _checker.Program(traced.function)
         traced, program = known
         arguments.check_writable(traced.written)
-        progress = supervisor and functools.partial(supervisor.progress, self._func.name)
+        progress = functools.partial(supervisor.progress, self._func.name) if supervisor else None
         with _on_host(traced.arrays, arguments.views, traced.written) as views:
             report = _checker.run(program, grid, arguments.slots, views, self._max_steps, progress)
         if supervisor is not None:

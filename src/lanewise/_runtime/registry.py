@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 
 from lanewise import _targets
@@ -12,6 +14,23 @@ from lanewise._runtime.cpu import CpuDevice
 from lanewise._runtime.cuda import CudaDevice, count_gpus
 
 _gpus: dict[int, CudaDevice] = {}
+_stand_in: Device | None = None
+
+
+@contextmanager
+def standing_in(substitute: Device) -> Iterator[None]:
+    """For `lanewise check`: "cpu", and each kind of GPU that is absent, name `substitute`."""
+    global _stand_in
+    outer, _stand_in = _stand_in, substitute
+    try:
+        yield
+    finally:
+        _stand_in = outer
+
+
+def _is_stood_in_for(name: str) -> bool:
+    match = re.fullmatch(r"(cuda|hip|vulkan)(:\d+)?", name)
+    return not any(x.name.startswith(match[1]) for x in devices()) if match else name == "cpu"
 
 
 @cache
@@ -60,6 +79,8 @@ def device(name: Device | str | None = None, *, subgroup_size: int | None = None
 
     The CPU has subgroups of 32 lanes, or of `subgroup_size`: 4, 8, 16, 32 or 64.
     """
+    if _stand_in is not None and isinstance(name, str) and _is_stood_in_for(name):
+        name = _stand_in
     if name is None:
         name = devices()[0]
     if isinstance(name, Device) and subgroup_size in (None, name.subgroup_size):

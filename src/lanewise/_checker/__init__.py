@@ -1,0 +1,28 @@
+"""The checker: an interpreter of the front end's IR that watches every access.
+
+It runs what the user wrote, before any pass, so that no optimisation can hide a fault. A batch of
+blocks runs in lock step, as NumPy arrays shaped (block, subgroup, lane). Races are judged by
+happens-before, so that schedule hides none of them.
+
+- `program` prepares a kernel once, and `launch` runs it batch by batch.
+- `interpreter` has control flow and scheduling, `collectives` and `memory` the other operations.
+- `races` compares each access with the `history` of its cell; `ordering` says what is ordered.
+- `costs` prices accesses, `faults` words the findings, and `report` is what the user gets.
+"""
+
+from lanewise._checker.launch import MAX_STEPS, run
+from lanewise._checker.program import Program
+from lanewise._checker.report import Finding, GlobalAccess, Report, SharedAccess, merge
+from lanewise._checker.storage import overlapping
+
+__all__ = [
+    "MAX_STEPS",
+    "Finding",
+    "GlobalAccess",
+    "Program",
+    "Report",
+    "SharedAccess",
+    "merge",
+    "overlapping",
+    "run",
+]

@@ -1,0 +1,72 @@
+"""What an atomic operation does to memory, with its threads taking turns in order."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lanewise._checker.batch import Ints, run_edges
+from lanewise._checker.collectives import OPERATORS
+from lanewise._ir import Op, ops
+
+_LONG_QUEUE = 64
+
+
+def bits(values: NDArray[Any]) -> NDArray[Any]:
+    return values.view(f"u{values.itemsize}")
+
+
+def apply(
+    op: Op, memory: NDArray[Any], offsets: Ints, data: Sequence[NDArray[Any]]
+) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+    """Update `memory`. Returns what each thread read, and whether it wrote."""
+    wrote = np.full(len(offsets), op.kind is not ops.ATOMIC_LOAD)
+    if op.kind is ops.ATOMIC_LOAD:
+        return memory[offsets], wrote
+    if op.attrs.get("op") in OPERATORS:
+        return _update(OPERATORS[op.attrs["op"]], memory, offsets, data[0]), wrote
+    expected = bits(data[0]) if op.kind is ops.COMPARE_EXCHANGE else None
+    old = _exchange(bits(memory), offsets, expected, bits(data[-1]))
+    return old.view(memory.dtype), wrote if expected is None else old == expected
+
+
+def _update(
+    combine: np.ufunc, memory: NDArray[Any], offsets: Ints, values: NDArray[Any]
+) -> NDArray[Any]:
+    """The threads on an element form a queue. Long ones are scanned; short ones step together."""
+    old = np.empty(len(offsets), memory.dtype)
+    order = np.argsort(offsets, kind="stable")
+    starts = np.flatnonzero(run_edges(offsets[order])[0])
+    ends = np.append(starts[1:], len(order))
+    long = ends - starts > _LONG_QUEUE
+    for start, end in zip(starts[long], ends[long], strict=True):
+        queue = order[start:end]
+        series = np.concatenate([memory[offsets[queue[:1]]], values[queue]])
+        running = combine.accumulate(series, dtype=memory.dtype)
+        old[queue], memory[offsets[queue[0]]] = running[:-1], running[-1]
+    starts, ends = starts[~long], ends[~long]
+    while len(starts):
+        heads = order[starts]
+        old[heads] = memory[offsets[heads]]
+        memory[offsets[heads]] = combine(old[heads], values[heads])
+        more = starts + 1 < ends
+        starts, ends = starts[more] + 1, ends[more]
+    return old
+
+
+def _exchange(
+    memory: NDArray[Any], offsets: Ints, expected: NDArray[Any] | None, values: NDArray[Any]
+) -> NDArray[Any]:
+    places = offsets.tolist()
+    held = dict(zip(places, memory[offsets].tolist(), strict=True))
+    conditions = [None] * len(places) if expected is None else expected.tolist()
+    old = []
+    for place, condition, value in zip(places, conditions, values.tolist(), strict=True):
+        old.append(held[place])
+        if condition is None or condition == held[place]:
+            held[place] = value
+    memory[list(held)] = np.array(list(held.values()), memory.dtype)
+    return np.array(old, memory.dtype)

@@ -1,0 +1,130 @@
+"""Pricing accesses: wavefronts for shared memory, sectors for global memory."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from lanewise import banks
+from lanewise._checker.batch import Batch, Ints, Table
+from lanewise._checker.faults import array_name, span_of
+from lanewise._checker.program import Program
+from lanewise._checker.report import Direction, GlobalAccess, SharedAccess, fold
+from lanewise._checker.storage import Storage
+from lanewise._ir import Array, Op, ops
+from lanewise._passes.vectors import VectorPlan, pieces
+from lanewise.banks._count import INACTIVE, passes, rules
+from lanewise.banks._models import WORD_BYTES, phase_lanes
+
+_SECTOR_BYTES = 32
+
+
+@dataclass
+class _Tally:
+    requests: int = 0
+    cost: int = 0
+    ideal: int = 0
+    worst_excess: int = -1
+    worst: banks.Explanation | None = None
+
+
+def _instructions(
+    plan: VectorPlan, storage: Storage, offsets: Table, active: Table
+) -> Iterator[tuple[int, int, Table]]:
+    """The position, width and lanes of each instruction that a vector access is lowered to."""
+    count, itemsize = len(active), storage.data.itemsize
+    whole, taken = active.all(axis=0), np.False_
+    choices = [(w, storage.address(offsets[0]) % (w * itemsize) == 0) for w in plan.tested]
+    for width, aligned in choices + [(plan.proved, np.True_)] * (plan.proved > 1):
+        lanes = whole & aligned & ~taken
+        if lanes.any():
+            yield from ((position, size, lanes) for position, size in pieces(count, width))
+            taken = taken | lanes
+    if (active & ~taken).any():
+        yield from ((position, 1, active[position] & ~taken) for position in range(count))
+
+
+def _distinct(rows: Ints) -> Ints:
+    """The number of different entries, other than `INACTIVE`, in each sorted row."""
+    return np.asarray((rows[:, 1:] != rows[:, :-1]).sum(axis=1) + (rows[:, 0] != INACTIVE))
+
+
+class Costs:
+    def __init__(self, program: Program) -> None:
+        self.program, self.target = program, program.function.target
+        self._priced = {"shared": self.target.has_banks, "global": self.target.family != "cpu"}
+        self._tallies: dict[Op, _Tally] = {}
+        self._placements: dict[Array, Ints] = {}
+
+    def add(self, op: Op, batch: Batch, storage: Storage, offsets: Table, active: Table) -> None:
+        """`offsets` are within one block's copy of the array, and have an axis for the vector."""
+        if not self._priced.get(op.array.space):
+            return
+        count = op.attrs.get("count", 1)
+        shape = np.broadcast_shapes(
+            np.shape(offsets), np.shape(active), (count, 1, *batch.shape[1:])
+        )
+        repeats = batch.shape[0] // shape[1]  # what all blocks do alike is priced once
+        offsets, active = np.broadcast_to(offsets, shape), np.broadcast_to(active, shape)
+        plan = self.program.vector_plans.get(op, VectorPlan([], count))
+        tally = self._tallies.setdefault(op, _Tally())
+        for position, width, lanes in _instructions(plan, storage, offsets, active):
+            places = self._addresses(op.array, storage, offsets[position])
+            rows = np.where(lanes, places, INACTIVE).reshape(-1, batch.lanes)
+            price = self._wavefronts if op.array.space == "shared" else self._sectors
+            for cost, ideal in price(op, tally, rows, width * storage.data.itemsize):
+                tally.requests += repeats * int(np.count_nonzero(cost))
+                tally.cost += repeats * int(cost.sum())
+                tally.ideal += repeats * int(ideal.sum())
+
+    def _addresses(self, array: Array, storage: Storage, offsets: Table) -> Table:
+        layout = self.program.layouts.get(array)  # the compiler drops an array that has no effect
+        if layout is None:
+            return storage.address(offsets)
+        if array not in self._placements:
+            placed = layout.offset(tuple(np.indices(storage.shape)))
+            self._placements[array] = np.broadcast_to(placed, storage.shape).ravel()
+        return self._placements[array][offsets] * array.dtype.itemsize
+
+    def _wavefronts(
+        self, op: Op, tally: _Tally, rows: Ints, width: int
+    ) -> Iterator[tuple[Ints, Ints]]:
+        direction = "store" if op.kind in ops.WRITES else "load"
+        for rule, chosen in rules(rows, direction, width, self.target.name):
+            phases = rows[chosen][:, phase_lanes(rule.span, rows.shape[1])]
+            by_phase = passes(phases // WORD_BYTES, rule.banks)
+            cost, ideal = by_phase.sum(axis=1), np.count_nonzero(by_phase, axis=1)
+            excess = np.where(cost > 0, cost - ideal, -1)
+            if excess.max() > tally.worst_excess:
+                lanes = [
+                    None if x == INACTIVE else x for x in rows[chosen[excess.argmax()]].tolist()
+                ]
+                tally.worst_excess = excess.max()
+                tally.worst = banks.explain(lanes, width, direction, self.target.name)
+            yield cost, ideal
+
+    def _sectors(
+        self, op: Op, tally: _Tally, rows: Ints, width: int
+    ) -> Iterator[tuple[Ints, Ints]]:
+        rows.sort(axis=1)
+        yield _distinct(rows // _SECTOR_BYTES), -(-_distinct(rows) * width // _SECTOR_BYTES)
+
+    def accesses(self) -> tuple[list[SharedAccess], list[GlobalAccess]]:
+        """The totals by line, in program order."""
+        in_shared, in_global = [], []
+        for op in self.program.ops:
+            tally = self._tallies.get(op)
+            if tally is None or not tally.requests:
+                continue
+            frame = span_of(op).user_frame()
+            direction: Direction = "store" if op.kind in ops.WRITES else "load"
+            direction = "atomic" if op.kind in ops.ATOMICS else direction
+            place = array_name(op.array), frame.file, frame.line, direction
+            totals = tally.requests, tally.cost, tally.ideal
+            if tally.worst is None:
+                in_global.append(GlobalAccess(*place, *totals))
+            else:
+                in_shared.append(SharedAccess(*place, *totals, tally.worst))
+        return fold(in_shared), fold(in_global)

@@ -1,0 +1,148 @@
+"""Wording findings, and folding their repeats."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+
+from lanewise._checker.batch import Selection, Table
+from lanewise._checker.races import Races
+from lanewise._checker.report import Finding, FindingKind
+from lanewise._errors import Span
+from lanewise._ir import Array, Op, ops
+
+_RACE_FIXES = (
+    "put `subgroup.sync()` between them; lanes need not run in step, and shuffles order no memory",
+    "put `block.sync()` between them",
+    "barriers do not order blocks; give each block its own elements, use atomics for both "
+    "accesses, publish with a release and read with an acquire, or use two launches",
+)
+
+
+def span_of(op: Op) -> Span:
+    assert op.span is not None
+    return op.span
+
+
+def library_function(span: Span) -> str | None:
+    """The library function that the user called to get to `span`, if any."""
+    while span.in_library and span.caller and span.caller.in_library:
+        span = span.caller
+    return span.function if span.in_library else None
+
+
+def array_name(array: Array) -> str:
+    owner = array.span and library_function(array.span)
+    return f"{owner}'s scratch" if owner else array.name or array.space
+
+
+def _element(array: Array, index: Sequence[int]) -> str:
+    return f"`{array_name(array)}[{', '.join(map(str, index)) or '()'}]`"
+
+
+def _verb(op: Op) -> str:
+    if op.kind in (ops.ATOMIC, ops.COMPARE_EXCHANGE):
+        return "atomically updates"
+    return "atomically " * (op.kind in ops.ATOMICS) + (
+        "writes" if op.kind in ops.WRITES else "reads"
+    )
+
+
+class Faults:
+    def __init__(self) -> None:
+        self._found: dict[Hashable, Finding] = {}
+
+    @property
+    def findings(self) -> list[Finding]:
+        return list(self._found.values())
+
+    def add(
+        self,
+        kind: FindingKind,
+        places: Sequence[Op],
+        cause: str,
+        fix: str,
+        count: int,
+        topic: Hashable = None,
+        reach: int = 0,
+    ) -> None:
+        """Findings fold if they have the same kind, lines and `topic`."""
+        spans = [*map(span_of, places)]
+        message = "\n".join([cause, *dict.fromkeys(span.render() for span in spans), f"Fix: {fix}"])
+        lines, files = zip(*((x.line, x.file) for x in map(Span.user_frame, spans)), strict=True)
+        finding = Finding(kind, message, lines, files, int(count), topic, reach)
+        known = self._found.get(finding._key())
+        self._found[finding._key()] = finding if known is None else known._plus(finding)
+
+    def out_of_bounds(
+        self, op: Op, outside: Selection, indices: Sequence[Table], shape: tuple[int, ...]
+    ) -> None:
+        thread, *index = outside.at(0, [outside.batch.threads, *indices])
+        axis = next(axis for axis, size in enumerate(shape) if not 0 <= index[axis] < size)
+        fix = "guard the access, or use `lw.load` and `lw.store`, which skip what is out of range"
+        if op.array.space == "local" or op.kind in ops.ATOMICS:
+            fix = "guard the access, or correct the index"
+        self.add(
+            "out_of_bounds",
+            [op],
+            f"{outside.batch.name(thread)} {_verb(op)} {_element(op.array, index)}, "
+            f"but axis {axis} has size {shape[axis]}",
+            "indices do not wrap in a kernel; " * (index[axis] < 0) + fix,
+            len(outside.threads),
+            array_name(op.array),
+        )
+
+    def uninitialized(
+        self, op: Op, touched: Selection, indices: Sequence[Table], positions: Table
+    ) -> None:
+        thread, *index = touched.at(positions[0], [touched.batch.threads, *indices])
+        fix = f"{op.array.space} memory starts unset, so write each element before it is read"
+        self.add(
+            "uninitialized",
+            [op],
+            f"{touched.batch.name(thread)} {_verb(op)} {_element(op.array, index)}, "
+            "which has not been written",
+            fix
+            + ", with a barrier between if another thread writes it" * (op.array.space != "local"),
+            len(positions),
+            array_name(op.array),
+        )
+
+    def race(
+        self,
+        earlier: Op,
+        op: Op,
+        touched: Selection,
+        indices: Sequence[Table],
+        races: Races,
+        now: int,
+    ) -> None:
+        batch, threads = touched.batch, touched.threads[races.positions]
+        at_once = races.times[0] == now
+        sizes = batch.lanes, batch.block_size
+        reaches = np.sum([threads // size != races.threads // size for size in sizes], axis=0)
+        shown = int(reaches.argmax())  # the pair that needs the strongest fix
+        first, second = batch.name(races.threads[shown]), batch.name(threads[shown])
+        element = _element(op.array, touched.at(races.positions[shown], indices))
+        fix = _RACE_FIXES[reaches[shown]]
+        if at_once:
+            cause = f"{first} and {second} both write {element}"
+            fix = "give each thread its own element, let one thread write, or use `lw.atomic`"
+        elif earlier.array is op.array:
+            cause = f"{first} {_verb(earlier)} {element} and {second} {_verb(op)} it"
+        else:
+            cause = (
+                f"{first} {_verb(earlier)} `{earlier.array.name}` and {second} {_verb(op)} "
+                f"the same memory as {element}"
+            )
+            fix = f"pass arrays that do not overlap; or {fix}"
+        self.add(
+            "race",
+            [earlier, op],
+            f"{cause}, with nothing to order them",
+            fix,
+            len(threads),
+            (array_name(earlier.array), array_name(op.array)),
+            3 if at_once else int(reaches[shown]),
+        )

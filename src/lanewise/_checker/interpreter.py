@@ -1,0 +1,296 @@
+"""Running one batch of blocks.
+
+All its threads move through the program together, under masks. That would hang if some of them
+waited in a loop for others, so a waiting loop splits the subgroups inside it off as a *strand* with
+its own position. Strands take turns, and join again at a block's barrier.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from lanewise._analysis.lanes import thread_table
+from lanewise._checker import collectives
+from lanewise._checker.batch import NOBODY, Batch, Selection, Table, coordinates
+from lanewise._checker.contracts import Contracts
+from lanewise._checker.faults import span_of
+from lanewise._checker.memory import Memory
+from lanewise._checker.program import Program, Step
+from lanewise._errors import LaunchError
+from lanewise._ir import Const, Op, Region, Undef, Value, ops
+
+# How often a loop is tested for having stalled, and progress is reported, in iterations.
+_STALL_INTERVAL = 16
+
+
+@dataclass
+class _Strand:
+    position: int
+    members: Table  # whole subgroups
+    # A loop's own entry is the iterations that are left of its range.
+    values: dict[Value | Op, Table]
+    masks: dict[Region, Table]  # who is in each region
+    # For each loop: the iterations begun, and `Memory.changes` when the last began.
+    rounds: dict[Op, tuple[int, int]]
+
+    def get(self, value: Value) -> Table:
+        return value.scalar if isinstance(value, Const) else self.values[value]
+
+    def part(self, members: Table) -> _Strand:
+        masks = {region: mask & members for region, mask in self.masks.items()}
+        members = self.members & members
+        return _Strand(self.position, members, dict(self.values), masks, dict(self.rounds))
+
+    def absorb(self, other: _Strand) -> None:
+        for key, theirs in other.values.items():
+            ours = self.values.setdefault(key, theirs)
+            if ours is not theirs:
+                self.values[key] = np.where(other.members, theirs, ours)
+        for region, mask in other.masks.items():
+            self.masks[region] = self.masks.get(region, NOBODY) | mask
+        self.members = self.members | other.members
+
+
+def _narrow(mask: Table, condition: Table) -> Table:
+    """`mask & condition`: `mask` itself if no thread drops out, and `NOBODY` if all do."""
+    kept = mask & condition
+    if not kept.any():
+        return NOBODY
+    return kept if (mask != kept).any() else mask
+
+
+def _trips(start: Table, stop: Table, step: Table) -> Table:
+    """`len(range(start, stop, step))`, without overflow; 0 for a step of zero."""
+    unsigned = f"u{start.dtype.itemsize}"
+    distance = np.where(step > 0, stop - start, start - stop).astype(unsigned)
+    runs = np.where(step > 0, start < stop, (step < 0) & (start > stop))
+    return np.where(runs, (distance - 1) // np.abs(step).astype(unsigned) + 1, 0)
+
+
+class Interpreter:
+    def __init__(
+        self,
+        program: Program,
+        batch: Batch,
+        memory: Memory,
+        max_steps: int,
+        pulse: Callable[[], None],
+    ) -> None:
+        self.program, self.batch, self.memory = program, batch, memory
+        self.contracts = Contracts(batch, memory.faults)
+        self.max_steps, self.pulse = max_steps, pulse
+        self.steps_taken = np.zeros(batch.shape[0], np.int64)
+        self.ready: deque[_Strand] = deque()
+        self.at_barriers: dict[int, _Strand] = {}
+
+    def run(self, arguments: Mapping[Value | Op, Table]) -> None:
+        masks = {self.program.function.body: self.batch.everyone}
+        self.ready.append(_Strand(0, np.True_, dict(arguments), masks, {}))
+        steps = self.program.steps
+        while self.ready or self.at_barriers:
+            # With nothing else left to run, those at a barrier wait for threads that never come.
+            strand = self.ready.popleft() if self.ready else self.pass_barrier()
+            paused = False
+            while not paused and strand.position < len(steps):
+                step = steps[strand.position]
+                strand.position += 1
+                paused = bool(getattr(self, f"on_{step.action}")(strand, step))
+
+    # Operations
+
+    def on_run(self, strand: _Strand, step: Step) -> bool:
+        op, mask = step.op, strand.masks[step.region]
+        if op.kind is ops.BLOCK_SYNC and strand.members is not np.True_:
+            return self.wait_at_barrier(strand)
+        operands = [*map(strand.get, op.operands)]
+        self.contracts.check(op, operands, mask)
+        strand.values.update(zip(op.results, self.execute(op, operands, mask), strict=True))
+        return False
+
+    def execute(self, op: Op, operands: Sequence[Table], mask: Table) -> Sequence[Table]:
+        kind, memory = op.kind, self.memory
+        if kind.evaluate is not None:
+            return (ops.evaluate(kind, operands, op.attrs),)
+        if kind in ops.ACCESSES:
+            return memory.access(op, operands, mask)
+        if kind is ops.ASSUME_UNIFORM:
+            return operands
+        if kind is ops.MISALIGNMENT:
+            return (memory.misalignment(op.array, operands),)
+        if op.results:
+            lanes = self.batch.lanes
+            return (collectives.evaluate(op, operands, lanes) if operands else self.identify(op),)
+        if kind is ops.BLOCK_SYNC:
+            memory.block_barrier(mask)
+        elif kind is ops.SUBGROUP_SYNC:
+            memory.subgroup_barrier(mask)
+        elif kind in (ops.FENCE, ops.SUBGROUP_FENCE):
+            memory.ordering.fence(op, mask)
+        elif kind is ops.DECLARE:
+            memory.declare(op.array, mask)
+        elif kind is ops.PRINT:
+            self.print(op, operands, mask)
+        else:
+            assert kind is ops.ASSERT, kind.name
+        return ()
+
+    def identify(self, op: Op) -> Table:
+        if op.kind is ops.GRID_SIZE:
+            return np.int32(self.batch.grid[op.attrs["axis"]])
+        if op.kind is ops.BLOCK_ID:
+            return coordinates(self.batch.blocks, self.batch.grid)[op.attrs["axis"]].astype(
+                np.int32
+            )
+        table = thread_table(self.program.function, op)
+        assert table is not None, op.kind.name
+        return table[None]
+
+    def print(self, op: Op, operands: Sequence[Table], mask: Table) -> None:
+        printing = Selection(self.batch, mask)
+        columns = [
+            column.astype(np.float32) if value.dtype.is_float and value.dtype.bits < 32 else column
+            for value, column in zip(op.operands, map(printing.of, operands), strict=True)
+        ]
+        first, *pieces = op.attrs["pieces"]
+        for row in range(len(printing.threads)):
+            texts = (
+                f"{column[row]!s}{piece}" for column, piece in zip(columns, pieces, strict=True)
+            )
+            sys.stdout.write(first + "".join(texts))
+
+    # Branches
+
+    def enter(self, strand: _Strand, step: Step, region: Region, mask: Table) -> None:
+        strand.masks[region] = mask
+        if mask is NOBODY:
+            strand.position = step.jump
+
+    def on_enter_if(self, strand: _Strand, step: Step) -> None:
+        mask = _narrow(strand.masks[step.region], strand.get(step.op.operands[0]))
+        self.enter(strand, step, step.op.regions[0], mask)
+
+    def on_leave_then(self, strand: _Strand, step: Step) -> None:
+        mask = _narrow(strand.masks[step.region], ~strand.get(step.op.operands[0]))
+        self.enter(strand, step, step.op.regions[1], mask)
+
+    def on_leave_else(self, strand: _Strand, step: Step) -> None:
+        op = step.op
+        entered = [arm for arm in op.regions if strand.masks[arm].any()] if op.results else []
+        for slot, result in enumerate(op.results):
+            yielded = [arm.yields[slot] for arm in entered]
+            tables = [strand.get(value) for value in yielded if not isinstance(value, Undef)]
+            if len(tables) == 2:
+                tables = [np.where(strand.get(op.operands[0]), *tables)]
+            strand.values[result] = tables[0] if tables else result.dtype.numpy.type(0)
+
+    # Loops
+
+    def on_enter_loop(self, strand: _Strand, step: Step) -> None:
+        op, body = step.op, step.op.regions[0]
+        strand.masks[body], strand.rounds[op] = strand.masks[step.region], (0, 0)
+        strand.values.update(zip(op.carried, [*map(strand.get, op.initial)], strict=True))
+        if op.bounds:
+            start, stop, stride = map(strand.get, op.bounds)
+            self.contracts.zero_step(op, stride, strand.masks[body])
+            strand.values[body.params[0]], strand.values[op] = start, _trips(start, stop, stride)
+
+    def on_test(self, strand: _Strand, step: Step) -> None:
+        op, body = step.op, step.op.regions[0]
+        running = _narrow(strand.masks[body], strand.values[op] != 0 if op.bounds else np.True_)
+        self.enter(strand, step, body, running)
+        if running is NOBODY:
+            strand.values.update(zip(op.results, [*map(strand.get, op.carried)], strict=True))
+            return
+        strand.rounds[op] = strand.rounds[op][0] + 1, self.memory.changes
+        self.steps_taken += running.any(axis=(1, 2)) if running.ndim else 1
+        if self.steps_taken.max() > self.max_steps:
+            raise self.endless(
+                op,
+                running & (self.steps_taken > self.max_steps)[:, None, None],
+                f"is still in this loop after its block has run {self.max_steps:,} iterations",
+                "if the kernel does end, raise `max_steps` or check a smaller input",
+            )
+
+    def on_repeat(self, strand: _Strand, step: Step) -> bool:
+        op, body = step.op, step.op.regions[0]
+        running, before = strand.masks[body], [*map(strand.get, op.carried)]
+        proceed, *after = map(strand.get, body.yields)
+        if running is not strand.masks[step.region]:  # those that have left keep their values
+            pairs = zip(after, before, strict=True)
+            after = [new if new is old else np.where(running, new, old) for new, old in pairs]
+        strand.values.update(zip(op.carried, after, strict=True))
+        if op.bounds:
+            strand.values[body.params[0]] = strand.get(body.params[0]) + strand.get(op.bounds[2])
+            strand.values[op] = strand.values[op] - 1
+        strand.masks[body] = staying = _narrow(running, proceed)
+        strand.position = step.jump
+        rounds, changes = strand.rounds[op]
+        stalled = False
+        if rounds % _STALL_INTERVAL == 0:
+            self.pulse()
+            stalled = not op.bounds and staying is running and changes == self.memory.changes
+            stalled = stalled and all(map(_same, before, after))
+        waits = stalled or (op in self.program.waiting_loops and staying is not NOBODY)
+        return waits and self.let_others_run(strand, op, staying, stalled)
+
+    # Scheduling
+
+    def let_others_run(self, strand: _Strand, loop: Op, waiting: Table, stalled: bool) -> bool:
+        inside = self.batch.spread(waiting).any(axis=2, keepdims=True)
+        if (strand.members & ~inside).any():
+            self.ready += strand.part(~inside), strand.part(inside)
+        elif self.ready:
+            self.ready.append(strand)
+        elif stalled:
+            raise self.endless(
+                loop,
+                waiting,
+                "can never leave this loop: its iterations change nothing",
+                "a thread may wait for an earlier block or for another subgroup, but not for a "
+                "later block or for a lane of its own subgroup",
+            )
+        else:
+            return False
+        return True
+
+    def wait_at_barrier(self, strand: _Strand) -> bool:
+        """Hold `strand` until the rest of its blocks arrive."""
+        position = strand.position
+        if position in self.at_barriers:
+            strand.absorb(self.at_barriers.pop(position))
+        region = self.program.steps[position - 1].region
+        reached = self.batch.spread(strand.masks[region]).any(axis=(1, 2), keepdims=True)
+        held = reached & ~self.batch.spread(strand.members).all(axis=(1, 2), keepdims=True)
+        if held.any():
+            self.at_barriers[position] = strand.part(held)
+            strand = strand.part(~held)
+        if strand.members.all():
+            strand.members = np.True_
+        if strand.members.any():
+            self.ready.appendleft(self.pass_barrier(strand))
+        return True
+
+    def pass_barrier(self, strand: _Strand | None = None) -> _Strand:
+        strand = strand or self.at_barriers.popitem()[1]
+        step = self.program.steps[strand.position - 1]
+        self.contracts.check(step.op, (), strand.masks[step.region])
+        self.memory.block_barrier(strand.masks[step.region])
+        return strand
+
+    def endless(self, loop: Op, stuck: Table, cause: str, fix: str) -> LaunchError:
+        thread = self.batch.name(Selection(self.batch, stuck).threads[0])
+        earlier = "".join(f"\n\nFound before that, {x}" for x in self.memory.faults.findings)
+        return LaunchError(
+            f"`{self.program.function.name}` does not end: {thread} {cause}\n"
+            f"{span_of(loop).render()}\nFix: make sure that the loop's condition changes; {fix}"
+            f"{earlier}"
+        )
+
+
+def _same(a: Table, b: Table) -> bool:
+    return a is b or bool(((a == b) | ((a != a) & (b != b))).all())

@@ -1,0 +1,66 @@
+"""Checking one launch, batch by batch."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from lanewise._checker.batch import Batch, Table
+from lanewise._checker.faults import Faults
+from lanewise._checker.interpreter import Interpreter
+from lanewise._checker.memory import Memory
+from lanewise._checker.program import Program
+from lanewise._checker.report import Report
+from lanewise._dtypes import f64
+from lanewise._ir import Array, Op, Param, Value
+from lanewise._runtime.views import View
+from lanewise._targets import Dim3
+
+MAX_STEPS = 250_000
+
+# Told now and then how many blocks are done, and how many there are.
+Progress = Callable[[int, int], None]
+
+
+def _argument(param: Param, slot: Any) -> Table:
+    dtype = param.dtype
+    if dtype.is_float and dtype is not f64:  # passed as its bits
+        return np.array(slot, f"u{dtype.itemsize}").view(dtype.numpy)[()]
+    return dtype.numpy.type(slot)
+
+
+def run(
+    program: Program,
+    grid: Dim3,
+    slots: Sequence[object],
+    views: Mapping[Array, View],
+    max_steps: int = MAX_STEPS,
+    progress: Progress | None = None,
+) -> Report:
+    """Run a launch on host memory. `slots` are those that a device would be given."""
+    function, faults = program.function, Faults()
+    arguments: dict[Value | Op, Table] = {
+        param: _argument(param, slot) for param, slot in zip(function.params, slots, strict=True)
+    }
+    memory = Memory(program, views, faults)
+    progress = progress or (lambda done, total: None)
+    done, total = 0, math.prod(grid)
+    while done < total:
+        # The first block goes alone, so that an endless loop reaches its limit soon.
+        blocks = min(program.batch_blocks if done else 1, total - done)
+        batch = Batch(function, grid, done, blocks)
+        memory.begin(batch)
+        pulse = partial(progress, done, total)
+        with np.errstate(all="ignore"):
+            Interpreter(program, batch, memory, max_steps, pulse).run(arguments)
+        done += blocks
+        progress(done, total)
+    target, threads = function.target, total * function.threads
+    costs = memory.costs.accesses()
+    return Report(
+        function.name, target.name, target.subgroup_size, threads, faults.findings, *costs
+    )

@@ -1,0 +1,117 @@
+"""What is worked out once for a kernel, before any launch is checked."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from typing import Literal, NamedTuple
+
+from lanewise import _passes
+from lanewise._analysis.liveness import backward_slice
+from lanewise._errors import CompileError, Span
+from lanewise._ir import Function, Level, Op, Region, ops
+from lanewise._passes.vectors import vector_plans
+
+Action = Literal["run", "enter_if", "leave_then", "leave_else", "enter_loop", "test", "repeat"]
+
+_BATCH_THREADS = 1 << 15
+_BATCH_BYTES = 1 << 27
+_SHADOW_BYTES = 48  # for an element of shared memory
+
+
+class Step(NamedTuple):
+    action: Action
+    op: Op
+    region: Region  # the one that holds `op`
+    jump: int = 0  # where to go if no thread enters the next region; for `repeat`, the loop's test
+
+
+class Program:
+    """A front end's function as a flat list of steps, so that a run can pause at any of them."""
+
+    def __init__(self, function: Function) -> None:
+        self.function = function
+        self.layouts = _passes.lower(function).layouts
+        self.ops = list(function.body.walk())
+        self.steps: list[Step] = []
+        self._flatten(function.body)
+        self.waiting_loops = {op for op in self.ops if op.kind is ops.LOOP and _may_wait(op)}
+        # Promoting locals can prove more alignment. It keeps the vector accesses, in order.
+        vectors = [op for op in self.ops if op.kind in (ops.LOAD_VECTOR, ops.STORE_VECTOR)]
+        plans = vector_plans(_passes.validate(function)).values() if vectors else ()
+        self.vector_plans = dict(zip(vectors, plans, strict=True))
+        _weaken_claims(function, self.ops)
+        self.batch_blocks = self._batch_blocks()
+
+    def _flatten(self, region: Region) -> None:
+        steps = self.steps
+
+        def guarded(action: Action, op: Op, inner: Region, beyond: int) -> None:
+            position = len(steps)
+            steps.append(Step(action, op, region))
+            self._flatten(inner)
+            steps[position] = Step(action, op, region, len(steps) + beyond)
+
+        for op in region.ops:
+            if op.kind is ops.IF:
+                guarded("enter_if", op, op.regions[0], beyond=0)
+                guarded("leave_then", op, op.regions[1], beyond=0)
+                steps.append(Step("leave_else", op, region))
+            elif op.kind is ops.LOOP:
+                steps.append(Step("enter_loop", op, region))
+                test = len(steps)
+                guarded("test", op, op.regions[0], beyond=1)
+                steps.append(Step("repeat", op, region, test))
+            else:
+                steps.append(Step("run", op, region))
+
+    def _batch_blocks(self) -> int:
+        """Enough blocks to hide NumPy's overhead, within a budget of memory."""
+        if self.waiting_loops:
+            return 1  # a block may wait only for earlier ones, and then finds them finished
+        function = self.function
+        shared, local = (
+            sum(math.prod(array.static_shape) for array in function.arrays(space))
+            for space in ("shared", "local")
+        )
+        values = sum(len(op.results) + op.attrs.get("count", 0) for op in self.ops)
+        threads = function.subgroups * function.target.subgroup_size
+        block_bytes = 8 * (1 + values + local) * threads + _SHADOW_BYTES * shared
+        return max(1, min(_BATCH_THREADS // threads, _BATCH_BYTES // block_bytes))
+
+
+def _may_wait(loop: Op) -> bool:
+    """Whether an atomic in the loop decides when it ends."""
+    body = loop.regions[0]
+    if not any(op.kind in ops.ATOMICS for op in body.walk()):
+        return False
+    deciding, _ = backward_slice(Region(ops=[loop]), lambda op: () if op is loop else None)
+    return any(op.kind in ops.ATOMICS and op in deciding for op in body.walk())
+
+
+def _weaken_claims(function: Function, all_ops: list[Op]) -> None:
+    """Lower each `lw.assume_uniform` to the subgroup, unless a block's collective needs more."""
+    claims: dict[Span | None, list[Op]] = defaultdict(list)
+    for op in all_ops:
+        if op.kind is ops.ASSUME_UNIFORM and not (op.span and op.span.in_library):
+            claims[op.span].append(op)
+    has_barriers = any(op.kind.convergence is Level.BLOCK for op in all_ops)
+
+    def weaken(group: list[Op]) -> bool:
+        before = [op.attrs for op in group]
+        for op in group:
+            op.attrs = {**op.attrs, "level": Level.SUBGROUP}
+        try:
+            if has_barriers:
+                _passes.validate(function)
+        except CompileError:
+            for op, attrs in zip(group, before, strict=True):
+                op.attrs = attrs
+            return False
+        return True
+
+    for group in claims.values():
+        # One call makes several claims if it is unrolled or given a tuple.
+        if not weaken(group) and len(group) > 1:
+            for op in group:
+                weaken([op])

@@ -1,0 +1,164 @@
+"""Finding pairs of accesses that conflict and that nothing orders.
+
+A cell remembers its last plain write, and every read and atomic since. That is enough to find a
+race on each cell that has one: an older access is either ordered before that write, or has been
+reported with it.
+"""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Collection
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lanewise._checker.batch import Ints, run_edges
+from lanewise._checker.history import History, grown
+from lanewise._checker.ordering import Ordering, Released
+from lanewise._ir import Op, ops
+
+_PAGE_BITS = 10
+
+
+class Use(enum.Enum):
+    READ = enum.auto()
+    WRITE = enum.auto()
+    ATOMIC_READ = enum.auto()
+    ATOMIC_WRITE = enum.auto()
+
+
+_CONFLICTS = {
+    Use.READ: (Use.WRITE, Use.ATOMIC_WRITE),
+    Use.WRITE: tuple(Use),
+    Use.ATOMIC_READ: (Use.WRITE,),
+    Use.ATOMIC_WRITE: (Use.WRITE, Use.READ),
+}
+
+
+def uses_of(op: Op) -> tuple[Use, ...]:
+    if op.kind is ops.COMPARE_EXCHANGE:
+        return Use.ATOMIC_WRITE, Use.ATOMIC_READ  # as it succeeds or fails
+    if op.kind in ops.ATOMICS:
+        return (Use.ATOMIC_WRITE if op.kind in ops.WRITES else Use.ATOMIC_READ,)
+    return (Use.WRITE if op.kind in ops.WRITES else Use.READ,)
+
+
+class Races(NamedTuple):
+    """Elements of the current access, each with an earlier access that it races with."""
+
+    positions: Ints
+    threads: Ints
+    times: NDArray[np.int32]
+
+
+class Shadow:
+    """The record of accesses to one stretch of memory, on which the kernel has these `uses`."""
+
+    def __init__(self, cells: int, uses: Collection[Use], ordering: Ordering) -> None:
+        self._ordering = ordering
+        # Pages get their room when first touched, so that a vast array costs only what is used.
+        self._pages = np.full((cells >> _PAGE_BITS) + 1, -1)
+        self._pages_used = 0
+        self._writers = np.zeros(0, np.int64)
+        self._write_times = np.zeros(0, np.int32)
+        self._has_writes = Use.WRITE in uses
+        self._histories = {
+            use: History(ordering)
+            for use in Use
+            if use in uses and use is not Use.WRITE and any(x in uses for x in _CONFLICTS[use])
+        }
+        self._released: dict[int, Released] = {}
+        self._carries = np.zeros(0, bool)  # whether `_released` holds for the cell
+
+    def locate(self, offsets: Ints) -> Ints:
+        """The cells for offsets into the stretch."""
+        pages = offsets >> _PAGE_BITS
+        places: Ints = self._pages[pages]
+        if places.min() < 0:
+            missing = pages[places < 0]
+            fresh = np.unique(missing[run_edges(missing)[0]])
+            self._pages[fresh] = np.arange(len(fresh)) + self._pages_used
+            self._pages_used += len(fresh)
+            self._reserve()
+            places = self._pages[pages]
+        return places << _PAGE_BITS | offsets & (1 << _PAGE_BITS) - 1
+
+    def _reserve(self) -> None:
+        if self._pages_used << _PAGE_BITS > len(self._writers):
+            size = min(2 * self._pages_used, len(self._pages)) << _PAGE_BITS
+            self._writers = grown(self._writers, size)
+            self._write_times = grown(self._write_times, size)
+            self._carries = grown(self._carries, size)
+            for history in self._histories.values():
+                history.reserve(size)
+
+    def clear(self) -> None:
+        """Drop the histories, once a barrier has ordered them before everything to come."""
+        for history in self._histories.values():
+            history.clear()
+
+    def synchronise(self, op: Op, cells: Ints, threads: Ints, wrote: NDArray[np.bool_]) -> None:
+        """Apply the acquires and releases of an atomic operation."""
+        carried = self._carries[cells]
+        publishing = cells[wrote & self._ordering.publishes(op, threads)]
+        for cell in publishing[~self._carries[publishing]].tolist():
+            self._released.pop(cell, None)
+        self._carries[publishing] = True
+        involved = np.flatnonzero(carried | self._carries[cells])
+        if len(involved):
+            parts = cells[involved], threads[involved], wrote[involved]
+            self._ordering.atomics(op, self._released, *parts)
+
+    def access(self, use: Use, cells: Ints, threads: Ints, report: Callable[[Races], None]) -> None:
+        ordering = self._ordering
+        if self._has_writes:
+            writers, times = self._writers[cells], self._write_times[cells]
+            if len(found := ordering.unordered(writers, times, threads)):
+                report(Races(found, writers[found], times[found]))
+        for other, history in self._histories.items():
+            if other in _CONFLICTS[use]:
+                self._compare(history, cells, threads, use is Use.WRITE, report)
+        if use in self._histories:
+            self._histories[use].add(cells, threads)
+        if use is Use.WRITE:
+            self._writers[cells], self._write_times[cells] = threads, ordering.now
+            if self._released:
+                self._carries[cells] = False  # a plain write ends a release sequence
+            winners = self._writers[cells]
+            if len(lost := np.flatnonzero(winners != threads)):
+                report(Races(lost, winners[lost], self._write_times[cells[lost]]))
+
+    def _compare(
+        self,
+        history: History,
+        cells: Ints,
+        threads: Ints,
+        overwrites: bool,
+        report: Callable[[Races], None],
+    ) -> None:
+        asking = history.touched(cells)
+        if not len(asking):
+            return
+        asking = asking[self._extremes(cells[asking], threads[asking])]
+        settled = [asking] if overwrites else []
+        for asker, earlier, times in history.accesses(cells[asking]):
+            positions = asking[asker]
+            if len(found := self._ordering.unordered(earlier, times, threads[positions])):
+                report(Races(positions[found], earlier[found], times[found]))
+                settled.append(positions[found])
+        for positions in settled:
+            history.forget(cells[positions])
+
+    def _extremes(self, cells: Ints, threads: Ints) -> Ints | slice:
+        """Of the threads on one cell that have acquired the same, the lowest and the highest.
+
+        Whatever is ordered before those two is ordered before the ones between.
+        """
+        if (cells[1:] > cells[:-1]).all():
+            return slice(None)
+        knowledge = self._ordering.knowledge(threads)
+        order = np.lexsort((threads, knowledge, cells))
+        first, last = run_edges(cells[order], knowledge[order])
+        return order[first | last]

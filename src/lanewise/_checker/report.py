@@ -1,0 +1,186 @@
+"""What a checked launch returns."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal, TypeVar
+
+from lanewise import banks
+
+FindingKind = Literal[
+    "race", "out_of_bounds", "uninitialized", "divergence", "arithmetic", "assert"
+]
+Direction = Literal["load", "store", "atomic"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One fault, with all its repeats folded in."""
+
+    __module__ = "lanewise"
+
+    kind: FindingKind
+    message: str
+    """One occurrence: the threads, the array and index, the source, and the likely fix."""
+    lines: tuple[int, ...]
+    """The user's line; for a race, that of the earlier access and then that of the later."""
+    files: tuple[str, ...]
+    """The file of each line."""
+    count: int
+    """How many times it was seen."""
+    _topic: Hashable = field(default=None, repr=False, compare=False)
+    # Of two occurrences, the message describes the one whose threads are further apart.
+    _reach: int = field(default=0, repr=False, compare=False)
+
+    def __str__(self) -> str:
+        return f"{self.kind}{f' ({self.count:,} times)' * (self.count > 1)}: {self.message}"
+
+    def _key(self) -> Hashable:
+        return self.kind, self.files, self.lines, self._topic
+
+    def _plus(self, other: Finding) -> Finding:
+        shown = other if other._reach > self._reach else self
+        return replace(shown, count=self.count + other.count)
+
+
+@dataclass(frozen=True)
+class _Access:
+    array: str
+    file: str
+    line: int
+    op: Direction
+    requests: int
+    """Instructions run, counting one for each subgroup with an active lane."""
+
+    def _key(self) -> Hashable:
+        return self.array, self.file, self.line, self.op
+
+
+@dataclass(frozen=True)
+class SharedAccess(_Access):
+    """What one line's loads, stores or atomics on one shared array cost, over the launch."""
+
+    __module__ = "lanewise"
+
+    wavefronts: int
+    ideal: int
+    """The wavefronts that they would take with no bank conflict."""
+    worst: banks.Explanation = field(repr=False, compare=False)
+    """The request that is furthest from its ideal. `lanewise.viz.passes` draws it."""
+
+    def _plus(self, other: SharedAccess) -> SharedAccess:
+        return replace(
+            self,
+            requests=self.requests + other.requests,
+            wavefronts=self.wavefronts + other.wavefronts,
+            ideal=self.ideal + other.ideal,
+            worst=max(self.worst, other.worst, key=lambda x: x.wavefronts - x.ideal),
+        )
+
+
+@dataclass(frozen=True)
+class GlobalAccess(_Access):
+    """What one line's loads, stores or atomics on one argument cost, over the launch."""
+
+    __module__ = "lanewise"
+
+    sectors: int
+    """The 32-byte sectors moved."""
+    ideal: int
+    """The sectors used: the bytes of each request, rounded up to whole sectors."""
+
+    def _plus(self, other: GlobalAccess) -> GlobalAccess:
+        return replace(
+            self,
+            requests=self.requests + other.requests,
+            sectors=self.sectors + other.sectors,
+            ideal=self.ideal + other.ideal,
+        )
+
+
+_Foldable = TypeVar("_Foldable", Finding, SharedAccess, GlobalAccess)
+
+
+def fold(items: Iterable[_Foldable]) -> list[_Foldable]:
+    folded: dict[Hashable, _Foldable] = {}
+    for item in items:
+        known = folded.get(item._key())
+        folded[item._key()] = item if known is None else known._plus(item)
+    return list(folded.values())
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    """The faults and the memory costs of one launch. Print it to read it."""
+
+    __module__ = "lanewise"
+
+    kernel: str
+    target: str
+    subgroup_size: int
+    threads: int
+    findings: list[Finding]
+    """In the order in which they were first seen."""
+    shared_accesses: list[SharedAccess]
+    """Empty for a target with no model of its banks."""
+    global_accesses: list[GlobalAccess]
+    """Empty for the CPU."""
+
+    @property
+    def ok(self) -> bool:
+        """Whether there is no finding. Bank conflicts are a cost, and leave it true."""
+        return not self.findings
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __repr__(self) -> str:
+        count = len(self.findings)
+        verdict = f"{count or 'no'} finding{'s' * (count != 1)}"
+        title = f"`{self.kernel}` for {self.target}, {self.threads:,} threads: {verdict}"
+        tables = shared_table(self.shared_accesses), global_table(self.global_accesses)
+        return "\n\n".join([title, *map(str, self.findings), *filter(None, tables)])
+
+
+def merge(a: Report, b: Report) -> Report:
+    """One report for two launches of a kernel."""
+    return replace(
+        a,
+        threads=a.threads + b.threads,
+        findings=fold(a.findings + b.findings),
+        shared_accesses=fold(a.shared_accesses + b.shared_accesses),
+        global_accesses=fold(a.global_accesses + b.global_accesses),
+    )
+
+
+def shared_table(accesses: Sequence[SharedAccess]) -> str:
+    def remark(access: SharedAccess) -> str:
+        conflict = f"{access.wavefronts / access.ideal:.3g}× the ideal"
+        notes = [conflict] * (access.wavefronts > access.ideal)
+        return ", ".join(notes + ["estimated"] * access.worst.estimated)
+
+    rows = [(x, x.wavefronts, x.ideal, remark(x)) for x in accesses]
+    return _table(("Shared memory", "wavefronts", "ideal"), rows)
+
+
+def global_table(accesses: Sequence[GlobalAccess]) -> str:
+    rows = [
+        (x, x.sectors, x.ideal, f"{x.ideal / x.sectors:.0%} used" * (x.sectors > x.ideal))
+        for x in accesses
+    ]
+    return _table(("Global memory", "sectors", "used"), rows)
+
+
+def _table(heads: tuple[str, str, str], rows: Sequence[tuple[_Access, int, int, str]]) -> str:
+    if not rows:
+        return ""
+    cells = [(heads[0], "", *heads[1:], "")]
+    for access, cost, ideal, remark in rows:
+        place = f"  {os.path.basename(access.file)}:{access.line}"
+        cells.append((place, f"{access.op} {access.array}", f"{cost:,}", f"{ideal:,}", remark))
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join(
+        "  ".join(map(format, row, map("{}{}".format, "<<>><", widths))).rstrip() for row in cells
+    )

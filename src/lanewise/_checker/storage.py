@@ -1,0 +1,117 @@
+"""Where each array's elements are kept during a check."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lanewise._checker.batch import Batch, Ints, Table
+from lanewise._checker.ordering import Ordering
+from lanewise._checker.races import Shadow, Use, uses_of
+from lanewise._ir import Array, Op, ops
+from lanewise._runtime.views import View, row_major_strides
+
+_HOST_ALIGNMENT = 16  # what a host array keeps of its address when it is copied to a GPU
+
+
+@dataclass
+class Storage:
+    data: NDArray[Any]  # flat; a shared array has a copy per block, a local one per thread
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    origin: int = 0  # the offset of index zero; strides may be negative
+    copy_start: Table = 0  # where each thread's copy starts
+    device_address: int = 0  # of `data[0]`
+    is_set: NDArray[np.bool_] | None = None
+    shadow: Shadow | None = None  # absent where no access can race
+    # Arguments that overlap share a shadow, whose cells are as small as their smallest element.
+    first_cell: int = 0
+    cells_per_element: int = 1
+
+    def offsets(self, indices: Sequence[Table]) -> Table:
+        total: Table = np.int64(self.origin)
+        for index, stride in zip(indices, self.strides, strict=True):
+            total = total + (index if stride == 1 else index * stride)
+        return total
+
+    def address(self, offsets: Table) -> Table:
+        return self.device_address + offsets * self.data.itemsize
+
+    def cells(self, offsets: Ints) -> Ints:
+        """The shadow's cells for these elements, element by element."""
+        assert self.shadow is not None
+        if self.cells_per_element > 1:
+            parts = np.arange(self.cells_per_element)
+            offsets = (offsets[:, None] * self.cells_per_element + parts).ravel()
+        return self.shadow.locate(offsets + self.first_cell)
+
+
+def array_uses(all_ops: Sequence[Op]) -> dict[Array, set[Use]]:
+    uses: dict[Array, set[Use]] = {}
+    for op in all_ops:
+        if "array" in op.attrs:
+            uses.setdefault(op.array, set()).update(uses_of(op) if op.kind in ops.ACCESSES else ())
+    return uses
+
+
+def allocate(array: Array, uses: set[Use], batch: Batch, ordering: Ordering) -> Storage:
+    """Unset storage for a shared or local array, for one batch."""
+    shape, size = array.static_shape, math.prod(array.static_shape)
+    shared = array.space == "shared"
+    owners = batch.blocks - batch.blocks.flat[0] if shared else batch.threads - batch.first_thread
+    total = size * owners.size
+    return Storage(
+        np.zeros(total, array.dtype.numpy),
+        shape,
+        row_major_strides(shape),
+        copy_start=owners * size,
+        is_set=np.zeros(total, bool),
+        shadow=Shadow(total, uses, ordering) if shared else None,
+    )
+
+
+def bind_arguments(
+    views: Mapping[Array, View], uses: Mapping[Array, set[Use]], ordering: Ordering
+) -> dict[Array, Storage]:
+    """Storage over the arguments' own memory."""
+    bound = {}
+    for group in overlapping(views):
+        start = views[group[0]].extent()[0]
+        end = max(views[array].extent()[1] for array in group)
+        cell_bytes = min(array.dtype.itemsize for array in group)
+        joint = {use for array in group for use in uses.get(array, ())}
+        written = Use.WRITE in joint or Use.ATOMIC_WRITE in joint
+        shadow = Shadow((end - start) // cell_bytes, joint, ordering) if written else None
+        for array in group:
+            view, itemsize = views[array], array.dtype.itemsize
+            low, high = view.extent()
+            flat = view._replace(address=low, shape=((high - low) // itemsize,), strides=(1,))
+            bound[array] = Storage(
+                flat.as_numpy() if high > low else np.zeros(1, array.dtype.numpy),
+                view.shape,
+                view.strides,
+                origin=(view.address - low) // itemsize,
+                device_address=low - start + start % _HOST_ALIGNMENT,
+                shadow=shadow,
+                first_cell=(low - start) // cell_bytes,
+                cells_per_element=itemsize // cell_bytes,
+            )
+    return bound
+
+
+def overlapping(views: Mapping[Array, View]) -> list[list[Array]]:
+    """Groups of arrays whose extents overlap, each in order of address."""
+    groups: list[list[Array]] = []
+    end = 0
+    for array in sorted(views, key=lambda array: views[array].extent()):
+        low, high = views[array].extent()
+        if low >= end:
+            groups.append([])
+        groups[-1].append(array)
+        end = max(end, high)
+    return groups
