@@ -6,6 +6,7 @@ Operands are arrays or NumPy scalars of the operation's type. Callers silence Nu
 from __future__ import annotations
 
 from collections.abc import Callable
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -94,11 +95,18 @@ def _halves(x: Any) -> tuple[Any, Any]:
     return high, x - high
 
 
-def fma(a: Any, b: Any, c: Any) -> Any:
-    """`a * b + c` with one rounding, by Boldo and Melquiond's round-to-odd emulation.
+def _rational_fma(a: float, b: float, c: float) -> float:
+    if not np.isfinite(c):
+        return c
+    exact = Fraction(a) * Fraction(b) + Fraction(c)
+    try:
+        return float(exact)
+    except OverflowError:
+        return np.inf if exact > 0 else -np.inf
 
-    For f64 it is exact unless the product is within 2^53 of underflow or a factor nearly overflows.
-    """
+
+def fma(a: Any, b: Any, c: Any) -> Any:
+    """`a * b + c` with one rounding, by Boldo and Melquiond's round-to-odd emulation."""
     if a.dtype.itemsize < 8:
         exact = _sum_rounded_to_odd(a.astype(np.float64) * b.astype(np.float64), c.astype("f8"))
         return exact.astype(np.float32).astype(a.dtype)
@@ -107,4 +115,11 @@ def fma(a: Any, b: Any, c: Any) -> Any:
     residue = ((a_high * b_high - product) + a_high * b_low + a_low * b_high) + a_low * b_low
     total, error = _two_sum(c, product)
     result = total + _sum_rounded_to_odd(error, residue)
-    return np.where(np.isfinite(result) & (residue != 0), result, product + c)
+    fused = np.where(np.isfinite(result) & (residue != 0), result, product + c)
+    # The emulation fails where one of its steps overflows, or the residue underflows.
+    hard = ~np.isfinite(result) | (abs(product) < 2.0**-960)
+    hard &= np.isfinite(a) & np.isfinite(b) & (a != 0) & (b != 0) & (c == c)
+    if hard.any():
+        operands = (x[hard].tolist() for x in np.broadcast_arrays(a, b, c))
+        fused[hard] = [*map(_rational_fma, *operands)]
+    return fused
