@@ -22,17 +22,24 @@ def apply_each(functions: lw.Const[tuple], operands, out):
             out[row, i] = function(*(operands[row, k, i] for k in lw.static(range(arity))))
 
 
-def run(device, jobs, dtype=None):
-    """The results of `{function: operands}`, from one kernel. All operands are of one length."""
+def run(device, jobs):
+    """The results of `{function: operands}`, from one kernel. All operands are of one length.
+
+    In place of a device, a target's name runs that target's code under the checker.
+    """
     first = next(iter(jobs.values()))[0]
     operands = np.zeros((len(jobs), max(map(len, jobs.values())), len(first)), first.dtype)
     for row, arrays in zip(operands, jobs.values(), strict=True):
         row[: len(arrays)] = arrays
-    out = np.zeros((len(jobs), len(first)), dtype or first.dtype)
+    out = np.zeros((len(jobs), len(first)), first.dtype)
     functions = tuple((function, len(arrays)) for function, arrays in jobs.items())
-    if device.name == "cpu":  # narrow vectors compile several times faster
-        device = lw.device("cpu", subgroup_size=4)
-    apply_each.on(device)[-(-len(first) // 128), 128](functions, operands, out)
+    launch = -(-len(first) // 128), 128
+    if isinstance(device, str):
+        report = apply_each.check(device)[launch](functions, operands, out)
+        assert report.ok, report
+    else:
+        narrow = lw.device("cpu", subgroup_size=4)  # it compiles several times faster
+        apply_each.on(narrow if device.name == "cpu" else device)[launch](functions, operands, out)
     return dict(zip(jobs, out, strict=True))
 
 
@@ -79,12 +86,13 @@ def ulp_errors(found, exact, floor=0.0):
     return np.where(wrong_zero, np.inf, np.where(same, 0, np.where(special, np.inf, errors)))
 
 
-def assert_within(errors, bound, *operands):
+def assert_within(errors, bound, *operands, name="the result"):
     at = np.argmax(errors - bound)
     where = ", ".join(repr(float(x[at])) for x in operands)
-    assert (errors <= bound + SLACK).all(), f"an error of {float(errors[at]):.3f} at {where}"
+    assert (errors <= bound + SLACK).all(), f"{name} is off by {float(errors[at]):.3f} at {where}"
 
 
-def assert_identical(found, expected, *operands):
+def assert_identical(found, expected, *operands, name="the result"):
     """Equal values, with zeros of the same sign; any NaN matches any other."""
-    assert_within(np.where(ulp_errors(found, wide(expected)) == 0, 0, np.inf), 0, *operands)
+    errors = np.where(ulp_errors(found, wide(expected)) == 0, 0, np.inf)
+    assert_within(errors, 0, *operands, name=name)

@@ -149,10 +149,34 @@ def test_error_bound(device, name, dtype):
     check(device, name, dtype, (on_hardware and case.cuda_bound) or case.bound)
 
 
+@pytest.mark.parametrize("name", [name for name, case in CASES.items() if case.cuda_bound])
+def test_the_cuda_form_with_ideal_instructions(name):
+    (x,) = operands(name, np.float32)
+    found = run("sm_90", {function(name): (x,)})[function(name)]
+    assert_within(errors_of(name, found, x), CASES[name].cuda_bound, x)
+
+
 @pytest.mark.parametrize("dtype", HALVES)
 @pytest.mark.parametrize("name", CASES)
 def test_halves_round_the_f32_result(device, name, dtype):
     check(device, name, dtype, 0.5)
+
+
+@lw.kernel
+def fold(functions: lw.Const[tuple], constants: lw.Const[tuple], out):
+    for row, (f, arity) in lw.static(enumerate(functions)):
+        for column, x in lw.static(enumerate(constants)):
+            out[row, column] = f(*(lw.f32(x),) * arity)
+
+
+def test_constant_arguments_are_folded_within_the_bounds(device):
+    x = np.array([-0.0, 1, -2.5, 1e30, math.nan], np.float32)
+    out = np.zeros((len(CASES), len(x)), np.float32)
+    functions = tuple((function(name), 1 + (name in BINARY)) for name in CASES)
+    fold.on(device)[1, 1](functions, tuple(x.tolist()), out)
+    for (name, case), found, (_, arity) in zip(CASES.items(), out, functions, strict=True):
+        errors = errors_of(name, found, *[x] * arity)
+        assert_within(errors, case.cuda_bound or case.bound, x, name=name)
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -49,6 +49,11 @@ def mod(x, y):
 
 
 @lw.func
+def fma_onto_x(x, y):
+    return lw.math.fma(x, y, x)
+
+
+@lw.func
 def fraction(x):
     return math.modf(x)[0]
 
@@ -115,8 +120,16 @@ def test_against_numpy(device, dtype):
     y[np.isnan(y)] = math.nan  # a conversion need not keep the sign of a NaN
     jobs = dict.fromkeys(unary, (x,)) | dict.fromkeys(binary, (x, y))
     for function, found in run(device, jobs).items():
-        print(function)
-        assert_identical(found, (unary | binary)[function](*jobs[function]), *jobs[function])
+        expected = (unary | binary)[function](*jobs[function])
+        assert_identical(found, expected, *jobs[function], name=function)
+
+
+def test_the_checker_agrees_at_the_ends_of_the_range(device):
+    x, y = two_samples(np.float64)
+    jobs = {lw.math.fma: (x, y, -(x * y)), fma_onto_x: (x, y), mod: (x, y)}
+    checked = run("sm_90", jobs)
+    for function, found in run(device, jobs).items():
+        assert_identical(checked[function], found, x, y, name=function)
 
 
 @pytest.mark.parametrize("dtype", FLOATS)

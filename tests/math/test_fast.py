@@ -18,7 +18,7 @@ def relative(found, exact):
     return np.abs(found - exact) / np.abs(exact)
 
 
-def test_error_bounds(device):
+def check_error_bounds(device):
     rng = np.random.default_rng(0)
 
     def uniform(limit):
@@ -62,8 +62,15 @@ def test_error_bounds(device):
         "div": ulp_errors(found["div"], wide(top) / wide(bottom)) / 2.5,
     }
     for name, shares in shares_of_the_bound.items():
-        print(name)
-        assert_within(shares, 1, *jobs[name])
+        assert_within(shares, 1, *jobs[name], name=name)
+
+
+def test_error_bounds(device):
+    check_error_bounds(device)
+
+
+def test_error_bounds_with_ideal_instructions():
+    check_error_bounds("sm_90")
 
 
 @pytest.mark.parametrize("name", ["exp", "log2", "div"])

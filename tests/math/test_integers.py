@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 from math_reference import run
-from support import evaluate, random_bits
+from support import evaluate, make_kernel, random_bits
 
 import lanewise as lw
 
@@ -85,3 +85,10 @@ def test_counting(device):
     assert (found[math.factorial] == wrapped(map(math.factorial, n % 80), np.int64)).all()
     for result, exact in zip(found[math.comb].tolist(), map(math.comb, n, k), strict=True):
         assert result == exact or exact >= 2**63
+
+
+@pytest.mark.parametrize("expression", ["3 ** n[0]", "math.isqrt(n[0])", "math.comb(5, n[0])"])
+def test_the_checker_reports_a_negative_argument(expression):
+    check = make_kernel("n", f"n[0] = {expression}").check()[1, 1]
+    assert check(np.array([2])).ok
+    assert [finding.kind for finding in check(np.array([-2])).findings] == ["assert"]

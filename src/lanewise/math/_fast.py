@@ -15,7 +15,8 @@ from lanewise._frontend import func
 from lanewise._ir import Kind, ops
 from lanewise._language.toolkit import Scalar, is_native, primitive
 from lanewise.math import _exp, _hyperbolic, _log, _roots, _trig
-from lanewise.math._promotion import narrowed, widened
+from lanewise.math._floats import quotient
+from lanewise.math._promotion import narrowed, promoted, widened
 
 
 @func
@@ -84,7 +85,7 @@ def fast_rsqrt(x: Scalar) -> Scalar:
 
 @func
 def _divide(x: Scalar, y: Scalar) -> Scalar:
-    return narrowed(primitive(ops.DIV, *widened(x, y)), x, y)
+    return promoted(quotient, x, y)
 
 
 @func

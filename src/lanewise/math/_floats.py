@@ -58,6 +58,12 @@ def fused(a: Scalar, b: Scalar, c: Scalar) -> Scalar:
 
 
 @intrinsic
+def quotient(a: Scalar, b: Scalar) -> Scalar:
+    """`a / b` where `b` may be zero, which the operator refuses if it is a constant."""
+    return primitive(ops.DIV, *_alike(a, b))
+
+
+@intrinsic
 def polynomial(table: Table, x: Scalar) -> Scalar:
     """Horner's rule, on the coefficients for the type of `x`."""
     *lower, total = table[x.dtype]

@@ -12,7 +12,7 @@ from lanewise._language.toolkit import Scalar, primitive, select
 from lanewise.math import _pairs as pairs
 from lanewise.math._constants import LGAMMA, SINPI, STIRLING, STIRLING_CONSTANT
 from lanewise.math._exp import exp_parts_of_pair
-from lanewise.math._floats import fused, odd_polynomial, polynomial, scale, where
+from lanewise.math._floats import fused, odd_polynomial, polynomial, quotient, scale, where
 from lanewise.math._log import log_as_pair
 from lanewise.math._pairs import Pair
 from lanewise.math._promotion import promoted
@@ -24,7 +24,7 @@ _GAMMA_IS_RECIPROCAL = {f32: 2.0**-26, f64: 2.0**-55}  # nearer zero than this
 @func
 def _log(x: Pair) -> Pair:
     high, low = log_as_pair(x[0])
-    return high, low + x[1] / x[0]
+    return high, low + quotient(x[1], x[0])
 
 
 @func
@@ -75,7 +75,7 @@ def _gamma(x: Scalar) -> Scalar:
     below = primitive(ops.FLOOR, x)
     negative = (x < 0) & (primitive(ops.FLOOR, below * 0.5) * 2 != below)
     result = where((x < 0) & (x == below), nan, where(negative, -size, size))
-    return where(abs(x) < _GAMMA_IS_RECIPROCAL[x.dtype], 1 / x, result)
+    return where(abs(x) < _GAMMA_IS_RECIPROCAL[x.dtype], quotient(1, x), result)
 
 
 @func

@@ -9,7 +9,15 @@ from lanewise._ir import ops
 from lanewise._language.toolkit import Scalar, primitive
 from lanewise.math._constants import SINH, TANH
 from lanewise.math._exp import EXP_LIMIT, exp_parts
-from lanewise.math._floats import fused, odd_polynomial, power_of_two, scale, where, with_sign
+from lanewise.math._floats import (
+    fused,
+    odd_polynomial,
+    power_of_two,
+    quotient,
+    scale,
+    where,
+    with_sign,
+)
 from lanewise.math._log import scaled_log1p
 from lanewise.math._promotion import promoted
 
@@ -90,7 +98,7 @@ def acosh(x: Scalar) -> Scalar:
 @func
 def _atanh(x: Scalar) -> Scalar:
     size = where(abs(x) > 1, nan, abs(x))
-    return with_sign(0.5 * scaled_log1p(2 * size / (1 - size)), x)
+    return with_sign(0.5 * scaled_log1p(quotient(2 * size, 1 - size)), x)
 
 
 @func

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from lanewise._frontend import func
 from lanewise._language.toolkit import Scalar
-from lanewise.math._floats import fused
+from lanewise.math._floats import fused, quotient
 
 Pair = tuple[Scalar, Scalar]
 
@@ -57,7 +57,7 @@ def times(a: Pair, factor: Scalar) -> Pair:
 
 @func
 def divide(a: Pair, b: Pair) -> Pair:
-    reciprocal = 1 / b[0]
+    reciprocal = quotient(1, b[0])
     high = a[0] * reciprocal
     remainder = fused(-high, b[1], fused(-high, b[0], a[0]) + a[1])
     return high, remainder * reciprocal

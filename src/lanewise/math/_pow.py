@@ -9,7 +9,7 @@ from lanewise._ir import Const, ops
 from lanewise._language.toolkit import Scalar, primitive, require
 from lanewise.math import _pairs as pairs
 from lanewise.math._exp import exp2, exp_parts_of_pair
-from lanewise.math._floats import scale, sign_bit, where
+from lanewise.math._floats import quotient, scale, sign_bit, where
 from lanewise.math._integers import unsigned
 from lanewise.math._log import log_as_pair
 from lanewise.math._promotion import promoted
@@ -37,7 +37,7 @@ def _multiply_out(x: Scalar, count: int) -> Scalar:
 @func
 def _small_power(x: Scalar, y: Scalar) -> Scalar:
     count = int(_constant(y))
-    return _multiply_out(1 / x if count < 0 else x, abs(count))
+    return _multiply_out(quotient(1, x) if count < 0 else x, abs(count))
 
 
 @func
@@ -51,7 +51,7 @@ def _pow(x: Scalar, y: Scalar) -> Scalar:
         return _small_power(x, y)
     if _constant(y) in (0.5, -0.5):
         root = where(x == -inf, inf, abs(primitive(ops.SQRT, x)))
-        return root if y > 0 else 1 / root
+        return root if y > 0 else quotient(1, root)
     size = scale(*exp_parts_of_pair(pairs.times(log_as_pair(abs(x)), y)))
     size = where((y == 0) | (x == 1) | (x == -1) & (abs(y) == inf), 1, size)
     odd = _is_integer(y) & (not _is_integer(y * 0.5))

@@ -26,6 +26,7 @@ from lanewise.math import (
     _sums,
     _trig,
 )
+from lanewise.math._floats import quotient
 from lanewise.math._promotion import narrowed, widened
 
 
@@ -57,7 +58,7 @@ def log(x: Scalar, base: Scalar = None) -> Scalar:
     if base is None:
         return _log.log(x)
     number, radix = widened(x, base)
-    return narrowed(_log.log(number) / _log.log(radix), x, base)
+    return narrowed(quotient(_log.log(number), _log.log(radix)), x, base)
 
 
 @func

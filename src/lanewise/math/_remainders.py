@@ -7,14 +7,23 @@ from math import inf, nan
 from lanewise._frontend import func
 from lanewise._ir import ops
 from lanewise._language.toolkit import Scalar, primitive
-from lanewise.math._floats import flip_sign, format_of, fused, normalise, scale, where, with_sign
+from lanewise.math._floats import (
+    flip_sign,
+    format_of,
+    fused,
+    normalise,
+    quotient,
+    scale,
+    where,
+    with_sign,
+)
 from lanewise.math._promotion import promoted
 
 
 @func
 def _reduce(x: Scalar, y: Scalar) -> Scalar:
     """`x mod y`, for positive operands whose quotient is small enough to be an exact integer."""
-    rest = fused(-primitive(ops.TRUNC, x / y), y, x)
+    rest = fused(-primitive(ops.TRUNC, quotient(x, y)), y, x)
     return where(x < y, x, where(rest < 0, rest + y, rest))  # the quotient may have rounded up
 
 
@@ -73,10 +82,10 @@ def mod(x: Scalar, y: Scalar) -> Scalar:
 @func
 def _floordiv(x: Scalar, y: Scalar) -> Scalar:
     rest = _fmod(x, y)
-    quotient = (x - rest) / y - x.dtype(_signs_differ(rest, y))
-    # The quotient is an integer but for rounding errors.
-    whole = primitive(ops.FLOOR, quotient)
-    whole = where(quotient - whole > 0.5, whole + 1, whole)
+    estimate = quotient(x - rest, y) - x.dtype(_signs_differ(rest, y))
+    # It is an integer but for rounding errors.
+    whole = primitive(ops.FLOOR, estimate)
+    whole = where(estimate - whole > 0.5, whole + 1, whole)
     return with_sign(where(y == 0, x * inf, whole), flip_sign(x, y))
 
 

@@ -19,6 +19,7 @@ from lanewise.math._floats import (
     normalise,
     polynomial,
     power_of_two,
+    quotient,
     to_bits,
     where,
     with_sign,
@@ -38,7 +39,7 @@ def _rsqrt(x: Scalar) -> Scalar:
         subnormal = abs(x) < format_of(x).min_normal  # which the instruction would flush to zero
         root = primitive(ops.FAST_RSQRT, where(subnormal, x * 2.0**24, x))
         return where(subnormal, root * 2.0**12, root)
-    return 1 / primitive(ops.SQRT, x)
+    return quotient(1, primitive(ops.SQRT, x))
 
 
 @func

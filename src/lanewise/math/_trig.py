@@ -9,7 +9,15 @@ from lanewise._ir import ops
 from lanewise._language.toolkit import Scalar, primitive
 from lanewise.math._angles import reduce_angle
 from lanewise.math._constants import ASIN, ATAN, COS, HALF_PI, SIN, TAN
-from lanewise.math._floats import fused, odd_polynomial, polynomial, sign_bit, where, with_sign
+from lanewise.math._floats import (
+    fused,
+    odd_polynomial,
+    polynomial,
+    quotient,
+    sign_bit,
+    where,
+    with_sign,
+)
 from lanewise.math._promotion import promoted
 
 
@@ -46,7 +54,7 @@ def cos(x: Scalar) -> Scalar:
 def _tan(x: Scalar) -> Scalar:
     r, quadrant = reduce_angle(x)
     tangent = odd_polynomial(TAN, r)
-    return where(x == 0, x, where(quadrant & 1, -1 / tangent, tangent))
+    return where(x == 0, x, where(quadrant & 1, quotient(-1, tangent), tangent))
 
 
 @func
@@ -99,7 +107,7 @@ def acos(x: Scalar) -> Scalar:
 @func
 def _atan(x: Scalar) -> Scalar:
     steep = abs(x) > 1
-    angle = odd_polynomial(ATAN, where(steep, 1 / abs(x), abs(x)))
+    angle = odd_polynomial(ATAN, where(steep, quotient(1, abs(x)), abs(x)))
     return with_sign(where(steep, _right_angles_plus(1, -angle), angle), x)
 
 
@@ -113,7 +121,8 @@ def atan(x: Scalar) -> Scalar:
 def _atan2(y: Scalar, x: Scalar) -> Scalar:
     steep, leftward = abs(y) > abs(x), sign_bit(x)
     small, large = where(steep, abs(x), abs(y)), where(steep, abs(y), abs(x))
-    slope = where(small + large == 0, 0, where((small == inf) & (large == inf), 1, small / large))
+    slope = where((small == inf) & (large == inf), 1, quotient(small, large))
+    slope = where(small + large == 0, 0, slope)
     angle = odd_polynomial(ATAN, slope)
     count = where(steep, 1, where(leftward, x.dtype(2), 0))
     return with_sign(_right_angles_plus(count, where(steep != leftward, -angle, angle)), y)
