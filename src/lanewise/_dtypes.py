@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import builtins
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
-import ml_dtypes
 import numpy as np
 
 from lanewise._errors import CompileError, Error
 
 Kind = Literal["bool", "signed", "unsigned", "float"]
+_BF16_MAX = float.fromhex("0x1.fep127")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -21,33 +22,41 @@ class DType:
     name: str
     kind: Kind
     bits: int
-    numpy: np.dtype[Any]
 
-    @property
+    @cached_property
+    def numpy(self) -> np.dtype[Any]:
+        """NumPy's dtype for the same values."""
+        if self.name == "bf16":
+            import ml_dtypes  # slower to import than all the rest, so only where it is needed
+
+            return np.dtype(ml_dtypes.bfloat16)
+        return np.dtype(f"{self.name[0]}{self.itemsize}")
+
+    @cached_property
     def itemsize(self) -> int:
         """Bytes per element in memory."""
-        return self.numpy.itemsize
+        return max(self.bits // 8, 1)
 
-    @property
+    @cached_property
     def is_integer(self) -> builtins.bool:
         return self.kind in ("signed", "unsigned")
 
-    @property
+    @cached_property
     def is_float(self) -> builtins.bool:
         return self.kind == "float"
 
-    @property
+    @cached_property
     def min(self) -> Any:
         """The lowest finite value."""
         if self.is_float:
             return -self.max
         return -(1 << self.bits - 1) if self.kind == "signed" else 0
 
-    @property
+    @cached_property
     def max(self) -> Any:
         """The highest finite value."""
         if self.is_float:
-            return float(ml_dtypes.finfo(self.numpy).max)
+            return _BF16_MAX if self is bf16 else float(np.finfo(self.numpy).max)
         return (1 << self.bits - (self.kind == "signed")) - 1
 
     def __call__(self, value: Any) -> Any:
@@ -64,24 +73,25 @@ class DType:
         return self.name
 
 
-bool = DType("bool", "bool", 1, np.dtype(np.bool_))
-i8 = DType("i8", "signed", 8, np.dtype(np.int8))
-i16 = DType("i16", "signed", 16, np.dtype(np.int16))
-i32 = DType("i32", "signed", 32, np.dtype(np.int32))
-i64 = DType("i64", "signed", 64, np.dtype(np.int64))
-u8 = DType("u8", "unsigned", 8, np.dtype(np.uint8))
-u16 = DType("u16", "unsigned", 16, np.dtype(np.uint16))
-u32 = DType("u32", "unsigned", 32, np.dtype(np.uint32))
-u64 = DType("u64", "unsigned", 64, np.dtype(np.uint64))
-f16 = DType("f16", "float", 16, np.dtype(np.float16))
-bf16 = DType("bf16", "float", 16, np.dtype(ml_dtypes.bfloat16))
-f32 = DType("f32", "float", 32, np.dtype(np.float32))
-f64 = DType("f64", "float", 64, np.dtype(np.float64))
+bool = DType("bool", "bool", 1)
+i8 = DType("i8", "signed", 8)
+i16 = DType("i16", "signed", 16)
+i32 = DType("i32", "signed", 32)
+i64 = DType("i64", "signed", 64)
+u8 = DType("u8", "unsigned", 8)
+u16 = DType("u16", "unsigned", 16)
+u32 = DType("u32", "unsigned", 32)
+u64 = DType("u64", "unsigned", 64)
+f16 = DType("f16", "float", 16)
+bf16 = DType("bf16", "float", 16)
+f32 = DType("f32", "float", 32)
+f64 = DType("f64", "float", 64)
 
 ALL = (bool, i8, i16, i32, i64, u8, u16, u32, u64, f16, bf16, f32, f64)
 HALVES = (f16, bf16)
-BY_NUMPY = {dtype.numpy: dtype for dtype in ALL}
-_BY_NAME = {name: dtype for dtype in ALL for name in (dtype.name, dtype.numpy.name)}
+_BY_NUMPY = {dtype.numpy: dtype for dtype in ALL if dtype is not bf16}
+_BY_NAME = {dtype.name: dtype for dtype in ALL} | {"bfloat16": bf16}
+_BY_NAME |= {spec.name: dtype for spec, dtype in _BY_NUMPY.items()}
 _INTEGERS = {(dtype.kind, dtype.bits): dtype for dtype in ALL if dtype.is_integer}
 
 
@@ -93,6 +103,11 @@ def unsigned(bits: int) -> DType:
     return _INTEGERS["unsigned", bits]
 
 
+def from_numpy(spec: np.dtype[Any]) -> DType | None:
+    found = _BY_NUMPY.get(spec)
+    return bf16 if found is None and spec.type.__name__ == "bfloat16" and spec.isnative else found
+
+
 def find(spec: object) -> DType | None:
     """The dtype that a Lanewise, NumPy or PyTorch dtype, or the name of one, stands for."""
     if isinstance(spec, DType):
@@ -100,7 +115,7 @@ def find(spec: object) -> DType | None:
     if isinstance(spec, str):
         return _BY_NAME.get(spec)
     if isinstance(spec, np.dtype):
-        return BY_NUMPY.get(spec)
+        return from_numpy(spec)
     if isinstance(spec, type) and issubclass(spec, np.generic):
         return _BY_NAME.get(spec.__name__)
     if type(spec).__module__ == "torch" and type(spec).__name__ == "dtype":
@@ -135,7 +150,7 @@ def convert(values: np.ndarray[Any, Any], dtype: DType) -> np.ndarray[Any, Any]:
     """The language's cast: integers wrap; floats truncate, saturate and send NaN to 0."""
     with np.errstate(all="ignore"):
         from_float = values.dtype.kind not in "biu"
-        if dtype is bf16 or values.dtype == bf16.numpy:
+        if dtype is bf16 or from_numpy(values.dtype) is bf16:
             values = values.astype(np.float32)
         if not (from_float and dtype.is_integer):
             return values.astype(dtype.numpy)

@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 from support import load_module, make_kernel
@@ -39,7 +41,7 @@ def marked(message):
     lines = message.splitlines()
     carets = [
         (above, line)
-        for above, line in zip(lines, lines[1:], strict=False)
+        for above, line in itertools.pairwise(lines)
         if "^" in line and not line.strip(" ^")
     ]
     return [above[line.index("^") : len(line)] for above, line in carets]

@@ -73,7 +73,7 @@ def test_cuda_graph_capture(cuda, torch):
 def test_cupy_on_its_current_stream(cuda):
     cupy = pytest.importorskip("cupy")
     spin = cupy.RawKernel(
-        'extern "C" __global__ void spin() { long long t = clock64(); while (clock64() - t < 2e8); }',
+        'extern "C" __global__ void spin() { long t = clock64(); while (clock64() - t < 2e8); }',
         "spin",
     )
     src, dst = cupy.zeros(128, "f4")[::-2], cupy.zeros(64, "f4")

@@ -34,7 +34,8 @@ def lanewise(device, expression, a, b=None, dtype=None):
     """`expression` of `a` and `b` on each lane of one block."""
     kernel = make_kernel(
         "xs, ys, out",
-        f"i = block.thread_id()\nlane, a, b = subgroup.invocation_id(), xs[i], ys[i]\nout[i] = {expression}",
+        f"i = block.thread_id()\nlane, a, b = subgroup.invocation_id(), xs[i], ys[i]\n"
+        f"out[i] = {expression}",
     )
     out = np.zeros(len(a), dtype or a.dtype)
     kernel.on(device)[1, len(a)](a, a if b is None else b, out)

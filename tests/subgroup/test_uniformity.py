@@ -117,7 +117,7 @@ def test_levels(condition, wanted):
         ("x = 0\nfor k in range(n):\n    if a[i] > k:\n        break\n    x += 1", "varying"),
         ("x = 0\nfor k in range(n):\n    if a[i] > k:\n        continue\n    x += 1", "varying"),
         (
-            "x = 0\nfor k in range(n):\n    x += 1\n    if a[i] > k:\n        continue\n    a[i] = k",
+            "x = 0\nfor k in range(n):\n    x += 1\n    if a[i]:\n        continue\n    a[i] = k",
             "block",
         ),
         ("x, y = 0, 0\nfor k in range(n):\n    x, y = y, lane", "varying"),

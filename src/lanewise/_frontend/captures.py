@@ -45,8 +45,8 @@ def fingerprint(value: object) -> Hashable:
 
 def adopt(value: Any) -> Any:
     """A host value as the front end holds it."""
-    if isinstance(value, np.generic) and value.dtype in dtypes.BY_NUMPY:
-        return Const(dtypes.BY_NUMPY[value.dtype], value)
+    if isinstance(value, np.generic) and (dtype := dtypes.from_numpy(value.dtype)):
+        return Const(dtype, value)
     if isinstance(value, enum.Enum) and isinstance(value, int | float):
         return value.value
     if isinstance(value, tuple | list):

@@ -91,8 +91,7 @@ def slot_format(params: Sequence[Param]) -> str:
 
 def _scalar(value: Any, annotation: DType | None, slots: list[object]) -> ScalarKind:
     dtype = annotation
-    if isinstance(value, np.generic) and value.dtype in dtypes.BY_NUMPY:
-        own = dtypes.BY_NUMPY[value.dtype]
+    if isinstance(value, np.generic) and (own := dtypes.from_numpy(value.dtype)):
         dtype, value = dtype or own, float(value) if own.is_float else value.item()
     if not isinstance(value, int | float):
         if annotation is not None:

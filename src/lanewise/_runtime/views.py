@@ -80,7 +80,7 @@ def _unsupported_dtype(dtype: object) -> Unsupported:
 
 
 def _from_byte_strides(a: Any, address: int, writable: bool, gpu: int | None, stream: int) -> View:
-    dtype = dtypes.BY_NUMPY.get(a.dtype)
+    dtype = dtypes.from_numpy(a.dtype)
     if dtype is None:
         raise _unsupported_dtype(a.dtype)
     itemsize = dtype.itemsize
