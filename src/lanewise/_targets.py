@@ -17,7 +17,7 @@ MAX_LOCAL_BYTES = 64 * 1024
 @dataclass(frozen=True)
 class Target:
     name: str
-    family: Literal["cuda", "cpu"]
+    family: Literal["cuda", "amdgpu", "cpu"]
     subgroup_size: int
     subgroup_sizes: tuple[int, ...]
     max_shared_bytes: int
@@ -63,7 +63,35 @@ def _cuda(capability: int) -> Target:
     )
 
 
-TARGETS = {target.name: target for target in (*map(_cuda, _CUDA_SHARED_KIB), CPU)}
+_AMD_NATIVE = frozenset(
+    {"shuffle_xor", "shuffle_up", "shuffle_down", "reduce"}
+    | {"fast_exp2", "fast_log2", "fast_sin", "fast_cos", "fast_rsqrt", "fast_div"}
+)
+
+
+def _amd(name: str, subgroup_sizes: tuple[int, ...], shared_kib: int = 64) -> Target:
+    return Target(
+        name=name,
+        family="amdgpu",
+        subgroup_size=subgroup_sizes[0],
+        subgroup_sizes=subgroup_sizes,
+        max_shared_bytes=shared_kib * 1024,
+        max_block=(MAX_BLOCK_THREADS,) * 3,
+        max_grid=(MAX_GRID, 65535, 65535),
+        has_banks=True,
+        native=_AMD_NATIVE,
+    )
+
+
+_AMD = (
+    _amd("gfx90a", (64,)),
+    _amd("gfx942", (64,)),
+    _amd("gfx950", (64,), shared_kib=160),
+    _amd("gfx1100", (32, 64)),
+    _amd("gfx1201", (32, 64)),
+)
+
+TARGETS = {target.name: target for target in (*map(_cuda, _CUDA_SHARED_KIB), *_AMD, CPU)}
 
 
 def for_gpu(capability: int, shared_bytes: int) -> Target | None:
