@@ -108,19 +108,18 @@ def _on_host(
     remote = {a: view for a, view in views.items() if view.gpu is not None and 0 not in view.shape}
     returns = []
     for group in _checker.overlapping(remote):
-        ordinal, start = remote[group[0]].gpu, remote[group[0]].extent()[0]
+        gpu, start = remote[group[0]].gpu, remote[group[0]].extent()[0]
         size = max(remote[array].extent()[1] for array in group) - start
-        assert ordinal is not None
-        context, memory = registry.gpu(ordinal)._context, np.empty(size + _ALIGNMENT, np.uint8)
+        assert gpu is not None
+        device, memory = registry.gpu(gpu), np.empty(size + _ALIGNMENT, np.uint8)
         here = memory.ctypes.data + (start - memory.ctypes.data) % _ALIGNMENT
-        context.call("cuCtxSynchronize")
-        context.call("cuMemcpyDtoH", here, start, size)
+        device._wait()
+        device._download(here, start, size)
         for array in group:
             address = here + remote[array].address - start
             views[array] = remote[array]._replace(address=address, gpu=None, owner=memory)
         if outputs.intersection(group):
-            returns.append((context, start, here, size))
+            returns.append((device, start, here, size))
     yield views
-    for context, start, here, size in returns:
-        context.call("cuMemcpyHtoD", start, here, size)
-        context.call("cuCtxSynchronize")
+    for device, start, here, size in returns:
+        device._upload(start, here, size)

@@ -134,25 +134,26 @@ class Kernel:
         device = self._device
         if device is not None:
             for name, view in zip(names, views, strict=True):
-                if view.gpu is not None and registry.gpu(view.gpu) is not device:
+                if view.gpu is not None and view.gpu != device._gpu:
                     raise LaunchError(
-                        f"argument `{name}` is on cuda:{view.gpu}, but `{self._func.name}` is "
+                        f"argument `{name}` is on {view.gpu}, but `{self._func.name}` is "
                         f"bound to {device}; move it with `lw.to_device`"
                     )
             return device
         gpu = views[0].gpu if views else None
         for name, view in zip(names, views, strict=True):
             if view.gpu != gpu:
-                here, there = ("cpu" if n is None else f"cuda:{n}" for n in (view.gpu, gpu))
+                here, there = view.gpu or "cpu", gpu or "cpu"
                 raise LaunchError(
                     f"argument `{name}` of `{self._func.name}` is on {here}, but `{names[0]}` is "
                     f"on {there}; move one, or use `kernel.on(device)` to have host arrays copied"
                 )
-        if gpu is not None:
-            return registry.gpu(gpu)
-        # An array made on a CPU device brings that device's subgroup size.
+        usual = registry.cpu(_targets.CPU.subgroup_size) if gpu is None else registry.gpu(gpu)
+        if len(usual._target.subgroup_sizes) == 1:
+            return usual
+        # An array made on a device brings that device's subgroup size.
         placed = (x.device for x in (*args, *kwargs.values()) if isinstance(x, DeviceArray))
-        return next(placed, None) or registry.cpu(_targets.CPU.subgroup_size)
+        return next(placed, usual)
 
 
 def kernel(function: Callable[..., None]) -> Kernel:

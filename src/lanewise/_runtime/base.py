@@ -5,8 +5,9 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
+from lanewise._errors import DeviceError
 from lanewise._targets import Dim3, Target
 
 if TYPE_CHECKING:
@@ -45,6 +46,13 @@ class Program:
 Launcher = Callable[[Dim3, list[object], "Sequence[View]", int | None], None]
 
 
+class Memory(Protocol):
+    """Bytes on a device, aligned for any dtype. They are freed with this object."""
+
+    @property
+    def address(self) -> int: ...
+
+
 class Device(ABC):
     """A place where kernels run. Get one from `lw.device` or `lw.devices`."""
 
@@ -62,12 +70,42 @@ class Device(ABC):
         self.forward_progress = True
         """Whether a block may wait for another that has already started."""
         self._target = target
+        # `View.gpu` for the arrays that it holds.
+        self._gpu: str | None = name
+        # What `__dlpack_device__` gives for them, or None where no other library can use them.
+        self._dlpack_device: tuple[int, int] | None = None
+        # A GPU's interface on the host's cores. The CPU back end is faster, so it ranks above.
+        self._emulated = False
+
+    def _with_subgroup_size(self, lanes: int) -> Device:
+        """The same hardware and memory, with subgroups of another size."""
+        raise DeviceError(f"{self} has subgroups of {self.subgroup_size}, not {lanes}")
 
     @abstractmethod
     def _load(self, program: Program) -> Launcher: ...
 
     @abstractmethod
-    def _synchronize(self) -> None: ...
+    def _allocate(self, size: int) -> Memory: ...
+
+    @abstractmethod
+    def _upload(self, target: int, source: int, size: int, stream: int | None = None) -> None:
+        """Copy from the host, in order on `stream`; with none, it is done on return."""
+
+    @abstractmethod
+    def _download(self, target: int, source: int, size: int) -> None:
+        """Copy to the host. The caller has waited for the work that writes `source`."""
+
+    @abstractmethod
+    def _zero(self, target: int, size: int) -> None:
+        """Clear memory, so that any later work sees zeros."""
+
+    @abstractmethod
+    def _wait(self, stream: int | None = None) -> None:
+        """Wait for the work on `stream`; by default, for all work."""
+
+    def _synchronize(self) -> None:
+        """`lw.synchronize`. It must not start a device that has not been used."""
+        self._wait()
 
     def __str__(self) -> str:
         return self.name

@@ -16,8 +16,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from lanewise._errors import DeviceError, LaunchError
-from lanewise._runtime.base import Device, IndexSite, Launcher, PrintSite, Program
+from lanewise._runtime import dlpack
+from lanewise._runtime.base import Device, IndexSite, Launcher, Memory, PrintSite, Program
 from lanewise._runtime.cpu_abi import SCRATCH_ALIGNMENT, State
 from lanewise._runtime.views import View
 from lanewise._targets import Dim3, Target
@@ -80,14 +83,37 @@ def _link(program: Program) -> Any:
             raise DeviceError(f"the kernel cannot be loaded on this CPU: {error}") from None
 
 
+class _HostMemory:
+    def __init__(self, size: int) -> None:
+        try:
+            self.bytes = np.empty(size, np.uint8)
+        except (MemoryError, ValueError):
+            raise DeviceError(f"{size} bytes of memory cannot be allocated") from None
+        self.address: int = self.bytes.ctypes.data
+
+
 class CpuDevice(Device):
     def __init__(self, target: Target) -> None:
         super().__init__("cpu", _processor_name(), target, _core_count())
+        self._gpu = None
+        self._dlpack_device = dlpack.CPU, 0
 
     def _load(self, program: Program) -> Launcher:
         return _CpuLauncher(program, self.multiprocessors)
 
-    def _synchronize(self) -> None:
+    def _allocate(self, size: int) -> Memory:
+        return _HostMemory(size)
+
+    def _upload(self, target: int, source: int, size: int, stream: int | None = None) -> None:
+        ctypes.memmove(target, source, size)
+
+    def _download(self, target: int, source: int, size: int) -> None:
+        ctypes.memmove(target, source, size)
+
+    def _zero(self, target: int, size: int) -> None:
+        ctypes.memset(target, 0, size)
+
+    def _wait(self, stream: int | None = None) -> None:
         """A launch on the CPU has finished when it returns."""
 
 

@@ -12,8 +12,9 @@ from typing import Any
 
 from lanewise import _targets
 from lanewise._errors import DeviceError
-from lanewise._runtime.base import Device, Launcher, Program
-from lanewise._runtime.cuda_driver import Context, call, driver, failure, order, record
+from lanewise._runtime import dlpack
+from lanewise._runtime.base import Device, Launcher, Memory, Program
+from lanewise._runtime.cuda_driver import Allocation, Context, call, driver, failure, order, record
 from lanewise._runtime.staging import staged
 from lanewise._runtime.views import View
 from lanewise._targets import Dim3
@@ -42,6 +43,7 @@ class CudaDevice(Device):
             raise DeviceError(f"{model} has compute capability {major}.{minor}; 7.5 is needed")
         super().__init__(f"cuda:{ordinal}", model, target, attribute("MULTIPROCESSOR_COUNT"))
         self._ordinal = ordinal
+        self._dlpack_device = dlpack.CUDA, ordinal
         self._borrowed: deque[tuple[Any, Sequence[View]]] = deque()
         self._borrowed_lock = threading.Lock()
 
@@ -52,6 +54,29 @@ class CudaDevice(Device):
 
     def _load(self, program: Program) -> Launcher:
         return _CudaLauncher(self, program)
+
+    def _allocate(self, size: int) -> Memory:
+        return Allocation(self._context, size)
+
+    def _upload(self, target: int, source: int, size: int, stream: int | None = None) -> None:
+        if stream is not None:
+            self._context.call("cuMemcpyHtoDAsync", target, source, size, stream)
+            return
+        self._context.call("cuMemcpyHtoD", target, source, size)
+        self._wait(0)  # a copy from pageable memory may still be in flight
+
+    def _download(self, target: int, source: int, size: int) -> None:
+        self._context.call("cuMemcpyDtoH", target, source, size)
+
+    def _zero(self, target: int, size: int) -> None:
+        self._context.call("cuMemsetD8", target, 0, size)
+        self._wait(0)  # so that any stream may use it
+
+    def _wait(self, stream: int | None = None) -> None:
+        if stream is None:
+            self._context.call("cuCtxSynchronize")
+        else:
+            self._context.call("cuStreamSynchronize", stream)
 
     def _synchronize(self) -> None:
         if "_context" in self.__dict__:
@@ -131,7 +156,7 @@ class _CudaLauncher:
         if len(resident) == len(views):
             self.enqueue(grid, slots, chosen)
         else:
-            with staged(self.context, self.program.arrays, views, slots, chosen):
+            with staged(self.device, self.program.arrays, views, slots, chosen):
                 self.enqueue(grid, slots, chosen)
         for other in others:
             order(chosen, other)

@@ -14,8 +14,6 @@ from lanewise._dtypes import DType
 from lanewise._errors import DeviceError
 from lanewise._runtime import dlpack, registry
 from lanewise._runtime.base import Device
-from lanewise._runtime.cuda import CudaDevice
-from lanewise._runtime.cuda_driver import Allocation
 from lanewise._runtime.views import Unsupported, View, reader, row_major_strides
 
 
@@ -39,18 +37,8 @@ class DeviceArray:
         self._device = place = registry.device(device)
         sizes, element = _checked_shape(shape), dtypes.require(dtype, DeviceError)
         self._bytes = math.prod(sizes) * element.itemsize
-        owner: Any
-        if isinstance(place, CudaDevice):
-            owner = Allocation(place._context, self._bytes)
-            address, gpu = owner.address, place._ordinal
-        else:
-            try:
-                owner = np.empty(self._bytes, np.uint8)
-            except (MemoryError, ValueError):
-                raise DeviceError(f"{self._bytes} bytes of memory cannot be allocated") from None
-            address, gpu = owner.ctypes.data, None
-        strides = row_major_strides(sizes)
-        self._view = View(address, sizes, strides, element, True, gpu, 0, owner)
+        memory, strides = place._allocate(self._bytes), row_major_strides(sizes)
+        self._view = View(memory.address, sizes, strides, element, True, place._gpu, 0, memory)
 
     @property
     def _lanewise_view(self) -> View:
@@ -86,7 +74,9 @@ class DeviceArray:
         return _to_host(self._view).copy() if self._view.gpu is None else _to_host(self._view)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return (dlpack.CPU, 0) if self._view.gpu is None else (dlpack.CUDA, self._view.gpu)
+        if self.device._dlpack_device is None:
+            raise BufferError(f"other libraries cannot use memory on {self.device}; use `.numpy()`")
+        return self.device._dlpack_device
 
     def __dlpack__(
         self,
@@ -96,7 +86,8 @@ class DeviceArray:
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
-        if dl_device is not None and tuple(dl_device) != self.__dlpack_device__():
+        place = self.__dlpack_device__()
+        if dl_device is not None and tuple(dl_device) != place:
             raise BufferError(f"this array is on {self.device}; move it with `lw.to_device`")
         if stream != -1:  # -1 asks for no synchronisation
             self.device._synchronize()
@@ -106,7 +97,7 @@ class DeviceArray:
         capsule = words.__dlpack__(max_version=max_version)
         tensor, _ = dlpack.peek(capsule)
         tensor.code = dlpack.type_code(view.dtype)
-        tensor.device_type, tensor.device_id = self.__dlpack_device__()
+        tensor.device_type, tensor.device_id = place
         tensor.data = view.address
         return capsule
 
@@ -120,9 +111,9 @@ def _to_host(view: View) -> np.ndarray[Any, Any]:
     source = registry.gpu(view.gpu)
     low, high = view.extent()
     fetched = np.empty(high - low, np.uint8)
-    source._context.call("cuCtxSynchronize")
+    source._wait()
     if high > low:
-        source._context.call("cuMemcpyDtoH", fetched.ctypes.data, low, high - low)
+        source._download(fetched.ctypes.data, low, high - low)
     address = fetched.ctypes.data + view.address - low
     return view._replace(address=address, owner=fetched, writable=True).as_numpy()
 
@@ -139,11 +130,8 @@ def zeros(
 ) -> DeviceArray:
     """An array of zeros, on `device`; by default on the best one present."""
     array = DeviceArray(shape, dtype, device)
-    if not isinstance(array.device, CudaDevice):
-        array._view.as_numpy()[...] = 0
-    elif array._bytes:
-        array.device._context.call("cuMemsetD8", array._view.address, 0, array._bytes)
-        array.device._context.call("cuStreamSynchronize", 0)  # so that any stream may use it
+    if array._bytes:
+        array.device._zero(array._view.address, array._bytes)
     return array
 
 
@@ -157,12 +145,7 @@ def to_device(a: Any, device: Device | str | None = None) -> DeviceArray:
     except Unsupported as error:
         raise DeviceError(f"the argument of `to_device` {error}") from None
     array = DeviceArray(source.shape, source.dtype, device)
-    host = _to_host(source)
-    if not isinstance(array.device, CudaDevice):
-        array._view.as_numpy()[...] = host
-    elif array._bytes:
-        host = np.ascontiguousarray(host)
-        context = array.device._context
-        context.call("cuMemcpyHtoD", array._view.address, host.ctypes.data, array._bytes)
-        context.call("cuStreamSynchronize", 0)  # a copy from pageable memory may still be in flight
+    if array._bytes:
+        host = np.ascontiguousarray(_to_host(source))
+        array.device._upload(array._view.address, host.ctypes.data, array._bytes)
     return array

@@ -3,17 +3,34 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cache
+
 
 from lanewise import _targets
 from lanewise._errors import CompileError, DeviceError
+from lanewise._runtime import cuda
 from lanewise._runtime.base import Device
 from lanewise._runtime.cpu import CpuDevice
-from lanewise._runtime.cuda import CudaDevice, count_gpus
 
-_gpus: dict[int, CudaDevice] = {}
+
+@dataclass(frozen=True)
+class _BackEnd:
+    """Both functions raise a `DeviceError` that gives the reason why something is missing."""
+
+    title: str
+    count: Callable[[], int]
+    open: Callable[[int], Device]
+
+
+# By the prefix of their devices' names, best first.
+_BACK_ENDS = {
+    "cuda": _BackEnd("CUDA", cuda.count_gpus, cuda.CudaDevice),
+}
+
+_gpus: dict[str, Device] = {}
 _stand_in: Device | None = None
 
 
@@ -41,61 +58,72 @@ def cpu(subgroup_size: int = _targets.CPU.subgroup_size) -> CpuDevice:
         raise DeviceError(f"{error._cause}; {error._fix}") from None
 
 
-def gpu(ordinal: int) -> CudaDevice:
-    if ordinal not in _gpus:
+def gpu(name: str) -> Device:
+    """The device with this full name, such as "cuda:0"."""
+    if name not in _gpus:
+        prefix, _, ordinal = name.partition(":")
+        back_end = _BACK_ENDS[prefix]
         try:
-            count = count_gpus()
+            count = back_end.count()
         except DeviceError as error:
-            raise DeviceError(f"CUDA is not available: {error}") from error
-        if ordinal >= count:
-            raise DeviceError(f"there is no device cuda:{ordinal}; the driver reports {count}")
-        _gpus.setdefault(ordinal, CudaDevice(ordinal))
-    return _gpus[ordinal]
+            raise DeviceError(f"{back_end.title} is not available: {error}") from error
+        if int(ordinal) >= count:
+            raise DeviceError(f"there is no device {name}; the driver reports {count}")
+        _gpus.setdefault(name, back_end.open(int(ordinal)))
+    return _gpus[name]
+
+
+def _discover(missing: dict[str, str]) -> Iterator[Device]:
+    """Each GPU that works, best first. It loads no driver before it must."""
+    for prefix, back_end in _BACK_ENDS.items():
+        try:
+            count = back_end.count()
+        except DeviceError as error:
+            count, missing[prefix] = 0, str(error)
+        for name in (f"{prefix}:{ordinal}" for ordinal in range(count)):
+            try:
+                yield gpu(name)
+            except DeviceError as error:
+                missing[name] = str(error)
 
 
 def survey() -> tuple[list[Device], dict[str, str]]:
     """The devices that work, best first, and for the others the reason why not."""
-    found: list[Device] = []
-    missing = {}
-    try:
-        count = count_gpus()
-    except DeviceError as error:
-        count, missing["cuda"] = 0, str(error)
-    for ordinal in range(count):
-        try:
-            found.append(gpu(ordinal))
-        except DeviceError as error:
-            missing[f"cuda:{ordinal}"] = str(error)
-    return [*found, device("cpu")], missing
+    missing: dict[str, str] = {}
+    return sorted([*_discover(missing), device("cpu")], key=lambda x: x._emulated), missing
 
 
 def devices() -> list[Device]:
-    """Every device that kernels can run on, best first. The CPU is always there, and last."""
+    """Every device that kernels can run on, best first.
+
+    The CPU is always there: after the GPUs, and before drivers that only emulate one.
+    """
     return survey()[0]
 
 
 def device(name: Device | str | None = None, *, subgroup_size: int | None = None) -> Device:
-    """The device called "cpu", "cuda" or "cuda:N"; by default the best one present.
+    """The device called "cpu", "cuda", "vulkan", "cuda:1" and so on; by default the best one.
 
     The CPU has subgroups of 32 lanes, or of `subgroup_size`: 4, 8, 16, 32 or 64.
     """
     if _stand_in is not None and isinstance(name, str) and _is_stood_in_for(name):
         name = _stand_in
     if name is None:
-        name = devices()[0]
+        name = next((x for x in _discover({}) if not x._emulated), None) or device("cpu")
     if isinstance(name, Device) and subgroup_size in (None, name.subgroup_size):
         return name
-    match = re.fullmatch(r"(cpu|cuda)(?::(\d{1,6}))?", str(name).strip().lower())
-    if match is None:
-        raise DeviceError(f'there is no device {name!r}; use "cpu", "cuda" or "cuda:N"')
+    match = re.fullmatch(r"([a-z]+)(?::(\d{1,6}))?", str(name).strip().lower())
+    if match is None or match[1] not in ("cpu", *_BACK_ENDS):
+        known = ", ".join(f'"{prefix}"' for prefix in ("cpu", *_BACK_ENDS))
+        raise DeviceError(f'there is no device {name!r}; use {known} or a name such as "cuda:1"')
+    if not isinstance(subgroup_size, int | None):
+        raise DeviceError(f"`subgroup_size` must be an int, not {subgroup_size!r}")
     if match[1] == "cpu":
-        if not isinstance(subgroup_size, int | None):
-            raise DeviceError(f"`subgroup_size` must be an int, not {subgroup_size!r}")
         return cpu(_targets.CPU.subgroup_size if subgroup_size is None else subgroup_size)
-    found = gpu(int(match[2] or 0))
-    if subgroup_size not in (None, found.subgroup_size):
-        raise DeviceError(f"{found} has subgroups of {found.subgroup_size}, not {subgroup_size}")
-    return found
+    found = gpu(f"{match[1]}:{int(match[2] or 0)}")
+    if subgroup_size is None or subgroup_size == found.subgroup_size:
+        return found
+    return found._with_subgroup_size(subgroup_size)
 
 
 _by_name = device

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lanewise._runtime.cuda_driver import Allocation, Context, call
+from lanewise._runtime.base import Device
 from lanewise._runtime.views import View
 
 _ALIGNMENT = 16  # the kernel was specialised on host addresses modulo this
@@ -37,7 +37,7 @@ def _stretches(views: Sequence[View]) -> list[_Stretch]:
 
 @contextmanager
 def staged(
-    context: Context,
+    device: Device,
     arrays: Sequence[tuple[int, bool]],
     views: Sequence[View],
     slots: list[object],
@@ -47,23 +47,23 @@ def staged(
     copies = []
     for stretch in _stretches(views):
         size = stretch.end - stretch.start
-        memory = Allocation(context, size + _ALIGNMENT)
+        memory = device._allocate(size + _ALIGNMENT)
         start = memory.address + stretch.start % _ALIGNMENT
-        call("cuMemcpyHtoDAsync", start, stretch.start, size, stream)
+        device._upload(start, stretch.start, size, stream)
         for index in stretch.members:
             slots[arrays[index][0]] = start + views[index].address - stretch.start
         copies.append((stretch, start, memory))
     yield
-    call("cuStreamSynchronize", stream)
+    device._wait(stream)
     for stretch, start, _ in copies:
         for view in (views[index] for index in stretch.members if arrays[index][1]):
             low, high = view.extent()
             source, target = start + low - stretch.start, view.as_numpy()
             if target.flags.c_contiguous or target.flags.f_contiguous:
-                call("cuMemcpyDtoH", low, source, high - low)
+                device._download(low, source, high - low)
                 continue
             # The gaps between its elements belong to someone else, and must be left alone.
             fetched = np.empty(high - low, np.uint8)
-            call("cuMemcpyDtoH", fetched.ctypes.data, source, high - low)
+            device._download(fetched.ctypes.data, source, high - low)
             moved = view._replace(address=fetched.ctypes.data + view.address - low, owner=fetched)
             target[...] = moved.as_numpy()

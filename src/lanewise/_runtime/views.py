@@ -31,7 +31,7 @@ class View(NamedTuple):
     strides: tuple[int, ...]  # in elements
     dtype: DType
     writable: bool
-    gpu: int | None  # the CUDA ordinal, or None for host memory
+    gpu: str | None  # the name of its device, such as "cuda:0", or None for host memory
     stream: int  # where its library has queued work on it
     owner: object
     # Its library may reuse the memory as soon as `owner` is dropped, with no regard to streams.
@@ -79,7 +79,7 @@ def _unsupported_dtype(dtype: object) -> Unsupported:
     )
 
 
-def _from_byte_strides(a: Any, address: int, writable: bool, gpu: int | None, stream: int) -> View:
+def _from_byte_strides(a: Any, address: int, writable: bool, gpu: str | None, stream: int) -> View:
     dtype = dtypes.from_numpy(a.dtype)
     if dtype is None:
         raise _unsupported_dtype(a.dtype)
@@ -100,9 +100,9 @@ def _numpy(a: np.ndarray[Any, Any]) -> View:
 
 
 def _cupy(a: Any) -> View:
-    gpu = a.data.device_id
-    stream = sys.modules["cupy"].cuda.get_current_stream(gpu).ptr
-    return _from_byte_strides(a, a.data.ptr, True, gpu, stream)
+    ordinal = a.data.device_id
+    stream = sys.modules["cupy"].cuda.get_current_stream(ordinal).ptr
+    return _from_byte_strides(a, a.data.ptr, True, f"cuda:{ordinal}", stream)
 
 
 _torch_dtype = cache(dtypes.find)
@@ -115,8 +115,8 @@ def _torch(t: Any) -> View:
     if t.layout is not torch.strided or t.is_nested or t.is_neg():
         raise Unsupported("is sparse, nested or lazily negated; pass a plain dense tensor")
     if t.is_cuda and torch.version.hip is None:
-        gpu = t.get_device()
-        stream = torch._C._cuda_getCurrentRawStream(gpu)
+        ordinal = t.get_device()
+        gpu, stream = f"cuda:{ordinal}", torch._C._cuda_getCurrentRawStream(ordinal)
     elif t.is_cpu:
         gpu, stream = None, 0
     else:
@@ -154,7 +154,7 @@ def _dlpack(a: Any) -> View:
     strides = tuple(tensor.strides[: tensor.ndim]) if tensor.strides else row_major_strides(shape)
     # JAX arrays are immutable, but its capsules do not say so.
     writable &= not type(a).__module__.startswith("jax")
-    gpu = int(ordinal) if on_gpu else None
+    gpu = f"cuda:{int(ordinal)}" if on_gpu else None
     return View(address, shape, strides, dtype, writable, gpu, 0, capsule, borrowed=True)
 
 
