@@ -1,0 +1,201 @@
+"""What the GPU back ends of LLVM share: the code of one thread, with plain branches and pointers.
+
+A back end fills in the abstract methods, and has an `emit_<name>` for each remaining operation.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from lanewise._codegen.llvm import Module, Reg, Writer, constant, element_type, integer
+from lanewise._ir import Array, Const, Function, Kind, Op, Region, Value, ops
+from lanewise._passes.layouts import SHARED_ALIGNMENT
+from lanewise._passes.peephole import split_constant
+
+# NVPTX and AMDGPU number these address spaces alike.
+GLOBAL, SHARED = "ptr addrspace(1)", "ptr addrspace(3)"
+
+_REGISTERS = (ops.THREAD_ID, ops.BLOCK_ID, ops.GRID_SIZE)
+_APPROXIMATIONS = (
+    ops.FAST_EXP2,
+    ops.FAST_LOG2,
+    ops.FAST_SIN,
+    ops.FAST_COS,
+    ops.FAST_TANH,
+    ops.FAST_RSQRT,
+    ops.FAST_DIV,
+)
+
+
+class GpuEmitter(Writer, ABC):
+    def __init__(self, function: Function) -> None:
+        super().__init__()
+        self.function = function
+        self.lanes = function.target.subgroup_size
+        self.values: dict[Value, Reg] = {}
+        self.pointers: dict[Array, Reg] = {}
+
+    @abstractmethod
+    def module(self) -> Module:
+        """Bind the parameters, allocate the arrays, write the body and close the function."""
+
+    @abstractmethod
+    def register(self, kind: Kind, axis: int) -> Reg:
+        """A thread id, block id or grid size."""
+
+    @abstractmethod
+    def approximation(self, kind: Kind, args: Sequence[Reg]) -> Reg:
+        """One of the `fast_` operations that the target names as native."""
+
+    @abstractmethod
+    def shuffle(self, op: Op, x: Reg, source: Reg) -> Reg:
+        """Any kind of shuffle, of 32 bits."""
+
+    @abstractmethod
+    def atomic(self, op: Op, data: Sequence[Reg]) -> Sequence[Reg]:
+        """Any kind of atomic access."""
+
+    def parameters(self) -> str:
+        """Bind the arguments, each 8 bytes wide, and return their declarations."""
+        arrays: dict[Value | None, Array] = {a.address: a for a in self.function.arrays("global")}
+        mutable = {
+            op.array for op in self.function.body.walk() if op.kind in (ops.STORE, *ops.ATOMICS)
+        }
+        declarations = []
+        for position, param in enumerate(self.function.params):
+            name, array = f"%arg{position}", arrays.get(param)
+            if array is None:
+                declarations.append(f"i64 {name}")
+                self.values[param] = self.from_word(Reg(name, "i64"), param.dtype)
+                continue
+            # Loads from such an array use the read-only path, and may move across stores.
+            fixed = self.function.arrays_disjoint and array not in mutable
+            declarations.append(
+                f"{GLOBAL} align {param.multiple_of} {'noalias readonly ' * fixed}{name}"
+            )
+            self.pointers[array] = Reg(name, GLOBAL)
+            self.values[param] = self.convert("ptrtoint", self.pointers[array], "i64")
+        return ", ".join(declarations)
+
+    def allocate_static_shared(self) -> None:
+        for array in self.function.arrays("shared"):
+            name, size = self.fresh("@$shared"), array.static_shape[0] * array.dtype.itemsize
+            storage = f"internal addrspace(3) global [{size} x i8] undef"
+            self.globals[f"{name} = {storage}, align {SHARED_ALIGNMENT}"] = None
+            self.pointers[array] = Reg(name, SHARED)
+
+    def allocate_locals(self) -> None:
+        for array in self.function.arrays("local"):
+            self.pointers[array] = self.slot(
+                f"[{array.static_shape[0]} x {element_type(array.dtype)}]"
+            )
+
+    def get(self, value: Value) -> Reg:
+        return constant(value) if isinstance(value, Const) else self.values[value]
+
+    def region(self, region: Region) -> list[Reg]:
+        for op in region.ops:
+            results = self.operation(op, [*map(self.get, op.operands)])
+            self.values.update(zip(op.results, results, strict=True))
+        return [*map(self.get, region.yields)]
+
+    def operation(self, op: Op, args: list[Reg]) -> Sequence[Reg]:
+        kind = op.kind
+        if kind in _APPROXIMATIONS:
+            return (self.approximation(kind, args),)
+        if op.attrs.get("no_wrap"):
+            signed = op.results[0].dtype.kind == "signed"
+            return (self.binary("add nsw" if signed else "add", *args),)
+        if kind.evaluate is not None:
+            return (self.arithmetic(kind, op.operands[0].dtype, op.results[0].dtype, args),)
+        if kind in _REGISTERS:
+            return (self.register(kind, op.attrs["axis"]),)
+        if kind in ops.SHUFFLES:
+            return (self.shuffle(op, *args),)
+        if kind in ops.ATOMICS:
+            return self.atomic(op, args[1:])
+        result = getattr(self, f"emit_{kind.name}")(op, *args)
+        return (result,) if isinstance(result, Reg) else result or ()
+
+    # Control flow
+
+    def fill(self, slots: Sequence[Reg], values: Sequence[Reg]) -> None:
+        for slot, value in zip(slots, values, strict=True):
+            self.store(slot, value)
+
+    def read(self, slots: Sequence[Reg], values: Sequence[Value]) -> list[Reg]:
+        return [self.load(s, element_type(v.dtype)) for s, v in zip(slots, values, strict=True)]
+
+    def emit_if(self, op: Op, condition: Reg) -> list[Reg]:
+        slots = [self.slot(element_type(result.dtype)) for result in op.results]
+        end = self.fresh("end")
+        with self.when(condition, then_go_to=end):
+            self.fill(slots, self.region(op.regions[0]))
+        self.fill(slots, self.region(op.regions[1]))
+        self.enter(end)
+        return self.read(slots, op.results)
+
+    def emit_loop(self, op: Op, *initial: Reg) -> list[Reg]:
+        slots = [self.slot(value.type) for value in initial]
+        self.fill(slots, initial)
+        head = self.enter(self.fresh("loop"))
+        self.values.update(zip(op.carried, self.read(slots, op.carried), strict=True))
+        proceed, *following = self.region(op.regions[0])
+        self.fill(slots, following)
+        self.jump_if(proceed, head)
+        return following
+
+    # Ids
+
+    def rank(self) -> Reg:
+        rank = integer(0)
+        for axis in (2, 1, 0):
+            if self.function.block[axis] > 1:
+                scaled = self.binary("mul", rank, self.function.block[axis])
+                rank = self.binary("add", scaled, self.register(ops.THREAD_ID, axis))
+        return rank
+
+    def emit_lane_id(self, op: Op) -> Reg:
+        return self.binary("and", self.rank(), self.lanes - 1)
+
+    def emit_subgroup_id(self, op: Op) -> Reg:
+        return self.binary("lshr", self.rank(), self.lanes.bit_length() - 1)
+
+    def emit_assume_uniform(self, op: Op, x: Reg) -> Reg:
+        return x
+
+    # Memory
+
+    def address(self, op: Op) -> Reg:
+        """A constant term is added last, so that it becomes the instruction's own displacement."""
+        array, element = op.array, element_type(op.array.dtype)
+        offset, displacement = op.operands[0], 0
+        if (parts := split_constant(offset)) and abs(parts[1].number) < 1 << 30:
+            offset, displacement = parts[0], parts[1].number
+        varying = self.offset(self.pointers[array], element, self.get(offset))
+        return self.offset(varying, element, displacement)
+
+    def packing(self, op: Op) -> tuple[str, int, str]:
+        """The element, count and alignment that an access moves: whole words, if it can."""
+        dtype, count = op.array.dtype, op.attrs["count"]
+        size = count * dtype.itemsize
+        if dtype.itemsize < 4 <= size:
+            return "i32", size // 4, f", align {size}"
+        return element_type(dtype), count, f", align {size}"
+
+    def emit_load(self, op: Op, offset: Reg) -> list[Reg]:
+        element, count = element_type(op.array.dtype), op.attrs["count"]
+        word, words, alignment = self.packing(op)
+        if count == 1:
+            return [self.load(self.address(op), element, 0, alignment)]
+        packed = self.load(self.address(op), word, words, alignment)
+        vector = self.compute(f"bitcast {packed} to <{count} x {element}>", element, count)
+        return [self.extract(vector, position) for position in range(count)]
+
+    def emit_store(self, op: Op, offset: Reg, *data: Reg) -> None:
+        word, words, alignment = self.packing(op)
+        value = data[0]
+        if len(data) > 1:
+            value = self.compute(f"bitcast {self.gather(data)} to <{words} x {word}>", word, words)
+        self.store(self.address(op), value, alignment)
