@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 
-
 from lanewise import _targets
 from lanewise._errors import CompileError, DeviceError
 from lanewise._runtime import cuda
