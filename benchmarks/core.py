@@ -8,41 +8,17 @@ Every result is checked before it is timed, and every time is a median.
 
 import argparse
 import shutil
-import statistics
 import subprocess
 import sys
-import time
 
 import numpy as np
 from nsight import shared_counters
+from timing import gpu_time, host_time
 
 import lanewise as lw
 from lanewise._cli.kernels import block_sums, subgroup_sums, transpose
 
 TILE_BLOCK = (32, 8)
-
-
-def host_time(run, repeats=15):
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        run()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times)
-
-
-def gpu_time(run, repeats=40):
-    import torch
-
-    events = [torch.cuda.Event(enable_timing=True) for _ in range(repeats + 1)]
-    for _ in range(5):  # also fills the queue, so that no launch gap is timed
-        run()
-    events[0].record()
-    for event in events[1:]:
-        run()
-        event.record()
-    torch.cuda.synchronize()
-    return statistics.median(map(torch.cuda.Event.elapsed_time, events, events[1:])) / 1e3
 
 
 def show(name, seconds, moved, comparison=""):

@@ -41,7 +41,7 @@ CPU = Target(
 )
 
 _CUDA_NATIVE = frozenset(
-    {"shuffle_xor", "shuffle_up", "shuffle_down", "vote_all", "vote_any"}
+    {"shuffle_xor", "shuffle_up", "shuffle_down", "vote_all", "vote_any", "landmark"}
     | {"fast_exp2", "fast_log2", "fast_sin", "fast_cos", "fast_tanh", "fast_rsqrt", "fast_div"}
 )
 
@@ -63,9 +63,10 @@ def _cuda(capability: int) -> Target:
     )
 
 
+# AMD states no error bound for its sine and cosine instructions, so they are not used.
 _AMD_NATIVE = frozenset(
     {"shuffle_xor", "shuffle_up", "shuffle_down", "reduce"}
-    | {"fast_exp2", "fast_log2", "fast_sin", "fast_cos", "fast_rsqrt", "fast_div"}
+    | {"fast_exp2", "fast_log2", "fast_rsqrt", "fast_div"}
 )
 
 

@@ -120,3 +120,18 @@ def test_nvidia_accepts_random_programs(ptxas, seed):
     program = Generator(seed).generate()
     target = ("sm_75", "sm_90")[seed % 2]
     ptxas(program.kernel().compile(target, program.block)(*program.arguments()))
+
+
+def test_a_short_loop_over_a_local_keeps_it_in_registers():
+    body = "v = lw.local(8, lw.f32)\nfor k in range(8):\n    v[k] = a[i + k]\nout[i] = v[3]"
+    assert compiled(body).local_bytes == 0
+
+
+def test_unrolled_bounds_tests_get_a_path_without_them():
+    body = "for k in (0, 64, 128, 192):\n    if i + k < n:\n        out[i + k] = a[i + k]"
+    before, _, after = compiled(body).asm.partition("end of the unguarded path")
+    unguarded = before.rpartition("bra")[2]
+    assert "vote.sync.all" in before and unguarded.count("ld.global") == 4
+    assert (before + after).count("ld.global") == 8
+    divergent = "if a[i] > 0:\n" + "".join(f"    {line}\n" for line in body.splitlines())
+    assert "vote" not in compiled(divergent).asm

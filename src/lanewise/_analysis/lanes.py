@@ -7,6 +7,7 @@ import numpy as np
 from lanewise import _dtypes as dtypes
 from lanewise._analysis import forms
 from lanewise._analysis.forms import Form, Table, either, exact, opaque
+from lanewise._analysis.liveness import deciders
 from lanewise._analysis.ranges import Ranges
 from lanewise._ir import Array, Const, Function, Level, Op, Param, Region, Undef, Value, ops
 
@@ -57,9 +58,16 @@ class Lanes:
             form = self._forms[value] = self._given(value)
         return form
 
-    def loop_level(self, loop: Op) -> Level:
-        """Among which threads a loop runs equally often."""
-        return max(self[value].level for value in (*loop.bounds, loop.regions[0].yields[0]))
+    def branch_level(self, op: Op) -> Level:
+        """Among which threads an `if` takes the same arm, or a loop runs equally often."""
+        return max(self[value].level for value in deciders(op))
+
+    def possible_bits(self, value: Value) -> int:
+        """A mask of the bits of an integer that may be set."""
+        form, (low, high) = self[value], self.ranges[value]
+        if form.exact:
+            return int(np.bitwise_or.reduce(form.offsets, axis=None))
+        return ((1 << high.bit_length()) - 1 if low >= 0 else -1) & -1 << form.trailing_zeros
 
     def _given(self, value: Value) -> Form:
         if isinstance(value, Const) and not value.dtype.is_float:
@@ -113,7 +121,7 @@ class Lanes:
                 )
             self._visit(body, max(control, level))
             entering = [self[value] for value in body.yields[1:]]
-            assumed, level = level, self.loop_level(op)
+            assumed, level = level, self.branch_level(op)
             if level <= max(assumed, control) and all(
                 self[param].matches(either(param.dtype, self[param], form, Level.BLOCK))
                 for param, form in zip(op.carried, entering, strict=True)

@@ -8,6 +8,7 @@ are sampled. An index that depends on per-thread data has no pattern, and is cou
 
 from __future__ import annotations
 
+import random
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -27,6 +28,7 @@ _SAMPLES = (0, 1, 6, 27)
 # accounted for by weight.
 _ITERATIONS = (128, 8, 2)
 _GUESSED_TRIPS = 8
+_MAX_ACCESSES = 2048
 _SCALINGS = (ops.MUL, ops.FLOORDIV, ops.MOD, ops.SHL, ops.SHR)
 
 
@@ -43,11 +45,16 @@ class Patterns:
     unknown: set[Op] = field(default_factory=set)
 
     def accesses(self, rank: int) -> list[Access]:
+        """All of them; or, if there are too many for the solver, a sample of the same weight."""
+        items, scale = list(self.weights.items()), 1.0
+        if len(items) > _MAX_ACCESSES:
+            items = random.Random(0).sample(items, _MAX_ACCESSES)
+            scale = sum(self.weights.values()) / sum(weight for _, weight in items)
         found = []
-        for (packed, count, direction), weight in self.weights.items():
+        for (packed, count, direction), weight in items:
             lanes = np.frombuffer(packed, np.int32).reshape(-1, rank).tolist()
             coords = [tuple(coord) if coord[0] >= 0 else None for coord in lanes]
-            found.append(Access(coords, count, direction, weight))
+            found.append(Access(coords, count, direction, weight if scale == 1 else weight * scale))
         return found
 
 

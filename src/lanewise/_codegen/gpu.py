@@ -173,7 +173,13 @@ class GpuEmitter(Writer, ABC):
         offset, displacement = op.operands[0], 0
         if (parts := split_constant(offset)) and abs(parts[1].number) < 1 << 30:
             offset, displacement = parts[0], parts[1].number
-        varying = self.offset(self.pointers[array], element, self.get(offset))
+        flip = offset.made_by(ops.XOR)
+        if array.space == "shared" and flip is not None and isinstance(flip.operands[1], Const):
+            # Flipping bits of the byte offset leaves one instruction per swizzled access.
+            a, b = (self.binary("mul", self.get(x), array.dtype.itemsize) for x in flip.operands)
+            varying = self.offset(self.pointers[array], "i8", self.binary("xor", a, b))
+        else:
+            varying = self.offset(self.pointers[array], element, self.get(offset))
         return self.offset(varying, element, displacement)
 
     def packing(self, op: Op) -> tuple[str, int, str]:

@@ -114,6 +114,9 @@ class NvptxEmitter(GpuEmitter):
     def emit_subgroup_sync(self, op: Op) -> None:
         self.call("llvm.nvvm.bar.warp.sync", [_ALL_LANES])
 
+    def emit_landmark(self, op: Op) -> None:
+        self.assembly("// end of the unguarded path", [])
+
     def emit_subgroup_fence(self, op: Op) -> None:
         self.call("llvm.nvvm.membar.cta", [])
 

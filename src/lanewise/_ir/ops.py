@@ -211,6 +211,9 @@ REDUCE = _collective("reduce", _alike(1, _INTEGER), Level.SUBGROUP)
 PRINT = Kind("print", _nothing, Effect.WRITE)
 ASSERT = Kind("assert", _fixed([_BOOL]), Effect.WRITE)
 
+# Does nothing, but stops LLVM from merging the code before it with a similar path's.
+LANDMARK = Kind("landmark", _fixed([]), Effect.WRITE)
+
 # `if` takes a condition, and gives what the chosen one of its two regions yields. It has
 # `implicit` when it stands for an earlier `break`, `continue` or `return`.
 IF = Kind("if", _nothing)

@@ -10,15 +10,28 @@ from lanewise._passes.bounds import check_bounds
 from lanewise._passes.dead_code import remove_dead_code
 from lanewise._passes.flatten import flatten
 from lanewise._passes.fold import fold_known
+from lanewise._passes.guards import bypass_guards
 from lanewise._passes.layouts import choose_layouts
 from lanewise._passes.legalise import legalise
 from lanewise._passes.locals import promote_locals
 from lanewise._passes.loops import lower_counted_loops
 from lanewise._passes.narrow import narrow_integers
+from lanewise._passes.neighbours import find_neighbours, merge_neighbours
+from lanewise._passes.unroll import unroll_short_loops
 from lanewise._passes.vectors import lower_vectors
 from lanewise.banks import Solution
 
 __all__ = ["Lowered", "lower", "validate"]
+
+_BEFORE_LAYOUT = (unroll_short_loops, check_bounds, lower_vectors, fold_known, remove_dead_code)
+_AFTER_LAYOUT = (
+    narrow_integers,
+    remove_dead_code,
+    bypass_guards,
+    lower_counted_loops,
+    legalise,
+    remove_dead_code,
+)
 
 
 @dataclass(frozen=True)
@@ -35,19 +48,29 @@ def validate(function: Function) -> Function:
     return function
 
 
+def _lay_out(function: Function) -> Lowered:
+    """Choose layouts. An array's neighbouring accesses are merged unless that costs wavefronts."""
+    layouts = choose_layouts(function)
+    runs = find_neighbours(function) if function.target.has_banks else []
+    while runs:
+        merged = merge_neighbours(function, runs)
+        theirs = choose_layouts(merged)
+        # Keeping vectors whole leaves fewer bits to swizzle, which may hurt the other accesses.
+        worse = {a for a in layouts if theirs[a].wavefronts > layouts[a].wavefronts}
+        kept = [run for run in runs if run[0].array not in worse]
+        if len(kept) == len(runs):
+            return Lowered(merged, theirs)
+        runs = kept
+    return Lowered(function, layouts)
+
+
 def lower(function: Function) -> Lowered:
     function = validate(function)
-    for step in (check_bounds, lower_vectors, fold_known, remove_dead_code):
+    for step in _BEFORE_LAYOUT:
         function = step(function)
-    layouts = choose_layouts(function)
-    function = flatten(function, layouts)
-    for step in (
-        narrow_integers,
-        remove_dead_code,
-        lower_counted_loops,
-        legalise,
-        remove_dead_code,
-    ):
+    laid_out = _lay_out(function)
+    function = flatten(laid_out.function, laid_out.layouts)
+    for step in _AFTER_LAYOUT:
         function = step(function)
     verify(function)
-    return Lowered(function, layouts)
+    return Lowered(function, laid_out.layouts)

@@ -28,6 +28,19 @@ def split_constant(value: Value) -> tuple[Value, Const] | None:
     return None
 
 
+def split_index(index: Value) -> tuple[Value | None, int]:
+    """A small array's index as a variable, if it has one, plus a constant.
+
+    The sum is right modulo 2^32, which is enough for an index that is in range.
+    """
+    if isinstance(index, Const):
+        return None, index.number
+    if (op := index.made_by(ops.CAST)) and op.operands[0].dtype in (dtypes.i32, dtypes.u32):
+        index = op.operands[0]
+    parts = split_constant(index)
+    return (parts[0], parts[1].number) if parts else (index, 0)
+
+
 class Simplifier(Builder):
     """Keeps constants on the right, and moves added ones outwards, where addresses absorb them."""
 

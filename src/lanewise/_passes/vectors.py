@@ -52,6 +52,24 @@ def _floor_power_of_two(number: int) -> int:
     return 1 << number.bit_length() - 1
 
 
+def proved_alignment(op: Op, lanes: Lanes) -> int:
+    """A power of two of elements that the address of an access is always a multiple of."""
+    array = op.array
+    zeros = min(
+        lanes[index].trailing_zeros + lanes[stride].trailing_zeros
+        for index, stride in zip(op.indices, element_strides(array), strict=True)
+    )
+    base = array.address.multiple_of if array.address else WIDEST_BYTES
+    return min(1 << zeros, base // array.dtype.itemsize)
+
+
+def widest_vector(array: Array) -> int:
+    """The most elements that one instruction can move, given the layout that the user asked for."""
+    if array.layout in ("auto", "row_major"):
+        return WIDEST_BYTES // array.dtype.itemsize
+    return given_layout(array).vector
+
+
 class _Lowering(Rewriter):
     def __init__(self, function: Function) -> None:
         super().__init__(function)
@@ -71,16 +89,6 @@ class _Lowering(Rewriter):
         offset = element_offset(self.builder, array, indices) * array.dtype.itemsize
         return offset + self.builder.cast(array.address, i64) if array.address else offset
 
-    def proved_alignment(self, op: Op) -> int:
-        """A power of two of elements that the first one's address is always a multiple of."""
-        array = op.array
-        zeros = min(
-            self.lanes[index].trailing_zeros + self.lanes[stride].trailing_zeros
-            for index, stride in zip(op.indices, element_strides(array), strict=True)
-        )
-        base = array.address.multiple_of if array.address else WIDEST_BYTES
-        return min(1 << zeros, base // array.dtype.itemsize)
-
     def widths(self, op: Op) -> tuple[list[int], int]:
         """The widths, in elements, to test for at run time, and the one that needs no test."""
         array, count = op.array, op.attrs["count"]
@@ -89,9 +97,8 @@ class _Lowering(Rewriter):
         plain = array.layout in ("auto", "row_major")
         if plain and "unaligned_vector" in self.function.target.native:
             return [], _floor_power_of_two(min(count, WIDEST_BYTES))
-        widest = min(_floor_power_of_two(count), WIDEST_BYTES // array.dtype.itemsize)
-        widest = widest if plain else min(widest, given_layout(array).vector)
-        proved = min(widest, self.proved_alignment(op))
+        widest = min(_floor_power_of_two(count), widest_vector(array))
+        proved = min(widest, proved_alignment(op, self.lanes))
         narrowest = max(2 * proved, min(widest, _NARROWEST_TESTED_BYTES // array.dtype.itemsize))
         return [w for w in (16, 8, 4, 2) if narrowest <= w <= widest], proved
 
