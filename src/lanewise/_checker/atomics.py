@@ -15,7 +15,7 @@ from lanewise._ir import Op, ops
 _LONG_QUEUE = 64
 
 
-def bits(values: NDArray[Any]) -> NDArray[Any]:
+def _bits(values: NDArray[Any]) -> NDArray[Any]:
     return values.view(f"u{values.itemsize}")
 
 
@@ -28,8 +28,8 @@ def apply(
         return memory[offsets], wrote
     if op.attrs.get("op") in OPERATORS:
         return _update(OPERATORS[op.attrs["op"]], memory, offsets, data[0]), wrote
-    expected = bits(data[0]) if op.kind is ops.COMPARE_EXCHANGE else None
-    old = _exchange(bits(memory), offsets, expected, bits(data[-1]))
+    expected = _bits(data[0]) if op.kind is ops.COMPARE_EXCHANGE else None
+    old = _exchange(_bits(memory), offsets, expected, _bits(data[-1]))
     return old.view(memory.dtype), wrote if expected is None else old == expected
 
 

@@ -68,11 +68,14 @@ class Selection:
         self.mask = None if mask.all() else np.broadcast_to(mask, self.shape)
 
     def of(self, table: Table) -> NDArray[Any]:
-        whole = np.broadcast_to(table, self.shape)
+        whole = np.empty(self.shape, table.dtype)
+        whole[...] = table
         return whole.reshape(-1) if self.mask is None else whole[self.mask]
 
     @cached_property
     def threads(self) -> Ints:
+        if self.mask is None and self.shape[0] == 1:
+            return self.batch.threads.reshape(-1)
         return self.of(self.batch.threads)
 
     def at(self, position: int, tables: Sequence[Table]) -> list[Any]:
@@ -92,6 +95,8 @@ class Selection:
 
 def run_edges(*keys: NDArray[Any]) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
     """Which entries begin, and which end, a run in which all the keys stay the same."""
-    edges = np.ones(len(keys[0]) + 1, bool)
-    edges[1:-1] = np.any([key[1:] != key[:-1] for key in keys], axis=0)
+    edges = np.zeros(len(keys[0]) + 1, bool)
+    edges[0] = edges[-1] = True
+    for key in keys:
+        edges[1:-1] |= key[1:] != key[:-1]
     return edges[:-1], edges[1:]

@@ -125,12 +125,12 @@ class Contracts:
             group = split.argmax()
             threads = self.groups(self.batch.threads, level)[group]
             a, b = (self.batch.name(threads[side[group].argmax()]) for side in (present, absent))
+            name = library_function(span_of(op)) or op.kind.name.replace("_sync", ".sync")
             self.faults.add(
                 "divergence",
                 [op],
-                f"every thread of a {level.name.lower()} must reach "
-                f"`{library_function(span_of(op)) or op.kind.name}` together, but {a} does "
-                f"and {b} does not",
+                f"every thread of a {level.name.lower()} must reach `{name}` together, "
+                f"but {a} does and {b} does not",
                 "move it out of the branch, and give idle threads a neutral value",
                 split.sum(),
             )

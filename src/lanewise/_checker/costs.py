@@ -19,6 +19,7 @@ from lanewise.banks._count import INACTIVE, passes, rules
 from lanewise.banks._models import WORD_BYTES, phase_lanes
 
 _SECTOR_BYTES = 32
+_MAX_QUEUED_LANES = 1 << 14
 
 
 @dataclass
@@ -31,19 +32,23 @@ class _Tally:
 
 
 def _instructions(
-    plan: VectorPlan, storage: Storage, offsets: Table, active: Table
-) -> Iterator[tuple[int, int, Table]]:
-    """The position, width and lanes of each instruction that a vector access is lowered to."""
-    count, itemsize = len(active), storage.data.itemsize
+    op: Op, plan: VectorPlan, storage: Storage, offsets: Table, active: Table
+) -> Iterator[tuple[Table, int, Table]]:
+    """The offsets, width and lanes of each instruction that an access is lowered to."""
+    count, itemsize = op.attrs.get("count", 1), storage.data.itemsize
+    if count == 1:
+        yield offsets, 1, active
+        return
+    active = active & np.ones((count, 1, 1, 1), bool)
     whole, taken = active.all(axis=0), np.False_
     choices = [(w, storage.address(offsets[0]) % (w * itemsize) == 0) for w in plan.tested]
     for width, aligned in choices + [(plan.proved, np.True_)] * (plan.proved > 1):
         lanes = whole & aligned & ~taken
         if lanes.any():
-            yield from ((position, size, lanes) for position, size in pieces(count, width))
+            yield from ((offsets[position], size, lanes) for position, size in pieces(count, width))
             taken = taken | lanes
     if (active & ~taken).any():
-        yield from ((position, 1, active[position] & ~taken) for position in range(count))
+        yield from ((offsets[position], 1, active[position] & ~taken) for position in range(count))
 
 
 def _distinct(rows: Ints) -> Ints:
@@ -57,27 +62,36 @@ class Costs:
         self._priced = {"shared": self.target.has_banks, "global": self.target.family != "cpu"}
         self._tallies: dict[Op, _Tally] = {}
         self._placements: dict[Array, Ints] = {}
+        # Small requests are priced in bulk: a row of addresses each, by width and repeats.
+        self._queued: dict[tuple[Op, int, int], list[Ints]] = {}
+        self._queued_lanes = 0
 
     def add(self, op: Op, batch: Batch, storage: Storage, offsets: Table, active: Table) -> None:
-        """`offsets` are within one block's copy of the array, and have an axis for the vector."""
+        """`offsets` are within one block's copy of the array, with a leading axis for a vector."""
         if not self._priced.get(op.array.space):
             return
-        count = op.attrs.get("count", 1)
-        shape = np.broadcast_shapes(
-            np.shape(offsets), np.shape(active), (count, 1, *batch.shape[1:])
-        )
-        repeats = batch.shape[0] // shape[1]  # what all blocks do alike is priced once
-        offsets, active = np.broadcast_to(offsets, shape), np.broadcast_to(active, shape)
-        plan = self.program.vector_plans.get(op, VectorPlan([], count))
-        tally = self._tallies.setdefault(op, _Tally())
-        for position, width, lanes in _instructions(plan, storage, offsets, active):
-            places = self._addresses(op.array, storage, offsets[position])
-            rows = np.where(lanes, places, INACTIVE).reshape(-1, batch.lanes)
+        plan = self.program.vector_plans.get(op) or VectorPlan([], op.attrs.get("count", 1))
+        for starts, width, lanes in _instructions(op, plan, storage, offsets, active):
+            addresses = np.where(lanes, self._addresses(op.array, storage, starts), INACTIVE)
+            # What all the blocks do alike is priced once.
+            blocks = len(addresses) if addresses.ndim else 1
+            rows = np.empty((blocks, *batch.shape[1:]), np.int64)
+            rows[...] = addresses
+            key = op, width * storage.data.itemsize, batch.shape[0] // blocks
+            self._queued.setdefault(key, []).append(rows.reshape(-1, batch.lanes))
+            self._queued_lanes += rows.size
+        if self._queued_lanes > _MAX_QUEUED_LANES:
+            self._price_queued()
+
+    def _price_queued(self) -> None:
+        for (op, width, repeats), rows in self._queued.items():
+            tally = self._tallies.setdefault(op, _Tally())
             price = self._wavefronts if op.array.space == "shared" else self._sectors
-            for cost, ideal in price(op, tally, rows, width * storage.data.itemsize):
+            for cost, ideal in price(op, tally, np.concatenate(rows), width):
                 tally.requests += repeats * int(np.count_nonzero(cost))
                 tally.cost += repeats * int(cost.sum())
                 tally.ideal += repeats * int(ideal.sum())
+        self._queued, self._queued_lanes = {}, 0
 
     def _addresses(self, array: Array, storage: Storage, offsets: Table) -> Table:
         layout = self.program.layouts.get(array)  # the compiler drops an array that has no effect
@@ -113,6 +127,7 @@ class Costs:
 
     def accesses(self) -> tuple[list[SharedAccess], list[GlobalAccess]]:
         """The totals by line, in program order."""
+        self._price_queued()
         in_shared, in_global = [], []
         for op in self.program.ops:
             tally = self._tallies.get(op)

@@ -24,7 +24,7 @@ from lanewise._checker.program import Program, Step
 from lanewise._errors import LaunchError
 from lanewise._ir import Const, Op, Region, Undef, Value, ops
 
-# How often a loop is tested for having stalled, and progress is reported, in iterations.
+# How often a loop is tested for having stalled, in iterations.
 _STALL_INTERVAL = 16
 
 
@@ -58,10 +58,12 @@ class _Strand:
 
 def _narrow(mask: Table, condition: Table) -> Table:
     """`mask & condition`: `mask` itself if no thread drops out, and `NOBODY` if all do."""
+    if not (mask.ndim or condition.ndim):
+        return mask if mask and condition else NOBODY
     kept = mask & condition
-    if not kept.any():
+    if not np.count_nonzero(kept):
         return NOBODY
-    return kept if (mask != kept).any() else mask
+    return kept if np.count_nonzero(mask != kept) else mask
 
 
 def _trips(start: Table, stop: Table, step: Table) -> Table:
@@ -85,6 +87,7 @@ class Interpreter:
         self.contracts = Contracts(batch, memory.faults)
         self.max_steps, self.pulse = max_steps, pulse
         self.steps_taken = np.zeros(batch.shape[0], np.int64)
+        self.open_ended: dict[Op | None, bool] = {None: False}  # which loops count their steps
         self.ready: deque[_Strand] = deque()
         self.at_barriers: dict[int, _Strand] = {}
 
@@ -194,10 +197,12 @@ class Interpreter:
         op, body = step.op, step.op.regions[0]
         strand.masks[body], strand.rounds[op] = strand.masks[step.region], (0, 0)
         strand.values.update(zip(op.carried, [*map(strand.get, op.initial)], strict=True))
+        self.open_ended[op] = not op.bounds or self.open_ended[self.program.loops[op].outer]
         if op.bounds:
             start, stop, stride = map(strand.get, op.bounds)
             self.contracts.zero_step(op, stride, strand.masks[body])
             strand.values[body.params[0]], strand.values[op] = start, _trips(start, stop, stride)
+            self.open_ended[op] |= (strand.masks[body] & (strand.values[op] > self.max_steps)).any()
 
     def on_test(self, strand: _Strand, step: Step) -> None:
         op, body = step.op, step.op.regions[0]
@@ -207,12 +212,15 @@ class Interpreter:
             strand.values.update(zip(op.results, [*map(strand.get, op.carried)], strict=True))
             return
         strand.rounds[op] = strand.rounds[op][0] + 1, self.memory.changes
-        self.steps_taken += running.any(axis=(1, 2)) if running.ndim else 1
+        if not self.open_ended[op]:
+            return
+        blocks = running.any(axis=(1, 2)) if running.ndim else 1
+        self.steps_taken += blocks * self.program.loops[op].steps
         if self.steps_taken.max() > self.max_steps:
             raise self.endless(
                 op,
                 running & (self.steps_taken > self.max_steps)[:, None, None],
-                f"is still in this loop after its block has run {self.max_steps:,} iterations",
+                f"is still in this loop after its block has taken {self.max_steps:,} steps",
                 "if the kernel does end, raise `max_steps` or check a smaller input",
             )
 
@@ -230,12 +238,12 @@ class Interpreter:
         strand.masks[body] = staying = _narrow(running, proceed)
         strand.position = step.jump
         rounds, changes = strand.rounds[op]
+        self.pulse()
         stalled = False
         if rounds % _STALL_INTERVAL == 0:
-            self.pulse()
             stalled = not op.bounds and staying is running and changes == self.memory.changes
             stalled = stalled and all(map(_same, before, after))
-        waits = stalled or (op in self.program.waiting_loops and staying is not NOBODY)
+        waits = stalled or (self.program.loops[op].may_wait and staying is not NOBODY)
         return waits and self.let_others_run(strand, op, staying, stalled)
 
     # Scheduling

@@ -20,7 +20,7 @@ from lanewise._ir import Array, Op, Param, Value
 from lanewise._runtime.views import View
 from lanewise._targets import Dim3
 
-MAX_STEPS = 250_000
+MAX_STEPS = 200_000
 
 # Told now and then how many blocks are done, and how many there are.
 Progress = Callable[[int, int], None]

@@ -30,7 +30,7 @@ class Memory:
         self.faults = faults
         self.costs = Costs(program)
         self.ordering = Ordering(program.ops)
-        self.changes = 0  # operations so far that may have changed any memory
+        self.changes = 0  # operations so far that have changed any memory
         self._uses = array_uses(program.ops)
         self._storage = bind_arguments(views, self._uses, self.ordering)
 
@@ -113,9 +113,10 @@ class Memory:
             old = self._atomic(op, touched, indices, places, [*map(touched.of, data)])
             return [touched.scatter(old)[0] for _ in op.results]
         if use is Use.WRITE:
-            self.changes += 1
+            before = storage.data[places].tobytes()
             values = np.stack([*map(self.batch.spread, data)]) if len(data) > 1 else data[0]
             storage.data[places] = touched.of(values)
+            self.changes += before != storage.data[places].tobytes()
         if storage.shadow is not None:
             self._watch(op, use, touched, indices, storage.cells(places), None)
         return ()
@@ -130,7 +131,7 @@ class Memory:
     ) -> Table:
         storage = self._storage[op.array]
         old, wrote = atomics.apply(op, storage.data, places, data)
-        self.changes += bool((atomics.bits(old) != atomics.bits(storage.data[places])).any())
+        self.changes += old.tobytes() != storage.data[places].tobytes()
         if storage.shadow is None:
             return old
         cells = storage.cells(places)

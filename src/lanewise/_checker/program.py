@@ -26,6 +26,12 @@ class Step(NamedTuple):
     jump: int = 0  # where to go if no thread enters the next region; for `repeat`, the loop's test
 
 
+class Loop(NamedTuple):
+    outer: Op | None
+    steps: int  # what an iteration counts towards the limit: itself, and each access in its body
+    may_wait: bool  # an atomic in it decides when it ends
+
+
 class Program:
     """A front end's function as a flat list of steps, so that a run can pause at any of them."""
 
@@ -35,7 +41,8 @@ class Program:
         self.ops = list(function.body.walk())
         self.steps: list[Step] = []
         self._flatten(function.body)
-        self.waiting_loops = {op for op in self.ops if op.kind is ops.LOOP and _may_wait(op)}
+        self.loops: dict[Op, Loop] = {}
+        self._survey_loops(function.body, None)
         # Promoting locals can prove more alignment. It keeps the vector accesses, in order.
         vectors = [op for op in self.ops if op.kind in (ops.LOAD_VECTOR, ops.STORE_VECTOR)]
         plans = vector_plans(_passes.validate(function)).values() if vectors else ()
@@ -65,9 +72,21 @@ class Program:
             else:
                 steps.append(Step("run", op, region))
 
+    def _survey_loops(self, region: Region, outer: Op | None) -> int:
+        """Describe the loops in `region`, and count its accesses outside them."""
+        accesses = 0
+        for op in region.ops:
+            if op.kind is ops.LOOP:
+                steps = 1 + self._survey_loops(op.regions[0], op)
+                self.loops[op] = Loop(outer, steps, _may_wait(op))
+            else:
+                accesses += op.kind in ops.ACCESSES
+                accesses += sum(self._survey_loops(arm, outer) for arm in op.regions)
+        return accesses
+
     def _batch_blocks(self) -> int:
         """Enough blocks to hide NumPy's overhead, within a budget of memory."""
-        if self.waiting_loops:
+        if any(loop.may_wait for loop in self.loops.values()):
             return 1  # a block may wait only for earlier ones, and then finds them finished
         function = self.function
         shared, local = (
@@ -81,7 +100,6 @@ class Program:
 
 
 def _may_wait(loop: Op) -> bool:
-    """Whether an atomic in the loop decides when it ends."""
     body = loop.regions[0]
     if not any(op.kind in ops.ATOMICS for op in body.walk()):
         return False

@@ -76,7 +76,9 @@ def _functions(file: str, lines: set[int]) -> list[range]:
     except (SyntaxError, ValueError):  # the file has changed, or is a notebook's cell
         nodes = []
     spans = [
-        range(min(x.lineno for x in (node, *node.decorator_list)), (node.end_lineno or 0) + 1)
+        range(
+            min([node.lineno, *(x.lineno for x in node.decorator_list)]), (node.end_lineno or 0) + 1
+        )
         for node in nodes
         if isinstance(node, ast.FunctionDef)
     ]

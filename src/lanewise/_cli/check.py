@@ -40,7 +40,7 @@ def check(
         int | None, typer.Option(help="Lanes, where the target has a choice.")
     ] = None,
     max_steps: Annotated[
-        int, typer.Option(min=1, help="Loop iterations after which a block counts as endless.")
+        int, typer.Option(min=1, help="Steps in while loops after which a block counts as endless.")
     ] = MAX_STEPS,
     as_json: Annotated[
         bool, typer.Option("--json", help="Print JSON; the script's output goes to stderr.")

@@ -1,0 +1,160 @@
+"""Wavefronts and sectors, against counts by hand and against the compiler's own lowering."""
+
+import itertools
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import make_kernel
+
+import lanewise as lw
+from lanewise import _passes, _targets, banks, block
+from lanewise._cli.kernels import transpose
+from lanewise._jit import checking
+from lanewise._passes.vectors import lower_vectors
+from lanewise.testing import assert_clean
+
+
+def aligned(count, dtype):
+    raw = np.zeros(count * np.dtype(dtype).itemsize + 32, np.uint8)
+    return raw[-raw.ctypes.data % 32 :].view(dtype)[:count]
+
+
+@pytest.mark.parametrize(
+    ("layout", "ways"), [("auto", 1), ("row_major", 32), (lw.Swizzle(4, 0, 5), 2)]
+)
+def test_transpose(layout, ways):
+    a, out = aligned(96 * 64, "f4").reshape(96, 64), aligned(96 * 64, "f4").reshape(64, 96)
+    report = transpose.check()[(2, 3), (32, 8)](a, out, layout)
+    rows = a.size // 32
+    assert report.ok
+    assert [(x.array, x.op, x.requests, x.wavefronts, x.ideal) for x in report.shared_accesses] == [
+        ("tile", "store", rows, rows, rows),
+        ("tile", "load", rows, ways * rows, rows),
+    ]
+    assert report.shared_accesses[1].worst.wavefronts == ways
+    assert [(x.array, x.op, x.sectors, x.ideal) for x in report.global_accesses] == [
+        ("src", "load", 4 * rows, 4 * rows),
+        ("dst", "store", 4 * rows, 4 * rows),
+    ]
+
+
+@lw.kernel
+def gather(indices, out, count: lw.Const[int], storing: lw.Const[bool]):
+    """Each thread moves `count` elements at a multiple of `count`, unless its index is -1."""
+    tile, i = lw.shared(32768 // out.dtype.itemsize, out.dtype, "row_major"), lw.grid.thread_id()
+    if indices[i] >= 0:
+        if storing:
+            lw.store(tile, indices[i] * count, (out[i],) * count)
+        else:
+            out[i] = sum(lw.load(tile, indices[i] * count, count))
+
+
+def priced(indices, width, op, target="sm_90", threads=32):
+    dtype, count = (f"u{width}", 1) if width < 4 else ("u4", width // 4)
+    out = np.zeros(len(indices), dtype)
+    report = gather.check(target)[len(out) // threads, threads](indices, out, count, op == "store")
+    (access,) = report.shared_accesses
+    return access
+
+
+def test_wavefronts_equal_those_recorded_on_an_h100():
+    text = (Path(__file__).parents[1] / "data" / "h100_wavefronts.jsonl").read_text()
+    records = [x for x in map(json.loads, text.splitlines()) if x["op"] in ("load", "store")]
+    assert records
+    for op, width in sorted({(x["op"], x["width"]) for x in records}):
+        same = [x for x in records if (x["op"], x["width"]) == (op, width)]
+        indices = np.array([-1 if a is None else a // width for x in same for a in x["addresses"]])
+        assert priced(indices, width, op).wavefronts == sum(x["wavefronts"] for x in same)
+
+
+@pytest.mark.parametrize(
+    "target", [x for x in ("sm_90", "gfx942", "gfx1100") if x in _targets.TARGETS]
+)
+@pytest.mark.parametrize(("width", "op"), [(1, "load"), (4, "store"), (8, "load"), (16, "load")])
+def test_data_dependent_indices_in_a_partial_subgroup(target, width, op):
+    indices = np.random.default_rng(width).integers(-1, 90, (5, 80))
+    lanes = banks.subgroup_size(target)
+    requests = [
+        banks.explain(
+            [None if x < 0 else x * width for x in row[at : at + lanes]], width, op, target
+        )
+        for row in indices
+        for at in range(0, 80, lanes)
+    ]
+    access = priced(indices.ravel(), width, op, target, threads=80)
+    assert access.requests == len(requests)
+    assert access.wavefronts == sum(request.wavefronts for request in requests)
+    assert access.ideal == sum(request.ideal for request in requests)
+
+
+@pytest.mark.parametrize(
+    ("index", "sectors", "used"),
+    [
+        ("t", 4, 4),
+        ("t + 1", 5, 4),
+        ("2 * t", 8, 4),
+        ("8 * t", 32, 4),
+        ("0", 1, 1),
+        ("t // 2", 2, 2),
+    ],
+)
+def test_sectors(index, sectors, used):
+    kernel = make_kernel("a, out", f"t = block.thread_id()\nout[grid.thread_id()] = a[{index}]")
+    access = kernel.check()[3, 32](aligned(256, "f4"), aligned(96, "f4")).global_accesses[0]
+    assert (access.array, access.sectors, access.ideal) == ("a", 3 * sectors, 3 * used)
+
+
+def test_a_strided_argument_is_priced_where_it_lies():
+    kernel = make_kernel("a", "a[block.thread_id()] = 1")
+    (access,) = kernel.check()[1, 32](aligned(128, "f4")[::-4]).global_accesses
+    assert (access.sectors, access.ideal) == (16, 4)
+
+
+@lw.kernel
+def vectors(a, out, step: lw.Const[int], count: lw.Const[int], shift, layout: lw.Const):
+    tile, t = lw.shared((4, 96), a.dtype, layout), block.thread_id()
+    start = lw.local(1, lw.i32)
+    start[0] = t % 16 * step
+    lw.store(tile, (t // 16, start[0]), lw.load(a, (t // 16, start[0] + shift), count))
+    block.sync()
+    lw.store(out, (t % 4, t // 4 * step), lw.load(tile, (t % 4, t // 4 * step - shift), count))
+
+
+@pytest.mark.parametrize("dtype", ["u1", "f2", "f4", "f8"])
+def test_vectors_cost_what_they_are_lowered_to(dtype, monkeypatch):
+    trace = checking.trace
+
+    def trace_and_lower(*args):
+        traced = trace(*args)
+        traced.function.body = lower_vectors(_passes.validate(traced.function)).body
+        return traced
+
+    def costs(*arguments):
+        report = lw.kernel(vectors.__wrapped__).check()[1, 64](*arguments)
+        return report.shared_accesses, report.global_accesses
+
+    shapes = itertools.product([(8, 8), (6, 7), (4, 3), (16, 16)], [(0, 112), (3, 101)])
+    for (step, count), (shift, row) in shapes:
+        a, out = (aligned(4 * row, dtype).reshape(4, row) for _ in range(2))
+        arguments = a, out, step, count, shift, "row_major" if shift else lw.Swizzle(1, 2, 2)
+        modelled = costs(*arguments)
+        with monkeypatch.context() as patch:
+            patch.setattr(checking, "trace", trace_and_lower)
+            assert modelled == costs(*arguments), arguments[2:]
+
+
+def test_atomics_and_library_scratch_are_listed_at_the_users_line():
+    kernel = make_kernel("a", "atomic.add(a, 0, block.reduce(block.thread_id()))")
+    report = kernel.check()[1, 64](np.zeros(1, np.int32))
+    assert_clean(report)
+    assert {x.array for x in report.shared_accesses} == {"reduce's scratch"}
+    assert [x.op for x in report.global_accesses] == ["atomic"]
+    assert len({(x.file, x.line) for x in report.shared_accesses + report.global_accesses}) == 1
+
+
+def test_the_cpu_has_no_costs():
+    a = np.ones((32, 32), np.float32)
+    report = transpose.check("cpu")[1, (32, 8)](a, np.empty_like(a))
+    assert (report.ok, report.shared_accesses, report.global_accesses) == (True, [], [])
