@@ -86,8 +86,8 @@ class Kernel:
     ) -> checking.CheckedKernel:
         """`kernel.check(target)[grid, block](*args)` runs under the checker, and needs no GPU.
 
-        It writes the arrays and returns a `Report`. A block that runs more than `max_steps` loop
-        iterations is taken to be endless.
+        It writes the arrays and returns a `Report`. A block is taken to be endless after
+        `max_steps` iterations and memory accesses in `while` loops.
         """
         return self._checker(_targets.find(target, subgroup_size), max_steps)
 
