@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from lanewise._codegen.amdgpu import AmdgpuEmitter
 from lanewise._codegen.cpu import CpuEmitter
 from lanewise._codegen.llvm import Module
 from lanewise._codegen.nvptx import NvptxEmitter
@@ -11,5 +12,7 @@ __all__ = ["Module", "generate"]
 
 
 def generate(function: Function) -> Module:
+    if function.target.family == "amdgpu":
+        return AmdgpuEmitter(function).module()
     emitter = NvptxEmitter if function.target.family == "cuda" else CpuEmitter
     return emitter(function).module()

@@ -29,11 +29,15 @@ class Toolchain:
 
     @property
     def is_gpu(self) -> bool:
+        return self.triple.startswith(("nvptx", "amdgcn"))
+
+    @property
+    def is_ptx(self) -> bool:
         return self.triple.startswith("nvptx")
 
     def binary(self, text: str) -> bytes:
-        """What the runtime loads: PTX for CUDA, an object file for the CPU."""
-        if self.is_gpu:
+        """What the runtime loads: PTX for CUDA, an object file for AMD and the CPU."""
+        if self.is_ptx:
             return self.assembly(text).encode()
         with _lock:
             return bytes(_machine(self).emit_object(self._optimised(text)))
@@ -82,6 +86,8 @@ def for_target(target: Target) -> Toolchain:
         return Toolchain(
             "nvptx64-nvidia-cuda", target.name, f"+ptx{_PTX_VERSIONS.get(target.name, 70)}"
         )
+    if target.family == "amdgpu":
+        return Toolchain("amdgcn-amd-amdhsa", target.name, f"+wavefrontsize{target.subgroup_size}")
     try:
         features = llvm.get_host_cpu_features().flatten()
     except RuntimeError:  # some systems do not tell, and the CPU's name then implies them
