@@ -3,9 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import struct
-import threading
-from collections import deque
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -14,8 +11,8 @@ from lanewise import _targets
 from lanewise._errors import DeviceError
 from lanewise._runtime import dlpack
 from lanewise._runtime.base import Device, Launcher, Memory, Program
-from lanewise._runtime.cuda_driver import Allocation, Context, call, driver, failure, order, record
-from lanewise._runtime.staging import staged
+from lanewise._runtime.cuda_driver import Allocation, Context, CudaEvents, call, driver, failure
+from lanewise._runtime.streams import StreamLauncher
 from lanewise._runtime.views import View
 from lanewise._targets import Dim3
 
@@ -44,8 +41,7 @@ class CudaDevice(Device):
         super().__init__(f"cuda:{ordinal}", model, target, attribute("MULTIPROCESSOR_COUNT"))
         self._ordinal = ordinal
         self._dlpack_device = dlpack.CUDA, ordinal
-        self._borrowed: deque[tuple[Any, Sequence[View]]] = deque()
-        self._borrowed_lock = threading.Lock()
+        self._events = CudaEvents()
 
     @cached_property
     def _context(self) -> Context:
@@ -82,18 +78,8 @@ class CudaDevice(Device):
         if "_context" in self.__dict__:
             with self._context.current():
                 call("cuCtxSynchronize")
-                self._release_finished()
+                self._events.release_finished()
             _flush_c_stdout()
-
-    def _hold(self, views: Sequence[View], stream: int) -> None:
-        """Keep borrowed arrays alive until the work now queued on `stream` is done."""
-        self._release_finished()
-        self._borrowed.append((record(stream), views))
-
-    def _release_finished(self) -> None:
-        with self._borrowed_lock:
-            while self._borrowed and not driver().cuEventQuery(self._borrowed[0][0])[0]:
-                driver().cuEventDestroy(self._borrowed.popleft()[0])
 
 
 def _flush_c_stdout() -> None:
@@ -112,9 +98,10 @@ def _load_module(ptx: bytes) -> Any:
         raise DeviceError(f"{error}\n{details}".strip()) from None
 
 
-class _CudaLauncher:
+class _CudaLauncher(StreamLauncher):
     def __init__(self, device: CudaDevice, program: Program) -> None:
-        self.device, self.context, self.program = device, device._context, program
+        super().__init__(device, device._events, program)
+        self.context = device._context
         with self.context.current():
             module = _load_module(program.binary)
             self.context.release_with(self, "cuModuleUnload", module)
@@ -122,13 +109,6 @@ class _CudaLauncher:
             if program.scratch_bytes:
                 key = driver().CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
                 call("cuFuncSetAttribute", self.function, key, program.scratch_bytes)
-        # The driver takes a pointer to each argument, and copies them all before it returns.
-        count = struct.calcsize(f"={program.slots}") // 8
-        self.arguments = (ctypes.c_uint64 * count)()
-        first = ctypes.addressof(self.arguments)
-        self.pointers = (ctypes.c_void_p * count)(*range(first, first + 8 * count, 8))
-        self.pack_into = struct.Struct(f"={program.slots}").pack_into
-        self.lock = threading.Lock()
         self.driver = driver()
 
     def __call__(
@@ -139,29 +119,6 @@ class _CudaLauncher:
         else:
             with self.context.current():
                 self.launch(grid, slots, views, stream)
-
-    def launch(
-        self, grid: Dim3, slots: list[object], views: Sequence[View], stream: int | None
-    ) -> None:
-        resident = [view for view in views if view.gpu is not None]
-        # Without a stream given, use the first array's, in order with the work on the others'.
-        chosen = stream
-        if chosen is None:
-            chosen = next((view.stream for view in resident if view.stream), 0)
-        others = {
-            v.stream for v in resident if v.stream != chosen and (stream is None or v.borrowed)
-        }
-        for other in others:
-            order(other, chosen)
-        if len(resident) == len(views):
-            self.enqueue(grid, slots, chosen)
-        else:
-            with staged(self.device, self.program.arrays, views, slots, chosen):
-                self.enqueue(grid, slots, chosen)
-        for other in others:
-            order(chosen, other)
-        if any(view.borrowed for view in resident):
-            self.device._hold(resident, chosen)
 
     def enqueue(self, grid: Dim3, slots: list[object], stream: int) -> None:
         program, pointers = self.program, ctypes.addressof(self.pointers) if slots else 0

@@ -10,6 +10,7 @@ from functools import cache
 from typing import Any
 
 from lanewise._errors import DeviceError
+from lanewise._runtime.streams import Events
 
 _ADVICE = {
     "CUDA_ERROR_ILLEGAL_ADDRESS": "A kernel indexed out of bounds. Run it on the CPU, which names "
@@ -92,16 +93,17 @@ class Allocation:
         context.release_with(self, "cuMemFree", self.address)
 
 
-def order(first: int, then: int) -> None:
-    """Make stream `then` wait for what is queued on stream `first`. The context must be current."""
-    event = record(first)
-    try:
-        call("cuStreamWaitEvent", then, event, 0)
-    finally:
+class CudaEvents(Events):
+    def record(self, stream: int) -> Any:
+        event = call("cuEventCreate", driver().CUevent_flags.CU_EVENT_DISABLE_TIMING)
+        call("cuEventRecord", event, stream)
+        return event
+
+    def make_wait(self, stream: int, event: Any) -> None:
+        call("cuStreamWaitEvent", stream, event, 0)
+
+    def has_happened(self, event: Any) -> bool:
+        return not driver().cuEventQuery(event)[0]
+
+    def destroy(self, event: Any) -> None:
         driver().cuEventDestroy(event)
-
-
-def record(stream: int) -> Any:
-    event = call("cuEventCreate", driver().CUevent_flags.CU_EVENT_DISABLE_TIMING)
-    call("cuEventRecord", event, stream)
-    return event

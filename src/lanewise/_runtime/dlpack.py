@@ -9,8 +9,10 @@ from lanewise import _dtypes as dtypes
 from lanewise._dtypes import DType
 
 CPU, CUDA, CUDA_HOST, CUDA_MANAGED = 1, 2, 3, 13
+ROCM, ROCM_HOST = 10, 11
 VERSION = (1, 0)
-LEGACY_DEFAULT_STREAM = 1  # how `__dlpack__(stream=)` spells CUDA's stream 0
+BACK_ENDS = {CUDA: "cuda", CUDA_MANAGED: "cuda", ROCM: "hip"}
+DEFAULT_STREAMS = {"cuda": 1, "hip": 0}  # how `__dlpack__(stream=)` spells stream 0
 _READ_ONLY = 1
 
 _KIND_CODES = {"signed": 0, "unsigned": 1, "float": 2, "bool": 6}

@@ -100,9 +100,9 @@ def _numpy(a: np.ndarray[Any, Any]) -> View:
 
 
 def _cupy(a: Any) -> View:
-    ordinal = a.data.device_id
-    stream = sys.modules["cupy"].cuda.get_current_stream(ordinal).ptr
-    return _from_byte_strides(a, a.data.ptr, True, f"cuda:{ordinal}", stream)
+    ordinal, cuda = a.data.device_id, sys.modules["cupy"].cuda
+    gpu = f"{'hip' if cuda.runtime.is_hip else 'cuda'}:{ordinal}"
+    return _from_byte_strides(a, a.data.ptr, True, gpu, cuda.get_current_stream(ordinal).ptr)
 
 
 _torch_dtype = cache(dtypes.find)
@@ -114,9 +114,9 @@ def _torch(t: Any) -> View:
         raise _unsupported_dtype(t.dtype)
     if t.layout is not torch.strided or t.is_nested or t.is_neg():
         raise Unsupported("is sparse, nested or lazily negated; pass a plain dense tensor")
-    if t.is_cuda and torch.version.hip is None:
-        ordinal = t.get_device()
-        gpu, stream = f"cuda:{ordinal}", torch._C._cuda_getCurrentRawStream(ordinal)
+    if t.is_cuda:  # on ROCm too
+        ordinal, back_end = t.get_device(), "hip" if torch.version.hip else "cuda"
+        gpu, stream = f"{back_end}:{ordinal}", torch._C._cuda_getCurrentRawStream(ordinal)
     elif t.is_cpu:
         gpu, stream = None, 0
     else:
@@ -133,10 +133,10 @@ def _torch(t: Any) -> View:
 def _dlpack(a: Any) -> View:
     try:
         kind, ordinal = a.__dlpack_device__()
-        on_gpu = kind in (dlpack.CUDA, dlpack.CUDA_MANAGED)
-        if not on_gpu and kind not in (dlpack.CPU, dlpack.CUDA_HOST):
+        back_end = dlpack.BACK_ENDS.get(kind)
+        if back_end is None and kind not in (dlpack.CPU, dlpack.CUDA_HOST, dlpack.ROCM_HOST):
             raise Unsupported(f"is on DLPack device type {int(kind)}, which has no back end here")
-        options = {"stream": dlpack.LEGACY_DEFAULT_STREAM} if on_gpu else {}
+        options = {"stream": dlpack.DEFAULT_STREAMS[back_end]} if back_end else {}
         try:
             capsule = a.__dlpack__(max_version=dlpack.VERSION, **options)
         except TypeError:  # a producer from before DLPack 1.0
@@ -154,7 +154,7 @@ def _dlpack(a: Any) -> View:
     strides = tuple(tensor.strides[: tensor.ndim]) if tensor.strides else row_major_strides(shape)
     # JAX arrays are immutable, but its capsules do not say so.
     writable &= not type(a).__module__.startswith("jax")
-    gpu = f"cuda:{int(ordinal)}" if on_gpu else None
+    gpu = f"{back_end}:{int(ordinal)}" if back_end else None
     return View(address, shape, strides, dtype, writable, gpu, 0, capsule, borrowed=True)
 
 

@@ -1,0 +1,142 @@
+"""The HIP runtime's functions, with their failures as `DeviceError`s."""
+
+from __future__ import annotations
+
+import os
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_ubyte, c_uint, c_void_p
+from functools import cache
+from typing import Any
+
+from lanewise._errors import DeviceError
+from lanewise._runtime.hip import libraries
+from lanewise._runtime.streams import Events
+
+_HANDLE_OUT, _INT_OUT = POINTER(c_void_p), POINTER(c_int)
+
+PROTOTYPES: libraries.Prototypes = {
+    "hipInit": (c_int, [c_uint]),
+    "hipGetLastError": (c_int, []),
+    "hipGetErrorName": (c_char_p, [c_int]),
+    "hipGetErrorString": (c_char_p, [c_int]),
+    "hipGetDeviceCount": (c_int, [_INT_OUT]),
+    "hipGetDevice": (c_int, [_INT_OUT]),
+    "hipSetDevice": (c_int, [c_int]),
+    "hipGetDevicePropertiesR0600": (c_int, [c_void_p, c_int]),
+    "hipDeviceGetAttribute": (c_int, [_INT_OUT, c_int, c_int]),
+    "hipDeviceSynchronize": (c_int, []),
+    "hipMalloc": (c_int, [_HANDLE_OUT, c_size_t]),
+    "hipFree": (c_int, [c_void_p]),
+    "hipMemcpyHtoD": (c_int, [c_void_p, c_void_p, c_size_t]),
+    "hipMemcpyHtoDAsync": (c_int, [c_void_p, c_void_p, c_size_t, c_void_p]),
+    "hipMemcpyDtoH": (c_int, [c_void_p, c_void_p, c_size_t]),
+    "hipMemsetD8": (c_int, [c_void_p, c_ubyte, c_size_t]),
+    "hipStreamSynchronize": (c_int, [c_void_p]),
+    "hipStreamWaitEvent": (c_int, [c_void_p, c_void_p, c_uint]),
+    "hipEventCreateWithFlags": (c_int, [_HANDLE_OUT, c_uint]),
+    "hipEventRecord": (c_int, [c_void_p, c_void_p]),
+    "hipEventQuery": (c_int, [c_void_p]),
+    "hipEventDestroy": (c_int, [c_void_p]),
+    "hipModuleLoadData": (c_int, [_HANDLE_OUT, c_void_p]),
+    "hipModuleUnload": (c_int, [c_void_p]),
+    "hipModuleGetFunction": (c_int, [_HANDLE_OUT, c_void_p, c_char_p]),
+    "hipModuleLaunchKernel": (c_int, [c_void_p, *[c_uint] * 7, c_void_p, c_void_p, c_void_p]),
+}
+CONSTANTS = {
+    "hipEventDisableTiming": 2,
+    "hipDeviceAttributeMultiprocessorCount": 63,
+    "hipDeviceAttributeMaxSharedMemoryPerBlock": 74,
+}
+
+_ADVICE = {
+    "hipErrorIllegalAddress": "A kernel indexed out of bounds. Run it on the CPU, which names the "
+    "line.",
+    "hipErrorNoDevice": "Check that there is an AMD GPU, and that this user can open /dev/kfd.",
+}
+
+
+@cache
+def runtime() -> Any:
+    return libraries.load("amdhip64", (7, 6), PROTOTYPES)
+
+
+def _name(status: int) -> str:
+    return str(runtime().hipGetErrorName(status).decode())
+
+
+def failure(action: str, status: int) -> DeviceError:
+    runtime().hipGetLastError()  # clears it, or PyTorch would find it after its own next launch
+    text, name = runtime().hipGetErrorString(status).decode(), _name(status)
+    return DeviceError(f"{action} failed: {text} ({name}). {_ADVICE.get(name, '')}".strip())
+
+
+def call(name: str, *args: Any) -> None:
+    if status := getattr(runtime(), name)(*args):
+        raise failure(name, status)
+
+
+def result_of(name: str, *args: Any) -> int:
+    """Call a function whose first parameter receives its result: a number, address or handle."""
+    result = PROTOTYPES[name][1][0]._type_()
+    call(name, byref(result), *args)
+    return result.value or 0
+
+
+class Gpu(Events):
+    """One GPU as HIP knows it. Memory, modules and stream 0 are those of the current GPU."""
+
+    def __init__(self, ordinal: int) -> None:
+        super().__init__()
+        self.ordinal = ordinal
+        self.used = False
+        self._process = os.getpid()
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        """Make it current for a while, and then put back whichever the caller had."""
+        if os.getpid() != self._process:
+            raise DeviceError("HIP does not survive a fork; start processes with `spawn`")
+        self.used, previous = True, result_of("hipGetDevice")
+        if previous == self.ordinal:
+            yield
+            return
+        call("hipSetDevice", self.ordinal)
+        try:
+            yield
+        finally:
+            runtime().hipSetDevice(previous)
+
+    def call(self, name: str, *args: Any) -> None:
+        with self.current():
+            call(name, *args)
+
+    def release_with(self, owner: object, name: str, resource: int) -> None:
+        """Call `name(resource)` once `owner` is gone. At exit the driver cleans up by itself."""
+        weakref.finalize(owner, self._release, name, resource).atexit = False
+
+    def _release(self, name: str, resource: int) -> None:
+        with suppress(DeviceError), self.current():
+            call("hipDeviceSynchronize")  # queued work may still use it
+            call(name, resource)
+
+    def record(self, stream: int) -> int:
+        event = result_of("hipEventCreateWithFlags", CONSTANTS["hipEventDisableTiming"])
+        try:
+            call("hipEventRecord", event, stream)
+        except DeviceError:
+            self.destroy(event)
+            raise
+        return event
+
+    def make_wait(self, stream: int, event: int) -> None:
+        call("hipStreamWaitEvent", stream, event, 0)
+
+    def has_happened(self, event: int) -> bool:
+        if status := runtime().hipEventQuery(event):
+            runtime().hipGetLastError()  # "not ready" is kept as an error too
+        return not status
+
+    def destroy(self, event: int) -> None:
+        runtime().hipEventDestroy(event)

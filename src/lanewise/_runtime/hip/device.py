@@ -1,0 +1,153 @@
+"""An AMD GPU as a `Device`, and launching on it."""
+
+from __future__ import annotations
+
+import ctypes
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from lanewise import _targets
+from lanewise._errors import DeviceError, LaunchError
+from lanewise._runtime import dlpack
+from lanewise._runtime.base import Device, Launcher, Memory, Program
+from lanewise._runtime.hip import api, comgr
+from lanewise._runtime.streams import StreamLauncher
+from lanewise._runtime.views import View
+from lanewise._targets import Dim3, Target
+
+PROPERTIES_BYTES = 8192  # more than any `hipDeviceProp_t`
+NAME_BYTES = 256
+_MAX_AXIS_THREADS = (1 << 32) - 1  # a dispatch packet counts threads, in 32 bits for each axis
+_LEGACY_STREAM = 1  # another name for stream 0, which early runtimes take for an address
+
+
+def count_gpus() -> int:
+    api.call("hipInit", 0)
+    return api.result_of("hipGetDeviceCount")
+
+
+def _identify(ordinal: int) -> tuple[str, str]:
+    """The model, and the architecture without features such as ":xnack-"."""
+    properties = ctypes.create_string_buffer(PROPERTIES_BYTES)
+    api.call("hipGetDevicePropertiesR0600", properties, ordinal)
+    # The struct starts with the name. `gcnArchName` moves between releases, so it is searched for.
+    match = re.search(rb"gfx[0-9a-f]+", properties.raw[NAME_BYTES:])
+    return properties.value.decode(errors="replace"), match[0].decode() if match else "unknown"
+
+
+def open_gpu(ordinal: int) -> Device:
+    def attribute(name: str) -> int:
+        key = api.CONSTANTS[f"hipDeviceAttribute{name}"]
+        return api.result_of("hipDeviceGetAttribute", key, ordinal)
+
+    model, architecture = _identify(ordinal)
+    known = {name: x for name, x in _targets.TARGETS.items() if x.family == "amdgpu"}
+    if architecture not in known:
+        raise DeviceError(
+            f"{model or 'the GPU'} has the architecture {architecture}; "
+            f"the supported ones are {', '.join(known)}"
+        )
+    comgr.library()  # without it no kernel could be loaded
+    target = known[architecture]
+    shared_bytes = min(target.max_shared_bytes, attribute("MaxSharedMemoryPerBlock"))
+    gpu, units, by_size = api.Gpu(ordinal), attribute("MultiprocessorCount"), dict[int, Device]()
+    for lanes in target.subgroup_sizes:
+        sized = replace(target, subgroup_size=lanes, max_shared_bytes=shared_bytes)
+        by_size[lanes] = HipDevice(gpu, model or architecture, sized, units, by_size)
+    return by_size[target.subgroup_size]
+
+
+class _Allocation:
+    def __init__(self, gpu: api.Gpu, size: int) -> None:
+        try:
+            if size >> 63:  # ctypes would wrap it
+                raise DeviceError("that is more than an address can count")
+            with gpu.current():
+                self.address = api.result_of("hipMalloc", max(size, 1))
+        except DeviceError as error:
+            raise DeviceError(f"{size} bytes of GPU memory cannot be allocated: {error}") from None
+        gpu.release_with(self, "hipFree", self.address)
+
+
+class HipDevice(Device):
+    def __init__(
+        self, gpu: api.Gpu, model: str, target: Target, units: int, by_size: dict[int, Device]
+    ) -> None:
+        super().__init__(f"hip:{gpu.ordinal}", model, target, units)
+        self.forward_progress = False
+        self._dlpack_device = dlpack.ROCM, gpu.ordinal
+        self._hip = gpu
+        self._by_size = by_size
+
+    def _with_subgroup_size(self, lanes: int) -> Device:
+        if lanes not in self._by_size:
+            sizes = " or ".join(map(str, self._by_size))
+            raise DeviceError(f"{self} has subgroups of {sizes}, not {lanes}")
+        return self._by_size[lanes]
+
+    def _load(self, program: Program) -> Launcher:
+        return _HipLauncher(self, program)
+
+    def _allocate(self, size: int) -> Memory:
+        return _Allocation(self._hip, size)
+
+    def _upload(self, target: int, source: int, size: int, stream: int | None = None) -> None:
+        if stream is not None:
+            self._hip.call("hipMemcpyHtoDAsync", target, source, size, stream)
+            return
+        self._hip.call("hipMemcpyHtoD", target, source, size)
+        self._wait(0)  # a copy from pageable memory may still be in flight
+
+    def _download(self, target: int, source: int, size: int) -> None:
+        self._hip.call("hipMemcpyDtoH", target, source, size)
+
+    def _zero(self, target: int, size: int) -> None:
+        self._hip.call("hipMemsetD8", target, 0, size)
+        self._wait(0)  # so that any stream may use it
+
+    def _wait(self, stream: int | None = None) -> None:
+        if stream is None:
+            self._hip.call("hipDeviceSynchronize")
+        else:
+            self._hip.call("hipStreamSynchronize", stream)
+
+    def _synchronize(self) -> None:
+        if self._hip.used:
+            with self._hip.current():
+                api.call("hipDeviceSynchronize")
+                self._hip.release_finished()
+
+
+class _HipLauncher(StreamLauncher):
+    def __init__(self, device: HipDevice, program: Program) -> None:
+        super().__init__(device, device._hip, program)
+        self.gpu = device._hip
+        # It is kept, because the runtime may read it again for as long as the module is loaded.
+        self.code = comgr.link(program.binary, device._target.name)
+        with self.gpu.current():
+            module = api.result_of("hipModuleLoadData", self.code)
+            self.gpu.release_with(self, "hipModuleUnload", module)
+            self.function = api.result_of("hipModuleGetFunction", module, program.entry.encode())
+
+    def __call__(
+        self, grid: Dim3, slots: list[object], views: Sequence[View], stream: int | None
+    ) -> None:
+        block = self.program.block
+        if max(grid[0] * block[0], grid[1] * block[1], grid[2] * block[2]) > _MAX_AXIS_THREADS:
+            raise LaunchError(
+                f"the grid {grid} of blocks {block} is too large: HIP allows fewer than 2**32 "
+                "threads along each axis; use another axis, or loop inside the kernel"
+            )
+        with self.gpu.current():
+            self.launch(grid, slots, views, 0 if stream == _LEGACY_STREAM else stream)
+
+    def enqueue(self, grid: Dim3, slots: list[object], stream: int) -> None:
+        program, pointers = self.program, self.pointers if slots else None
+        with self.lock:
+            self.pack_into(self.arguments, 0, *slots)
+            status = api.runtime().hipModuleLaunchKernel(
+                self.function, *grid, *program.block, 0, stream, pointers, None
+            )
+        if status:
+            raise api.failure(f"launching `{program.entry}`", status)
