@@ -2,8 +2,8 @@
 
     python benchmarks/checker_speed.py [--numba-python PATH]
 
-Each check runs in a new process, so its time includes compiling the kernel and its memory is the
-process's peak. PATH is a Python that has Numba; by default this one.
+Each run is a new process that launches twice: the first time includes compiling, and the memory is
+the process's peak. Figures are medians. PATH is a Python that has Numba; by default this one.
 """
 
 import argparse
@@ -14,13 +14,10 @@ import statistics
 import subprocess
 import sys
 import time
-from itertools import pairwise
 
 import numpy as np
 
 BLOCK = (32, 8)
-SIZES = [(1024, 1024), (1024, 10240), (10240, 10240)]
-SIMULATED = (128, 128)
 RUNS = 3
 
 
@@ -60,25 +57,29 @@ def once(tool, rows, cols):
     launch = {"checker": checker, "simulator": simulator}[tool]()
     a = np.random.default_rng(0).random((int(rows), int(cols)), np.float32)
     out = np.zeros(a.shape[::-1], np.float32)
-    start = time.perf_counter()
-    launch(a, out)
-    seconds = time.perf_counter() - start
+    seconds = []
+    for _ in range(2):
+        start = time.perf_counter()
+        launch(a, out)
+        seconds.append(time.perf_counter() - start)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
         1 if sys.platform == "darwin" else 1024
     )
     assert np.array_equal(out, a.T)
-    print(json.dumps([seconds, peak]))
+    print(json.dumps([*seconds, peak]))
 
 
 def measure(python, tool, shape):
-    """Prints a row, and returns the median threads a second."""
+    """Prints a row. Returns the first launch's threads a second, and the second's time."""
     command = [python, __file__, "--once", tool, *map(str, shape)]
     runs = [json.loads(subprocess.check_output(command)) for _ in range(RUNS)]
-    seconds, peak = map(statistics.median, zip(*runs, strict=True))
-    rate = shape[0] * shape[1] / 4 / seconds
-    size = f"{shape[0]}×{shape[1]}"
-    print(f"{tool:<10}{size:>12}{seconds:>8.2f} s{peak / 1e6:>7,.0f} MB{rate:>12,.0f} threads/s")
-    return rate
+    first, again, peak = map(statistics.median, zip(*runs, strict=True))
+    rate, size = shape[0] * shape[1] / 4 / first, f"{shape[0]}×{shape[1]}"
+    print(
+        f"{tool:<10}{size:>11}{first:>7.2f} s, then {again:.2f} s"
+        f"{peak / 1e6:>7,.0f} MB{rate:>12,.0f} threads/s"
+    )
+    return rate, again
 
 
 def main():
@@ -88,13 +89,13 @@ def main():
     options = parser.parse_args()
     if options.once:
         return once(*options.once)
-    rates = [measure(sys.executable, "checker", shape) for shape in SIZES]
-    growth = (f"{10 * a / b:.1f}×" for a, b in pairwise(rates))
-    print(f"Ten times the input takes {' and then '.join(growth)} the time.")
+    rate, small = measure(sys.executable, "checker", (1024, 1024))
+    _, large = measure(sys.executable, "checker", (1024, 10240))
+    print(f"Ten times the input takes {large / small:.1f} times as long, compiling aside.")
     if subprocess.run([options.numba_python, "-c", "import numba"], capture_output=True).returncode:
         return print("Numba is not installed; name a Python that has it with --numba-python.")
-    simulated = measure(options.numba_python, "simulator", SIMULATED)
-    print(f"The checker runs {rates[0] / simulated:,.0f} times as many threads a second.")
+    simulated, _ = measure(options.numba_python, "simulator", (128, 128))
+    print(f"The checker runs {rate / simulated:,.0f} times as many threads a second.")
 
 
 if __name__ == "__main__":
