@@ -86,9 +86,9 @@ def link(relocatable: bytes, architecture: str) -> bytes:
         _call("set_data_name", data, b"kernel.o")
         _call("data_set_add", inputs, data)
         _call("action_info_set_logging", options, True)
-        # An older comgr refuses a newer name, but still links: the object has the target's number.
         isa = f"amdgcn-amd-amdhsa--{architecture}".encode()
-        library().amd_comgr_action_info_set_isa_name(options, isa)
+        if library().amd_comgr_action_info_set_isa_name(options, isa):
+            raise DeviceError(f"this ROCm's comgr does not know {architecture}; update ROCm")
         if library().amd_comgr_do_action(LINK_ACTIONS[major], options, inputs, results):
             log = _read(cleanup, results, LOG).decode(errors="replace")
             raise DeviceError(f"comgr cannot link the code for {architecture}:\n{log}")
