@@ -32,7 +32,7 @@ _MAX_PRINTED = 32  # what CUDA's `vprintf` takes
 
 def _extreme(pick: Callable[..., Any], operands: tuple[Any, ...]) -> Scalar:
     items = static.unroll(operands[0]) if len(operands) == 1 else operands
-    require(bool(items), f"`{pick.__name__}` of nothing has no value", "pass at least one number")
+    require(items != (), f"`{pick.__name__}` of nothing has no value", "pass at least one number")
 
     def pair(a: Scalar, b: Scalar) -> Scalar:
         if is_literal(a) and is_literal(b):

@@ -102,6 +102,7 @@ def marked(message):
         ("for k in range(0, n, 0):\n    pass", "range(0, n, 0)", "cannot be zero"),
         ("for v in a:\n    pass", "for v in a:", "range(len(a))"),
         ("assert lw.static(a.ndim == 2), 'need a matrix'", "assert", "need a matrix"),
+        ("y = min()", "min()", "of nothing"),
         ("y = plain(x)", "plain(x)", "@lw.func"),
         ("y = np.sqrt(x)", "np.sqrt(x)", "not a function that a kernel can call"),
         ("y = TABLE[0]", "TABLE", "as an argument"),

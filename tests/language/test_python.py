@@ -224,7 +224,7 @@ def test_compile_time_values_stay_so():
     @lw.kernel
     def kernel(out, n, options: lw.Const):
         width = 2
-        for k in lw.static(range(2)):
+        for k in lw.static(range(lw.u8(2))):
             width *= k + 2
         for _ in range(n):
             if lw.static(options.grow):

@@ -106,7 +106,8 @@ def subscript(container: Any, index: Any) -> Any:
 def unroll(iterable: Any) -> tuple[Any, ...]:
     """The items of something whose length is known at compile time."""
     if isinstance(iterable, Range):
-        static_value((iterable.start, iterable.stop, iterable.step), "the bound of this range")
+        bounds = iterable.start, iterable.stop, iterable.step
+        iterable = range(*static_value(bounds, "the bound of this range"))
     if isinstance(iterable, Array):
         raise CompileError(
             f"{describe(iterable)} cannot be iterated over", "loop over `range(len(a))`"

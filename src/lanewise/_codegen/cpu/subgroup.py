@@ -97,7 +97,7 @@ class Subgroup(Memory):
         return [x]
 
     def look_up(self, x: Reg, sources: Reg) -> Reg:
-        table = self.slot(x.type)
+        table = self.temporary("table", x.type)
         self.store(table, x)
         pointers = self.offset(table, x.element, self.binary("and", sources, self.width - 1))
         return self.masked("gather", [pointers, integer(1), self.full_mask(), x], x, pointers)

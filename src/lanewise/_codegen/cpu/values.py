@@ -28,6 +28,8 @@ class Values(Writer):
         self.mask: Reg | None = None  # None while every lane is active
         self.steps = cache(self._steps)
         self.pattern = cache(self._pattern)
+        # Stack space that one operation needs only while it runs, so all of them share it.
+        self.temporary = cache(lambda purpose, type: self.slot(type))
 
     def _steps(self, value: Value) -> Any:
         """Each lane's distance from lane 0, or None if `value` needs a vector."""
@@ -143,8 +145,11 @@ class Values(Writer):
         self, args: Sequence[Reg], results: Sequence[str], body: Callable[..., Sequence[Reg]]
     ) -> list[Reg]:
         """Run `body` on each active lane's `args` in turn, and collect what it returns."""
-        inputs = [self.slot(arg.type) for arg in args]
-        outputs = [self.slot(f"<{self.width} x {element}>") for element in results]
+        inputs = [self.temporary(("in", i), arg.type) for i, arg in enumerate(args)]
+        outputs = [
+            self.temporary(("out", i), f"<{self.width} x {element}>")
+            for i, element in enumerate(results)
+        ]
         for slot, arg in zip(inputs, args, strict=True):
             self.store(slot, arg)
         for slot, element in zip(outputs, results, strict=True):
