@@ -30,7 +30,7 @@ ORDERED = [
     *(("fence", order) for order in ("acquire", "release", "seq_cst")),
     ("mem_fence", "acq_rel"),
 ]
-IDLE, SUBGROUP_SYNC, BLOCK_SYNC = -1, -2, -3
+WRITE, READ, IDLE, SUBGROUP_SYNC, BLOCK_SYNC = 1, 0, -1, -2, -3
 
 
 @lw.func
@@ -75,9 +75,8 @@ def play(actions: lw.Const, codes, cells, memory, seen):
                     seen[step, i] = act(name, order, tile, cell - CELLS, number)
 
 
-def random_program(rng, actions):
-    codes, cells = np.full((STEPS, THREADS), IDLE), np.zeros((STEPS, THREADS), int)
-    syncing, barriers = rng.uniform(0.1, 0.9), rng.uniform(0.05, 0.5)
+def anything(rng, actions, codes, cells):
+    syncing = rng.uniform(0.1, 0.9)
     for step, thread in itertools.product(range(STEPS), range(THREADS)):
         if rng.random() < syncing and len(actions) > len(UNORDERED):
             codes[step, thread] = rng.randrange(2, len(actions))
@@ -90,12 +89,57 @@ def random_program(rng, actions):
             rng.choice([2, 2, 3, 5, 9]) if cell % CELLS >= FLAGS else rng.random() < 0.2
         ):
             at = rng.randrange(STEPS), first + rng.randrange(size)
-            codes[at], cells[at] = rng.choice([0, 0, 0, 0, 1, 1, rng.randrange(len(actions))]), cell
-    for size, code in ((LANES, SUBGROUP_SYNC), (BLOCK, BLOCK_SYNC)):
+            codes[at], cells[at] = (
+                rng.choice([*[READ] * 4, WRITE, WRITE, rng.randrange(len(actions))]),
+                cell,
+            )
+    add_barriers(rng, codes, *[rng.uniform(0.05, 0.5)] * 2)
+
+
+def many_readers(rng, actions, codes, cells):
+    """Each cell is read a few times, mostly near its writer, and then written."""
+    for writer in range(THREADS):
+        for _ in range(rng.randint(2, 5)):
+            size = rng.choice([1, 1, LANES, LANES, BLOCK, BLOCK, BLOCK, THREADS])
+            at = rng.randrange(STEPS - 1), writer - writer % size + rng.randrange(size)
+            codes[at], cells[at] = READ, writer
+        cells[-1, writer] = writer
+    add_barriers(rng, codes, rng.choice([0.1, 0.4]), rng.choice([0, 0.1]))
+    codes[-1] = WRITE
+
+
+def messages(rng, actions, codes, cells):
+    """In teams of four, some read a cell and signal, others meddle, and the last overwrites it."""
+
+    def any_of(*names):
+        return rng.choice([code for code, action in enumerate(actions) if action[0] in names])
+
+    for first in range(0, THREADS, BLOCK):
+        threads = list(range(first, first + BLOCK))
+        if rng.random() < 0.5:
+            rng.shuffle(threads)
+        for *senders, receiver in (threads[:4], threads[4:]):
+            flag, data, readers = receiver, CELLS + receiver, rng.choice([1, 1, 2, 3])
+            scripts = {
+                thread: [
+                    (READ if turn < readers else IDLE, data),
+                    (any_of("fence", "mem_fence"), 0),
+                    (any_of("exchange", *("store", "write") * (rng.random() < 0.4)), flag),
+                ]
+                for turn, thread in enumerate(senders[: rng.randint(readers, 3)])
+            }
+            signal, fence = any_of("load", "exchange"), any_of("fence", "mem_fence")
+            scripts[receiver] = [(signal, flag), (fence, 0), (WRITE, data)]
+            for turn, (thread, script) in enumerate(scripts.items()):
+                for step, (code, cell) in enumerate(script, 3 * turn):
+                    codes[step, thread], cells[step, thread] = code, cell
+
+
+def add_barriers(rng, codes, in_subgroups, in_blocks):
+    for size, code, rate in ((LANES, SUBGROUP_SYNC, in_subgroups), (BLOCK, BLOCK_SYNC, in_blocks)):
         for step, first in itertools.product(range(STEPS), range(0, THREADS, size)):
-            if rng.random() < barriers:
+            if rng.random() < rate:
                 codes[step, first : first + size] = code
-    return codes, cells
 
 
 def racy_cells(actions, codes, cells, seen):
@@ -165,14 +209,22 @@ def reported(monkeypatch):
     return cells
 
 
-@pytest.mark.parametrize("thinning", [False, True], ids=["whole", "thinned"])
-@pytest.mark.parametrize("actions", [UNORDERED, ORDERED], ids=["barriers", "atomics"])
-def test_exactly_the_racy_cells_are_reported(actions, thinning, reported, monkeypatch):
-    if thinning:
-        monkeypatch.setattr(history, "_THINNED_FROM", 0)
+@pytest.mark.parametrize(
+    ("write_program", "actions", "seeds"),
+    [
+        (anything, UNORDERED, 30),
+        (anything, ORDERED, 25),
+        (many_readers, UNORDERED, 40),
+        (messages, ORDERED, 50),
+    ],
+    ids=["barriers", "atomics", "readers", "messages"],
+)
+def test_exactly_the_racy_cells_are_reported(write_program, actions, seeds, reported, monkeypatch):
     racy_total = ordered_total = 0
-    for seed in range(40):
-        codes, cells = random_program(random.Random(2 * seed + thinning), actions)
+    for seed in range(seeds):
+        monkeypatch.setattr(history, "_THINNED_FROM", 0 if seed % 4 else 1 << 16)
+        codes, cells = np.full((STEPS, THREADS), IDLE), np.zeros((STEPS, THREADS), int)
+        write_program(random.Random(seed), actions, codes, cells)
         memory, seen = np.zeros(CELLS, np.int32), np.zeros(codes.shape, np.int32)
         reported.clear()
         checked = play.check("cpu", subgroup_size=LANES)[BLOCKS, BLOCK]
@@ -181,4 +233,4 @@ def test_exactly_the_racy_cells_are_reported(actions, thinning, reported, monkey
         assert reported == racy, f"seed {seed}"
         assert report.ok == (not racy)
         racy_total, ordered_total = racy_total + len(racy), ordered_total + len(ordered)
-    assert min(racy_total, ordered_total) > 100
+    assert min(racy_total, ordered_total) > 75
