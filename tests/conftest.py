@@ -4,6 +4,7 @@ import subprocess
 import tempfile
 
 import pytest
+from vulkan_support import validation_layer_is_silent, vulkan  # noqa: F401
 
 import lanewise as lw
 

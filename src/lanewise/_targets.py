@@ -17,7 +17,7 @@ MAX_LOCAL_BYTES = 64 * 1024
 @dataclass(frozen=True)
 class Target:
     name: str
-    family: Literal["cuda", "amdgpu", "cpu"]
+    family: Literal["cuda", "amdgpu", "vulkan", "cpu"]
     subgroup_size: int
     subgroup_sizes: tuple[int, ...]
     max_shared_bytes: int
@@ -25,6 +25,7 @@ class Target:
     max_grid: Dim3
     has_banks: bool
     # Optional IR operations that the back end emits itself. The rest are expanded for it.
+    # For Vulkan also the device's optional features, by their names in the specification.
     native: frozenset[str]
 
 
@@ -92,7 +93,27 @@ _AMD = (
     _amd("gfx1201", (32, 64)),
 )
 
-TARGETS = {target.name: target for target in (*map(_cuda, _CUDA_SHARED_KIB), *_AMD, CPU)}
+# What desktop drivers have in common. A device that is present describes itself.
+VULKAN = Target(
+    name="vulkan",
+    family="vulkan",
+    subgroup_size=32,
+    subgroup_sizes=(4, 8, 16, 32, 64),
+    max_shared_bytes=32 * 1024,
+    max_block=(MAX_BLOCK_THREADS,) * 3,
+    max_grid=(MAX_GRID,) * 3,
+    has_banks=True,
+    native=frozenset(
+        {"shuffle_xor", "shuffle_up", "shuffle_down", "vote_all", "vote_any", "reduce"}
+        | {"shaderInt8", "shaderInt16", "shaderInt64", "shaderFloat64"}
+        | {"storageBuffer8BitAccess", "storageBuffer16BitAccess", "workgroupMemoryExplicitLayout"}
+        | {"shaderBufferInt64Atomics", "shaderSharedInt64Atomics", "shaderMaximalReconvergence"}
+        | {"shaderSignedZeroInfNanPreserveFloat32", "shaderSignedZeroInfNanPreserveFloat64"}
+        | {"shaderRoundingModeRTEFloat32", "shaderRoundingModeRTEFloat64"}
+    ),
+)
+
+TARGETS = {target.name: target for target in (*map(_cuda, _CUDA_SHARED_KIB), *_AMD, VULKAN, CPU)}
 
 
 def for_gpu(capability: int, shared_bytes: int) -> Target | None:

@@ -10,6 +10,7 @@ from typing import Any
 import llvmlite
 import llvmlite.binding as llvm
 
+from lanewise._codegen.spirv import Assembler
 from lanewise._errors import CompileError
 from lanewise._targets import Target
 
@@ -81,7 +82,9 @@ def _machine(toolchain: Toolchain) -> Any:
 
 
 @cache
-def for_target(target: Target) -> Toolchain:
+def for_target(target: Target) -> Toolchain | Assembler:
+    if target.family == "vulkan":
+        return Assembler()
     if target.family == "cuda":
         return Toolchain(
             "nvptx64-nvidia-cuda", target.name, f"+ptx{_PTX_VERSIONS.get(target.name, 70)}"

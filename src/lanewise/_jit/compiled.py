@@ -35,14 +35,14 @@ class CompiledKernel:
 
     @property
     def binary(self) -> bytes:
-        """What the device loads: PTX for CUDA, an object file for AMD and the CPU."""
+        """What the device loads: PTX, SPIR-V, or an object file for AMD and the CPU."""
         return self._compilation.binary
 
     @cached_property
     def asm(self) -> str:
-        """PTX for CUDA, assembly for AMD and the CPU."""
+        """PTX for CUDA, SPIR-V as text for Vulkan, assembly for AMD and the CPU."""
         toolchain = self._compilation.toolchain
-        if toolchain.is_ptx:
+        if self._function.target.family == "cuda":
             return self.binary.decode()
         return toolchain.assembly(self._compilation.module.text)
 

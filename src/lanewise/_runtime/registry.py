@@ -10,7 +10,7 @@ from functools import cache
 
 from lanewise import _targets
 from lanewise._errors import CompileError, DeviceError
-from lanewise._runtime import cuda, hip
+from lanewise._runtime import cuda, hip, vulkan
 from lanewise._runtime.base import Device
 from lanewise._runtime.cpu import CpuDevice
 
@@ -28,6 +28,7 @@ class _BackEnd:
 _BACK_ENDS = {
     "cuda": _BackEnd("CUDA", cuda.count_gpus, cuda.CudaDevice),
     "hip": _BackEnd("HIP", hip.count_gpus, hip.open_gpu),
+    "vulkan": _BackEnd("Vulkan", vulkan.count_gpus, vulkan.open_gpu),
 }
 
 _gpus: dict[str, Device] = {}

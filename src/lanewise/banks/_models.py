@@ -88,6 +88,8 @@ _MODELS = {
         lanes=32, banks=32, known={**_NARROW_LOADS, ("load", 16): Rule(32, (1, 2, 20))}
     ),
     "gfx1201": Model(lanes=32, banks=32, known={**_NARROW_LOADS, ("load", 16): _consecutive(8)}),
+    # Any maker's GPU, so every rule is an estimate.
+    "vulkan": Model(lanes=32, banks=32),
 }
 
 TARGETS = tuple(_MODELS)
