@@ -3,7 +3,8 @@
     python benchmarks/checker_against_gpu.py
 
 It needs an NVIDIA GPU, with both tools on PATH. The kernels are those of the checker's test suite
-that use shared memory, each faulty and mended, and the transpose in several shapes and layouts.
+that use shared memory, each faulty and mended. The counts are of the transpose in several shapes
+and of the tile kernels, each row-major and with its automatic layout.
 """
 
 import argparse
@@ -16,6 +17,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+from tile_kernels import cases, example_arguments
 
 import lanewise as lw
 from lanewise._cli.kernels import transpose
@@ -26,15 +28,11 @@ from checker.faulty_kernels import CASES
 KINDS = {"racecheck": "race", "memcheck": "out_of_bounds"}
 SUMMARY = re.compile(r"(?:RACECHECK|ERROR) SUMMARY: (\d+)")
 TRANSPOSES = [
-    (shape, dtype, layout)
-    for shape, dtype in [
-        ((1024, 1024), "f4"),
-        ((1003, 517), "f4"),
-        ((512, 512), "f2"),
-        ((500, 300), "u1"),
-        ((500, 300), "f8"),
-    ]
-    for layout in ("row_major", "auto")
+    (1024, 1024, "f4"),
+    (1003, 517, "f4"),
+    (512, 512, "f2"),
+    (500, 300, "u1"),
+    (500, 300, "f8"),
 ]
 METRICS = [
     *(f"l1tex__data_pipe_lsu_wavefronts_mem_shared_op_{op}.sum" for op in ("ld", "st")),
@@ -48,9 +46,21 @@ def launch_case(variant, bind):
     return bind(case.kernel)[case.blocks, case.threads](*case.arguments(state == "mended"))
 
 
-def launch_transpose(shape, dtype, layout, bind):
-    a, out = lw.zeros(shape, np.dtype(dtype)), lw.zeros(shape[::-1], np.dtype(dtype))
-    return bind(transpose)[[-(-size // 32) for size in shape[::-1]], (32, 8)](a, out, layout)
+def counted_launches(bind):
+    """The name and the result of each launch whose accesses are counted."""
+    launches = []
+    for rows, cols, dtype in TRANSPOSES:
+        arrays = np.zeros((rows, cols), dtype), np.zeros((cols, rows), dtype)
+        grid = -(-cols // 32), -(-rows // 32)
+        launches.append((f"{rows}×{cols} {np.dtype(dtype)}", transpose, grid, (32, 8), arrays))
+    for case in cases(384):
+        arrays = example_arguments(case, np.random.default_rng(0))
+        launches.append((case.name, case.kernel, case.grid, case.block, arrays))
+    return [
+        (f"{name}, {layout}", bind(kernel)[grid, block](*map(lw.to_device, arrays), layout))
+        for name, kernel, grid, block, arrays in launches
+        for layout in ("row_major", "auto")
+    ]
 
 
 def sanitize(tool, variants):
@@ -109,7 +119,7 @@ def compare_counts():
         ",".join(METRICS),
     ]
     output = subprocess.check_output(
-        ["ncu", *options, sys.executable, __file__, "--transposes"], text=True
+        ["ncu", *options, sys.executable, __file__, "--counted"], text=True
     )
     rows = csv.DictReader(line for line in output.splitlines() if line.startswith('"'))
     counted = {
@@ -117,30 +127,32 @@ def compare_counts():
         for x in rows
     }
     heads = "wavefronts, load", "wavefronts, store", "sectors, load", "sectors, store"
-    print(f"{'checker / Nsight Compute':<26}" + "".join(f"{head:>22}" for head in heads))
-    for number, (shape, dtype, layout) in enumerate(TRANSPOSES):
-        report = launch_transpose(shape, dtype, layout, lw.Kernel.check)
-        wavefronts = {x.op: x.wavefronts for x in report.shared_accesses}
-        sectors = {x.op: x.sectors for x in report.global_accesses}
-        ours = [totals[op] for totals in (wavefronts, sectors) for op in ("load", "store")]
+    print(f"{'checker / Nsight Compute':<38}" + "".join(f"{head:>19}" for head in heads))
+    for number, (name, report) in enumerate(counted_launches(lw.Kernel.check)):
+        ours = [
+            sum(getattr(x, cost) for x in accesses if x.op == op)
+            for accesses, cost in (
+                (report.shared_accesses, "wavefronts"),
+                (report.global_accesses, "sectors"),
+            )
+            for op in ("load", "store")
+        ]
         pairs = [(x, counted[number, metric]) for x, metric in zip(ours, METRICS, strict=True)]
-        name = f"{shape[0]}×{shape[1]} {np.dtype(dtype)} {layout}"
         print(
-            f"{name:<27}" + "".join(f"{a} {'=' if a == b else '≠'} {b}".rjust(22) for a, b in pairs)
+            f"{name:<38}" + "".join(f"{a} {'=' if a == b else '≠'} {b}".rjust(19) for a, b in pairs)
         )
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--launch", nargs="+", help=argparse.SUPPRESS)
-    parser.add_argument("--transposes", action="store_true", help=argparse.SUPPRESS)
+    parser.add_argument("--counted", action="store_true", help=argparse.SUPPRESS)
     options, gpu = parser.parse_args(), lw.device("cuda")
     if options.launch:
         for variant in options.launch:
             launch_case(variant, lambda kernel: kernel.on(gpu))
-    elif options.transposes:
-        for arguments in TRANSPOSES:
-            launch_transpose(*arguments, lambda kernel: kernel.on(gpu))
+    elif options.counted:
+        counted_launches(lambda kernel: kernel.on(gpu))
     else:
         print(gpu.description)
         compare_counts()

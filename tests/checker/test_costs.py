@@ -1,18 +1,16 @@
-"""Wavefronts and sectors, against counts by hand and against the compiler's own lowering."""
+"""Wavefronts and sectors, against counts by hand, from hardware, and from the layout solver."""
 
-import itertools
 import json
 from pathlib import Path
 
 import numpy as np
 import pytest
 from support import make_kernel
+from tile_kernels import cases, example_arguments
 
 import lanewise as lw
-from lanewise import _passes, _targets, banks, block
+from lanewise import banks
 from lanewise._cli.kernels import transpose
-from lanewise._jit import checking
-from lanewise._passes.vectors import lower_vectors
 from lanewise.testing import assert_clean
 
 
@@ -69,9 +67,7 @@ def test_wavefronts_equal_those_recorded_on_an_h100():
         assert priced(indices, width, op).wavefronts == sum(x["wavefronts"] for x in same)
 
 
-@pytest.mark.parametrize(
-    "target", [x for x in ("sm_90", "gfx942", "gfx1100") if x in _targets.TARGETS]
-)
+@pytest.mark.parametrize("target", ["sm_90", "gfx942", "gfx1100"])
 @pytest.mark.parametrize(("width", "op"), [(1, "load"), (4, "store"), (8, "load"), (16, "load")])
 def test_data_dependent_indices_in_a_partial_subgroup(target, width, op):
     indices = np.random.default_rng(width).integers(-1, 90, (5, 80))
@@ -112,37 +108,56 @@ def test_a_strided_argument_is_priced_where_it_lies():
     assert (access.sectors, access.ideal) == (16, 4)
 
 
-@lw.kernel
-def vectors(a, out, step: lw.Const[int], count: lw.Const[int], shift, layout: lw.Const):
-    tile, t = lw.shared((4, 96), a.dtype, layout), block.thread_id()
-    start = lw.local(1, lw.i32)
-    start[0] = t % 16 * step
-    lw.store(tile, (t // 16, start[0]), lw.load(a, (t // 16, start[0] + shift), count))
-    block.sync()
-    lw.store(out, (t % 4, t // 4 * step), lw.load(tile, (t % 4, t // 4 * step - shift), count))
+@pytest.mark.parametrize(
+    ("shift", "requests", "sectors"),
+    [
+        (0, 1, 16),  # one 16-byte load
+        (2, 2, 16 + 17),  # two of 8 bytes
+        (1, 4, 16 + 16 + 16 + 17),  # four of 4 bytes
+    ],
+)
+def test_a_vector_is_priced_at_the_width_that_its_alignment_allows(shift, requests, sectors):
+    kernel = make_kernel(
+        "a, out, shift",
+        "t = block.thread_id()\nout[t] += sum(lw.load(a, 4 * t + shift, 4))",
+    )
+    a, out = aligned(160, "f4"), aligned(32, "f4")
+    (access,) = (x for x in kernel.check()[1, 32](a, out, shift).global_accesses if x.array == "a")
+    assert (access.requests, access.sectors) == (requests, sectors)
 
 
-@pytest.mark.parametrize("dtype", ["u1", "f2", "f4", "f8"])
-def test_vectors_cost_what_they_are_lowered_to(dtype, monkeypatch):
-    trace = checking.trace
+def test_neighbours_are_priced_as_the_compiler_merges_them(capsys):
+    kernel = make_kernel(
+        "a, alias",
+        """
+        tile, t = lw.shared(128, lw.f32, "row_major"), block.thread_id()
+        for k in range(4):
+            tile[4 * t + k] = a[t] + k
+        block.sync()
+        a[t] += tile[t]
+        alias[t] *= 2
+        if t == 0:
+            print("once")
+        """,
+    )
+    a = np.zeros(32, np.float32)
+    store, _ = kernel.check()[1, 32](a, a[:]).shared_accesses
+    assert (store.requests, store.wavefronts, store.ideal, store.worst.width) == (1, 4, 4, 16)
+    # Pricing runs the kernel a second time, which must leave no trace.
+    np.testing.assert_array_equal(a, np.arange(32) % 4 * 2)
+    assert capsys.readouterr().out == "once\n"
 
-    def trace_and_lower(*args):
-        traced = trace(*args)
-        traced.function.body = lower_vectors(_passes.validate(traced.function)).body
-        return traced
 
-    def costs(*arguments):
-        report = lw.kernel(vectors.__wrapped__).check()[1, 64](*arguments)
-        return report.shared_accesses, report.global_accesses
-
-    shapes = itertools.product([(8, 8), (6, 7), (4, 3), (16, 16)], [(0, 112), (3, 101)])
-    for (step, count), (shift, row) in shapes:
-        a, out = (aligned(4 * row, dtype).reshape(4, row) for _ in range(2))
-        arguments = a, out, step, count, shift, "row_major" if shift else lw.Swizzle(1, 2, 2)
-        modelled = costs(*arguments)
-        with monkeypatch.context() as patch:
-            patch.setattr(checking, "trace", trace_and_lower)
-            assert modelled == costs(*arguments), arguments[2:]
+@pytest.mark.parametrize("layout", ["row_major", "auto"])
+@pytest.mark.parametrize("case", cases(384), ids=lambda case: case.name)
+def test_totals_equal_the_compilers_prediction(case, layout):
+    arguments = *example_arguments(case, np.random.default_rng(0)), layout
+    report = case.kernel.check()[2, case.block](*arguments)
+    predicted = case.kernel.compile("sm_90", case.block)(*arguments).layouts.values()
+    assert_clean(report)
+    assert sum(x.wavefronts for x in report.shared_accesses) == 2 * sum(
+        x.wavefronts for x in predicted
+    )
 
 
 def test_atomics_and_library_scratch_are_listed_at_the_users_line():

@@ -4,7 +4,7 @@ from checker.faulty_kernels import CASES
 
 from lanewise.testing import assert_clean
 
-TARGETS = [("sm_90", 32), ("cpu", 64)]
+TARGETS = [("sm_90", 32), ("gfx942", 64)]
 
 
 def check(case, arguments, target, lanes):
@@ -25,7 +25,7 @@ def test_the_fault_is_found(name, target, lanes):
 @pytest.mark.parametrize("name", CASES)
 def test_the_twin_is_clean_and_computes_what_a_device_does(name, device):
     case = CASES[name]
-    assert_clean(check(case, case.arguments(mended=True), "cpu", 64))
+    assert_clean(check(case, case.arguments(mended=True), "gfx942", 64))
     checked, launched = case.arguments(mended=True), case.arguments(mended=True)
     assert_clean(check(case, checked, "sm_90", 32))
     case.kernel.on(device)[case.blocks, case.threads](*launched)

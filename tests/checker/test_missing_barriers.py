@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from tile_kernels import cases, example_arguments
 
 import lanewise as lw
 from lanewise import block
@@ -22,6 +23,9 @@ def launches():
     matrix, values = np.ones((40, 50), np.float32), np.ones(5000, np.float32)
     yield "transpose", kernels.transpose, (2, 2), (32, 8), (matrix, matrix.T.copy())
     yield "block_sums", kernels.block_sums, 2, 256, (values, np.zeros(2, np.float32))
+    for case in cases(384):
+        arguments = *example_arguments(case, np.random.default_rng(0)), "row_major"
+        yield case.name, case.kernel, 1, case.block, arguments
     for name in ("broadcast", "reduce", "inclusive_scan", "exclusive_scan"):
         for threads in (32, 48, 64, 256):  # one subgroup, a partial one, a few, and many
             arguments = getattr(block, name), np.ones(threads, np.int32)
@@ -37,14 +41,15 @@ def regions(region):
 @pytest.mark.parametrize("launch", list(launches()), ids=lambda launch: launch[0])
 def test_each_barrier_is_missed(launch, monkeypatch):
     _, kernel, grid, threads, arguments = launch
-    trace, barriers, removed = checking.trace, [], None
+    trace, barriers, removed = checking.trace, set(), None
 
     def trace_without_one(*args):
         traced = trace(*args)
         body = traced.function.body
-        barriers[:] = [op for op in body.walk() if op.kind in (ops.BLOCK_SYNC, ops.SUBGROUP_SYNC)]
-        for region in regions(body) if removed is not None else ():
-            region.ops = [op for op in region.ops if op is not barriers[removed]]
+        found = (op for op in body.walk() if op.kind in (ops.BLOCK_SYNC, ops.SUBGROUP_SYNC))
+        barriers.update((op.span, op.kind) for op in found)  # unrolled copies go together
+        for region in regions(body):
+            region.ops = [op for op in region.ops if (op.span, op.kind) != removed]
         return traced
 
     def check():
@@ -53,5 +58,5 @@ def test_each_barrier_is_missed(launch, monkeypatch):
     monkeypatch.setattr(checking, "trace", trace_without_one)
     assert_clean(check())
     assert barriers
-    for removed in range(len(barriers)):
-        assert "race" in {finding.kind for finding in check().findings}, barriers[removed].span
+    for removed in barriers:
+        assert "race" in {finding.kind for finding in check().findings}, removed

@@ -7,7 +7,9 @@ happens-before, so that schedule hides none of them.
 - `program` prepares a kernel once, and `launch` runs it batch by batch.
 - `interpreter` has control flow and scheduling, `collectives` and `memory` the other operations.
 - `races` compares each access with the `history` of its cell; `ordering` says what is ordered.
-- `costs` prices accesses, `faults` words the findings, and `report` is what the user gets.
+- `costs` prices accesses. If the compiler changes their widths, each batch first rehearses the
+  compiler's code for that, and undoes its writes.
+- `faults` words the findings, and `report` is what the user gets.
 """
 
 from lanewise._checker.launch import MAX_STEPS, run

@@ -14,7 +14,6 @@ from lanewise._checker.program import Program
 from lanewise._checker.report import Direction, GlobalAccess, SharedAccess, fold
 from lanewise._checker.storage import Storage
 from lanewise._ir import Array, Op, ops
-from lanewise._passes.vectors import VectorPlan, pieces
 from lanewise.banks._count import INACTIVE, passes, rules
 from lanewise.banks._models import WORD_BYTES, phase_lanes
 
@@ -29,26 +28,6 @@ class _Tally:
     ideal: int = 0
     worst_excess: int = -1
     worst: banks.Explanation | None = None
-
-
-def _instructions(
-    op: Op, plan: VectorPlan, storage: Storage, offsets: Table, active: Table
-) -> Iterator[tuple[Table, int, Table]]:
-    """The offsets, width and lanes of each instruction that an access is lowered to."""
-    count, itemsize = op.attrs.get("count", 1), storage.data.itemsize
-    if count == 1:
-        yield offsets, 1, active
-        return
-    active = active & np.ones((count, 1, 1, 1), bool)
-    whole, taken = active.all(axis=0), np.False_
-    choices = [(w, storage.address(offsets[0]) % (w * itemsize) == 0) for w in plan.tested]
-    for width, aligned in choices + [(plan.proved, np.True_)] * (plan.proved > 1):
-        lanes = whole & aligned & ~taken
-        if lanes.any():
-            yield from ((offsets[position], size, lanes) for position, size in pieces(count, width))
-            taken = taken | lanes
-    if (active & ~taken).any():
-        yield from ((offsets[position], 1, active[position] & ~taken) for position in range(count))
 
 
 def _distinct(rows: Ints) -> Ints:
@@ -70,16 +49,16 @@ class Costs:
         """`offsets` are within one block's copy of the array, with a leading axis for a vector."""
         if not self._priced.get(op.array.space):
             return
-        plan = self.program.vector_plans.get(op) or VectorPlan([], op.attrs.get("count", 1))
-        for starts, width, lanes in _instructions(op, plan, storage, offsets, active):
-            addresses = np.where(lanes, self._addresses(op.array, storage, starts), INACTIVE)
-            # What all the blocks do alike is priced once.
-            blocks = len(addresses) if addresses.ndim else 1
-            rows = np.empty((blocks, *batch.shape[1:]), np.int64)
-            rows[...] = addresses
-            key = op, width * storage.data.itemsize, batch.shape[0] // blocks
-            self._queued.setdefault(key, []).append(rows.reshape(-1, batch.lanes))
-            self._queued_lanes += rows.size
+        count = op.attrs.get("count", 1)
+        if count > 1:
+            offsets, active = offsets[0], active.all(axis=0) if active.ndim == 4 else active
+        addresses = np.where(active, self._addresses(op.array, storage, offsets), INACTIVE)
+        blocks = len(addresses) if addresses.ndim else 1  # what all blocks do alike is priced once
+        rows = np.empty((blocks, *batch.shape[1:]), np.int64)
+        rows[...] = addresses
+        key = op, count * storage.data.itemsize, batch.shape[0] // blocks
+        self._queued.setdefault(key, []).append(rows.reshape(-1, batch.lanes))
+        self._queued_lanes += rows.size
         if self._queued_lanes > _MAX_QUEUED_LANES:
             self._price_queued()
 
@@ -129,7 +108,7 @@ class Costs:
         """The totals by line, in program order."""
         self._price_queued()
         in_shared, in_global = [], []
-        for op in self.program.ops:
+        for op in self.program.priced.ops:
             tally = self._tallies.get(op)
             if tally is None or not tally.requests:
                 continue

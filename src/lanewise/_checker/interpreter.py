@@ -20,7 +20,7 @@ from lanewise._checker.batch import NOBODY, Batch, Selection, Table, coordinates
 from lanewise._checker.contracts import Contracts
 from lanewise._checker.faults import span_of
 from lanewise._checker.memory import Memory
-from lanewise._checker.program import Program, Step
+from lanewise._checker.program import Code, Step
 from lanewise._errors import LaunchError
 from lanewise._ir import Const, Op, Region, Undef, Value, ops
 
@@ -77,13 +77,13 @@ def _trips(start: Table, stop: Table, step: Table) -> Table:
 class Interpreter:
     def __init__(
         self,
-        program: Program,
+        code: Code,
         batch: Batch,
         memory: Memory,
         max_steps: int,
         pulse: Callable[[], None],
     ) -> None:
-        self.program, self.batch, self.memory = program, batch, memory
+        self.code, self.batch, self.memory = code, batch, memory
         self.contracts = Contracts(batch, memory.faults)
         self.max_steps, self.pulse = max_steps, pulse
         self.steps_taken = np.zeros(batch.shape[0], np.int64)
@@ -91,10 +91,12 @@ class Interpreter:
         self.ready: deque[_Strand] = deque()
         self.at_barriers: dict[int, _Strand] = {}
 
+    @np.errstate(all="ignore")
     def run(self, arguments: Mapping[Value | Op, Table]) -> None:
-        masks = {self.program.function.body: self.batch.everyone}
+        self.memory.begin(self.batch)
+        masks = {self.code.function.body: self.batch.everyone}
         self.ready.append(_Strand(0, np.True_, dict(arguments), masks, {}))
-        steps = self.program.steps
+        steps = self.code.steps
         while self.ready or self.at_barriers:
             # With nothing else left to run, those at a barrier wait for threads that never come.
             strand = self.ready.popleft() if self.ready else self.pass_barrier()
@@ -111,7 +113,8 @@ class Interpreter:
         if op.kind is ops.BLOCK_SYNC and strand.members is not np.True_:
             return self.wait_at_barrier(strand)
         operands = [*map(strand.get, op.operands)]
-        self.contracts.check(op, operands, mask)
+        if self.memory.journal is None:
+            self.contracts.check(op, operands, mask)
         strand.values.update(zip(op.results, self.execute(op, operands, mask), strict=True))
         return False
 
@@ -136,10 +139,10 @@ class Interpreter:
             memory.ordering.fence(op, mask)
         elif kind is ops.DECLARE:
             memory.declare(op.array, mask)
-        elif kind is ops.PRINT:
+        elif kind is ops.PRINT and memory.journal is None:
             self.print(op, operands, mask)
         else:
-            assert kind is ops.ASSERT, kind.name
+            assert kind in (ops.PRINT, ops.ASSERT, ops.CHECK_INDEX), kind.name
         return ()
 
     def identify(self, op: Op) -> Table:
@@ -149,7 +152,7 @@ class Interpreter:
             return coordinates(self.batch.blocks, self.batch.grid)[op.attrs["axis"]].astype(
                 np.int32
             )
-        table = thread_table(self.program.function, op)
+        table = thread_table(self.code.function, op)
         assert table is not None, op.kind.name
         return table[None]
 
@@ -197,7 +200,7 @@ class Interpreter:
         op, body = step.op, step.op.regions[0]
         strand.masks[body], strand.rounds[op] = strand.masks[step.region], (0, 0)
         strand.values.update(zip(op.carried, [*map(strand.get, op.initial)], strict=True))
-        self.open_ended[op] = not op.bounds or self.open_ended[self.program.loops[op].outer]
+        self.open_ended[op] = not op.bounds or self.open_ended[self.code.loops[op].outer]
         if op.bounds:
             start, stop, stride = map(strand.get, op.bounds)
             self.contracts.zero_step(op, stride, strand.masks[body])
@@ -215,7 +218,7 @@ class Interpreter:
         if not self.open_ended[op]:
             return
         blocks = running.any(axis=(1, 2)) if running.ndim else 1
-        self.steps_taken += blocks * self.program.loops[op].steps
+        self.steps_taken += blocks * self.code.loops[op].steps
         if self.steps_taken.max() > self.max_steps:
             raise self.endless(
                 op,
@@ -243,7 +246,7 @@ class Interpreter:
         if rounds % _STALL_INTERVAL == 0:
             stalled = not op.bounds and staying is running and changes == self.memory.changes
             stalled = stalled and all(map(_same, before, after))
-        waits = stalled or (self.program.loops[op].may_wait and staying is not NOBODY)
+        waits = stalled or (self.code.loops[op].may_wait and staying is not NOBODY)
         return waits and self.let_others_run(strand, op, staying, stalled)
 
     # Scheduling
@@ -271,7 +274,7 @@ class Interpreter:
         position = strand.position
         if position in self.at_barriers:
             strand.absorb(self.at_barriers.pop(position))
-        region = self.program.steps[position - 1].region
+        region = self.code.steps[position - 1].region
         reached = self.batch.spread(strand.masks[region]).any(axis=(1, 2), keepdims=True)
         held = reached & ~self.batch.spread(strand.members).all(axis=(1, 2), keepdims=True)
         if held.any():
@@ -285,7 +288,7 @@ class Interpreter:
 
     def pass_barrier(self, strand: _Strand | None = None) -> _Strand:
         strand = strand or self.at_barriers.popitem()[1]
-        step = self.program.steps[strand.position - 1]
+        step = self.code.steps[strand.position - 1]
         self.contracts.check(step.op, (), strand.masks[step.region])
         self.memory.block_barrier(strand.masks[step.region])
         return strand
@@ -294,7 +297,7 @@ class Interpreter:
         thread = self.batch.name(Selection(self.batch, stuck).threads[0])
         earlier = "".join(f"\n\nFound before that, {x}" for x in self.memory.faults.findings)
         return LaunchError(
-            f"`{self.program.function.name}` does not end: {thread} {cause}\n"
+            f"`{self.code.function.name}` does not end: {thread} {cause}\n"
             f"{span_of(loop).render()}\nFix: make sure that the loop's condition changes; {fix}"
             f"{earlier}"
         )

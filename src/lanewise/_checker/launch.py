@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from lanewise._checker.batch import Batch, Table
-from lanewise._checker.faults import Faults
+from lanewise._checker.costs import Costs
 from lanewise._checker.interpreter import Interpreter
 from lanewise._checker.memory import Memory
 from lanewise._checker.program import Program
 from lanewise._checker.report import Report
+from lanewise._checker.storage import Journal
 from lanewise._dtypes import f64
+from lanewise._errors import LaunchError
 from lanewise._ir import Array, Op, Param, Value
 from lanewise._runtime.views import View
 from lanewise._targets import Dim3
@@ -42,25 +45,29 @@ def run(
     progress: Progress | None = None,
 ) -> Report:
     """Run a launch on host memory. `slots` are those that a device would be given."""
-    function, faults = program.function, Faults()
+    function, costs, journal = program.function, Costs(program), Journal()
     arguments: dict[Value | Op, Table] = {
         param: _argument(param, slot) for param, slot in zip(function.params, slots, strict=True)
     }
-    memory = Memory(program, views, faults)
+    rehearsed = program.priced is not program.checked
+    memory = Memory(program.checked, views, None if rehearsed else costs)
+    rehearsal = Memory(program.priced, views, costs, journal) if rehearsed else None
     progress = progress or (lambda done, total: None)
     done, total = 0, math.prod(grid)
     while done < total:
         # The first block goes alone, so that an endless loop reaches its limit soon.
         blocks = min(program.batch_blocks if done else 1, total - done)
         batch = Batch(function, grid, done, blocks)
-        memory.begin(batch)
         pulse = partial(progress, done, total)
-        with np.errstate(all="ignore"):
-            Interpreter(program, batch, memory, max_steps, pulse).run(arguments)
+        if rehearsal is not None:
+            try:
+                with suppress(LaunchError):  # the check itself reports an endless loop
+                    Interpreter(program.priced, batch, rehearsal, max_steps, pulse).run(arguments)
+            finally:
+                journal.undo()
+        Interpreter(program.checked, batch, memory, max_steps, pulse).run(arguments)
         done += blocks
         progress(done, total)
     target, threads = function.target, total * function.threads
-    costs = memory.costs.accesses()
-    return Report(
-        function.name, target.name, target.subgroup_size, threads, faults.findings, *costs
-    )
+    results = memory.faults.findings, *costs.accesses()
+    return Report(function.name, target.name, target.subgroup_size, threads, *results)

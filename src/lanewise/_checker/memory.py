@@ -15,9 +15,9 @@ from lanewise._checker.batch import Batch, Ints, Selection, Table
 from lanewise._checker.costs import Costs
 from lanewise._checker.faults import Faults
 from lanewise._checker.ordering import Ordering
-from lanewise._checker.program import Program
+from lanewise._checker.program import Code
 from lanewise._checker.races import Races, Use, uses_of
-from lanewise._checker.storage import allocate, array_uses, bind_arguments
+from lanewise._checker.storage import Journal, allocate, array_uses, bind_arguments
 from lanewise._ir import Array, Op, ops
 from lanewise._passes.vectors import WIDEST_BYTES
 from lanewise._runtime.views import View
@@ -26,12 +26,20 @@ _VECTORS = (ops.LOAD_VECTOR, ops.STORE_VECTOR)
 
 
 class Memory:
-    def __init__(self, program: Program, views: Mapping[Array, View], faults: Faults) -> None:
-        self.faults = faults
-        self.costs = Costs(program)
-        self.ordering = Ordering(program.ops)
+    """With a `journal` this is a rehearsal, for the costs alone, and watches no access."""
+
+    def __init__(
+        self,
+        code: Code,
+        views: Mapping[Array, View],
+        costs: Costs | None,
+        journal: Journal | None = None,
+    ) -> None:
+        self.costs, self.journal = costs, journal
+        self.faults = Faults()
+        self.ordering = Ordering(() if journal else code.ops)
         self.changes = 0  # operations so far that have changed any memory
-        self._uses = array_uses(program.ops)
+        self._uses = {a: set() if journal else uses for a, uses in array_uses(code.ops).items()}
         self._storage = bind_arguments(views, self._uses, self.ordering)
 
     def begin(self, batch: Batch) -> None:
@@ -77,7 +85,8 @@ class Memory:
             if op.kind not in _VECTORS and (outside := mask & ~inside).any():
                 strays = Selection(self.batch, outside, count)
                 self.faults.out_of_bounds(op, strays, indices, storage.shape)
-        self.costs.add(op, self.batch, storage, offsets, active)
+        if self.costs is not None:
+            self.costs.add(op, self.batch, storage, offsets, active)
         if op.array.space != "global":
             offsets = offsets + storage.copy_start
         results = self._transfer(op, Selection(self.batch, active, count), indices, offsets, data)
@@ -104,6 +113,8 @@ class Memory:
         if not len(places):
             return [np.zeros((), result.dtype.numpy) for result in op.results]
         self.ordering.tick(op)
+        if self.journal and op.kind in ops.WRITES and op.array.space == "global":
+            self.journal.note(op.array, storage.data, places)
         if storage.is_set is not None:
             if op.results and not (is_set := storage.is_set[places]).all():
                 self.faults.uninitialized(op, touched, indices, np.flatnonzero(~is_set))

@@ -10,7 +10,6 @@ from lanewise import _passes
 from lanewise._analysis.liveness import backward_slice
 from lanewise._errors import CompileError, Span
 from lanewise._ir import Function, Level, Op, Region, ops
-from lanewise._passes.vectors import vector_plans
 
 Action = Literal["run", "enter_if", "leave_then", "leave_else", "enter_loop", "test", "repeat"]
 
@@ -33,22 +32,30 @@ class Loop(NamedTuple):
 
 
 class Program:
-    """A front end's function as a flat list of steps, so that a run can pause at any of them."""
+    """A kernel, ready to be checked and priced."""
+
+    def __init__(self, function: Function) -> None:
+        lowered = _passes.lower(function)
+        self.function, self.layouts = function, lowered.layouts
+        self.checked = self.priced = Code(function)
+        _weaken_claims(function, self.checked.ops)
+        # The compiler splits vectors and merges neighbours. Only its own code knows the widths.
+        both = (*self.checked.ops, *lowered.laid_out.body.walk())
+        if function.target.family != "cpu" and any(op.attrs.get("count", 1) > 1 for op in both):
+            self.priced = Code(lowered.laid_out)
+        self.batch_blocks = min(self.checked.batch_blocks(), self.priced.batch_blocks())
+
+
+class Code:
+    """A function as a flat list of steps, so that a run can pause at any of them."""
 
     def __init__(self, function: Function) -> None:
         self.function = function
-        self.layouts = _passes.lower(function).layouts
         self.ops = list(function.body.walk())
         self.steps: list[Step] = []
         self._flatten(function.body)
         self.loops: dict[Op, Loop] = {}
         self._survey_loops(function.body, None)
-        # Promoting locals can prove more alignment. It keeps the vector accesses, in order.
-        vectors = [op for op in self.ops if op.kind in (ops.LOAD_VECTOR, ops.STORE_VECTOR)]
-        plans = vector_plans(_passes.validate(function)).values() if vectors else ()
-        self.vector_plans = dict(zip(vectors, plans, strict=True))
-        _weaken_claims(function, self.ops)
-        self.batch_blocks = self._batch_blocks()
 
     def _flatten(self, region: Region) -> None:
         steps = self.steps
@@ -84,7 +91,7 @@ class Program:
                 accesses += sum(self._survey_loops(arm, outer) for arm in op.regions)
         return accesses
 
-    def _batch_blocks(self) -> int:
+    def batch_blocks(self) -> int:
         """Enough blocks to hide NumPy's overhead, within a budget of memory."""
         if any(loop.may_wait for loop in self.loops.values()):
             return 1  # a block may wait only for earlier ones, and then finds them finished

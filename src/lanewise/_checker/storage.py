@@ -51,6 +51,26 @@ class Storage:
         return self.shadow.locate(offsets + self.first_cell)
 
 
+class Journal:
+    """What writes to the arguments have replaced, so that they can be undone."""
+
+    def __init__(self) -> None:
+        self._noted: dict[Array, NDArray[np.bool_]] = {}
+        self._entries: list[tuple[Array, NDArray[Any], Ints, NDArray[Any]]] = []
+
+    def note(self, array: Array, data: NDArray[Any], places: Ints) -> None:
+        if array not in self._noted:
+            self._noted[array] = np.zeros(len(data), bool)
+        if len(fresh := places[~self._noted[array][places]]):
+            self._noted[array][fresh] = True
+            self._entries.append((array, data, fresh, data[fresh]))
+
+    def undo(self) -> None:
+        while self._entries:  # latest first, since arguments may overlap
+            array, data, places, values = self._entries.pop()
+            data[places], self._noted[array][places] = values, False
+
+
 def array_uses(all_ops: Sequence[Op]) -> dict[Array, set[Use]]:
     uses: dict[Array, set[Use]] = {}
     for op in all_ops:
@@ -60,7 +80,7 @@ def array_uses(all_ops: Sequence[Op]) -> dict[Array, set[Use]]:
 
 
 def allocate(array: Array, uses: set[Use], batch: Batch, ordering: Ordering) -> Storage:
-    """Unset storage for a shared or local array, for one batch."""
+    """Unset storage for a shared or local array, for one batch. Only its `uses` are watched."""
     shape, size = array.static_shape, math.prod(array.static_shape)
     shared = array.space == "shared"
     owners = batch.blocks - batch.blocks.flat[0] if shared else batch.threads - batch.first_thread
@@ -70,8 +90,8 @@ def allocate(array: Array, uses: set[Use], batch: Batch, ordering: Ordering) -> 
         shape,
         row_major_strides(shape),
         copy_start=owners * size,
-        is_set=np.zeros(total, bool),
-        shadow=Shadow(total, uses, ordering) if shared else None,
+        is_set=np.zeros(total, bool) if uses else None,
+        shadow=Shadow(total, uses, ordering) if shared and uses else None,
     )
 
 

@@ -38,6 +38,7 @@ _AFTER_LAYOUT = (
 class Lowered:
     function: Function
     layouts: dict[Array, Solution]
+    laid_out: Function  # its accesses have their final widths, and still their logical indices
 
 
 def validate(function: Function) -> Function:
@@ -59,9 +60,9 @@ def _lay_out(function: Function) -> Lowered:
         worse = {a for a in layouts if theirs[a].wavefronts > layouts[a].wavefronts}
         kept = [run for run in runs if run[0].array not in worse]
         if len(kept) == len(runs):
-            return Lowered(merged, theirs)
+            return Lowered(merged, theirs, merged)
         runs = kept
-    return Lowered(function, layouts)
+    return Lowered(function, layouts, function)
 
 
 def lower(function: Function) -> Lowered:
@@ -73,4 +74,4 @@ def lower(function: Function) -> Lowered:
     for step in _AFTER_LAYOUT:
         function = step(function)
     verify(function)
-    return Lowered(function, laid_out.layouts)
+    return Lowered(function, laid_out.layouts, laid_out.function)

@@ -6,7 +6,6 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
 from operator import and_
-from typing import NamedTuple
 
 from lanewise._analysis import Lanes
 from lanewise._dtypes import i32, i64
@@ -23,20 +22,6 @@ _LOWERED = (ops.LOAD_VECTOR, ops.STORE_VECTOR, ops.MISALIGNMENT)
 def lower_vectors(function: Function) -> Function:
     needed = any(op.kind in _LOWERED for op in function.body.walk())
     return _Lowering(function).run() if needed else function
-
-
-class VectorPlan(NamedTuple):
-    """The widths, in elements, to test for at run time, and the one that needs no test."""
-
-    tested: list[int]
-    proved: int
-
-
-def vector_plans(function: Function) -> dict[Op, VectorPlan]:
-    """How each vector access will be lowered, for the checker to price."""
-    lowering = _Lowering(function)
-    vectors = (op for op in function.body.walk() if op.kind in (ops.LOAD_VECTOR, ops.STORE_VECTOR))
-    return {op: VectorPlan(*lowering.widths(op)) for op in vectors}
 
 
 def pieces(count: int, width: int) -> Iterator[tuple[int, int]]:
