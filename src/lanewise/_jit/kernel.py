@@ -15,6 +15,7 @@ from lanewise._frontend import Func
 from lanewise._frontend.captures import Captures
 from lanewise._jit import checking
 from lanewise._jit.arguments import Arguments, Parameters
+from lanewise._jit.calibration import measured_target
 from lanewise._jit.compiled import CompiledKernel
 from lanewise._jit.geometry import USUAL_GRID, dim3, grid_bound, stream_handle
 from lanewise._jit.pipeline import Compilation, Specialisation, trace
@@ -119,7 +120,7 @@ class Kernel:
         special = Specialisation(block, bound, arguments.kinds, arguments.disjoint)
         loaded = self._loaded.get((device, special))
         if loaded is None or not loaded.captures.unchanged():
-            traced = trace(self._func, device._target, special)
+            traced = trace(self._func, measured_target(device), special)
             launcher = device._load(Compilation(traced).program())
             loaded = _Loaded(launcher, traced.captures, traced.written)
             self._loaded[device, special] = loaded

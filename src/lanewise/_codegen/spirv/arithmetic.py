@@ -43,7 +43,6 @@ _INSTRUCTIONS: dict[Kind, tuple[str, str, str, str]] = {
     ops.FAST_RSQRT: ("", "", "glsl.InverseSqrt", ""),
 }
 _COLUMNS = {"signed": 0, "unsigned": 1, "float": 2, "bool": 3}
-# Without `NoContraction`, a driver may regroup these as if they were exact.
 _ROUNDING = ("FAdd", "FSub", "FMul", "FDiv", "glsl.Fma")
 
 
@@ -100,8 +99,11 @@ class ArithmeticWriter(Writer):
         opcode = _INSTRUCTIONS[kind][_COLUMNS[dtype.kind]]
         assert opcode, f"{kind.name} of {dtype} is expanded before this"
         name = self.compute(opcode, result, x, *others)
-        if opcode in _ROUNDING:
-            self.decorations.append(f"OpDecorate {name} NoContraction")
+        return self.as_written(name) if opcode in _ROUNDING else name
+
+    def as_written(self, name: Id) -> Id:
+        """Otherwise a driver may regroup or drop a rounding, as if it were exact."""
+        self.decorations.append(f"OpDecorate {name} NoContraction")
         return name
 
     def cast(self, x: Id, source: DType, dtype: DType) -> Id:
@@ -114,5 +116,5 @@ class ArithmeticWriter(Writer):
         if source.is_integer and dtype.is_integer:
             return self.resize(x, source, dtype)
         if source.is_float and dtype.is_float:
-            return self.compute("FConvert", dtype, x)
+            return self.as_written(self.compute("FConvert", dtype, x))
         return self.compute(f"Convert{source.kind[0].upper()}To{dtype.kind[0].upper()}", dtype, x)

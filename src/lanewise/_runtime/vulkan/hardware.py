@@ -192,9 +192,6 @@ class Hardware:
             native |= operations if self._has_group_operations(name) else set()
         if not {f"{_EXPLICIT_LAYOUT}{bits}BitAccess" for bits in (8, 16)} <= native:
             native.discard(_EXPLICIT_LAYOUT)
-        # Vulkan does not promise that `Fma` rounds once. On this driver it does.
-        if self.v12.driverID == api().VK_DRIVER_ID_NVIDIA_PROPRIETARY:
-            native.add("fma")
         threads = min(self.limits.maxComputeWorkGroupInvocations, _targets.MAX_BLOCK_THREADS)
         return replace(
             _targets.VULKAN,

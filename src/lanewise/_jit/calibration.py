@@ -1,0 +1,50 @@
+"""Finding out by experiment what a device's driver does not say."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from lanewise._frontend import Func
+from lanewise._ir import ops
+from lanewise._jit.arguments import Arguments, Parameters
+from lanewise._jit.geometry import USUAL_GRID
+from lanewise._jit.pipeline import Compilation, Specialisation, trace
+from lanewise._language.toolkit import primitive
+from lanewise._runtime import Device
+from lanewise._targets import Target
+
+_ONE = 1, 1, 1
+
+
+def _fma_in_place(terms: Any) -> None:
+    terms[0] = primitive(ops.FMA, terms[0], terms[1], terms[2])
+
+
+def _rounds_once(device: Device, target: Target, dtype: type[np.floating[Any]]) -> bool:
+    step = np.finfo(dtype).eps
+    terms = np.array([1 + step, 1 - step, -1], dtype)  # the product alone would round to 1
+    func = Func(_fma_in_place, {})
+    arguments = Arguments(Parameters(func), (terms,), {})
+    traced = trace(func, target, Specialisation(_ONE, USUAL_GRID, arguments.kinds, True))
+    device._load(Compilation(traced).program())(_ONE, arguments.slots, arguments.views, None)
+    return bool(terms[0] == -step * step)
+
+
+@cache
+def measured_target(device: Device) -> Target:
+    """Vulkan's `Fma` may round once or twice, but must do the same wherever we use it."""
+    target = device._target
+    if target.family != "vulkan":
+        return target
+    for bits, dtype in ((32, np.float32), (64, np.float64)):
+        trial = replace(target, native=target.native | {f"fma_f{bits}"})
+        usable = f"shaderSignedZeroInfNanPreserveFloat{bits}" in target.native and (
+            bits == 32 or "shaderFloat64" in target.native
+        )
+        if usable and _rounds_once(device, trial, dtype):
+            target = trial
+    return target
