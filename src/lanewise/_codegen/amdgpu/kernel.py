@@ -56,17 +56,19 @@ class AmdgpuEmitter(GpuEmitter):
     # Arithmetic
 
     def operation(self, op: Op, args: list[Reg]) -> Sequence[Reg]:
-        """Keeps LLVM from two shortcuts that change results."""
-        if _rounds_product_to_f16(op):
-            args = [self.intrinsic("arithmetic.fence", args[0])]
-        elif _may_divide_as_floats(op):
-            # A grid size's top bit is zero, which LLVM does not know.
-            zero = self.binary("and", self.register(ops.GRID_SIZE, 0), 1 << 31)
-            args = [
-                self.binary("or", args[0], self.convert("zext", zero, args[0].element)),
-                args[1],
-            ]
+        if _rounds_product_to_f16(op) or _may_divide_as_floats(op):
+            args = [self.opaque(args[0], op.operands[0].dtype), *args[1:]]
         return super().operation(op, args)
+
+    def opaque(self, x: Reg, dtype: DType) -> Reg:
+        """`x`, XORed with a grid size's top bit, which LLVM does not know to be zero.
+
+        `llvm.arithmetic.fence` would say this directly, but aborts on a uniform value.
+        """
+        word = self.convert("bitcast", x, f"i{dtype.bits}")
+        zero = self.binary("and", self.register(ops.GRID_SIZE, 0), 1 << 31)
+        same = self.binary("xor", word, self.convert("zext", zero, word.element))
+        return self.convert("bitcast", same, x.element)
 
     def approximation(self, kind: Kind, args: Sequence[Reg]) -> Reg:
         if kind is ops.FAST_DIV:
