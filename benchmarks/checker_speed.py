@@ -18,7 +18,7 @@ import time
 import numpy as np
 
 BLOCK = (32, 8)
-RUNS = 3
+RUNS = 5
 
 
 def grid_for(a):

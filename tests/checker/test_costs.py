@@ -169,6 +169,12 @@ def test_atomics_and_library_scratch_are_listed_at_the_users_line():
     assert len({(x.file, x.line) for x in report.shared_accesses + report.global_accesses}) == 1
 
 
+def test_subgroups_narrower_than_the_bank_model():
+    a = np.ones((32, 32), np.float32)
+    report = transpose.check("vulkan", subgroup_size=8)[1, (32, 8)](a, a.copy(), "row_major")
+    assert [(x.wavefronts, x.ideal) for x in report.shared_accesses] == [(128, 128), (1024, 128)]
+
+
 def test_the_cpu_has_no_costs():
     a = np.ones((32, 32), np.float32)
     report = transpose.check("cpu")[1, (32, 8)](a, np.empty_like(a))

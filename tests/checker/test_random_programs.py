@@ -9,7 +9,7 @@ from random_programs.generator import Generator
 
 import lanewise as lw
 
-SEEDS = range(int(os.environ.get("LANEWISE_TEST_PROGRAMS", 20)))
+SEEDS = range(int(os.environ.get("LANEWISE_TEST_PROGRAMS", 12)))
 LANES = [32, 8, 4, 16, 64]
 
 

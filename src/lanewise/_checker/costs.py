@@ -14,7 +14,7 @@ from lanewise._checker.program import Program
 from lanewise._checker.report import Direction, GlobalAccess, SharedAccess, fold
 from lanewise._checker.storage import Storage
 from lanewise._ir import Array, Op, ops
-from lanewise.banks._count import INACTIVE, passes, rules
+from lanewise.banks._count import INACTIVE, lanes_for, passes, rules
 from lanewise.banks._models import WORD_BYTES, phase_lanes
 
 _SECTOR_BYTES = 32
@@ -85,6 +85,8 @@ class Costs:
         self, op: Op, tally: _Tally, rows: Ints, width: int
     ) -> Iterator[tuple[Ints, Ints]]:
         direction = "store" if op.kind in ops.WRITES else "load"
+        spare = lanes_for(rows.shape[1], direction, self.target.name) - rows.shape[1]
+        rows = np.pad(rows, ((0, 0), (0, spare)), constant_values=INACTIVE)  # a narrow subgroup
         for rule, chosen in rules(rows, direction, width, self.target.name):
             phases = rows[chosen][:, phase_lanes(rule.span, rows.shape[1])]
             by_phase = passes(phases // WORD_BYTES, rule.banks)
