@@ -2,14 +2,22 @@ import os
 import shutil
 import subprocess
 import tempfile
+from dataclasses import replace
 
 import pytest
 from vulkan_support import validation_layer_is_silent, vulkan  # noqa: F401
 
 import lanewise as lw
+from lanewise import _targets
+from lanewise._runtime.cpu import CpuDevice
 
 LANE_COUNTS = (4, 8, 16, 32, 64)
 GPUS = [device for device in lw.devices() if device.name != "cpu"]
+
+# Runs the passes that only GPUs get, such as swizzling, so that they are tested without a GPU.
+CPU_AS_GPU = CpuDevice(
+    replace(_targets.CPU, name="sm_90", has_banks=True, native=frozenset({"landmark"}))
+)
 
 
 def pytest_configure(config):
@@ -20,6 +28,8 @@ def pytest_configure(config):
 
 
 def _label(device):
+    if device is CPU_AS_GPU:
+        return "cpu-as-gpu"
     return f"{device.name}x{device.subgroup_size}"
 
 
@@ -34,6 +44,12 @@ def device(request):
 )
 def any_width_device(request):
     """The CPU at every subgroup size, and each GPU that is present."""
+    return request.param
+
+
+@pytest.fixture(params=[lw.device("cpu"), CPU_AS_GPU, *GPUS], ids=_label)
+def any_pipeline_device(request):
+    """The CPU with its own passes and with CUDA's, and each GPU that is present."""
     return request.param
 
 

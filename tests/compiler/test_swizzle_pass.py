@@ -122,7 +122,7 @@ def random_accesses(rng, rows, columns):
 
 
 @pytest.mark.parametrize("seed", range(16))
-def test_auto_is_never_worse_than_row_major_and_changes_no_result(device, seed):
+def test_auto_is_never_worse_than_row_major_and_changes_no_result(any_pipeline_device, seed):
     rng = random.Random(seed)
     rows, columns = rng.choice([(32, 32), (16, 64), (8, 8), (24, 20), (64, 4)])
     dtype = rng.choice([np.uint8, np.int16, np.int32, np.int64])
@@ -146,22 +146,22 @@ def test_auto_is_never_worse_than_row_major_and_changes_no_result(device, seed):
     assert tile.ideal <= tile.wavefronts <= tile.row_major
     k, t = np.indices((4, 64))
     wanted = [a[eval(index, {"t": t, "lane": t % 32, "k": k})] for index in indices]
-    kernel.on(device)[1, 64](a.ravel(), out)
+    kernel.on(any_pipeline_device)[1, 64](a.ravel(), out)
     np.testing.assert_array_equal(out, wanted)
 
 
 @pytest.mark.parametrize("case", cases(384), ids=lambda case: case.name)
-def test_the_benchmark_kernels_are_right_and_improved(device, case):
+def test_the_benchmark_kernels_are_right_and_improved(any_pipeline_device, case):
     arguments = example_arguments(case, np.random.default_rng(0))
     solutions = case.kernel.compile("sm_90", case.block)(*arguments, "auto").layouts.values()
     assert sum(s.wavefronts for s in solutions) < sum(s.row_major for s in solutions)
     for layout in ("auto", case.paddings[0]):
         arguments[-1].fill(99)
-        case.kernel.on(device)[case.grid, case.block](*arguments, layout)
+        case.kernel.on(any_pipeline_device)[case.grid, case.block](*arguments, layout)
         np.testing.assert_array_equal(arguments[-1], case.reference(*arguments[:-1]))
 
 
-def test_merging_keeps_the_order_of_accesses_that_may_overlap(device):
+def test_merging_keeps_the_order_of_accesses_that_may_overlap(any_pipeline_device):
     @lw.kernel
     def kernel(where, out):
         t = lw.block.thread_id()
@@ -178,6 +178,6 @@ def test_merging_keeps_the_order_of_accesses_that_may_overlap(device):
             out[t, 1 + k] = tile[t, k]
 
     out = np.zeros((32, 5), np.int32)
-    kernel.on(device)[1, 32](np.arange(32) % 4, out)
+    kernel.on(any_pipeline_device)[1, 32](np.arange(32) % 4, out)
     wanted = [[1, 9, 0, 5, 7], [1, 1, 9, 5, 16], [1, 1, 0, 9, 7], [1, 1, 0, 5, 7]]
     assert out.tolist() == wanted * 8

@@ -18,10 +18,10 @@ LAYOUTS = [
 
 
 @pytest.mark.parametrize("layout", LAYOUTS, ids=str)
-def test_transpose_under_each_layout(device, layout):
+def test_transpose_under_each_layout(any_pipeline_device, layout):
     a = np.random.default_rng(0).random((70, 45), np.float32)
     out = np.zeros((45, 70), np.float32)
-    transpose.on(device)[(2, 3), (32, 8)](a, out, layout)
+    transpose.on(any_pipeline_device)[(2, 3), (32, 8)](a, out, layout)
     np.testing.assert_array_equal(out, a.T)
 
 
@@ -34,7 +34,7 @@ def test_transpose_of_each_dtype(device, name):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS, ids=str)
-def test_shared_vectors_under_each_layout(device, layout):
+def test_shared_vectors_under_each_layout(any_pipeline_device, layout):
     @lw.kernel
     def kernel(a, shift, out, layout: lw.Const):
         tile, t = lw.shared((32, 32), a.dtype, layout), block.thread_id()
@@ -45,7 +45,7 @@ def test_shared_vectors_under_each_layout(device, layout):
     a = np.arange(1024, dtype=np.int32).reshape(32, 32)
     for shift in (0, 1, 2, 4):
         out = np.zeros_like(a)
-        kernel.on(device)[1, 256](a, shift, out, layout)
+        kernel.on(any_pipeline_device)[1, 256](a, shift, out, layout)
         wanted = np.pad(a, ((0, 0), (0, shift)), constant_values=-1)[:, shift:]
         np.testing.assert_array_equal(out, wanted)
 
@@ -59,13 +59,15 @@ def shifted_copy(a, shift, out, count: lw.Const[int]):
 @pytest.mark.parametrize(
     ("name", "count"), [("f32", 4), ("u8", 16), ("f16", 8), ("f64", 3), ("i16", 21), ("bool", 4)]
 )
-def test_vectors_at_any_alignment_and_edge(device, name, count):
+def test_vectors_at_any_alignment_and_edge(any_pipeline_device, name, count):
     rng = np.random.default_rng(2)
     for width, start, step, shift in [(96, 0, 1, 0), (93, 1, 1, 3), (50, 0, 2, -5), (96, 0, 1, -4)]:
         storage = rng.integers(2, 100, (3, 112)).astype(DTYPES[name])
         a = storage[:, start : start + width * step : step]
         whole = np.zeros((7, 112), a.dtype)
-        shifted_copy.on(device)[8, 64](a, shift, whole[1:6, start : start + width], count)
+        shifted_copy.on(any_pipeline_device)[8, 64](
+            a, shift, whole[1:6, start : start + width], count
+        )
         wanted = np.zeros_like(whole)
         padded = np.pad(a, ((1, 1), (8, 8)), constant_values=1)
         wanted[1:6, start : start + width] = padded[:, 8 + shift : 8 + shift + width]
@@ -83,9 +85,9 @@ def test_misalignment_counts_elements_to_the_boundary(device):
 
 
 @pytest.mark.parametrize("size", [0, 1, 4099, 100_000])
-def test_block_sums(device, size):
+def test_block_sums(any_pipeline_device, size):
     a, sums = np.random.default_rng(3).integers(0, 9, size).astype(np.float32), np.ones(5, "f4")
-    block_sums.on(device)[5, 128](a, sums)
+    block_sums.on(any_pipeline_device)[5, 128](a, sums)
     assert sums.sum() == a.sum()
 
 

@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pytest
 from random_programs import semantics
-from support import DTYPES, evaluate, make_kernel, random_bits
+from support import DTYPES, evaluate, make_kernel, may_flush, random_bits
 
 import lanewise as lw
 
@@ -130,6 +130,10 @@ def test_casts_agree_at_run_time_and_when_folded(device, source):
         for kind, out in zip(kinds, outs, strict=True):
             wanted = np.array([semantics.to(kind, x) for x in numbers], out.dtype)
             comparable = np.float64 if kind in semantics.FLOATS else out.dtype
+            if source in semantics.FLOATS and kind in semantics.FLOATS:
+                exact = np.array(numbers, a.dtype)
+                lost = may_flush(device, a.dtype, exact) | may_flush(device, out.dtype, exact)
+                out = np.where(lost & (out == 0), wanted, out)
             np.testing.assert_array_equal(out.astype(comparable), wanted.astype(comparable), kind)
 
 

@@ -72,17 +72,17 @@ def test_ballots_shift_and_accumulate_as_u64(any_width_device):
 
 
 @pytest.mark.parametrize("name", DTYPES)
-def test_shuffles_move_every_dtype_bit_for_bit(device, name):
+def test_shuffles_move_every_dtype_bit_for_bit(any_pipeline_device, name):
     @lw.kernel
     def kernel(a, source, out):
         i = block.thread_id()
         out[0, i] = subgroup.shuffle_xor(a[i], 1)
         out[1, i], out[2, i] = subgroup.shuffle((a[i], a[63 - i]), source[i])
 
-    rng, i, size = np.random.default_rng(1), np.arange(64), device.subgroup_size
+    rng, i, size = np.random.default_rng(1), np.arange(64), any_pipeline_device.subgroup_size
     a, source = random_bits(rng, DTYPES[name], 64), rng.integers(-100, 100, 64)
     out = np.zeros((3, 64), a.dtype)
-    kernel.on(device)[1, 64](a, source, out)
+    kernel.on(any_pipeline_device)[1, 64](a, source, out)
     partner = i - i % size + source % size
     assert out.tobytes() == np.array([a[i ^ 1], a[partner], a[63 - partner]]).tobytes()
 

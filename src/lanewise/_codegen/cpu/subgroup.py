@@ -70,7 +70,7 @@ class Subgroup(Memory):
     def emit_subgroup_sync(self, op: Op) -> None:
         """Lanes already run in lock step."""
 
-    emit_subgroup_fence = emit_subgroup_sync
+    emit_subgroup_fence = emit_landmark = emit_subgroup_sync
 
     def emit_ballot(self, op: Op) -> Sequence[Reg]:
         return [self.convert("zext", self.bits(self.active(self.vector(op.operands[0]))), "i64")]
