@@ -197,6 +197,21 @@ def test_sort_is_stable_and_puts_nan_last(any_width_device, descending):
     )
 
 
+@pytest.mark.parametrize("name", DTYPES)
+def test_sorting_keys_alone_keeps_every_bit(device, name):
+    keys = random_bits(np.random.default_rng(7), DTYPES[name], 256)
+    if "f" in name:
+        keys[::16], keys[1::16], keys[2::16], keys[3::16] = -np.nan, np.nan, -np.inf, np.inf
+    words = f"u{keys.itemsize}"
+    for descending in (False, True):
+        out = lanewise(device, f"subgroup.sort(a, descending={descending})", keys)
+        tiles = [x.reshape(-1, device.subgroup_size) for x in (keys, out)]
+        np.testing.assert_array_equal(*(np.sort(x.view(words)) for x in tiles))
+        with np.errstate(invalid="ignore"):  # signalling NaNs
+            given, got = (x.astype(float) * (-1 if descending else 1) for x in tiles)
+        np.testing.assert_array_equal(got, np.sort(given))
+
+
 def test_bitonic_sort_kv_breaks_ties_by_value(device):
     keys, values = np.random.default_rng(5).integers(0, [[4], [100]], (2, 64))
     packed = keys * 100 + values
