@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import threading
 from dataclasses import dataclass
 from functools import cache
@@ -19,6 +20,11 @@ _lock = threading.Lock()  # target machines are shared, and not thread-safe
 # The oldest PTX that has each architecture, so that old drivers load it. 7.0 brought `tanh.approx`.
 _PTX_VERSIONS = {"sm_86": 71, "sm_87": 74, "sm_89": 78, "sm_90": 78}
 _PTX_VERSIONS |= {"sm_100": 86, "sm_103": 88, "sm_120": 87}
+
+# NVIDIA's assembler runs `abs.s16` in 32 bits and does not wrap the result, so abs(-32768) compares
+# as 32768. LLVM forms that instruction from any spelling of it, so it is replaced in the PTX.
+_SHORT_ABS = re.compile(r"abs\.s16\s+(%\w+), (%\w+);")
+_WIDE_ABS = r"{ .reg .s32 wide; cvt.s32.s16 wide, \2; abs.s32 wide, wide; cvt.u16.u32 \1, wide; }"
 
 
 @dataclass(frozen=True)
@@ -39,7 +45,7 @@ class Toolchain:
     def binary(self, text: str) -> bytes:
         """What the runtime loads: PTX for CUDA, an object file for AMD and the CPU."""
         if self.is_ptx:
-            return self.assembly(text).encode()
+            return _SHORT_ABS.sub(_WIDE_ABS, self.assembly(text)).encode()
         with _lock:
             return bytes(_machine(self).emit_object(self._optimised(text)))
 
