@@ -28,7 +28,7 @@ def _count(number: int, noun: str, plural: str = "s") -> str:
 
 def summary(kernels: Sequence[Checked]) -> str:
     if not kernels:
-        return "The script launched no kernel, so nothing was checked."
+        return "No launch was completed, so nothing was checked."
     findings = sum(len(kernel.report.findings) for kernel in kernels)
     launches = _count(sum(kernel.launches for kernel in kernels), "launch", "es")
     verdict = _count(findings, "finding") if findings else "no findings"

@@ -107,7 +107,8 @@ def _traceback(error: Exception, script: str) -> str:
     del told.stack[: files.index(script) if script in files else None]
     if isinstance(error, Error):
         package = str(Path(__file__).parents[1]) + os.sep
-        told.stack[:] = [frame for frame in told.stack if not frame.filename.startswith(package)]
+        inside = [frame.filename.startswith(package) for frame in told.stack]
+        del told.stack[inside.index(True) if any(inside) else len(inside) :]
     return "".join(told.format()).rstrip()
 
 
