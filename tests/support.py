@@ -53,6 +53,18 @@ def random_bits(rng, dtype, count):
     return rng.integers(0, 256, count * np.dtype(dtype).itemsize, np.uint8).view(dtype)
 
 
+def may_flush(device, dtype, *arrays):
+    """Where any of `arrays` is subnormal in `dtype`'s arithmetic, if `device` may flush that."""
+    info = np.finfo(np.float64 if dtype == np.float64 else np.float32)
+    target, mask = device._target, np.zeros(len(arrays[0]), bool)
+    if target.family == "vulkan" and f"shaderDenormPreserveFloat{info.bits}" not in target.native:
+        with np.errstate(all="ignore"):
+            for a in arrays:
+                size = np.abs(a if a.dtype == np.longdouble else a.astype(np.float64))
+                mask |= (size < info.tiny) & (size * 4 > info.smallest_subnormal)
+    return mask
+
+
 @lw.kernel
 def _apply(function: lw.Const, a, b, out):
     i = grid.thread_id()

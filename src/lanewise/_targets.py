@@ -104,7 +104,7 @@ VULKAN = Target(
     max_grid=(MAX_GRID,) * 3,
     has_banks=True,
     native=frozenset(
-        {"shuffle_xor", "shuffle_up", "shuffle_down", "vote_all", "vote_any", "reduce"}
+        {"shuffle_xor", "shuffle_up", "shuffle_down", "vote_all", "vote_any", "reduce", "landmark"}
         | {"shaderInt8", "shaderInt16", "shaderInt64", "shaderFloat64"}
         | {"storageBuffer8BitAccess", "storageBuffer16BitAccess", "workgroupMemoryExplicitLayout"}
         | {"shaderBufferInt64Atomics", "shaderSharedInt64Atomics", "shaderMaximalReconvergence"}

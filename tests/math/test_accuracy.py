@@ -22,6 +22,7 @@ from math_reference import (
     wide,
     with_special_pairs,
 )
+from support import may_flush
 
 import lanewise as lw
 
@@ -124,13 +125,13 @@ def results(device, dtype):
     return run(device, {function(name): operands(name, dtype) for name in CASES})
 
 
-def errors_of(name, found, *xs):
+def errors_of(name, found, *xs, device=None):
     with np.errstate(all="ignore"):
         exact = CASES[name].exact(*map(wide, xs))
         errors = ulp_errors(found, exact)
         if name == "lgamma":  # it crosses zero between the poles, so the bound there is absolute
-            return np.where(xs[0] < 0, ulp_errors(found, exact, floor=1), errors)
-    return errors
+            errors = np.where(xs[0] < 0, ulp_errors(found, exact, floor=1), errors)
+    return np.where(may_flush(device, found.dtype, exact, *xs), 0, errors) if device else errors
 
 
 def check(device, name, dtype, bound):
@@ -138,14 +139,14 @@ def check(device, name, dtype, bound):
     chosen = np.arange(len(found)) % CASES[name].stride == 0
     chosen[-len(special_values(dtype)) :] = True
     xs = [x[chosen] for x in xs]
-    assert_within(errors_of(name, found[chosen], *xs), bound, *xs)
+    assert_within(errors_of(name, found[chosen], *xs, device=device), bound, *xs)
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("name", CASES)
 def test_error_bound(device, name, dtype):
     case = CASES[name]
-    on_hardware = device.name != "cpu" and dtype is np.float32
+    on_hardware = "fast_exp2" in device._target.native and dtype is np.float32
     check(device, name, dtype, (on_hardware and case.cuda_bound) or case.bound)
 
 
@@ -236,4 +237,5 @@ def test_results_that_should_be_exact(device, dtype):
         for f, rows in cases.items()
     }
     for f, found in run(device, {f: rows[:-1] for f, rows in columns.items()}).items():
-        assert_identical(found, columns[f][-1], *columns[f][:-1])
+        kept = ~may_flush(device, dtype, *columns[f])
+        assert_identical(found[kept], columns[f][-1, kept], *columns[f][:-1, kept])

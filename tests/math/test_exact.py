@@ -16,7 +16,7 @@ from math_reference import (
     wide,
     with_special_pairs,
 )
-from support import evaluate, make_kernel
+from support import evaluate, make_kernel, may_flush
 
 import lanewise as lw
 
@@ -28,6 +28,16 @@ ALL_FLOATS = [*FLOATS, np.float16, ml_dtypes.bfloat16]
 def quiet_numpy():
     with np.errstate(all="ignore"):
         yield
+
+
+def assert_identical_on(device, found, expected, *operands, **options):
+    kept = ~may_flush(device, found.dtype, expected, *operands)
+    assert_identical(found[kept], expected[kept], *(x[kept] for x in operands), **options)
+
+
+def replace_tiny_divisors(device, y):
+    """Those whose remainders can be subnormal, if the device may flush them."""
+    y[may_flush(device, y.dtype, wide(y) * np.finfo(np.result_type(y, "f4")).eps)] = 1
 
 
 def two_samples(dtype):
@@ -117,19 +127,21 @@ def test_against_numpy(device, dtype):
         math.nextafter: lambda x, y: np.where(x == y, y, np.nextafter(x, y)),
     }
     x, y = two_samples(dtype)
+    replace_tiny_divisors(device, y)
     y[np.isnan(y)] = math.nan  # a conversion need not keep the sign of a NaN
     jobs = dict.fromkeys(unary, (x,)) | dict.fromkeys(binary, (x, y))
     for function, found in run(device, jobs).items():
         expected = (unary | binary)[function](*jobs[function])
-        assert_identical(found, expected, *jobs[function], name=function)
+        assert_identical_on(device, found, expected, *jobs[function], name=function)
 
 
 def test_the_checker_agrees_at_the_ends_of_the_range(device):
     x, y = two_samples(np.float64)
+    replace_tiny_divisors(device, y)
     jobs = {lw.math.fma: (x, y, -(x * y)), fma_onto_x: (x, y), mod: (x, y)}
     checked = run("sm_90", jobs)
     for function, found in run(device, jobs).items():
-        assert_identical(checked[function], found, x, y, name=function)
+        assert_identical_on(device, found, checked[function], *jobs[function], name=function)
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
@@ -152,7 +164,8 @@ def test_ldexp(device, dtype, integer):
     n = rng.integers(max(-reach, limits.min), min(reach, limits.max), len(x), integer)
     n[::50], n[1::50] = limits.min, limits.max
     found = evaluate(device, "math.ldexp(x, n)", dtype, x=x, n=n)
-    assert_identical(found, np.ldexp(x, np.clip(n.astype(float), -9999, 9999).astype("i4")), x, n)
+    expected = np.ldexp(x, np.clip(n.astype(float), -9999, 9999).astype("i4"))
+    assert_identical_on(device, found, expected, x, n)
 
 
 @pytest.mark.parametrize("name", ["floor", "ceil", "trunc"])
@@ -168,14 +181,20 @@ def test_pythons_rounding_gives_integers(device, name):
 def test_angle_units_and_log_with_a_base(device, dtype):
     x, y = two_samples(dtype)
     found = run(device, {math.degrees: (x,), math.radians: (x,), math.log: (x, y)})
-    assert_within(ulp_errors(found[math.degrees], np.degrees(wide(x))), 1.5, x)
-    assert_within(ulp_errors(found[math.radians], np.radians(wide(x))), 1.5, x)
-    assert_within(ulp_errors(found[math.log], np.log(wide(x)) / np.log(wide(y))), 4, x, y)
+    for function, exact, bound, operands in (
+        (math.degrees, np.degrees(wide(x)), 1.5, (x,)),
+        (math.radians, np.radians(wide(x)), 1.5, (x,)),
+        (math.log, np.log(wide(x)) / np.log(wide(y)), 4, (x, y)),
+    ):
+        lost = may_flush(device, dtype, exact, *operands)
+        assert_within(np.where(lost, 0, ulp_errors(found[function], exact)), bound, *operands)
 
 
 def test_isclose(device):
     x, y = two_samples(np.float64)
     y[:2000] = x[:2000] * (1 + np.random.default_rng(3).normal(size=2000) * 1e-9)
+    kept = ~may_flush(device, np.float64, x, y, x - y)
+    x, y = x[kept], y[kept]
     tolerances = np.abs(np.resize([0.0, 0.1, 5.0], len(x)))
     found = evaluate(device, "math.isclose(x, y)", bool, x=x, y=y)
     assert found.tolist() == [*map(math.isclose, x, y)]

@@ -6,7 +6,7 @@ import math
 import numpy as np
 import pytest
 from math_reference import assert_within, run, sample, special_values, ulp_errors, wide
-from support import DTYPES, evaluate, make_kernel
+from support import DTYPES, evaluate, make_kernel, may_flush
 
 import lanewise as lw
 from lanewise.math._python import SUBSTITUTES
@@ -69,11 +69,16 @@ def test_constant_exponents_and_bases(device, dtype):
     bounds |= {0.5: 0.5, -0.5: 1.5, 3.0: 2, 2.5: 1.5, 9: 1.5}
     functions = {exponent: raised_to(exponent) for exponent in bounds}
     found = run(device, dict.fromkeys([*functions.values(), two_to_the], (x,)))
+
+    def check(values, exact, bound):
+        lost = may_flush(device, dtype, exact, x)
+        assert_within(np.where(lost, 0, ulp_errors(values, exact)), bound, x)
+
     with np.errstate(all="ignore"):
         for exponent, bound in bounds.items():
             exact = np.power(wide(x), wide(np.full(len(x), exponent)))
-            assert_within(ulp_errors(found[functions[exponent]], exact), bound, x)
-        assert_within(ulp_errors(found[two_to_the], np.exp2(wide(x))), 3, x)
+            check(found[functions[exponent]], exact, bound)
+        check(found[two_to_the], np.exp2(wide(x)), 3)
 
 
 def test_math_runs_on_wide_subgroups_under_divergence(any_width_device):

@@ -123,6 +123,11 @@ def test_indices_past_two_to_the_31(device):
     else:
         a = np.frombuffer(mmap.mmap(-1, size), np.uint8)  # only the pages touched take memory
     seen = np.zeros(64, np.int32)
+    if device.name.startswith("vulkan"):
+        try:
+            lw.empty(size, lw.u8, device)
+        except lw.DeviceError as error:
+            pytest.skip(str(error))
     mark.on(device)[2, 32](a, a.reshape(-1, 1024), seen)
     assert seen.tolist() == list(range(2, 130, 2))
     assert a[:: 2**26 + 2**20][:64].tolist() == list(range(1, 65))

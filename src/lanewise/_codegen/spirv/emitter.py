@@ -148,6 +148,11 @@ class SpirvEmitter(MemoryWriter):
 
     # Control flow
 
+    def emit_landmark(self, op: Op) -> None:
+        """A barrier that orders nothing, on a path that whole subgroups take."""
+        subgroup = self.scope(Scope.SUBGROUP)
+        self.do("ControlBarrier", subgroup, subgroup, self.number(0))
+
     def region(self, region: Region) -> list[Id]:
         for op in region.ops:
             self.span = op.span

@@ -187,7 +187,8 @@ class Hardware:
             raise DeviceError(
                 f"{self.name} has subgroups of {low} to {high}; 4 to 64 are supported"
             )
-        native = {"shuffle_xor", "vote_all", "vote_any", *self.features, *self._float_controls()}
+        native = {"shuffle_xor", "vote_all", "vote_any", "landmark"}
+        native |= self.features | self._float_controls()
         for name, operations in _OPTIONAL_GROUP_OPERATIONS.items():
             native |= operations if self._has_group_operations(name) else set()
         if not {f"{_EXPLICIT_LAYOUT}{bits}BitAccess" for bits in (8, 16)} <= native:
