@@ -1,3 +1,5 @@
+import inspect
+
 import numpy as np
 import pytest
 from checker.faulty_kernels import CASES
@@ -28,6 +30,8 @@ def test_the_twin_is_clean_and_computes_what_a_device_does(name, device):
     assert_clean(check(case, case.arguments(mended=True), "gfx942", 64))
     checked, launched = case.arguments(mended=True), case.arguments(mended=True)
     assert_clean(check(case, checked, "sm_90", 32))
-    case.kernel.on(device)[case.blocks, case.threads](*launched)
-    if device.subgroup_size == 32:
+    # Some twins need 32 lanes, and some wait, which would hang without forward progress.
+    waits = "while " in inspect.getsource(case.kernel.__wrapped__)
+    if device.subgroup_size == 32 and (device.forward_progress or not waits):
+        case.kernel.on(device)[case.blocks, case.threads](*launched)
         np.testing.assert_equal(checked, launched)
