@@ -22,6 +22,7 @@ STRUCTURAL = {ops.IF, ops.LOOP, ops.DECLARE}
 # Only libraries and passes make these, and only for a target that names them.
 OPTIONAL = {ops.REDUCE, ops.CHECK_INDEX, ops.LANDMARK}
 OPTIONAL |= {kind for kind in KINDS if kind.name.startswith("fast_")}
+REFUSED = {"amdgpu": {"print"}}
 ORDERS = ("relaxed", "acquire", "release", "acq_rel", "seq_cst")
 INTEGER_UPDATES = ("add", "min", "max", "and", "or", "xor")
 TARGETS = [
@@ -50,7 +51,7 @@ def attributes(kind, dtype, arrays):
         **dict.fromkeys((ops.LOAD, ops.STORE), each(array=arrays, count=[1])),
         **dict.fromkeys((ops.LOAD_VECTOR, ops.STORE_VECTOR), vectors),
         ops.MISALIGNMENT: each(array=arrays[:2]),
-        ops.CHECK_INDEX: [{"name": "a", "axis": 0}] * (dtype.bits >= 32),
+        ops.CHECK_INDEX: [{"name": "a", "axis": 0}],
         ops.ATOMIC: each(array=atomic, op=updates, order=["relaxed", "seq_cst"]),
         ops.COMPARE_EXCHANGE: each(array=atomic, order=ORDERS),
         ops.ATOMIC_LOAD: each(array=atomic, order=["relaxed", "acquire", "seq_cst"]),
@@ -66,9 +67,9 @@ EMITTED = set()
 
 
 @intrinsic
-def emit_everything(a, shared, local, out, i, lane):
+def emit_everything(kinds, a, shared, local, out, i, lane):
     """Each result is stored, so that nothing is dropped as dead."""
-    builder, target, dtype = current().builder, current().target, a.dtype
+    builder, dtype = current().builder, a.dtype
     places = (builder.term(i) + 64 * k for k in itertools.count())
 
     def load(offset):
@@ -77,14 +78,14 @@ def emit_everything(a, shared, local, out, i, lane):
     x, y, z = map(load, (0, 64, 128))
     flag = builder.value(ops.LT, i, builder.cast(lane, lw.i64))
     plain = [[x], [], [x, y], [x, y, z], [flag, x, y]]
-    for kind in KINDS:
-        if kind in STRUCTURAL or (kind in OPTIONAL and kind.name not in target.native):
-            continue
+    for kind in (kind for kind in KINDS if kind.name in kinds):
         for attrs in attributes(kind, dtype, [a, shared, local]):
             signatures = plain[:1] if kind is ops.PRINT else plain
             if "array" in attrs:
                 counts = {0, 1, 2, attrs.get("count", 0)}
                 signatures = [[i, *[x] * count] for count in sorted(counts)]
+            elif kind is ops.CHECK_INDEX:
+                signatures = [[i, a.shape[0]]]
             elif kind in ops.SHUFFLES:
                 signatures = [[x, lane], [x, Const(lw.i32, 1)]]
             for operands in signatures:
@@ -92,7 +93,7 @@ def emit_everything(a, shared, local, out, i, lane):
                     kind.infer([operand.dtype for operand in operands], attrs)
                 except TypeError:  # the front end converts the operands, or refuses them
                     continue
-                EMITTED.add(kind)
+                EMITTED.add(kind.name)
                 for result in builder.emit(kind, operands, attrs):
                     word = _dtypes.unsigned(result.dtype.bits) if result.dtype.is_float else None
                     bits = builder.cast(builder.bitcast(result, word or result.dtype), lw.u64)
@@ -100,31 +101,36 @@ def emit_everything(a, shared, local, out, i, lane):
 
 
 @lw.kernel
-def everything(a, out, lane: lw.i32):
+def everything(kinds: lw.Const, a, out, lane: lw.i32):
     i, shared, local = lw.i64(block.thread_id()), lw.shared(128, a.dtype), lw.local(64, a.dtype)
     carried = a[0]
     for k in range(lane):
         if k < i:
             carried = a[k]
     a[i] = carried
-    emit_everything(a, shared, local, out, i, lane)
-
-
-def compile_everything(target, lanes, name):
-    arguments = np.zeros(256, DTYPES[name]), np.zeros(1, np.uint64), 1
-    return everything.compile(target, 64, subgroup_size=lanes)(*arguments)
+    emit_everything(kinds, a, shared, local, out, i, lane)
 
 
 @pytest.mark.parametrize(("target", "lanes"), TARGETS)
-def test_every_operation_compiles(target, lanes):
+def test_every_operation_compiles_or_is_refused(target, lanes):
+    def compile(kinds, dtype):
+        arguments = tuple(sorted(kinds)), np.zeros(256, dtype), np.zeros(1, np.uint64), 1
+        return everything.compile(target, 64, subgroup_size=lanes)(*arguments)
+
+    record = _targets.TARGETS[target]
+    absent = {kind for kind in OPTIONAL if kind.name not in record.native}
+    refused = REFUSED.get(record.family, set())
+    kinds = {kind.name for kind in {*KINDS} - STRUCTURAL - absent} - refused
     EMITTED.clear()
-    for name in DTYPES:
-        compiled = compile_everything(target, lanes, name)
+    for dtype in DTYPES.values():
+        compiled = compile(kinds, dtype)
         assert compiled.binary
         if target == "vulkan":
             validate(compiled)
-    absent = {kind for kind in OPTIONAL if kind.name not in _targets.TARGETS[target].native}
-    assert {kind.name for kind in {*KINDS} - EMITTED - STRUCTURAL - absent} == set()
+    assert kinds == EMITTED
+    for name in refused:
+        with pytest.raises(lw.CompileError, match=f"(?s)`{name}`.*{target}.*File .*Fix: "):
+            compile({name}, np.int32)
 
 
 @pytest.mark.parametrize("target", _targets.TARGETS)
