@@ -112,8 +112,9 @@ def profile(side):
         launches = shared_counters([*command, str(side)])
         for name, counted in zip(("row-major", "auto-swizzled"), launches, strict=False):
             print(
-                f"  Nsight Compute, {name}: {counted.wavefronts / counted.instructions:.3f} "
-                f"wavefronts per shared instruction, in {counted.shared_bytes} bytes"
+                f"  Nsight Compute, {name}: {counted.own_wavefronts / counted.instructions:.3f} "
+                f"wavefronts per shared instruction, in {counted.shared_bytes} bytes "
+                f"({counted.wavefronts / counted.instructions:.3f} with the L1 cache's replays)"
             )
     if shutil.which("compute-sanitizer"):
         for tool in ("memcheck", "racecheck", "synccheck", "initcheck"):

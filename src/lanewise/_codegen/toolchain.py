@@ -21,10 +21,10 @@ _lock = threading.Lock()  # target machines are shared, and not thread-safe
 _PTX_VERSIONS = {"sm_86": 71, "sm_87": 74, "sm_89": 78, "sm_90": 78}
 _PTX_VERSIONS |= {"sm_100": 86, "sm_103": 88, "sm_120": 87}
 
-# NVIDIA's assembler runs `abs.s16` in 32 bits and does not wrap the result, so abs(-32768) compares
-# as 32768. LLVM forms that instruction from any spelling of it, so it is replaced in the PTX.
-_SHORT_ABS = re.compile(r"abs\.s16\s+(%\w+), (%\w+);")
-_WIDE_ABS = r"{ .reg .s32 wide; cvt.s32.s16 wide, \2; abs.s32 wide, wide; cvt.u16.u32 \1, wide; }"
+# NVIDIA's assembler may take `abs` to be non-negative, but that of the lowest integer wraps. LLVM
+# forms the instruction from any spelling of it, so it is replaced in the PTX.
+_ABS = re.compile(r"abs\.(s\d+)\s+(%\w+), ([^;]+);")
+_WRAPPING_ABS = r"{ .reg .\1 minus; neg.\1 minus, \3; max.\1 \2, \3, minus; }"
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,8 @@ class Toolchain:
     triple: str
     cpu: str
     features: str
-    version: str = llvmlite.__version__
+    # These fields key the disk cache, so they name everything that shapes the binary.
+    version: str = f"{llvmlite.__version__} {_WRAPPING_ABS}"
 
     @property
     def is_gpu(self) -> bool:
@@ -45,7 +46,7 @@ class Toolchain:
     def binary(self, text: str) -> bytes:
         """What the runtime loads: PTX for CUDA, an object file for AMD and the CPU."""
         if self.is_ptx:
-            return _SHORT_ABS.sub(_WIDE_ABS, self.assembly(text)).encode()
+            return _ABS.sub(_WRAPPING_ABS, self.assembly(text)).encode()
         with _lock:
             return bytes(_machine(self).emit_object(self._optimised(text)))
 

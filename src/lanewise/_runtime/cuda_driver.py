@@ -12,9 +12,13 @@ from typing import Any
 from lanewise._errors import DeviceError
 from lanewise._runtime.streams import Events
 
+_STRAY_ACCESS = (
+    "A kernel indexed out of bounds. Run it on the CPU, which names the line. "
+    "CUDA cannot be used again until the process restarts."
+)
 _ADVICE = {
-    "CUDA_ERROR_ILLEGAL_ADDRESS": "A kernel indexed out of bounds. Run it on the CPU, which names "
-    "the line. CUDA cannot be used again until the process restarts.",
+    "CUDA_ERROR_ILLEGAL_ADDRESS": _STRAY_ACCESS,
+    "CUDA_ERROR_INVALID_ADDRESS_SPACE": _STRAY_ACCESS,
     "CUDA_ERROR_UNSUPPORTED_PTX_VERSION": "The driver is too old for this GPU's code; update it.",
     "CUDA_ERROR_NOT_INITIALIZED": "CUDA does not survive a fork; start processes with `spawn`.",
 }
