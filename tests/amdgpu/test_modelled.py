@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from amdgpu.toolbox import label
 from amdgpu.wave_model import ModelledDevice, pass_llvm_ir
+from random_programs.cooperative import CooperativeGenerator
 from random_programs.generator import Generator
 from subgroup_reference import expected
 from support import DTYPES, make_kernel, random_bits
@@ -132,7 +133,8 @@ def test_atomics(model, dtype):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_random_programs(model, seed):
-    program = Generator(seed, (24, 4)).generate()
+    together = CooperativeGenerator(seed, (32, 4), model.subgroup_size)
+    program = (together if seed % 2 else Generator(seed, (24, 4))).generate()
     arguments = program.arguments()
     program.kernel().on(model)[program.blocks, program.block](*arguments)
     for actual, wanted in zip(arguments, program.expected(), strict=False):

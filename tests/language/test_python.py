@@ -270,6 +270,9 @@ def test_layouts_can_be_called_in_a_kernel(device):
 
 
 def test_print(device, capfd):
+    if device.name.startswith("hip"):
+        pytest.skip("`print` is refused on AMD GPUs")
+
     @lw.kernel
     def kernel(a):
         i = block.thread_id()

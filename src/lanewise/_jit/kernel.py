@@ -71,7 +71,8 @@ class Kernel:
     ) -> Callable[..., CompiledKernel]:
         """`kernel.compile(target, block)(*args)` compiles for a device that need not be present.
 
-        `target` is "cpu" or one of "sm_75" to "sm_120". The arguments serve only as examples.
+        `target` is "cpu", "vulkan", one of "sm_75" to "sm_120", or an AMD one such as "gfx942".
+        The arguments serve only as examples.
         """
         found, threads = _targets.find(target, subgroup_size), dim3(block, "block", 1)
 
