@@ -29,7 +29,8 @@ class DType:
         if self.name == "bf16":
             import ml_dtypes  # slower to import than all the rest, so only where it is needed
 
-            return np.dtype(ml_dtypes.bfloat16)
+            brain_float: type[np.generic] = ml_dtypes.bfloat16
+            return np.dtype(brain_float)
         return np.dtype(f"{self.name[0]}{self.itemsize}")
 
     @cached_property
