@@ -36,8 +36,6 @@ def test_independent_threads(seed):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_cooperating_threads(seed, device):
-    if "llvmpipe" in device.description and device.subgroup_size == 16:
-        pytest.skip("at 16 lanes lavapipe overruns its stack on some of these programs")
     if device.name == "cpu":
         device = lw.device("cpu", subgroup_size=LANES[seed % len(LANES)])
     block = [(64, 1), (32, 2), (8, 8), (16, 8)][seed % 4]

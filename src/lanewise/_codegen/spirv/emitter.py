@@ -84,6 +84,15 @@ class SpirvEmitter(MemoryWriter):
             "Load", type, self.compute("AccessChain", pointer, block, self.number(member))
         )
 
+    def constant(self, value: Const) -> Id:
+        if value.dtype.bits < 64 or not self.has(abi.HIDE_WIDE_CONSTANTS):
+            return super().constant(value)
+        # A grid is below 2^31, which the driver cannot know.
+        zero = self.compute("ShiftRightLogical", u32, self.pushed(abi.GRID), self.number(31))
+        bits = self.number(int(value.scalar.view("u8")), u64)
+        hidden = self.compute("ISub", u64, bits, self.resize(zero, u32, u64))
+        return self.reinterpret(hidden, u64, value.dtype)
+
     def slot(self, position: int) -> Id:
         if self.slot_count <= abi.PUSHED_SLOTS:
             return self.pushed(abi.HEADER_WORDS + position)

@@ -57,7 +57,7 @@ OPERANDS = {
     # Options of instructions
     "None": 0, "Aligned": 2, "NonPrivatePointer": 32, "Reduce": 0,
     # GLSL.std.450
-    "RoundEven": 2, "Trunc": 3, "FAbs": 4, "SAbs": 5, "Floor": 8, "Ceil": 9, "InverseSqrt": 32,
-    "UMin": 38, "SMin": 39, "UMax": 41, "SMax": 42, "Fma": 50, "FindILsb": 73, "FindUMsb": 75,
+    "FAbs": 4, "SAbs": 5, "InverseSqrt": 32, "UMin": 38, "SMin": 39, "UMax": 41, "SMax": 42,
+    "Fma": 50, "FindILsb": 73, "FindUMsb": 75,
 }
 # fmt: on

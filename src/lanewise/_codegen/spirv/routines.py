@@ -12,7 +12,7 @@ from functools import partial
 from lanewise import _dtypes as dtypes
 from lanewise._codegen.spirv import soft_float
 from lanewise._codegen.spirv.soft_float import apply, literal
-from lanewise._dtypes import DType, f16, f32, f64, i32, u16, u32, u64
+from lanewise._dtypes import DType, f16, f32, i32, u16, u32
 from lanewise._ir import Kind, Term, ops
 
 Routine = Callable[..., Term]
@@ -31,8 +31,8 @@ def find(kind: Kind, dtype: DType, result: DType, native: frozenset[str]) -> Rou
         return partial(_extreme, kind)
     if kind in (ops.POPCOUNT, ops.CLZ, ops.CTZ) and dtype.bits != 32:
         return partial(_count_bits, kind)
-    if kind in (ops.FLOOR, ops.CEIL, ops.TRUNC, ops.RINT) and dtype is f64:
-        return partial(_round_double, kind)
+    if kind in (ops.FLOOR, ops.CEIL, ops.TRUNC, ops.RINT):
+        return partial(_round, kind)
     if kind is ops.FMA and f"fma_{dtype}" not in native:
         short = dtype is f32 and "shaderFloat64" in native
         return soft_float.fma_through_f64 if short else soft_float.fma
@@ -59,15 +59,17 @@ def _extreme(kind: Kind, a: Term, b: Term) -> Term:
     return (b.differs(b) | (first & a.equals(a))).select(x, y).bitcast(a.value.dtype)
 
 
-def _round_double(kind: Kind, x: Term) -> Term:
-    """Vulkan asks only the precision of f32 of these, and some drivers give no more."""
-    sign, size = x.bitcast(u64) & 1 << 63, apply(ops.ABS, x)
-    whole = size + (1 << 52) - (1 << 52)
+def _round(kind: Kind, x: Term) -> Term:
+    """Vulkan's own may lose the sign of a zero, and need be no more precise for f64 than f32."""
+    dtype, size = x.value.dtype, apply(ops.ABS, x)
+    word, all_whole = dtypes.unsigned(dtype.bits), 1 << (23 if dtype is f32 else 52)
+    whole = size + all_whole - all_whole
     if kind is not ops.RINT:
-        inwards, outwards = whole - (whole > size).cast(f64), whole + (whole < size).cast(f64)
+        inwards, outwards = whole - (whole > size).cast(dtype), whole + (whole < size).cast(dtype)
         away = x < 0 if kind is ops.FLOOR else x > 0
         whole = inwards if kind is ops.TRUNC else away.select(outwards, inwards)
-    return ((size < 1 << 52).select(whole, size).bitcast(u64) | sign).bitcast(f64)
+    sign = x.bitcast(word) & 1 << dtype.bits - 1
+    return ((size < all_whole).select(whole, size).bitcast(word) | sign).bitcast(dtype)
 
 
 def _count_bits(kind: Kind, x: Term) -> Term:

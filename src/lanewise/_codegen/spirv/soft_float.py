@@ -65,9 +65,10 @@ class _Float:
 
 
 def _digit(x: Term, factor: Term, scale: int, dtype: DType) -> Term:
-    """About `x * factor * 2^scale`."""
+    """The integer nearest to `x * factor * 2^scale`."""
     product = x.cast(f32) * (factor * literal(x, f32, 2.0**scale))
-    return apply(ops.RINT, product).cast(i32).cast(dtype)
+    rounder = literal(x, f32, 1.5 * 2**23)  # beside it, an ulp is 1
+    return ((product + rounder).bitcast(i32) - rounder.bitcast(i32)).cast(dtype)
 
 
 def divide(x: Term, y: Term) -> Term:

@@ -18,3 +18,6 @@ HEADER = struct.Struct(f"={HEADER_WORDS}I")
 PUSHED_SLOTS = (PUSH_BYTES - HEADER.size) // 8
 
 LOG_WORDS = 1 << 20
+
+# In `Target.native`: the driver must not see the value of any 64-bit constant.
+HIDE_WIDE_CONSTANTS = "hide_wide_constants"
