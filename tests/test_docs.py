@@ -1,0 +1,25 @@
+import re
+from pathlib import Path
+
+import pytest
+from support import load_module
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# The pages whose examples are whole programs. The others have tests of their own.
+PROGRAMS = ["README", "language", "launching", "shared-memory", "subgroups"]
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if p.stem in PROGRAMS], ids=lambda p: p.stem)
+def test_the_examples_run(page):
+    examples = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
+    assert examples
+    for example in examples:
+        load_module(example, prelude="")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda p: p.stem)
+def test_links_lead_somewhere(page):
+    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
+    targets = re.findall(r"\]\((?!https?:|#)([^)#\s]+)[)#]", prose)
+    assert [target for target in targets if not (page.parent / target).exists()] == []
