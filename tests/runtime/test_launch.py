@@ -185,7 +185,7 @@ def test_a_stopped_block_does_not_leave_another_waiting():
 
 
 def test_devices():
-    cpu = lw.devices()[-1]
+    (cpu,) = [device for device in lw.devices() if device.name == "cpu"]
     assert cpu is lw.device("cpu") is lw.device(cpu)
     assert (cpu.name, cpu.subgroup_size, cpu.forward_progress) == ("cpu", 32, True)
     assert cpu.multiprocessors >= 1 and cpu.max_shared_bytes >= 48 * 1024
