@@ -108,13 +108,14 @@ def once(side):
 
 def profile(side):
     command = [sys.executable, __file__, "--once"]
-    if shutil.which("ncu"):
-        launches = shared_counters([*command, str(side)])
+    # On a busy multiprocessor the counters exceed what the addresses alone cost, so also count
+    # a launch that is small enough to give each block one to itself.
+    for size in (256, side) if shutil.which("ncu") else ():
+        launches = shared_counters([*command, str(size)])
         for name, counted in zip(("row-major", "auto-swizzled"), launches, strict=False):
             print(
-                f"  Nsight Compute, {name}: {counted.own_wavefronts / counted.instructions:.3f} "
-                f"wavefronts per shared instruction, in {counted.shared_bytes} bytes "
-                f"({counted.wavefronts / counted.instructions:.3f} with the L1 cache's replays)"
+                f"  Nsight Compute, {size}² {name}: {counted.wavefronts / counted.instructions:.3f}"
+                f" wavefronts per shared instruction, in {counted.shared_bytes} bytes"
             )
     if shutil.which("compute-sanitizer"):
         for tool in ("memcheck", "racecheck", "synccheck", "initcheck"):

@@ -6,9 +6,6 @@ from collections import defaultdict
 from typing import NamedTuple
 
 _WAVEFRONTS = [f"l1tex__data_pipe_lsu_wavefronts_mem_shared_op_{op}.sum" for op in ("ld", "st")]
-# Counted per instruction, from its addresses. The counters above also count an access that is
-# repeated because data from global memory took its turn in the L1 cache.
-_OWN_WAVEFRONTS = ["memory_l1_wavefronts_shared"]
 _INSTRUCTIONS = [f"smsp__inst_executed_op_shared_{op}_pred_on_any.sum" for op in ("ld", "st")]
 _BYTES = ["launch__shared_mem_per_block_static", "launch__shared_mem_per_block_dynamic"]
 
@@ -16,14 +13,13 @@ _BYTES = ["launch__shared_mem_per_block_static", "launch__shared_mem_per_block_d
 class Counters(NamedTuple):
     kernel: str
     wavefronts: int
-    own_wavefronts: int
     instructions: int
     shared_bytes: int
 
 
 def shared_counters(command):
     """The counters of each kernel that `command` launches, in order."""
-    groups = _WAVEFRONTS, _OWN_WAVEFRONTS, _INSTRUCTIONS, _BYTES
+    groups = _WAVEFRONTS, _INSTRUCTIONS, _BYTES
     metrics = ",".join(name for group in groups for name in group)
     options = ["--clock-control", "none", "--csv", "--print-units", "base", "--metrics", metrics]
     done = subprocess.run(["ncu", *options, *command], capture_output=True, text=True)
@@ -31,7 +27,7 @@ def shared_counters(command):
         raise RuntimeError(f"ncu failed:\n{done.stdout}{done.stderr}")
     launches = defaultdict(dict)
     for row in csv.DictReader(line for line in done.stdout.splitlines() if line.startswith('"')):
-        value = row["Metric Value"].replace(",", "").partition(" ")[0]
+        value = row["Metric Value"].replace(",", "")
         launches[row["ID"], row["Kernel Name"]][row["Metric Name"]] = value
     return [
         Counters(kernel, *(sum(int(float(values[name])) for name in group) for group in groups))
