@@ -21,10 +21,15 @@ _lock = threading.Lock()  # target machines are shared, and not thread-safe
 _PTX_VERSIONS = {"sm_86": 71, "sm_87": 74, "sm_89": 78, "sm_90": 78}
 _PTX_VERSIONS |= {"sm_100": 86, "sm_103": 88, "sm_120": 87}
 
-# NVIDIA's assembler may take `abs` to be non-negative, but that of the lowest integer wraps. LLVM
-# forms the instruction from any spelling of it, so it is replaced in the PTX.
-_ABS = re.compile(r"abs\.(s\d+)\s+(%\w+), ([^;]+);")
-_WRAPPING_ABS = r"{ .reg .\1 minus; neg.\1 minus, \3; max.\1 \2, \3, minus; }"
+# Negating the lowest integer wraps, but NVIDIA's assembler may take `abs` to be non-negative, and
+# runs `neg.s16` in 32 bits. LLVM forms both from any spelling, so they are replaced in the PTX.
+_PTX_REWRITES = (
+    (
+        r"abs\.(s\d+)\s+(%\w+), ([^;]+);",
+        r"{ .reg .\1 minus; neg.\1 minus, \3; max.\1 \2, \3, minus; }",
+    ),
+    (r"neg\.s16\s+(%?\w+), ([^;]+);", r"not.b16 \1, \2; add.s16 \1, \1, 1;"),
+)
 
 
 @dataclass(frozen=True)
@@ -33,7 +38,7 @@ class Toolchain:
     cpu: str
     features: str
     # These fields key the disk cache, so they name everything that shapes the binary.
-    version: str = f"{llvmlite.__version__} {_WRAPPING_ABS}"
+    version: str = f"{llvmlite.__version__} {_PTX_REWRITES}"
 
     @property
     def is_gpu(self) -> bool:
@@ -46,7 +51,10 @@ class Toolchain:
     def binary(self, text: str) -> bytes:
         """What the runtime loads: PTX for CUDA, an object file for AMD and the CPU."""
         if self.is_ptx:
-            return _ABS.sub(_WRAPPING_ABS, self.assembly(text)).encode()
+            ptx = self.assembly(text)
+            for pattern, replacement in _PTX_REWRITES:
+                ptx = re.sub(pattern, replacement, ptx)
+            return ptx.encode()
         with _lock:
             return bytes(_machine(self).emit_object(self._optimised(text)))
 
