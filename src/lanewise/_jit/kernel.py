@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import copy
 import functools
+import pickle
+import pkgutil
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -19,7 +20,7 @@ from lanewise._jit.calibration import measured_target
 from lanewise._jit.compiled import CompiledKernel
 from lanewise._jit.geometry import USUAL_GRID, dim3, grid_bound, stream_handle
 from lanewise._jit.pipeline import Compilation, Specialisation, trace
-from lanewise._runtime import Device, DeviceArray, registry
+from lanewise._runtime import Device, registry
 from lanewise._runtime.base import Launcher
 from lanewise._targets import Dim3
 
@@ -46,6 +47,7 @@ class Kernel:
         self._func = func
         self._parameters = Parameters(func)
         self._device: Device | None = None
+        self._place: Device | str | None = None  # what `on` was given
         self._loaded: dict[tuple[Device, Specialisation], _Loaded] = {}  # shared with `on` copies
         self._checked: checking.Programs = {}
 
@@ -62,8 +64,8 @@ class Kernel:
 
     def on(self, device: Device | str) -> Kernel:
         """This kernel, bound to a device. Host arrays are copied to a GPU, and back if written."""
-        bound = copy.copy(self)
-        bound._device = registry.device(device)
+        bound = object.__new__(Kernel)
+        bound.__dict__.update(self.__dict__, _device=registry.device(device), _place=device)
         return bound
 
     def compile(
@@ -101,6 +103,27 @@ class Kernel:
     def __repr__(self) -> str:
         place = f" on {self._device}" if self._device else ""
         return f"<lanewise.Kernel {self._func.function.__qualname__}{place}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle by reference, as functions do. "cuda" names the receiver's current GPU."""
+        function = self._func.function
+        name = f"{function.__module__}:{function.__qualname__}"
+        try:
+            found = pkgutil.resolve_name(name)
+        except (AttributeError, ImportError, ValueError):
+            found = None
+        if (found._func.function if isinstance(found, Kernel) else found) is not function:
+            raise pickle.PicklingError(
+                f"kernels are pickled by name, and this one cannot be found as {name}; "
+                "define it at the top level of a module"
+            )
+        return _unpickle, (name, self._place)
+
+    def __copy__(self) -> Kernel:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Kernel:
+        return self
 
     def _usage(self) -> str:
         names = ", ".join(self._func.signature.parameters)
@@ -154,8 +177,18 @@ class Kernel:
         if len(usual._target.subgroup_sizes) == 1:
             return usual
         # An array made on a device brings that device's subgroup size.
-        placed = (x.device for x in (*args, *kwargs.values()) if isinstance(x, DeviceArray))
-        return next(placed, usual)
+        own = (x for x in (*args, *kwargs.values()) if hasattr(x, "_lanewise_view"))
+        places = (getattr(x, "device", None) for x in own)
+        return next((place for place in places if isinstance(place, Device)), usual)
+
+
+def _unpickle(name: str, place: Device | str | None) -> Kernel:
+    found = pkgutil.resolve_name(name)
+    if not isinstance(found, Kernel):  # it was made by calling `lw.kernel`, under another name
+        found = kernel(found)
+    if place is not None:
+        return found.on(place)
+    return found if found._device is None else Kernel(found._func)
 
 
 def kernel(function: Callable[..., None]) -> Kernel:

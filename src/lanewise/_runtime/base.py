@@ -5,7 +5,8 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from functools import partial
+from typing import TYPE_CHECKING, Any, Protocol
 
 from lanewise._errors import DeviceError
 from lanewise._targets import Dim3, Target
@@ -106,6 +107,11 @@ class Device(ABC):
     def _synchronize(self) -> None:
         """`lw.synchronize`. It must not start a device that has not been used."""
         self._wait()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from lanewise._runtime.registry import device
+
+        return partial(device, subgroup_size=self.subgroup_size), (self.name,)
 
     def __str__(self) -> str:
         return self.name
