@@ -52,6 +52,7 @@ __all__ = [
     "local",
     "math",
     "misalignment",
+    "ops",
     "shared",
     "static",
     "store",
@@ -67,7 +68,7 @@ __all__ = [
 ]
 
 if _TYPE_CHECKING:
-    from lanewise import atomic, banks, block, grid, layout, math, subgroup, testing
+    from lanewise import atomic, banks, block, grid, layout, math, ops, subgroup, testing
     from lanewise._checker import Finding, GlobalAccess, Report, SharedAccess
     from lanewise._frontend import Array, Const, func
     from lanewise._jit import CompiledKernel, Kernel, kernel

@@ -1,0 +1,7 @@
+"""Ready kernels, written in the public language alone.
+
+Each takes an array of any library and returns a new contiguous one of the same library, on the
+same device, or fills `out=`. Results are NumPy's.
+"""
+
+__all__: list[str] = []

@@ -1,0 +1,81 @@
+"""Running `lanewise.ops` on NumPy data, on any device and under the checker."""
+
+from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
+
+import lanewise as lw
+from lanewise import _targets
+from lanewise._jit import checking
+from lanewise._runtime.cpu import CpuDevice
+from lanewise.ops._host import Operand
+
+
+def cpu_like(target, forward_progress):
+    """The CPU, with the facts that `ops` chooses its kernels by taken from a GPU target."""
+    gpu = _targets.find(target)
+    facts = {"subgroup_size": gpu.subgroup_size, "max_shared_bytes": gpu.max_shared_bytes}
+    device = CpuDevice(replace(_targets.CPU, **facts))
+    device.forward_progress = forward_progress
+    return device
+
+
+STAND_INS = {"sm_90": cpu_like("sm_90", True), "gfx942": cpu_like("gfx942", False)}
+
+
+def place(device, a):
+    """`a` on `device`, with the same strides and the same distance from a 16-byte boundary."""
+    low, high = np.lib.array_utils.byte_bounds(a) if a.size else (a.ctypes.data,) * 2
+    margin, view = low % 16, Operand.of(a, "place")._lanewise_view
+    memory = lw.empty(margin + high - low + 16, lw.u8, device)
+    start = memory._lanewise_view.address
+    start += -start % 16 + margin
+    if a.size:
+        device._upload(start, low, high - low)
+    moved = view._replace(address=start + view.address - low, gpu=device._gpu, owner=memory)
+    return Operand(moved, device, memory)
+
+
+def run(device, function, *args, **options):
+    """`function` with its NumPy arguments placed on `device`, and its results as NumPy arrays."""
+    placed = (place(device, x) if isinstance(x, np.ndarray) else x for x in args)
+    results = function(*placed, **options)
+    return tuple(x.numpy() for x in results) if isinstance(results, tuple) else results.numpy()
+
+
+def views(a):
+    """Arrays with the values of the matrix `a`: offset, stepped, reversed and column-major."""
+    offset = np.empty(a.size + 1, a.dtype)[1:].reshape(a.shape)
+    stepped = np.empty((2 * a.shape[0], 3 * a.shape[1]), a.dtype)[::2, 1::3]
+    others = [offset, stepped, np.empty_like(a)[::-1, ::-1], np.empty(a.shape, a.dtype, "F")]
+    for other in others:
+        other[...] = a
+    return others
+
+
+class _Recorder:
+    max_steps = 10**7
+
+    def __init__(self, target):
+        self.target, self.reports = _targets.find(target), []
+
+    def target_for(self, device):
+        return self.target
+
+    def progress(self, kernel, done, total):
+        pass
+
+    def record(self, func, report):
+        self.reports.append(report)
+
+
+@contextmanager
+def checked(target):
+    """Gives a device and a list of reports. Launches go through the checker, and must be clean."""
+    recorder = _Recorder(target)
+    with checking.supervised(recorder):
+        yield STAND_INS[target], recorder.reports
+    assert recorder.reports
+    for report in recorder.reports:
+        lw.testing.assert_clean(report)
