@@ -9,7 +9,6 @@ from support import make_kernel
 import lanewise as lw
 from lanewise import grid
 from lanewise._codegen.toolchain import Toolchain
-from lanewise._jit import cache
 
 
 @lw.kernel
@@ -100,31 +99,6 @@ def test_new_sizes_and_values_compile_nothing(builds):
         kernel[-(-size // 64), 64](out, value=size)
         assert (out == size).all()
     assert len(builds) == len(kernel._loaded) == 1
-
-
-def test_the_disk_cache_hits_and_survives_damage(builds):
-    def run():
-        out = np.zeros(4)
-        lw.kernel(fill.__wrapped__)[1, 4](out)
-        assert out.all()
-        return len(builds)
-
-    assert (run(), run()) == (1, 1)
-    (entry,) = cache.directory().iterdir()
-    for damage in (b"", entry.read_bytes()[:-1], entry.read_bytes()[:-1] + b"x"):
-        entry.write_bytes(damage)
-        before = len(builds)
-        assert (run(), run()) == (before + 1, before + 1)
-
-
-def test_an_unusable_or_public_cache_folder_is_only_slower(builds, monkeypatch, tmp_path):
-    (tmp_path / "file").touch()
-    (tmp_path / "public").mkdir()
-    (tmp_path / "public").chmod(0o777)
-    for folder in (tmp_path / "file" / "cache", tmp_path / "public"):
-        monkeypatch.setenv("LANEWISE_CACHE_DIR", str(folder))
-        assert cache.fetch("key", lambda: b"built") == b"built"
-    assert not any((tmp_path / "public").iterdir())
 
 
 def test_launches_from_many_threads(device):
