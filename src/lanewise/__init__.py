@@ -3,6 +3,25 @@
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
+if _TYPE_CHECKING:
+    from lanewise._hints import (
+        Array,
+        Const,
+        bf16,
+        bool,
+        f16,
+        f32,
+        f64,
+        i8,
+        i16,
+        i32,
+        i64,
+        u8,
+        u16,
+        u32,
+        u64,
+    )
+
 from lanewise._dtypes import DType, bf16, bool, f16, f32, f64, i8, i16, i32, i64, u8, u16, u32, u64
 from lanewise._errors import CompileError, DeviceError, Error, LaunchError, LayoutError
 
@@ -70,7 +89,7 @@ __all__ = [
 if _TYPE_CHECKING:
     from lanewise import atomic, banks, block, grid, layout, math, ops, subgroup, testing
     from lanewise._checker import Finding, GlobalAccess, Report, SharedAccess
-    from lanewise._frontend import Array, Const, func
+    from lanewise._frontend import Array, func
     from lanewise._jit import CompiledKernel, Kernel, kernel
     from lanewise._language import (
         assume_uniform,

@@ -9,7 +9,7 @@ from lanewise import block, grid, subgroup
 
 
 @lw.kernel
-def transpose(src: lw.Array, dst: lw.Array, layout: lw.Const = "auto") -> None:  # type: ignore[assignment]
+def transpose(src: lw.Array, dst: lw.Array, layout: lw.Const = "auto") -> None:
     """Launch with 32×8 threads for each 32×32 tile of `src`."""
     tile = lw.shared((32, 32), src.dtype, layout)
     x, y = block.thread_id(0), block.thread_id(1)
