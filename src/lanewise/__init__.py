@@ -83,11 +83,12 @@ __all__ = [
     "u16",
     "u32",
     "u64",
+    "viz",
     "zeros",
 ]
 
 if _TYPE_CHECKING:
-    from lanewise import atomic, banks, block, grid, layout, math, ops, subgroup, testing
+    from lanewise import atomic, banks, block, grid, layout, math, ops, subgroup, testing, viz
     from lanewise._checker import Finding, GlobalAccess, Report, SharedAccess
     from lanewise._frontend import Array, func
     from lanewise._jit import CompiledKernel, Kernel, kernel

@@ -1,8 +1,4 @@
-"""Atomic operations on global and shared arrays of 32- and 64-bit elements.
-
-`order` is one of C++'s: "relaxed", "acquire", "release", "acq_rel" or "seq_cst". The scope is the
-device for a global array, and the block for a shared one. Updates return the old value.
-"""
+"""The atomic operations, and the checks on their arguments."""
 
 from __future__ import annotations
 
@@ -17,19 +13,6 @@ from lanewise._ir import Kind, ops
 from lanewise._language import bitcast
 from lanewise._language.toolkit import Scalar, primitive, require
 
-__all__ = [
-    "add",
-    "and_",
-    "compare_exchange",
-    "exchange",
-    "fence",
-    "load",
-    "max",
-    "min",
-    "or_",
-    "store",
-    "xor",
-]
 
 _ORDERS = ("relaxed", "acquire", "release", "acq_rel", "seq_cst")
 _ALLOWED_ORDERS = {

@@ -1,4 +1,4 @@
-"""A thread's place in the whole launch."""
+"""The grid's ids."""
 
 from __future__ import annotations
 
@@ -6,8 +6,6 @@ from lanewise._dtypes import i64
 from lanewise._frontend import current, intrinsic
 from lanewise._ir import ops
 from lanewise._language.toolkit import Scalar, checked_axis, primitive
-
-__all__ = ["size", "thread_id"]
 
 
 @intrinsic

@@ -1,16 +1,9 @@
-"""Assertions on the checker's reports, for tests of your own kernels. They need no GPU.
-
-report = transpose.check("sm_90")[grid, block](a, out)
-assert_clean(report)
-assert_conflict_free(report)
-"""
+"""The assertions."""
 
 from __future__ import annotations
 
 from lanewise._checker import Report
 from lanewise._checker.report import shared_table
-
-__all__ = ["assert_clean", "assert_conflict_free"]
 
 
 def assert_clean(report: Report) -> None:
