@@ -13,7 +13,6 @@ from lanewise._ir import Kind, ops
 from lanewise._language import bitcast
 from lanewise._language.toolkit import Scalar, primitive, require
 
-
 _ORDERS = ("relaxed", "acquire", "release", "acq_rel", "seq_cst")
 _ALLOWED_ORDERS = {
     ops.ATOMIC_LOAD: ("relaxed", "acquire", "seq_cst"),
