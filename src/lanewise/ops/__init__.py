@@ -4,4 +4,7 @@ Each takes an array of any library and returns a new contiguous one of the same 
 same device, or fills `out=`. Results are NumPy's.
 """
 
-__all__: list[str] = []
+from lanewise.ops._hadamard import hadamard
+from lanewise.ops._softmax import softmax
+
+__all__ = ["hadamard", "softmax"]

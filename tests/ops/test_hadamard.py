@@ -1,0 +1,115 @@
+import numpy as np
+import pytest
+from ops_support import checked, run, views
+
+import lanewise as lw
+from lanewise import ops
+
+# In one subgroup, in one block, and in several passes. GPUs compile faster, so they try them all.
+CPU_LENGTHS = [16, 1024, 2**15]
+GPU_LENGTHS = [*(2**bits for bits in range(17)), 2**22]
+
+
+def lengths(device):
+    return CPU_LENGTHS if device.name == "cpu" or device._emulated else GPU_LENGTHS
+
+
+def integers(shape, dtype=lw.f32):
+    """Their sums are exact in f32, so there is one right answer whatever the order."""
+    return np.random.default_rng(0).integers(-3, 4, shape).astype(dtype.numpy)
+
+
+def sylvester(length):
+    matrix = np.ones((1, 1))
+    while len(matrix) < length:
+        matrix = np.kron([[1, 1], [1, -1]], matrix)
+    return matrix
+
+
+def expected(a, scale=1.0):
+    """A Sylvester matrix is the Kronecker product of two smaller ones."""
+    side = 1 << a.shape[-1].bit_length() // 2
+    squares = a.astype("f8").reshape(-1, a.shape[-1] // side, side)
+    exact = sylvester(squares.shape[1]) @ squares @ sylvester(side)
+    return (exact * scale).reshape(a.shape).astype(a.dtype)
+
+
+def assert_same(got, want):
+    np.testing.assert_array_equal(got.astype("f8"), want.astype("f8"), strict=True)
+    assert got.dtype == want.dtype
+
+
+def test_rows_of_every_size(ops_device):
+    for length in lengths(ops_device):
+        a = integers((3 if length > 4096 else 131, length))
+        assert_same(run(ops_device, ops.hadamard, a, -0.25), expected(a, -0.25))
+
+
+@pytest.mark.parametrize("dtype", [lw.f16, lw.bf16, lw.f64], ids=str)
+def test_other_floats_are_rounded_once(device, dtype):
+    for length in lengths(device)[1:]:
+        a = integers((3, length), dtype) * dtype(37 if length < 2**17 else 1)
+        assert_same(run(device, ops.hadamard, a, 2**-6), expected(a, 2**-6))
+
+
+def test_f64_keeps_its_precision():
+    a = np.random.default_rng(0).standard_normal((3, 1024))
+    np.testing.assert_allclose(ops.hadamard(a, 0.1), expected(a, 0.1), rtol=0, atol=1e-13)
+
+
+def test_nan_and_infinity_stay_in_their_rows(device):
+    a = integers((3, 16))
+    a[0, 5], a[2, 9] = np.nan, np.inf
+    want = np.stack([np.full(16, np.nan), expected(a[1]), sylvester(16)[9] * np.inf])
+    assert_same(run(device, ops.hadamard, a), want.astype("f4"))
+
+
+@pytest.mark.parametrize("length", [16, 2**16])
+def test_views(device, length):
+    a = integers((3, length))
+    for view in [*views(a), np.broadcast_to(a[0], a.shape)]:
+        assert_same(run(device, ops.hadamard, view), expected(view))
+
+
+@pytest.mark.parametrize("shape", [(1,), (16,), (2, 3, 16), (0,), (0, 4), (5, 0)], ids=str)
+def test_shapes(shape):
+    a = integers(shape)
+    assert_same(ops.hadamard(a, 2), expected(a, 2) if a.size else a)
+
+
+def test_out_may_be_a_view_or_the_input():
+    a = integers((5, 16))
+    want = expected(a)
+    for out in [np.empty_like(a), *views(np.zeros_like(a)), a]:
+        assert ops.hadamard(a, out=out) is out
+        assert_same(out, want)
+
+
+def test_bad_input():
+    with pytest.raises(lw.LaunchError, match=r"power of two, not 12; pad it with zeros to 16"):
+        ops.hadamard(np.zeros((4, 12)))
+    with pytest.raises(lw.LaunchError, match="takes f16, bf16, f32 or f64, not i64"):
+        ops.hadamard(np.zeros(4, np.int64))
+    with pytest.raises(lw.LaunchError, match="last axis"):
+        ops.hadamard(np.zeros(()))
+    with pytest.raises(lw.LaunchError, match="`scale` of `hadamard` must be a real number"):
+        ops.hadamard(np.zeros(4), 1j)
+
+
+@pytest.mark.parametrize(("length", "dtype"), [(1024, lw.f32), (16384, lw.bf16), (2**16, lw.bf16)])
+def test_clean_under_the_checker(checked_target, length, dtype, monkeypatch):
+    a = integers((2, length), dtype)
+    with checked(checked_target) as (device, reports):
+        monkeypatch.setattr(device, "name", checked_target)
+        assert_same(run(device, ops.hadamard, a), expected(a))
+    assert all(x.wavefronts == x.ideal for report in reports for x in report.shared_accesses)
+
+
+@pytest.mark.parametrize("length", [256, 16384])
+def test_past_two_billion_elements(cuda, length):
+    torch = pytest.importorskip("torch")
+    a = torch.zeros((2**31 // length + 3, length), dtype=torch.bfloat16, device="cuda")
+    tail = integers((5, length), lw.bf16)
+    a[-5:] = torch.from_numpy(tail.astype("f4"))
+    got = ops.hadamard(a)[-5:].float().cpu().numpy()
+    assert_same(got, expected(tail).astype("f4"))
