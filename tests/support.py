@@ -2,12 +2,14 @@
 
 import importlib.util
 import itertools
+import os
 import tempfile
 import textwrap
 from pathlib import Path
 
 import ml_dtypes
 import numpy as np
+import pytest
 
 import lanewise as lw
 from lanewise import grid
@@ -28,6 +30,17 @@ PRELUDE = "import math\nimport lanewise as lw\nfrom lanewise import atomic, bloc
 
 _folder = tempfile.TemporaryDirectory(prefix="lanewise-sources-")
 _numbers = itertools.count()
+
+
+def unavailable(reason):
+    """Skip the test, except in CI, which installs whatever it lacks."""
+    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+
+
+def needs(module):
+    if importlib.util.find_spec(module) is None:
+        unavailable(f"{module} is not installed")
+    return importlib.import_module(module)
 
 
 def load_module(source, prelude=PRELUDE):

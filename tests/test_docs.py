@@ -1,37 +1,61 @@
+import os
 import re
+import runpy
 from pathlib import Path
 
 import pytest
-from support import load_module
 
 from lanewise._cli.kernels import transpose
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-# The pages whose examples are whole programs. The others have tests of their own.
-PROGRAMS = ["README", "language", "launching", "shared-memory", "subgroups"]
+TESTED_ELSEWHERE = {"frameworks"}
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if p.stem in PROGRAMS], ids=lambda p: p.stem)
-def test_the_examples_run(page):
-    examples = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
-    assert examples
-    for example in examples:
-        load_module(example, prelude="")
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda p: p.stem)
+def run(page, folder):
+    """A page's Python, as one program."""
+    script = folder / f"{page.stem}.py"
+    script.write_text("\n\n".join(blocks(page, "python")), "utf-8")
+    return runpy.run_path(str(script), run_name="__main__")
+
+
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if blocks(page, "python") and page.stem not in TESTED_ELSEWHERE],
+    ids=lambda page: page.stem,
+)
+def test_the_code_runs(page, tmp_path, request, capsys):
+    if page.stem == "vulkan":
+        request.getfixturevalue("vulkan")
+    run(page, tmp_path)
+    if page.stem == "tutorial":
+        printed = capsys.readouterr().out.replace(f"{tmp_path}{os.sep}", "")
+        for excerpt in "...\n".join(blocks(page, "text")).split("...\n"):
+            assert excerpt in printed
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_links_lead_somewhere(page):
-    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
-    targets = re.findall(r"\]\((?!https?:|#)([^)#\s]+)[)#]", prose)
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text("utf-8"), flags=re.DOTALL)
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)]*)\)", prose):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
 
 
-def test_the_benchmark_times_the_readmes_transpose():
-    (example,) = re.findall(r"```python\n(.*?)```", PAGES[0].read_text(), re.DOTALL)
-    readme = load_module(example, prelude="")
+def test_the_benchmark_times_the_readmes_transpose(tmp_path):
+    readme = run(PAGES[0], tmp_path)
     shown, timed = (
-        kernel.compile("sm_90", (32, 8))(readme.a, readme.out).asm
-        for kernel in (readme.transpose, transpose)
+        kernel.compile("sm_90", (32, 8))(readme["a"], readme["out"]).asm
+        for kernel in (readme["transpose"], transpose)
     )
     assert shown == timed

@@ -10,6 +10,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from support import unavailable
 
 import lanewise as lw
 
@@ -23,11 +24,6 @@ os.environ["VK_KHRONOS_VALIDATION_CHECK_SHADERS_CACHING"] = "false"
 lw.devices()
 del os.environ["VK_KHRONOS_VALIDATION_LOG_FILENAME"]  # a child process would overwrite it
 _bytes_read = 0
-
-
-def unavailable(reason):
-    """A user's machine need not have Vulkan, but CI must."""
-    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
 
 
 def new_validation_messages():

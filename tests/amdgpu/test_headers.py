@@ -5,7 +5,8 @@ import shutil
 import subprocess
 
 import pytest
-from amdgpu.toolbox import include_folder, require_comgr, unavailable
+from amdgpu.toolbox import include_folder, require_comgr
+from support import unavailable
 
 from lanewise._runtime.hip import api, comgr, device
 

@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-import pytest
+from support import unavailable
 
 import lanewise as lw
 from lanewise._runtime.hip import comgr
@@ -20,11 +20,6 @@ _folder = tempfile.TemporaryDirectory(prefix="lanewise-amdgpu-")
 
 def label(target):
     return "{}x{}".format(*target)
-
-
-def unavailable(reason):
-    """CI installs everything, so there a missing tool is a failure."""
-    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
 
 
 def require_comgr():

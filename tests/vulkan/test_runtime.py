@@ -6,8 +6,8 @@ import sys
 
 import numpy as np
 import pytest
-from support import make_kernel
-from vulkan_support import LOG, new_validation_messages, unavailable
+from support import make_kernel, unavailable
+from vulkan_support import LOG, new_validation_messages
 
 import lanewise as lw
 from lanewise import atomic, block, grid, subgroup
