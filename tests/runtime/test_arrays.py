@@ -90,7 +90,7 @@ def read_only():
         (np.zeros((4, 4), object), "object"),
         (np.ma.zeros((4, 4)), "masked"),
         ([[0.0] * 4] * 4, "is a list"),
-        (None, "lw.Const"),
+        ("text", "lw.Const"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

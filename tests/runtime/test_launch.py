@@ -82,6 +82,14 @@ def test_scalars_of_every_kind(device):
     assert out.tolist() == [*map(float, values), 3, 2.0**64, float(np.float32(0.1))]
 
 
+def test_none_leaves_an_array_out():
+    kernel = make_kernel("out, bias=None", "out[0] += 1 if bias is None else bias[0]")
+    out = np.zeros(1)
+    kernel[1, 1](out)
+    kernel[1, 1](out, np.full(1, 10.0))
+    assert out[0] == 11
+
+
 def test_a_kernel_without_arguments_or_a_plain_name(device, capfd):
     @lw.kernel
     def _größe():

@@ -79,6 +79,7 @@ class ConstKind:
 
 
 ArgumentKind = ArrayKind | ScalarKind | ConstKind
+_NONE = ConstKind(fingerprint(None), None)
 _PLAIN_FLOAT = ScalarKind(None)
 
 
@@ -173,6 +174,8 @@ class Arguments:
     def _classify(self, name: str, annotation: Annotation, value: Any) -> ArgumentKind:
         if isinstance(annotation, ConstSpec):
             return _constant(value, annotation)
+        if value is None and annotation is None:  # an optional array, left out
+            return _NONE
         read = reader(value)
         if isinstance(annotation, ArraySpec) and read is None:
             raise Unsupported(f"must be an array, not a {type(value).__name__}")
