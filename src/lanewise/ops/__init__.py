@@ -6,5 +6,6 @@ same device, or fills `out=`. Results are NumPy's.
 
 from lanewise.ops._hadamard import hadamard
 from lanewise.ops._softmax import softmax
+from lanewise.ops._transpose import transpose
 
-__all__ = ["hadamard", "softmax"]
+__all__ = ["hadamard", "softmax", "transpose"]

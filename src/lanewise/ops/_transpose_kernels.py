@@ -1,0 +1,200 @@
+"""Transposing through shared memory.
+
+A block reads a tile along the input's rows and writes it along the output's, so that both sides
+touch consecutive addresses. The compiler swizzles the tile to suit both directions. Each of the
+three kernels adds one idea to the one before:
+
+    by_elements   any strides and dtype
+    by_vectors    16 bytes per access, where the rows of both sides are aligned
+    by_windows    the same stores where they are not, by shifting bytes in registers
+
+All issue every load before they use the first, since bytes in flight are what make bandwidth.
+`src` is a batch of matrices, and `dst` is contiguous.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import lanewise as lw
+from lanewise import block
+from lanewise.ops._host import Scalar
+
+SECTOR_BYTES = 32  # what a GPU's memory writes at once; writing less makes it read the rest
+
+
+class Tile(NamedTuple):
+    """A block's share of the input, in elements. Every field is a power of two."""
+
+    rows: int
+    columns: int
+    threads: int
+    depth: int = 1  # matrices
+
+
+@lw.func
+def _corner(tile: Tile, rows: Scalar, columns: Scalar, step: int) -> Scalar:
+    """This block's first matrix, row and column. Blocks go down the input, `step` rows apart."""
+    strip, i = divmod(lw.u32(block.id()), lw.u32((rows + step - 1) // step))
+    layer, j = divmod(strip, lw.u32((columns + tile.columns - 1) // tile.columns))
+    return lw.i64(layer) * tile.depth, lw.i64(i) * step, lw.i64(j) * tile.columns
+
+
+@lw.func
+def _share(depth: int, rows: int, columns: int) -> Scalar:
+    """This thread's indices into an array of this shape. Threads take its elements in turn."""
+    numbers = tuple(n + block.thread_id() for n in range(0, depth * rows * columns, block.size()))
+    return tuple((n // (rows * columns), n // columns % rows, n % columns) for n in numbers)
+
+
+@lw.kernel
+def by_elements(src: Any, dst: Any, tile: lw.Const[Tile]) -> None:
+    turned = lw.shared((tile.depth, tile.columns, tile.rows), src.dtype)
+    matrix, row, column = _corner(tile, src.shape[1], dst.shape[1], tile.rows)
+
+    places = _share(tile.depth, tile.rows, tile.columns)
+    loaded = tuple(lw.load(src, (matrix + m, row + r, column + c)) for m, r, c in places)
+    for (m, r, c), (element,) in zip(places, loaded, strict=True):
+        turned[m, c, r] = element
+    block.sync()
+    for m, c, r in _share(tile.depth, tile.columns, tile.rows):
+        lw.store(dst, (matrix + m, column + c, row + r), (turned[m, c, r],))
+
+
+# From here on, memory is 32-bit words. A word packs 1, 2 or 4 elements, and a vector is 4 words.
+# A patch is one vector from each of `pack` rows, so that each of its columns makes a word:
+#
+#     a0 a1 | a2 a3 | a4 a5 | a6 a7     ->     a0 b0 | a1 b1 | a2 b2 | ... | a7 b7
+#     b0 b1 | b2 b3 | b4 b5 | b6 b7
+
+
+@lw.func
+def _patches(tile: Tile, pack: int) -> Scalar:
+    """The matrix, row and column in the tile at which each of this thread's patches starts.
+
+    32 threads take 8 across and 4 down: runs of 128 bytes, which scatter to 32 different banks.
+    """
+    down, across = tile.rows // pack, tile.columns // (4 * pack)
+    run = min(across, 8)
+    places: Scalar = ()
+    for bundle, y, x in _share(tile.depth * down * across // (4 * run), 4, run):
+        band, part = divmod(bundle, across // run)
+        m, r = divmod(band * 4 + y, down)
+        places = (*places, (m, r * pack, (part * run + x) * 4 * pack))
+    return places
+
+
+@lw.func
+def _scatter(turned: Any, places: Scalar, patches: Scalar, dtype: lw.DType) -> None:
+    for (m, r, c), patch in zip(places, patches, strict=True):
+        rows = tuple(lw.bitcast(vector, dtype) for vector in patch)
+        for k, elements in enumerate(zip(*rows, strict=True)):
+            turned[m, c + k, r // len(patch)] = lw.bitcast(elements, lw.u32)
+
+
+@lw.kernel
+def by_vectors(src: Any, dst: Any, tile: lw.Const[Tile], dtype: lw.Const[lw.DType]) -> None:
+    """`src` and `dst` are words, which pack elements of `dtype`."""
+    pack = 4 // dtype.itemsize
+    turned = lw.shared((tile.depth, tile.columns, tile.rows // pack), lw.u32)
+    matrix, row, column = _corner(tile, src.shape[1], dst.shape[1], tile.rows)
+
+    places = _patches(tile, pack)
+    patches = tuple(
+        tuple(lw.load(src, (matrix + m, row + r + k, (column + c) // pack), 4) for k in range(pack))
+        for m, r, c in places
+    )
+    _scatter(turned, places, patches, dtype)
+    block.sync()
+    for m, c, v in _share(tile.depth, tile.columns, tile.rows // (4 * pack)):
+        vector = lw.load(turned, (m, c, 4 * v), 4)
+        lw.store(dst, (matrix + m, column + c, row // pack + 4 * v), vector)
+
+
+# Where rows start at odd addresses, a window is 16 bytes at any offset, cut from the words around
+# it. Each output row's windows are placed so that they fill whole sectors. That place differs from
+# row to row, so tiles overlap by a sector:
+#
+#     tile        |------------- rows loaded -------------|
+#     output 0    |=======|=======|=======|=======|
+#     output 1         |=======|=======|=======|=======|
+#     output 2      |=======|=======|=======|=======|
+
+
+@lw.func
+def _window(words: Scalar, skip: Scalar) -> Scalar:
+    """The vector that starts `skip` bytes into `words`, of which there are 5 or 8."""
+    if len(words) == 8:  # registers cannot be indexed, so move them down in two steps
+        words = tuple(words[k + 2] if skip & 8 != 0 else words[k] for k in range(6))
+        words = tuple(words[k + 1] if skip & 4 != 0 else words[k] for k in range(5))
+    return tuple(lw.u32(lw.bitcast(words[k : k + 2], lw.u64) >> skip % 4 * 8) for k in range(4))
+
+
+@lw.func
+def _load_window(words: Any, offset: Scalar) -> Scalar:
+    """The vector at a byte offset. Past either end it is some other, which is never stored."""
+    first = lw.i64(min(offset // 4, offset.dtype(len(words) - 5)))
+    return _window(tuple(words[first + k] for k in range(5)), lw.i32(offset % 4))
+
+
+@lw.kernel
+def by_windows(
+    src: Any,
+    dst: Any,
+    src_words: Any,
+    dst_words: Any,
+    matrix_stride: int,
+    row_stride: int,
+    tile: lw.Const[Tile],
+    offset: lw.Const[lw.DType],
+) -> None:
+    """The words are those of each array's whole, aligned vectors. `offset` can count its bytes."""
+    size, pack = src.dtype.itemsize, 4 // src.dtype.itemsize
+    sector = SECTOR_BYTES // size
+    step = tile.rows - sector
+    turned = lw.shared((1, tile.columns, tile.rows // pack), lw.u32)
+    _, rows, columns = src.shape
+    # The words around the first and last rows may lie outside the array, so those are left out.
+    matrix, row, column = _corner(tile, rows - 2, columns, step)
+    src_start = offset(matrix * matrix_stride - lw.misalignment(src, (0, 0, 0)))
+    dst_start = offset(matrix * columns * rows - lw.misalignment(dst, (0, 0, 0)))
+
+    places = _patches(tile, pack)
+    starts = tuple(
+        src_start + offset(1 + row + r) * offset(row_stride) + offset(min(column + c, columns))
+        for _, r, c in places
+    )
+    patches = tuple(
+        tuple(_load_window(src_words, (start + k * offset(row_stride)) * size) for k in range(pack))
+        for start in starts
+    )
+    _scatter(turned, places, patches, src.dtype)
+    block.sync()
+    width, vectors = 4 * pack, tile.rows // (4 * pack)
+    for _, c, v in _share(1, tile.columns, vectors):
+        start = dst_start + offset(column + c) * offset(rows) + offset(1 + row)
+        ahead = lw.i32(-start % sector)  # elements to the next sector
+        r = v * width + ahead % width
+        if (
+            (ahead <= r)
+            & (r < ahead + step)
+            & (row + r + width + 1 < rows)
+            & (column + c < columns)
+        ):
+            words = lw.load(turned, (0, c, 4 * v), 4)
+            words += lw.load(turned, (0, c, 4 * ((v + 1) % vectors)), 4)
+            vector = _window(words, ahead % width * size)
+            lw.store(dst_words, lw.i64((start + offset(r)) // width) * 4, vector)
+
+    # What is left is at most a sector at each end of an output row.
+    first, last = row == 0, row + step >= rows - 2
+    if first or last:
+        for n in range(
+            block.thread_id(), min(tile.columns, columns - column) * sector, block.size()
+        ):
+            c, r = column + n // sector, n % sector
+            start = dst_start + offset(c) * offset(rows)
+            if first and r <= lw.i32(-(start + 1) % sector):
+                dst[matrix, c, r] = src[matrix, r, c]
+            if last and r <= lw.i32((start + offset(rows - 1)) % width):
+                dst[matrix, c, rows - 1 - r] = src[matrix, rows - 1 - r, c]
