@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import TypeGuard
 
 from lanewise import _dtypes as dtypes
 from lanewise._codegen.spirv import routines
@@ -17,8 +19,8 @@ _INSTRUCTIONS: dict[Kind, tuple[str, str, str, str]] = {
     ops.MUL: ("IMul", "IMul", "FMul", ""),
     ops.FLOORDIV: ("", "UDiv", "", ""),
     ops.MOD: ("", "UMod", "", ""),
-    ops.NEG: ("SNegate", "SNegate", "FNegate", ""),
-    ops.ABS: ("glsl.SAbs", "", "glsl.FAbs", ""),
+    ops.NEG: ("", "", "FNegate", ""),
+    ops.ABS: ("", "", "glsl.FAbs", ""),
     ops.MIN: ("glsl.SMin", "glsl.UMin", "", ""),
     ops.MAX: ("glsl.SMax", "glsl.UMax", "", ""),
     ops.AND: ("BitwiseAnd", "BitwiseAnd", "", "LogicalAnd"),
@@ -40,9 +42,19 @@ _INSTRUCTIONS: dict[Kind, tuple[str, str, str, str]] = {
 }
 _COLUMNS = {"signed": 0, "unsigned": 1, "float": 2, "bool": 3}
 _ROUNDING = ("FAdd", "FSub", "FMul", "FDiv", "glsl.Fma")
+_NEGATORS = {ops.SUB: 0, ops.MUL: -1}
 
 
-class ArithmeticWriter(Writer):
+def _may_negate(constant: Value, op: Op) -> TypeGuard[Const]:
+    """Whether a driver could see a negation in arithmetic with this operand, as in `0 - x`."""
+    if not (isinstance(constant, Const) and constant.dtype.is_integer):
+        return False
+    if constant.dtype.bits < 32:
+        return op.kind in (ops.ADD, ops.SUB, ops.MUL)
+    return op.kind in _NEGATORS and constant == Const(constant.dtype, _NEGATORS[op.kind])
+
+
+class ArithmeticWriter(Writer, ABC):
     def __init__(self, function: Function) -> None:
         super().__init__(function.target)
         self.function = function
@@ -52,8 +64,18 @@ class ArithmeticWriter(Writer):
     def get(self, value: Value) -> Id:
         return self.constant(value) if isinstance(value, Const) else self.values[value]
 
+    @abstractmethod
+    def hidden(self, value: Const) -> Id:
+        """A constant whose value the driver cannot see."""
+
     def arithmetic(self, op: Op, args: Sequence[Id], in_routine: bool = False) -> Id:
         kind, dtype, result = op.kind, op.operands[0].dtype, op.results[0].dtype
+        # NVIDIA's driver assumes that no negation wraps, so it is not shown any.
+        if kind in (ops.NEG, ops.ABS) and dtype.is_integer:
+            minus = self.compute("ISub", dtype, self.hidden(Const(dtype, 0)), *args)
+            return minus if kind is ops.NEG else self.compute("glsl.SMax", dtype, *args, minus)
+        pairs = zip(op.operands, args, strict=True)
+        args = [self.hidden(x) if _may_negate(x, op) else name for x, name in pairs]
         routine = routines.find(kind, dtype, result, self.target.native)
         if routine is None or (in_routine and kind is ops.CAST):
             return self.instruction(kind, dtype, result, *args)

@@ -87,11 +87,16 @@ class SpirvEmitter(MemoryWriter):
     def constant(self, value: Const) -> Id:
         if value.dtype.bits < 64 or not self.has(abi.HIDE_WIDE_CONSTANTS):
             return super().constant(value)
+        return self.hidden(value)
+
+    def hidden(self, value: Const) -> Id:
+        word = dtypes.unsigned(value.dtype.bits)
         # A grid is below 2^31, which the driver cannot know.
         zero = self.compute("ShiftRightLogical", u32, self.pushed(abi.GRID), self.number(31))
-        bits = self.number(int(value.scalar.view("u8")), u64)
-        hidden = self.compute("ISub", u64, bits, self.resize(zero, u32, u64))
-        return self.reinterpret(hidden, u64, value.dtype)
+        bits = self.number(int(value.scalar.view(word.numpy)), word)
+        # XOR, because a sum could be regrouped until the constant showed.
+        disguised = self.compute("BitwiseXor", word, bits, self.resize(zero, u32, word))
+        return self.reinterpret(disguised, word, value.dtype)
 
     def slot(self, position: int) -> Id:
         if self.slot_count <= abi.PUSHED_SLOTS:
