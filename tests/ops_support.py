@@ -12,16 +12,16 @@ from lanewise._runtime.cpu import CpuDevice
 from lanewise.ops._host import Operand
 
 
-def cpu_like(target, forward_progress):
+def cpu_like(target):
     """The CPU, with the facts that `ops` chooses its kernels by taken from a GPU target."""
     gpu = _targets.find(target)
     facts = {"subgroup_size": gpu.subgroup_size, "max_shared_bytes": gpu.max_shared_bytes}
     device = CpuDevice(replace(_targets.CPU, **facts))
-    device.forward_progress = forward_progress
+    device.forward_progress = gpu.family == "cuda"
     return device
 
 
-STAND_INS = {"sm_90": cpu_like("sm_90", True), "gfx942": cpu_like("gfx942", False)}
+STAND_INS = {target: cpu_like(target) for target in ("sm_90", "gfx942")}
 
 
 def place(device, a):
@@ -42,6 +42,12 @@ def run(device, function, *args, **options):
     placed = (place(device, x) if isinstance(x, np.ndarray) else x for x in args)
     results = function(*placed, **options)
     return tuple(x.numpy() for x in results) if isinstance(results, tuple) else results.numpy()
+
+
+def sample(shape, dtype):
+    """Small whole numbers, which any order of additions sums exactly."""
+    low = 0 if np.dtype(dtype).kind in "bu" else -9
+    return np.random.default_rng(0).integers(low, 10, shape).astype(dtype)
 
 
 def views(a):
@@ -73,9 +79,10 @@ class _Recorder:
 @contextmanager
 def checked(target):
     """Gives a device and a list of reports. Launches go through the checker, and must be clean."""
-    recorder = _Recorder(target)
+    recorder, device = _Recorder(target), cpu_like(target)
+    device.name = target  # so that it gets a GPU's tuning
     with checking.supervised(recorder):
-        yield STAND_INS[target], recorder.reports
+        yield device, recorder.reports
     assert recorder.reports
     for report in recorder.reports:
         lw.testing.assert_clean(report)

@@ -38,6 +38,8 @@ def test_it_stays_negative(device, spelling, negation, dtype):
 
 
 def test_the_ptx_avoids_the_instruction(ptxas, spelling, negation, dtype):
-    compiled = comparing(spelling, negation).compile("sm_90", 4)(np.zeros(4, dtype), np.zeros((3, 4)))
+    compiled = comparing(spelling, negation).compile("sm_90", 4)(
+        np.zeros(4, dtype), np.zeros((3, 4))
+    )
     assert "abs.s" not in compiled.asm and "neg.s16" not in compiled.asm
     ptxas(compiled)

@@ -4,8 +4,21 @@ Each takes an array of any library and returns a new contiguous one of the same 
 same device, or fills `out=`. Results are NumPy's.
 """
 
+from lanewise.ops._compact import compact
 from lanewise.ops._hadamard import hadamard
+from lanewise.ops._reduce import argmax, max, min, sum
+from lanewise.ops._scan import cumsum
 from lanewise.ops._softmax import softmax
 from lanewise.ops._transpose import transpose
 
-__all__ = ["hadamard", "softmax", "transpose"]
+__all__ = [
+    "argmax",
+    "compact",
+    "cumsum",
+    "hadamard",
+    "max",
+    "min",
+    "softmax",
+    "sum",
+    "transpose",
+]

@@ -22,6 +22,7 @@ VECTOR_BYTES = 16
 Scalar = Any  # a number in a kernel, or a tuple of them
 _THREADS = 256
 _MOST_BLOCKS = 1 << 16
+_MOST_SLACK = 4  # a result may keep alive so many times its own memory
 
 
 def ceil_div(a: int, b: int) -> int:
@@ -37,6 +38,14 @@ def whole_number(value: Any, what: str) -> int:
         return operator.index(value)
     except TypeError:
         raise lw.LaunchError(f"{what} must be an int, not {value!r}") from None
+
+
+def sum_dtypes(dtype: lw.DType) -> tuple[lw.DType, lw.DType]:
+    """The type that a sum accumulates in, and the type that NumPy gives it."""
+    if dtype.is_float:
+        return lw.f64 if dtype is lw.f64 else lw.f32, dtype
+    whole = lw.u64 if dtype.kind == "unsigned" else lw.i64
+    return whole, whole
 
 
 class Operand:
@@ -102,6 +111,10 @@ class Operand:
         strides = (*(stride // ratio for stride in self.strides[:-1]), 1)
         return self._viewed(dtype=dtype, shape=shape, strides=strides)
 
+    def as_bits(self) -> Operand:
+        """As unsigned integers, so that code which only moves elements is compiled once a width."""
+        return self.as_dtype(getattr(lw, f"u{8 * self.dtype.itemsize}"))
+
     def is_aligned(self, width: int = VECTOR_BYTES, ragged: bool = False) -> bool:
         """Whether rows are aligned vectors of `width` bytes. If `ragged`, the last may be cut."""
         steps = [s for size, s in zip(self.shape[:-1], self.strides, strict=False) if size > 1]
@@ -139,6 +152,17 @@ class Operand:
             raise lw.LaunchError(f"`{function}` works on the last axis, and its input has none")
         return self.merged(1)
 
+    def along(self, axis: Any, function: str) -> Operand:
+        """The rows for a NumPy `axis`, which is None or the last."""
+        if axis is None:
+            return self.one_row()
+        if whole_number(axis, f"`axis` of `{function}`") not in (-1, self.ndim - 1):
+            raise lw.LaunchError(
+                f"`{function}` takes `axis=None` or the last axis, not {axis} of {self.ndim}; "
+                "pass a view that has your axis last"
+            )
+        return self.rows(function)
+
     def overlaps(self, other: Operand) -> bool:
         (low, high), (start, end) = self._lanewise_view.extent(), other._lanewise_view.extent()
         return low < end and start < high
@@ -161,8 +185,7 @@ class Operand:
         return array
 
     def fill_from(self, source: Operand) -> None:
-        word = getattr(lw, f"u{8 * self.dtype.itemsize}")
-        _copy[_grid(self.size), _THREADS](source.as_dtype(word), self.as_dtype(word))
+        _copy[_grid(self.size), _THREADS](source.as_bits(), self.as_bits())
 
     def first(self) -> Any:
         """The first element, once the work queued before is done."""
@@ -201,8 +224,10 @@ class Result:
             shape = target.shape if count is None else (count,)
             out.strided(shape, out.strides).fill_from(target.strided(shape, target.strides))
         array = target.array if out is None else out.array
-        if count is not None:
+        if count is not None and count < target.size:
             array = allocation.first_elements(array, count)
+            if out is None and count < target.size // _MOST_SLACK:
+                array = target.strided((count,), (1,)).copy().array
         return allocation.hand_over(self._source.array, array) if out is None else array
 
 

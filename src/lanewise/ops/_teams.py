@@ -61,9 +61,14 @@ def number(team: Team) -> Scalar:
 
 
 @lw.func
+def member(team: Team) -> Scalar:
+    return block.thread_id() % team.size
+
+
+@lw.func
 def column(team: Team, vector: int) -> Scalar:
     """Where one of this thread's vectors starts."""
-    return (vector * team.size + block.thread_id() % team.size) * team.width
+    return (vector * team.size + member(team)) * team.width
 
 
 @lw.func
