@@ -8,7 +8,8 @@
 #include <string.h>
 
 const char *mock_architectures[] = {"gfx942:sramecc+:xnack-", "gfx1100", "gfx803"};
-int mock_device, mock_last_error;
+int mock_device, mock_last_error, mock_capture_mode;
+hipStream_t mock_capturing;
 hipError_t (*mock_observer)(const char *name, const uint64_t *args, int count);
 static uintptr_t handles = 1 << 24;
 
@@ -16,6 +17,9 @@ static uintptr_t handles = 1 << 24;
     const uint64_t args[] = {0, __VA_ARGS__};                                      \
     hipError_t status = mock_observer(__func__, args + 1, sizeof args / 8 - 1);    \
     if (status) return mock_last_error = status
+// As in ROCm 6.2: the call fails, and the capture is over.
+#define SPOILS_CAPTURE(unsafe) \
+    (mock_capturing && (unsafe) ? mock_capturing = 0, hipErrorStreamCaptureUnsupported : hipSuccess)
 #define WORD(pointer) (uintptr_t)(pointer)
 
 hipError_t hipGetLastError(void) {
@@ -36,7 +40,11 @@ hipError_t hipInit(unsigned flags) { OBSERVE(flags); return hipSuccess; }
 hipError_t hipGetDeviceCount(int *count) { *count = 3; return hipSuccess; }
 hipError_t hipGetDevice(int *device) { *device = mock_device; return hipSuccess; }
 hipError_t hipSetDevice(int device) { mock_device = device; return hipSuccess; }
-hipError_t hipDeviceSynchronize(void) { OBSERVE(); return hipSuccess; }
+
+hipError_t hipDeviceSynchronize(void) {
+    OBSERVE();
+    return SPOILS_CAPTURE(1);
+}
 
 // Since ROCm 6 the header gives this name to `hipGetDeviceProperties`.
 hipError_t hipGetDevicePropertiesR0600(hipDeviceProp_t *properties, int device) {
@@ -57,9 +65,15 @@ hipError_t hipDeviceGetAttribute(int *value, hipDeviceAttribute_t attribute, int
 
 hipError_t hipMalloc(void **address, size_t size) {
     OBSERVE(size);
+    if ((status = SPOILS_CAPTURE(mock_capture_mode != hipStreamCaptureModeRelaxed))) return status;
     return posix_memalign(address, 256, size) ? mock_last_error = hipErrorOutOfMemory : hipSuccess;
 }
-hipError_t hipFree(void *address) { OBSERVE(WORD(address)); free(address); return hipSuccess; }
+
+hipError_t hipFree(void *address) {
+    OBSERVE(WORD(address));
+    free(address);
+    return SPOILS_CAPTURE(mock_capture_mode != hipStreamCaptureModeRelaxed);
+}
 
 hipError_t hipMemsetD8(hipDeviceptr_t target, unsigned char value, size_t size) {
     OBSERVE(size);
@@ -107,6 +121,19 @@ hipError_t hipEventRecord(hipEvent_t event, hipStream_t stream) {
 hipError_t hipStreamWaitEvent(hipStream_t stream, hipEvent_t event, unsigned flags) {
     OBSERVE(WORD(stream), WORD(event));
     return flags ? hipErrorInvalidValue : hipSuccess;
+}
+
+hipError_t hipStreamIsCapturing(hipStream_t stream, hipStreamCaptureStatus *capture) {
+    if (!stream && mock_capturing) return hipErrorStreamCaptureImplicit;
+    *capture = stream == mock_capturing ? hipStreamCaptureStatusActive : hipStreamCaptureStatusNone;
+    return hipSuccess;
+}
+
+hipError_t hipThreadExchangeStreamCaptureMode(hipStreamCaptureMode *mode) {
+    hipStreamCaptureMode previous = mock_capture_mode;
+    mock_capture_mode = *mode;
+    *mode = previous;
+    return hipSuccess;
 }
 
 // Modules

@@ -34,6 +34,9 @@ class MockHip:
         require_comgr()
         self.library = libraries.declare(ctypes.CDLL(mock_path()), api.PROTOTYPES)
         self.current = ctypes.c_int.in_dll(self.library, "mock_device")
+        self.capture_mode = ctypes.c_int.in_dll(self.library, "mock_capture_mode")
+        self.capturing = ctypes.c_void_p.in_dll(self.library, "mock_capturing")
+        self.capturing.value = None
         self.calls, self.failures, self.errors, self.kernels = [], {}, [], {}
         self._observer = _OBSERVER(self._observe)
         slot = ctypes.c_void_p.in_dll(self.library, "mock_observer")

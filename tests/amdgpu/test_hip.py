@@ -21,13 +21,17 @@ FIRST, SECOND = 1 << 30, 1 << 31  # streams
 NOT_READY, ILLEGAL_ADDRESS, NO_DEVICE = 600, 700, 100
 
 
+def refuse():
+    raise lw.DeviceError("the mock is gone")
+
+
 @pytest.fixture
 def hip(monkeypatch):
     mock = MockHip(monkeypatch)
     yield mock
     for name, device in registry._gpus.items():
         if name.startswith("hip"):
-            device._hip._process = None  # so that no mock handle is ever freed by a real runtime
+            device._hip.current = refuse  # so that no mock handle is ever freed by a real runtime
     assert mock.errors == [] and mock.library.hipGetLastError() == 0
 
 
@@ -162,7 +166,20 @@ def test_a_dlpack_array_is_held_until_its_launch_is_done(hip, copy):
 def test_a_module_is_unloaded_with_its_kernel_after_its_work(hip):
     make_kernel("", "pass").on("hip")[1, 1]()
     gc.collect()
-    assert [call.name for call in hip.calls[-2:]] == ["hipDeviceSynchronize", "hipModuleUnload"]
+    assert [call.name for call in hip.calls[-2:]] == ["hipFree", "hipModuleUnload"]  # it waits
+
+
+def test_allocating_and_dropping_leave_a_graph_capture_alone(hip):
+    kernel, a = make_kernel("", "pass").on("hip"), lw.empty(1, lw.f32, "hip")
+    kernel[1, 1]()
+    hip.capturing.value = FIRST
+    lw.empty(1, lw.f32, "hip")
+    del kernel, a
+    gc.collect()
+    assert hip.named("hipModuleUnload") and len(hip.named("hipFree")) == len(hip.named("hipMalloc"))
+    assert (hip.capturing.value, hip.capture_mode.value) == (FIRST, 0)
+    capturing = map(lw.device("hip")._hip.is_capturing, (FIRST, SECOND, 0))
+    assert [*capturing] == [True, False, False]
 
 
 def test_failures_name_their_cause(hip, copy):
@@ -182,6 +199,8 @@ def test_a_forked_child_is_refused(hip, monkeypatch):
     monkeypatch.setattr(os, "getpid", lambda: other_process)
     with pytest.raises(lw.DeviceError, match="does not survive a fork"):
         lw.empty(1, lw.f32, device)
+    with pytest.raises(lw.DeviceError, match="does not survive a fork"):
+        lw.device("hip:1")  # which the parent had not opened
 
 
 def test_the_runtime_that_pytorch_uses_is_preferred(tmp_path):

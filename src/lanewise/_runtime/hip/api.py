@@ -34,6 +34,8 @@ PROTOTYPES: libraries.Prototypes = {
     "hipMemcpyDtoH": (c_int, [c_void_p, c_void_p, c_size_t]),
     "hipMemsetD8": (c_int, [c_void_p, c_ubyte, c_size_t]),
     "hipStreamSynchronize": (c_int, [c_void_p]),
+    "hipStreamIsCapturing": (c_int, [c_void_p, _INT_OUT]),
+    "hipThreadExchangeStreamCaptureMode": (c_int, [_INT_OUT]),
     "hipStreamWaitEvent": (c_int, [c_void_p, c_void_p, c_uint]),
     "hipEventCreateWithFlags": (c_int, [_HANDLE_OUT, c_uint]),
     "hipEventRecord": (c_int, [c_void_p, c_void_p]),
@@ -46,6 +48,7 @@ PROTOTYPES: libraries.Prototypes = {
 }
 CONSTANTS = {
     "hipEventDisableTiming": 2,
+    "hipStreamCaptureModeRelaxed": 2,
     "hipDeviceAttributeMultiprocessorCount": 63,
     "hipDeviceAttributeMaxSharedMemoryPerBlock": 74,
 }
@@ -60,6 +63,17 @@ _ADVICE = {
 @cache
 def runtime() -> Any:
     return libraries.load("amdhip64", (7, 6), PROTOTYPES)
+
+
+@cache
+def _starting_process() -> int:
+    return os.getpid()
+
+
+def refuse_forked() -> None:
+    """Call it before any use of the runtime, whose threads and queues a child does not have."""
+    if os.getpid() != _starting_process():
+        raise DeviceError("HIP does not survive a fork; start processes with `spawn`")
 
 
 def _name(status: int) -> str:
@@ -91,22 +105,25 @@ class Gpu(Events):
         super().__init__()
         self.ordinal = ordinal
         self.used = False
-        self._process = os.getpid()
 
     @contextmanager
     def current(self) -> Iterator[None]:
-        """Make it current for a while, and then put back whichever the caller had."""
-        if os.getpid() != self._process:
-            raise DeviceError("HIP does not survive a fork; start processes with `spawn`")
+        """Make it current for a while, and then put back whichever the caller had.
+
+        Meanwhile, allocating and freeing do not spoil a graph that is being captured.
+        """
+        refuse_forked()
         self.used, previous = True, result_of("hipGetDevice")
-        if previous == self.ordinal:
-            yield
-            return
-        call("hipSetDevice", self.ordinal)
+        mode = c_int(CONSTANTS["hipStreamCaptureModeRelaxed"])
+        call("hipThreadExchangeStreamCaptureMode", byref(mode))
         try:
+            if previous != self.ordinal:
+                call("hipSetDevice", self.ordinal)
             yield
         finally:
-            runtime().hipSetDevice(previous)
+            runtime().hipThreadExchangeStreamCaptureMode(byref(mode))
+            if previous != self.ordinal:
+                runtime().hipSetDevice(previous)
 
     def call(self, name: str, *args: Any) -> None:
         with self.current():
@@ -118,7 +135,10 @@ class Gpu(Events):
 
     def _release(self, name: str, resource: int) -> None:
         with suppress(DeviceError), self.current():
-            call("hipDeviceSynchronize")  # queued work may still use it
+            # Queued work may still use it. `hipFree` waits for that, and unlike
+            # `hipDeviceSynchronize` it does not end every graph capture in the process.
+            if name != "hipFree":
+                call("hipFree", result_of("hipMalloc", 1))
             call(name, resource)
 
     def record(self, stream: int) -> int:
@@ -140,3 +160,9 @@ class Gpu(Events):
 
     def destroy(self, event: int) -> None:
         runtime().hipEventDestroy(event)
+
+    def is_capturing(self, stream: int) -> bool:
+        status = c_int()
+        if stream:  # stream 0 never captures, and it is an error to ask while another does
+            call("hipStreamIsCapturing", stream, byref(status))
+        return bool(status)

@@ -23,6 +23,8 @@ _LEGACY_STREAM = 1  # another name for stream 0, which early runtimes take for a
 
 
 def count_gpus() -> int:
+    api.runtime()  # if it is missing, that is the reason to give
+    api.refuse_forked()
     api.call("hipInit", 0)
     return api.result_of("hipGetDeviceCount")
 

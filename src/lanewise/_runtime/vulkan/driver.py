@@ -17,10 +17,17 @@ _STATUSES = {
     -3: "the driver cannot start",
     -4: "the device was lost. A kernel may have indexed out of bounds, or run for too long: run it "
     "on the CPU, which names the line. The device cannot be used until the process restarts",
+    -5: "the host has no address space left to map its memory",
     -6: "a layer that the environment asks for is not installed",
+    -7: "an extension is missing",
+    -8: "a feature is missing",
     -9: "no Vulkan driver was found",
     -10: "the device has too many objects",
 }
+
+
+class DeviceLost(DeviceError):
+    """Afterwards, memory is undefined and commands may seem to succeed."""
 
 
 @cache
@@ -40,11 +47,12 @@ def api() -> Any:
 
 def check(name: str, status: int | None) -> None:
     if status is not None and status < 0:
-        raise DeviceError(f"{name} failed: {_STATUSES.get(status, 'error')} (VkResult {status})")
+        error = DeviceLost if status == api().VK_ERROR_DEVICE_LOST else DeviceError
+        raise error(f"{name} failed: {_STATUSES.get(status, 'unknown error')} (VkResult {status})")
 
 
-def call(name: str, *args: Any) -> None:
-    """Call a function. A structure is passed by its address, and None is a null pointer."""
+def call(name: str, *args: Any) -> int | None:
+    """Call a function for its status. A structure is passed by its address, and None as null."""
     ffi = api().ffi
 
     def passed(arg: Any) -> Any:
@@ -52,7 +60,9 @@ def call(name: str, *args: Any) -> None:
             return ffi.addressof(arg)
         return ffi.NULL if arg is None else arg
 
-    check(name, getattr(api().lib, name)(*map(passed, args)))
+    status: int | None = getattr(api().lib, name)(*map(passed, args))
+    check(name, status)
+    return status
 
 
 def fetch(name: str, type: str, *args: Any) -> Any:
@@ -65,10 +75,22 @@ def fetch(name: str, type: str, *args: Any) -> Any:
 def fetch_all(name: str, type: str, *args: Any) -> Any:
     """Call a function that lists things, for their number and then for them."""
     count = api().ffi.new("uint32_t *")
-    call(name, *args, count, None)
-    items = api().ffi.new(f"{type}[]", count[0])
-    call(name, *args, count, items)
-    return items
+    while True:  # the number may change between the two
+        call(name, *args, count, None)
+        items = api().ffi.new(f"{type}[]", count[0])
+        if not call(name, *args, count, items) and count[0] == len(items):
+            return items
+
+
+@cache
+def _starting_process() -> int:
+    return os.getpid()
+
+
+def refuse_forked() -> None:
+    """A child has the instance's handles, but none of its drivers' threads."""
+    if os.getpid() != _starting_process():
+        raise DeviceError("Vulkan does not survive a fork; start processes with `spawn`")
 
 
 @cache
@@ -77,7 +99,7 @@ def instance() -> Any:
     application = vk.VkApplicationInfo(pEngineName="Lanewise", apiVersion=VERSION)
     info = vk.VkInstanceCreateInfo(pApplicationInfo=application)
     handle = fetch("vkCreateInstance", "VkInstance", info, None)
-    atexit.register(_destroy_instance, handle, os.getpid())
+    atexit.register(_destroy_instance, handle, _starting_process())
     return handle
 
 

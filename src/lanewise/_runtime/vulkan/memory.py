@@ -22,6 +22,9 @@ class Buffer:
     def __init__(self, queue: Queue, size: int, for_host: bool = False) -> None:
         vk, device, owned = api(), queue.device, queue.owned_by(self)
         self.size = size
+        limit = queue.hardware.limits.maxMemoryAllocationCount
+        if queue.allocations + (not for_host) >= limit:  # the last one is kept for staging
+            raise DeviceError(f"the device's maxMemoryAllocationCount is {limit}")
         usage = vk.VK_BUFFER_USAGE_TRANSFER_SRC_BIT | vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT
         if not for_host:
             usage |= vk.VK_BUFFER_USAGE_STORAGE_BUFFER_BIT
@@ -37,6 +40,7 @@ class Buffer:
         )
         memory = fetch("vkAllocateMemory", "VkDeviceMemory", device, info, None)
         owned.insert(0, ("vkFreeMemory", memory))
+        queue.allocations += 1
         call("vkBindBufferMemory", device, self.handle, memory, 0)
         if for_host:
             mapped = fetch("vkMapMemory", "void *", device, memory, 0, size, 0)
@@ -67,19 +71,16 @@ class Heap:
 
     def allocate(self, size: int) -> Buffer:
         hardware, padded = self.queue.hardware, max(size + -size % _GRANULE, _GRANULE)
-        needed = {
-            "maxBufferSize": (padded, hardware.v13.maxBufferSize),
-            "maxMemoryAllocationSize": (padded, hardware.v11.maxMemoryAllocationSize),
-            "maxMemoryAllocationCount": (  # one more is for staging
-                len(self._buffers) + 2,
-                hardware.limits.maxMemoryAllocationCount,
-            ),
+        limits = {
+            "maxBufferSize": hardware.v13.maxBufferSize,
+            "maxMemoryAllocationSize": hardware.v11.maxMemoryAllocationSize,
         }
         failure = f"{size} bytes of GPU memory cannot be allocated"
-        for name, (amount, limit) in needed.items():
-            if amount > limit:
+        for name, limit in limits.items():
+            if padded > limit:
                 raise DeviceError(f"{failure}: the device's {name} is {limit}")
         with self.queue.exclusive():
+            self.queue.collect()
             try:
                 buffer = Buffer(self.queue, padded)
             except DeviceError:
@@ -99,7 +100,6 @@ class Heap:
 
     @cached_property
     def _staging(self) -> Buffer:
-        """Each copy waits for its end, so nothing uses this between them."""
         return Buffer(self.queue, _STAGING_BYTES, for_host=True)
 
     def _copy(self, source: Buffer, target: Buffer, **region: int) -> None:
@@ -112,6 +112,7 @@ class Heap:
     def upload(self, target: int, source: int, size: int) -> None:
         with self.queue.exclusive():
             buffer, offset = self._locate(target)
+            self.queue.wait()  # an interrupted copy may still be using the staging buffer
             for done, length in _chunks(size):
                 ctypes.memmove(self._staging.address, source + done, length)
                 self._copy(self._staging, buffer, dstOffset=offset + done, size=length)

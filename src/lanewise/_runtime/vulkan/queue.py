@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from lanewise._errors import DeviceError
-from lanewise._runtime.vulkan.driver import api, call, check, fetch
+from lanewise._runtime.vulkan.driver import DeviceLost, api, call, check, fetch, refuse_forked
 from lanewise._runtime.vulkan.hardware import Hardware
 
 _IN_FLIGHT = 64  # submissions that the host may be ahead by
@@ -29,11 +29,12 @@ class Queue:
         vk, self.hardware = api(), hardware
         self.device, family = hardware.open()
         self._lock = threading.RLock()
-        self._process, self._closed = os.getpid(), False
+        self._refusal: str | None = None  # why the device can no longer be used
+        self.allocations = 0  # of device memory, those of dropped buffers included
         self._submitted = 0
         self._live: dict[int, Owned] = {}
         self._retired: deque[tuple[int, int]] = deque()  # the last possible use, and a key above
-        atexit.register(self._close)
+        atexit.register(self._close, os.getpid())
 
         owned = self.owned_by(self)
         self._queue = fetch("vkGetDeviceQueue", "VkQueue", self.device, family, 0)
@@ -62,12 +63,15 @@ class Queue:
 
     @contextmanager
     def exclusive(self) -> Iterator[None]:
-        if os.getpid() != self._process:
-            raise DeviceError("Vulkan does not survive a fork; start processes with `spawn`")
+        refuse_forked()
         with self._lock:
-            if self._closed:
-                raise DeviceError("the Vulkan device was closed, because Python is exiting")
-            yield
+            if self._refusal is not None:
+                raise DeviceError(self._refusal)
+            try:
+                yield
+            except DeviceLost as error:
+                self._refusal = str(error)
+                raise
 
     # Commands
 
@@ -80,18 +84,20 @@ class Queue:
             if number % (_IN_FLIGHT // 2) == 0:  # frees the next half of the buffers
                 self._wait_for(number - _IN_FLIGHT // 2)
             slot = self._buffers + number % _IN_FLIGHT
+            # Ctrl-C may have left it half recorded, and beginning would not reset it then.
+            check("vkResetCommandBuffer", lib.vkResetCommandBuffer(slot[0], 0))
             begun = lib.vkBeginCommandBuffer(slot[0], ffi.addressof(self._begin))
             check("vkBeginCommandBuffer", begun)
-            try:
-                self.barrier(slot[0])
-                yield slot[0]
-            finally:
-                check("vkEndCommandBuffer", lib.vkEndCommandBuffer(slot[0]))
+            self.barrier(slot[0])
+            yield slot[0]
+            check("vkEndCommandBuffer", lib.vkEndCommandBuffer(slot[0]))
             self._number[0], self._submit.pCommandBuffers = number, slot
-            status = lib.vkQueueSubmit(self._queue, 1, ffi.addressof(self._submit), ffi.NULL)
-            check("vkQueueSubmit", status)
-            self._submitted = number
-            self._collect()
+            submit, info, no_fence = lib.vkQueueSubmit, ffi.addressof(self._submit), ffi.NULL
+            self._submitted = number  # first, because Ctrl-C is raised as a call returns
+            if status := submit(self._queue, 1, info, no_fence):
+                self._submitted = number - 1
+                check("vkQueueSubmit", status)
+            self.collect()
 
     def barrier(self, commands: Any, for_host: bool = False) -> None:
         """Make later commands, or the host, see what earlier ones wrote."""
@@ -103,15 +109,17 @@ class Queue:
     def wait(self) -> None:
         with self.exclusive():
             self._wait_for(self._submitted)
-            self._collect()
+            self.collect()
 
     def _finished(self) -> int:
         return int(fetch("vkGetSemaphoreCounterValue", "uint64_t", self.device, self._semaphore))
 
     def _wait_for(self, number: int) -> None:
-        while self._finished() < number:
+        if self._finished() < number:
             info = api().VkSemaphoreWaitInfo(pSemaphores=[self._semaphore], pValues=[number])
-            call("vkWaitSemaphores", self.device, info, _WAIT_NANOSECONDS)
+            # Only the status tells when to stop: a lost device's counter may never get there.
+            while call("vkWaitSemaphores", self.device, info, _WAIT_NANOSECONDS):
+                pass
 
     # Lifetimes
 
@@ -132,7 +140,8 @@ class Queue:
         """The garbage collector may call this at any point, so it leaves the work for later."""
         self._retired.append((self._submitted, key))
 
-    def _collect(self) -> None:
+    def collect(self) -> None:
+        """Destroy what was dropped and is no longer in use. The caller has exclusive use."""
         finished = self._finished() if self._retired else 0
         while self._retired and self._retired[0][0] <= finished:
             self._destroy(self._retired.popleft()[1])
@@ -140,11 +149,12 @@ class Queue:
     def _destroy(self, key: int) -> None:
         for function, handle in reversed(self._live.pop(key)):
             call(function, self.device, handle, None)
+            self.allocations -= function == "vkFreeMemory"
 
-    def _close(self) -> None:
-        if os.getpid() == self._process:
-            with self.exclusive():
-                self._closed = True
+    def _close(self, process: int) -> None:
+        if os.getpid() == process:
+            with self._lock:
+                self._refusal = "the Vulkan device was closed, because Python is exiting"
                 api().lib.vkDeviceWaitIdle(self.device)  # a lost device is closed all the same
                 for key in reversed([*self._live]):
                     self._destroy(key)
