@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from typing import Any
 
 from lanewise import _dtypes as dtypes
-from lanewise._dtypes import DType
 from lanewise._errors import CompileError
 from lanewise._frontend import current, intrinsic
 from lanewise._frontend import typing_rules as rules
@@ -41,7 +40,7 @@ def assume_uniform(x: Scalar) -> Scalar:
 
 
 @intrinsic
-def bitcast(x: Scalar, dtype: DType) -> Scalar:
+def bitcast(x: Scalar, dtype: Any) -> Scalar:
     """Reinterpret the bits of `x` as `dtype`.
 
     A tuple is packed and a wider value is unpacked, little-endian. The result is a tuple if the

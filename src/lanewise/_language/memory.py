@@ -6,7 +6,7 @@ import math
 from typing import Any, Literal
 
 from lanewise import _dtypes as dtypes
-from lanewise._dtypes import DType, i64
+from lanewise._dtypes import i64
 from lanewise._errors import CompileError
 from lanewise._frontend import arrays, current, intrinsic
 from lanewise._frontend import typing_rules as rules
@@ -20,7 +20,7 @@ MAX_VECTOR = 256
 MAX_SHARED_RANK = 4
 
 
-def _declare(space: Literal["shared", "local"], shape: Any, dtype: DType, layout: Any) -> Array:
+def _declare(space: Literal["shared", "local"], shape: Any, dtype: Any, layout: Any) -> Array:
     context = current()
     dtype = dtypes.require(dtype, CompileError)
     parts = shape if isinstance(shape, tuple) else (shape,)
@@ -44,7 +44,7 @@ def _declare(space: Literal["shared", "local"], shape: Any, dtype: DType, layout
 
 
 @intrinsic
-def shared(shape: int | tuple[int, ...], dtype: DType, layout: Any = "auto") -> Any:
+def shared(shape: int | tuple[int, ...], dtype: Any, layout: Any = "auto") -> Any:
     """An array that the block's threads share. It starts unset.
 
     With `layout="auto"` the compiler reads every access and picks the layout with the fewest bank
@@ -64,7 +64,7 @@ def shared(shape: int | tuple[int, ...], dtype: DType, layout: Any = "auto") -> 
 
 
 @intrinsic
-def local(shape: int | tuple[int, ...], dtype: DType) -> Any:
+def local(shape: int | tuple[int, ...], dtype: Any) -> Any:
     """An array private to each thread. It starts unset.
 
     It stays in registers as long as every index is known at compile time.

@@ -1,8 +1,4 @@
-"""A thread's place in its block, and operations across the block.
-
-All threads of the block must reach a collective together. Each collective has its own scratch in
-shared memory and fences it, and every thread gets its result.
-"""
+"""The block's ids and collectives."""
 
 from __future__ import annotations
 
@@ -26,17 +22,6 @@ from lanewise._language.toolkit import (
     select,
     typed,
 )
-
-__all__ = [
-    "broadcast",
-    "exclusive_scan",
-    "id",
-    "inclusive_scan",
-    "reduce",
-    "size",
-    "sync",
-    "thread_id",
-]
 
 _MAX_UNROLLED_GROUPS = 32
 

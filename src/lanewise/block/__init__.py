@@ -1,0 +1,27 @@
+"""A thread's place in its block, and operations across the block.
+
+All threads of the block must reach a collective together. Each collective has its own scratch in
+shared memory and fences it, and every thread gets its result.
+"""
+
+from lanewise.block._block import (
+    broadcast,
+    exclusive_scan,
+    id,
+    inclusive_scan,
+    reduce,
+    size,
+    sync,
+    thread_id,
+)
+
+__all__ = [
+    "broadcast",
+    "exclusive_scan",
+    "id",
+    "inclusive_scan",
+    "reduce",
+    "size",
+    "sync",
+    "thread_id",
+]
