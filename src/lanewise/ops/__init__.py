@@ -9,16 +9,20 @@ from lanewise.ops._hadamard import hadamard
 from lanewise.ops._reduce import argmax, max, min, sum
 from lanewise.ops._scan import cumsum
 from lanewise.ops._softmax import softmax
+from lanewise.ops._sort import argsort, sort, topk
 from lanewise.ops._transpose import transpose
 
 __all__ = [
     "argmax",
+    "argsort",
     "compact",
     "cumsum",
     "hadamard",
     "max",
     "min",
     "softmax",
+    "sort",
     "sum",
+    "topk",
     "transpose",
 ]

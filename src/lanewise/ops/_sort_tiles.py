@@ -1,0 +1,160 @@
+"""Sorting rows that fit in a block, or each such tile of longer rows.
+
+A team of threads sorts a row. Each member sorts a few dozen entries in its registers, and then the
+team merges those runs in pairs, bitonically. With 32 members of 32 entries, 40 of the 55 stages
+stay inside a thread and cost one instruction an entry. The rest take a shuffle.
+
+Any member may start with any entry, but each ends with consecutive ones, and memory wants those in
+consecutive lanes. So rows leave through shared memory, which the compiler swizzles for both.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import lanewise as lw
+from lanewise import block, subgroup
+from lanewise.ops import _networks as networks
+from lanewise.ops import _teams as teams
+from lanewise.ops._host import Scalar, ceil_div, next_power_of_two
+from lanewise.ops._order import (
+    Order,
+    Source,
+    Target,
+    element,
+    entry,
+    padding,
+    position,
+    rank,
+    write,
+)
+from lanewise.ops._teams import Team, vector_width
+
+
+@lw.func
+def _publish(team: Team, tiles: Any, entries: Scalar) -> None:
+    """Lay the team's entries out in order. There is a tile for each word of an entry."""
+    row, member = divmod(block.thread_id(), team.size)
+    for word, tile in enumerate(tiles):
+        lw.store(tile, (row, member * len(entries)), tuple(x[word] for x in entries))
+    if team.size > subgroup.group_size():
+        block.sync()
+    else:
+        subgroup.sync()
+
+
+@lw.func
+def _read(team: Team, tiles: Any, column: Scalar, count: int) -> Scalar:
+    index = block.thread_id() // team.size, column
+    return tuple(zip(*(lw.load(tile, index, count) for tile in tiles), strict=True))
+
+
+@lw.func
+def _partners(team: Team, tiles: Any, entries: Scalar, mask: Scalar) -> Scalar:
+    """The entries of the member whose number differs from this one's by `mask`."""
+    if team.size <= subgroup.group_size() or mask < subgroup.group_size():
+        return subgroup.shuffle_xor(entries, mask)
+    _publish(team, tiles, entries)
+    partner = (block.thread_id() ^ mask) % team.size
+    theirs = _read(team, tiles, partner * len(entries), len(entries))
+    block.sync()
+    return theirs
+
+
+@lw.func
+def _sort_in_team(team: Team, tiles: Any, entries: Scalar) -> Scalar:
+    entries = networks.sort(entries)
+    run = 1  # members whose entries are in order together
+    while run < team.size:
+        # One run, and then the next one backwards, rise and fall.
+        theirs = _partners(team, tiles, entries, 2 * run - 1)
+        entries = networks.keep(entries, theirs[::-1], block.thread_id() & run == 0)
+        gap = run // 2
+        while gap:
+            theirs = _partners(team, tiles, entries, gap)
+            entries = networks.keep(entries, theirs, block.thread_id() & gap == 0)
+            gap //= 2
+        entries = networks.sort_bitonic(entries)
+        run *= 2
+    return entries
+
+
+@lw.kernel
+def _sort_tiles(
+    a: lw.Array,
+    origins: Any,
+    values: Any,
+    indices: Any,
+    kept: Any,
+    order: lw.Const[Order],
+    team: lw.Const[Team],
+    writers: lw.Const[Team],  # the same threads, with the width of the results' vectors
+) -> None:
+    row, part = teams.number(team), 0
+    if kept is not None:
+        row, part = divmod(row, (a.shape[1] + team.reach() - 1) // team.reach())
+    start = part * team.reach()
+    entries = tuple(
+        entry(order, rank(order, x), teams.column(team, vector) + i)
+        for vector, loaded in enumerate(teams.load(team, a, row, start, padding(order)))
+        for i, x in enumerate(loaded)
+    )
+    tiles = tuple(lw.shared((block.size() // team.size, team.reach()), x) for x in order.words)
+    _publish(team, tiles, _sort_in_team(team, tiles, entries))
+
+    for vector in range(writers.vectors):
+        column = teams.column(writers, vector)
+        found = _read(team, tiles, column, writers.width)
+        if kept is None or column < kept:
+            to = row, column if kept is None else part * kept + column
+            if order.stable:
+                columns = tuple(start + position(x) for x in found)
+                write((a, origins), (values, indices), to, columns)
+            else:
+                lw.store(values, to, tuple(element(order, x) for (x,) in found))
+
+
+# Tuning
+
+_LARGEST_TEAM = 256
+_COALESCED_TEAM = 8  # fewer members would scatter each access over too many rows
+_FEWEST_HELD = 4
+_HELD_BYTES = 128
+
+
+def held_entries(order: Order, device: lw.Device) -> int:
+    """A power of two. On the CPU an entry is a whole vector, and long networks compile slowly."""
+    if device.name == "cpu":
+        return _FEWEST_HELD
+    return _HELD_BYTES // next_power_of_two(order.entry_bytes)
+
+
+def tile_length(order: Order, device: lw.Device) -> int:
+    """The longest row that one block sorts."""
+    return _LARGEST_TEAM * held_entries(order, device)
+
+
+def _shape(length: int, usual: int) -> tuple[int, int]:
+    """Members, and entries in each. A row is padded by a third at most, and few lengths compile."""
+    enough, most = (next_power_of_two(ceil_div(length, x * 5 // 4)) for x in (usual, _FEWEST_HELD))
+    members = max(enough, min(most, _COALESCED_TEAM))
+    needed = max(ceil_div(length, members), _FEWEST_HELD)
+    steps = (next_power_of_two(needed) * eighths // 8 for eighths in (5, 6, 8))
+    return members, next(held for held in steps if held >= needed)
+
+
+def sort_tiles(order: Order, source: Source, target: Target, kept: int | None = None) -> None:
+    """Sort each row into `target`, as far as that has room.
+
+    Rows longer than `tile_length` need `kept`: so many entries of each tile are set side by side.
+    """
+    a = source[0]
+    rows, length = a.shape
+    reach = min(length, tile_length(order, a.device))
+    members, held = _shape(reach, held_entries(order, a.device))
+    results = (x for x in target if x is not None)
+    widths = math.gcd(vector_width(a), held), math.gcd(vector_width(*results), held, kept or 0)
+    team, writers = (Team(members, held // width, width) for width in widths)
+    launch = team.launch(rows * ceil_div(length, reach), a.device)
+    _sort_tiles[launch](*source, *target, kept, order, team, writers)
