@@ -7,6 +7,8 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from itertools import chain
+from typing import NamedTuple
 
 from lanewise._codegen.llvm import Module, Reg, Writer, constant, element_type, integer
 from lanewise._ir import Array, Const, Function, Kind, Op, Region, Value, ops
@@ -28,12 +30,23 @@ _APPROXIMATIONS = (
 )
 
 
+class Field(NamedTuple):
+    """A narrow value that is still inside the 32-bit word that was loaded.
+
+    It is taken out where it is used. Taking it out sooner would make the thread wait for the load
+    before it issues the next, and would spend a register on each value.
+    """
+
+    word: Reg
+    shift: int
+
+
 class GpuEmitter(Writer, ABC):
     def __init__(self, function: Function) -> None:
         super().__init__()
         self.function = function
         self.lanes = function.target.subgroup_size
-        self.values: dict[Value, Reg] = {}
+        self.values: dict[Value, Reg | Field] = {}
         self.pointers: dict[Array, Reg] = {}
 
     @abstractmethod
@@ -92,15 +105,28 @@ class GpuEmitter(Writer, ABC):
             )
 
     def get(self, value: Value) -> Reg:
-        return constant(value) if isinstance(value, Const) else self.values[value]
+        held = constant(value) if isinstance(value, Const) else self.values[value]
+        if isinstance(held, Field):
+            return self.convert("trunc", self.binary("lshr", *held), element_type(value.dtype))
+        return held
 
-    def region(self, region: Region) -> list[Reg]:
+    def word(self, values: Sequence[Value], shifts: Sequence[int]) -> Reg:
+        """Narrow values side by side in 32 bits. The other bits are unspecified."""
+        held = [self.values.get(value) for value in values]
+        if isinstance(first := held[0], Field) and held == [(first.word, x) for x in shifts]:
+            return first.word
+        bits = values[0].dtype.bits
+        elements = [integer(0, f"i{bits}")] * (32 // bits)
+        for value, shift in zip(values, shifts, strict=True):
+            elements[shift // bits] = self.get(value)
+        return self.compute(f"bitcast {self.gather(elements)} to i32", "i32")
+
+    def region(self, region: Region) -> None:
         for op in region.ops:
             results = self.operation(op, [*map(self.get, op.operands)])
             self.values.update(zip(op.results, results, strict=True))
-        return [*map(self.get, region.yields)]
 
-    def operation(self, op: Op, args: list[Reg]) -> Sequence[Reg]:
+    def operation(self, op: Op, args: list[Reg]) -> Sequence[Reg | Field]:
         kind = op.kind
         if kind in _APPROXIMATIONS:
             return (self.approximation(kind, args),)
@@ -127,21 +153,49 @@ class GpuEmitter(Writer, ABC):
     def read(self, slots: Sequence[Reg], values: Sequence[Value]) -> list[Reg]:
         return [self.load(s, element_type(v.dtype)) for s, v in zip(slots, values, strict=True)]
 
-    def emit_if(self, op: Op, condition: Reg) -> list[Reg]:
-        slots = [self.slot(element_type(result.dtype)) for result in op.results]
-        end = self.fresh("end")
+    def shared_words(self, values: Sequence[Value]) -> list[dict[int, int]]:
+        """For each word that some of `values` are fields of, their positions by shift."""
+        words: dict[Reg, dict[int, int]] = {}
+        for position, value in enumerate(values):
+            if isinstance(held := self.values.get(value), Field):
+                words.setdefault(held.word, {}).setdefault(held.shift, position)
+        return list(words.values())
+
+    def emit_if(self, op: Op, condition: Reg) -> list[Reg | Field]:
+        """Results that share a word in the first arm are merged as that word."""
+        (then, otherwise), end = op.regions, self.fresh("end")
+
+        def leave(arm: Region) -> None:
+            packed = [self.word([arm.yields[i] for i in x.values()], list(x)) for x in words]
+            self.fill(word_slots, packed)
+            self.fill(list(slots.values()), [self.get(arm.yields[i]) for i in slots])
+
         with self.when(condition, then_go_to=end):
-            self.fill(slots, self.region(op.regions[0]))
-        self.fill(slots, self.region(op.regions[1]))
+            self.region(then)
+            words = self.shared_words(then.yields)
+            word_slots, grouped = (
+                [self.slot("i32") for _ in words],
+                {*chain(*map(dict.values, words))},
+            )
+            types = {i: element_type(x.dtype) for i, x in enumerate(op.results) if i not in grouped}
+            slots = {i: self.slot(type) for i, type in types.items()}
+            leave(then)
+        self.region(otherwise)
+        leave(otherwise)
         self.enter(end)
-        return self.read(slots, op.results)
+        merged: dict[int, Reg | Field] = {i: self.load(slots[i], types[i]) for i in slots}
+        for slot, fields in zip(word_slots, words, strict=True):
+            word = self.load(slot, "i32")
+            merged |= {position: Field(word, shift) for shift, position in fields.items()}
+        return [merged[position] for position in range(len(op.results))]
 
     def emit_loop(self, op: Op, *initial: Reg) -> list[Reg]:
         slots = [self.slot(value.type) for value in initial]
         self.fill(slots, initial)
         head = self.enter(self.fresh("loop"))
         self.values.update(zip(op.carried, self.read(slots, op.carried), strict=True))
-        proceed, *following = self.region(op.regions[0])
+        self.region(op.regions[0])
+        proceed, *following = map(self.get, op.regions[0].yields)
         self.fill(slots, following)
         self.jump_if(proceed, head)
         return following
@@ -182,26 +236,23 @@ class GpuEmitter(Writer, ABC):
             varying = self.offset(self.pointers[array], element, self.get(offset))
         return self.offset(varying, element, displacement)
 
-    def packing(self, op: Op) -> tuple[str, int, str]:
-        """The element, count and alignment that an access moves: whole words, if it can."""
+    def packing(self, op: Op) -> tuple[str, int, range | None, str]:
+        """The element and count that an access moves, any fields' shifts, and its alignment."""
         dtype, count = op.array.dtype, op.attrs["count"]
         size = count * dtype.itemsize
         if dtype.itemsize < 4 <= size:
-            return "i32", size // 4, f", align {size}"
-        return element_type(dtype), count, f", align {size}"
+            return "i32", size // 4, range(0, 32, dtype.bits), f", align {size}"
+        return element_type(dtype), count, None, f", align {size}"
 
-    def emit_load(self, op: Op, offset: Reg) -> list[Reg]:
-        element, count = element_type(op.array.dtype), op.attrs["count"]
-        word, words, alignment = self.packing(op)
-        if count == 1:
-            return [self.load(self.address(op), element, 0, alignment)]
-        packed = self.load(self.address(op), word, words, alignment)
-        vector = self.compute(f"bitcast {packed} to <{count} x {element}>", element, count)
-        return [self.extract(vector, position) for position in range(count)]
+    def emit_load(self, op: Op, offset: Reg) -> Sequence[Reg | Field]:
+        element, count, shifts, alignment = self.packing(op)
+        loaded = self.load(self.address(op), element, count if count > 1 else 0, alignment)
+        parts = [self.extract(loaded, k) for k in range(count)] if count > 1 else [loaded]
+        return [Field(word, shift) for word in parts for shift in shifts] if shifts else parts
 
     def emit_store(self, op: Op, offset: Reg, *data: Reg) -> None:
-        word, words, alignment = self.packing(op)
-        value = data[0]
-        if len(data) > 1:
-            value = self.compute(f"bitcast {self.gather(data)} to <{words} x {word}>", word, words)
-        self.store(self.address(op), value, alignment)
+        _, count, shifts, alignment = self.packing(op)
+        if shifts:
+            starts = range(0, len(data), len(shifts))
+            data = tuple(self.word(op.data[k : k + len(shifts)], shifts) for k in starts)
+        self.store(self.address(op), self.gather(data) if count > 1 else data[0], alignment)

@@ -7,12 +7,12 @@ that every test passes on every lane, a copy without them runs instead, and its 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial, reduce
 from itertools import groupby
 
 from lanewise._analysis import Lanes
-from lanewise._ir import TRUE, Effect, Function, Level, Op, Region, Value, ops
+from lanewise._ir import TRUE, Effect, Function, Kind, Level, Op, Region, Value, ops
 from lanewise._passes.rewriter import Rewriter
 
 _MAX_COPIED = 4096  # operations
@@ -36,12 +36,10 @@ def _is_bounds_test(condition: Value) -> bool:
     )
 
 
-def _is_guard(op: Op) -> bool:
+def _is_guard(op: Op, kinds: Sequence[Kind] = (ops.LOAD, ops.STORE)) -> bool:
     return (
         op.kind is ops.IF
-        and any(
-            x.kind in (ops.LOAD, ops.STORE) and x.array.space == "global" for x in op.regions[0].ops
-        )
+        and any(x.kind in kinds and x.array.space == "global" for x in op.regions[0].ops)
         and _is_bounds_test(op.operands[0])
     )
 
@@ -50,6 +48,26 @@ def _can_be_copied(op: Op) -> bool:
     return all(
         x.kind.convergence is None and x.kind is not ops.LOOP for x in Region(ops=[op]).walk()
     )
+
+
+def _stretches(region: Region) -> Iterator[tuple[bool, list[Op]]]:
+    """The region's operations in runs, each with whether it may be copied.
+
+    One run reaches to the last guarded load, and another covers the guarded stores after it. So
+    the arithmetic between them is not copied, and the assembler cannot spread the loads among it.
+    """
+    for copyable, group in groupby(region.ops, _can_be_copied):
+        operations = list(group)
+        guards = [k for k, op in enumerate(operations) if copyable and _is_guard(op)]
+        loads = max(
+            (n for n, k in enumerate(guards, 1) if _is_guard(operations[k], [ops.LOAD])), default=0
+        )
+        done = 0
+        for run in filter(None, (guards[:loads], guards[loads:])):
+            yield False, operations[done : run[0]]
+            done = run[-1] + 1
+            yield True, operations[run[0] : done]
+        yield False, operations[done:]
 
 
 class _Bypasser(Rewriter):
@@ -61,8 +79,7 @@ class _Bypasser(Rewriter):
     def inline(self, region: Region) -> list[Value]:
         if region not in self.converged:
             return super().inline(region)
-        for copyable, group in groupby(region.ops, _can_be_copied):
-            operations = list(group)
+        for copyable, operations in _stretches(region):
             if not (copyable and self.bypass(operations)):
                 for op in operations:
                     if op.regions and self.lanes.branch_level(op) < Level.VARYING:
