@@ -1,3 +1,4 @@
+import operator
 import os
 import re
 import runpy
@@ -5,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+import lanewise as lw
 from lanewise._cli.kernels import transpose
 
 ROOT = Path(__file__).parents[1]
@@ -50,6 +52,13 @@ def test_links_lead_somewhere(page):
         target = page.parent / path if path else page
         assert target.exists(), path
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_the_names_in_the_prose_exist(page):
+    pattern = r"`@?(?:lw\.|(?=(?:block|grid|subgroup|ops)\.))(\w+(?:\.\w+)*)"
+    for name in re.findall(pattern, page.read_text("utf-8")):
+        operator.attrgetter(name)(lw)
 
 
 def test_the_benchmark_times_the_readmes_transpose(tmp_path):

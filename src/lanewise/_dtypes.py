@@ -40,10 +40,12 @@ class DType:
 
     @cached_property
     def is_integer(self) -> builtins.bool:
+        """Whether it is signed or unsigned; `bool` is neither."""
         return self.kind in ("signed", "unsigned")
 
     @cached_property
     def is_float(self) -> builtins.bool:
+        """Whether it is f16, bf16, f32 or f64."""
         return self.kind == "float"
 
     @cached_property

@@ -72,6 +72,7 @@ class XorMap:
         return 1 << len(self.columns)
 
     def inverse(self) -> XorMap:
+        """The map that undoes this one."""
         return XorMap(_inverted(self.columns))
 
     def __eq__(self, other: object) -> bool:
@@ -118,6 +119,7 @@ class Swizzle(XorMap):
         object.__setattr__(self, "columns", tuple(columns))
 
     def inverse(self) -> Swizzle:
+        """A swizzle undoes itself."""
         return self
 
     def __str__(self) -> str:
@@ -144,6 +146,7 @@ class SwizzledLayout:
 
     @property
     def shape(self) -> IntTuple:
+        """The plain layout's shape."""
         return self.layout.shape
 
     def __call__(self, *coord: Any) -> Any:

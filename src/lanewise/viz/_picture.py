@@ -29,6 +29,7 @@ class Picture:
         self._caption = caption
 
     def svg(self) -> str:
+        """The picture as an SVG document."""
         return _svg.document(self._panels, self._caption)
 
     def save(self, path: str | os.PathLike[str]) -> None:
