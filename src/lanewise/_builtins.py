@@ -25,7 +25,6 @@ from lanewise._frontend.values import (
 )
 from lanewise._ir import Array, Value, ops
 from lanewise._language.toolkit import Scalar, primitive, require
-from lanewise.math._python import SUBSTITUTES
 
 _MAX_PRINTED = 32  # what CUDA's `vprintf` takes
 
@@ -186,7 +185,7 @@ def print(*items: Any, sep: str = " ", end: str = "\n") -> None:
     current().builder.effect(ops.PRINT, *operands, pieces=(*pieces,))
 
 
-LIBRARY: dict[object, Callable[..., Any]] = {
+_SUBSTITUTES: dict[object, Callable[..., Any]] = {
     builtins.abs: abs,
     builtins.all: all,
     builtins.any: any,
@@ -207,5 +206,13 @@ LIBRARY: dict[object, Callable[..., Any]] = {
     builtins.sum: sum,
     builtins.tuple: to_tuple,
     builtins.zip: zip,
-    **SUBSTITUTES,
 }
+
+
+def substitute(callee: Callable[..., Any]) -> Callable[..., Any] | None:
+    """What stands in for one of Python's own functions or operators on run-time values."""
+    if getattr(callee, "__module__", None) in ("math", "_operator"):
+        from lanewise.math._python import SUBSTITUTES  # large, and most kernels need none of it
+
+        return SUBSTITUTES.get(callee)
+    return _SUBSTITUTES.get(callee) if callee.__hash__ else None

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import builtins
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 
 from lanewise._errors import CompileError, Error
+from lanewise._lazy import lazy
 
 Kind = Literal["bool", "signed", "unsigned", "float"]
 _BF16_MAX = float.fromhex("0x1.fep127")
@@ -23,7 +23,7 @@ class DType:
     kind: Kind
     bits: int
 
-    @cached_property
+    @lazy
     def numpy(self) -> np.dtype[Any]:
         """NumPy's dtype for the same values."""
         if self.name == "bf16":
@@ -33,29 +33,29 @@ class DType:
             return np.dtype(brain_float)
         return np.dtype(f"{self.name[0]}{self.itemsize}")
 
-    @cached_property
+    @lazy
     def itemsize(self) -> int:
         """Bytes per element in memory."""
         return max(self.bits // 8, 1)
 
-    @cached_property
+    @lazy
     def is_integer(self) -> builtins.bool:
         """Whether it is signed or unsigned; `bool` is neither."""
         return self.kind in ("signed", "unsigned")
 
-    @cached_property
+    @lazy
     def is_float(self) -> builtins.bool:
         """Whether it is f16, bf16, f32 or f64."""
         return self.kind == "float"
 
-    @cached_property
+    @lazy
     def min(self) -> Any:
         """The lowest finite value."""
         if self.is_float:
             return -self.max
         return -(1 << self.bits - 1) if self.kind == "signed" else 0
 
-    @cached_property
+    @lazy
     def max(self) -> Any:
         """The highest finite value."""
         if self.is_float:

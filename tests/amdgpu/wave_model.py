@@ -85,10 +85,11 @@ class ModelledDevice(CpuDevice):
 
 def pass_llvm_ir(monkeypatch):
     """Have the compiler stop before LLVM, for AMD targets."""
-    real = Compilation.binary.func
+    real = Compilation.binary.compute
 
     def binary(self):
         amd = self.traced.function.target.family == "amdgpu"
         return self.module.text.encode() if amd else real(self)
 
+    monkeypatch.setenv("LANEWISE_CACHE_MIB", "0")
     monkeypatch.setattr(Compilation, "binary", property(binary))

@@ -14,17 +14,19 @@ consecutive across lanes, and that four times it is aligned for a vector load.
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from lanewise._dtypes import DType
 from lanewise._ir import Kind, Level, ops
+from lanewise._lazy import lazy
 
 # One row per subgroup and one column per lane, or a scalar that stands for all threads.
 Table = Any
 EXACT = 64
+CASTS = (ops.CAST, ops.BITCAST)
 
 
 def table_level(table: Table) -> Level:
@@ -47,26 +49,35 @@ class Form:
         self.base_level = Level.BLOCK if self.exact else base_level
         self.alignment = EXACT if self.exact else alignment
         self.offsets = offsets
+        table = offsets.dtype, offsets.shape, offsets.tobytes()
+        self._key = self.base_level, self.alignment, table
+        self._hash = hash(self._key)
 
-    @cached_property
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Form) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @lazy
     def level(self) -> Level:
         """Among which threads the whole value is the same."""
         if self.base_level is Level.VARYING:
             return Level.VARYING
         return max(self.base_level, table_level(self.offsets))
 
-    @cached_property
+    @lazy
     def trailing_zeros(self) -> int:
         """How many low bits of the whole value are known to be zero."""
         return self.alignment and min(self.alignment, _trailing_zeros(self.offsets))
 
-    @property
+    @lazy
     def constant(self) -> int | None:
         if self.exact and self.level is Level.BLOCK:
             return int(self.offsets.flat[0])
         return None
 
-    @cached_property
+    @lazy
     def steps(self) -> Table | None:
         """Each lane's distance from lane 0, if that is known and the same in every subgroup."""
         if self.base_level is Level.VARYING or self.offsets.dtype.kind == "b":
@@ -75,6 +86,12 @@ class Form:
             return np.zeros(1, np.int64)
         steps = (self.offsets - self.offsets[:, :1]).view(f"i{self.offsets.itemsize}")
         return steps[0].astype(np.int64) if (steps == steps[0]).all() else None
+
+    @lazy
+    def reach(self) -> int:
+        """The largest magnitude of an offset, read as signed."""
+        with_sign = self.offsets.view(f"i{self.offsets.dtype.itemsize}")
+        return max(int(with_sign.max()), -int(with_sign.min()))
 
     def split(self, bits: int) -> tuple[Level, Table]:
         """The level of the value without its low `bits` bits, and the table of those bits.
@@ -87,6 +104,8 @@ class Form:
         return max(self.base_level, table_level(high)), self.offsets - (high << bits)
 
     def matches(self, other: Form) -> bool:
+        if self == other:
+            return True
         same_base = (self.base_level, self.alignment) == (other.base_level, other.alignment)
         return same_base and bool((self.offsets == other.offsets).all())
 
@@ -95,6 +114,7 @@ def exact(table: Table) -> Form:
     return Form(Level.BLOCK, EXACT, table[()])
 
 
+@lru_cache(1024)
 def opaque(dtype: DType, level: Level, alignment: int = 0) -> Form:
     """A value of which only the level, and perhaps some low zero bits, are known."""
     if not dtype.is_integer:
@@ -102,6 +122,7 @@ def opaque(dtype: DType, level: Level, alignment: int = 0) -> Form:
     return Form(level, alignment, dtype.numpy.type(0))
 
 
+@lru_cache(256)
 def either(dtype: DType, a: Form, b: Form, chooser: Level) -> Form:
     """A value that is `a` or `b`, by a choice that is uniform at level `chooser`."""
     if not dtype.is_integer:
@@ -109,6 +130,12 @@ def either(dtype: DType, a: Form, b: Form, chooser: Level) -> Form:
     gap = b.offsets - a.offsets
     level = max(a.base_level, b.base_level, table_level(gap), chooser)
     return Form(level, min(a.alignment, b.alignment, _trailing_zeros(gap)), a.offsets)
+
+
+def select(dtype: DType, condition: Form, a: Form, b: Form) -> Form:
+    if condition.exact and a.exact and b.exact:
+        return exact(np.where(condition.offsets, a.offsets, b.offsets))
+    return either(dtype, a, b, condition.level)
 
 
 def _sum(kind: Kind) -> Callable[..., Form]:
@@ -216,5 +243,21 @@ RULES: dict[Kind, Callable[..., Form | None]] = {
     ops.LE: _less_or_equal,
     ops.MIN: _extreme,
     ops.MAX: _extreme,
-    ops.BOUNDED: lambda dtype, a: a,
 }
+
+
+@lru_cache(1024)  # unrolled code, and each pass over it, asks the same again and again
+def apply(kind: Kind, source: DType, dtype: DType, wraps: bool, *operands: Form) -> Form:
+    """The result of arithmetic from `source` to `dtype`, which is no float. See `resize`."""
+    form = None
+    unspecified = kind in (ops.FLOORDIV, ops.MOD) and not operands[1].offsets.all()
+    if kind is ops.SELECT:
+        form = select(dtype, *operands)
+    elif all(x.exact for x in operands) and not unspecified:
+        attrs = {"dtype": dtype} if kind in CASTS else {}
+        form = exact(ops.evaluate(kind, [x.offsets for x in operands], attrs))
+    elif kind in CASTS and source.is_integer and dtype.is_integer:
+        form = resize(dtype, operands[0], source, wraps)
+    elif kind in RULES and source.is_integer:
+        form = RULES[kind](dtype, *operands)
+    return form or opaque(dtype, max(x.level for x in operands))

@@ -6,10 +6,15 @@ import numpy as np
 
 from lanewise import _dtypes as dtypes
 from lanewise._analysis import forms
+from lanewise._analysis.demand import derive, operands_and_yields
 from lanewise._analysis.forms import Form, Table, either, exact, opaque
 from lanewise._analysis.liveness import deciders
 from lanewise._analysis.ranges import Ranges
+from lanewise._dtypes import DType
 from lanewise._ir import Array, Const, Function, Level, Op, Param, Region, Undef, Value, ops
+
+# What decides which threads run some code: conditions, and the levels of loops.
+Control = tuple[Value | Level, ...]
 
 
 def thread_table(function: Function, op: Op) -> Table | None:
@@ -45,18 +50,25 @@ class Lanes:
         self.ranges = Ranges(function)
         self._forms: dict[Value, Form] = {}
         self._locals: dict[Array, Level] = {}
+        # Loops and local arrays need iterating, and are settled now. The rest waits to be asked.
         with np.errstate(all="ignore"):
             while True:
                 before = dict(self._locals)
-                self._visit(function.body, Level.BLOCK)
+                self._settle(function.body, ())
                 if self._locals == before:
                     break
+                self._forget(function.body)
 
     def __getitem__(self, value: Value) -> Form:
         form = self._forms.get(value)
-        if form is None:
-            form = self._forms[value] = self._given(value)
-        return form
+        if form is not None:
+            return form
+        if value.op is None:
+            self._forms[value] = self._given(value)
+        else:
+            with np.errstate(all="ignore"):
+                derive(value, self._forms, operands_and_yields, self._visit)
+        return self._forms[value]
 
     def branch_level(self, op: Op) -> Level:
         """Among which threads an `if` takes the same arm, or a loop runs equally often."""
@@ -75,35 +87,41 @@ class Lanes:
         multiple = value.multiple_of if isinstance(value, Param) and self._specialised else 1
         return opaque(value.dtype, Level.BLOCK, multiple.bit_length() - 1)
 
-    def _visit(self, region: Region, control: Level) -> None:
+    def _forget(self, region: Region) -> None:
+        for op in region.walk():
+            for result in op.results:
+                self._forms.pop(result, None)
+
+    def _settle(self, region: Region, control: Control) -> None:
         for op in region.ops:
             if op.kind is ops.IF:
-                self._visit_if(op, control)
+                for arm in op.regions:
+                    self._settle(arm, (*control, op.operands[0]))
             elif op.kind is ops.LOOP:
-                self._visit_loop(op, control)
+                self._settle_loop(op, control)
             elif op.kind is ops.STORE and op.array.space == "local":
-                levels = (self[operand].level for operand in op.operands)
-                self._locals[op.array] = max(self._locals.get(op.array, control), control, *levels)
-            else:
-                for result in op.results:
-                    self._forms[result] = self._form(op, result)
+                level = self._level((*control, *op.operands))
+                self._locals[op.array] = max(self._locals.get(op.array, level), level)
 
-    def _visit_if(self, op: Op, control: Level) -> None:
+    def _level(self, parts: Control) -> Level:
+        return max(
+            (x if isinstance(x, Level) else self[x].level for x in parts), default=Level.BLOCK
+        )
+
+    def _visit(self, op: Op) -> None:
+        if not op.regions:
+            form = self._form(op, op.results[0].dtype)
+            for result in op.results:
+                self._forms[result] = form
+            return
         condition = self[op.operands[0]]
-        for region in op.regions:
-            self._visit(region, max(control, condition.level))
         for result, a, b in zip(op.results, *(arm.yields for arm in op.regions), strict=True):
             if isinstance(a, Undef) or isinstance(b, Undef):
                 self._forms[result] = self[b if isinstance(a, Undef) else a]
             else:
-                self._forms[result] = self._select(result, condition, self[a], self[b])
+                self._forms[result] = forms.select(result.dtype, condition, self[a], self[b])
 
-    def _select(self, result: Value, condition: Form, a: Form, b: Form) -> Form:
-        if condition.exact and a.exact and b.exact:
-            return exact(np.where(condition.offsets, a.offsets, b.offsets))
-        return either(result.dtype, a, b, condition.level)
-
-    def _visit_loop(self, op: Op, control: Level) -> None:
+    def _settle_loop(self, op: Op, control: Control) -> None:
         body = op.regions[0]
         if op.bounds:
             start, step, counter = self[op.bounds[0]], self[op.bounds[2]], body.params[0]
@@ -111,7 +129,7 @@ class Lanes:
             assert second is not None
             self._forms[counter] = either(counter.dtype, start, second, Level.BLOCK)
         entering = [self[value] for value in op.initial]
-        level = Level.BLOCK
+        level, outer = Level.BLOCK, self._level(control)
         while True:
             # Going on from an earlier visit's answer keeps nested loops from exponential time.
             for param, form in zip(op.carried, entering, strict=True):
@@ -119,52 +137,43 @@ class Lanes:
                 self._forms[param] = (
                     either(param.dtype, known, form, Level.BLOCK) if known else form
                 )
-            self._visit(body, max(control, level))
+            self._settle(body, (max(outer, level),))
             entering = [self[value] for value in body.yields[1:]]
             assumed, level = level, self.branch_level(op)
-            if level <= max(assumed, control) and all(
+            if level <= max(assumed, outer) and all(
                 self[param].matches(either(param.dtype, self[param], form, Level.BLOCK))
                 for param, form in zip(op.carried, entering, strict=True)
             ):
                 break
+            self._forget(body)
         for result, param in zip(op.results, op.carried, strict=True):
             self._forms[result] = either(result.dtype, self[param], self[param], level)
 
-    def _form(self, op: Op, result: Value) -> Form:
-        kind, dtype = op.kind, result.dtype
+    def _form(self, op: Op, dtype: DType) -> Form:
+        kind = op.kind
         operands = [self[operand] for operand in op.operands]
+        if kind is ops.BOUNDED:
+            return operands[0]
+        if kind.evaluate is not None and not dtype.is_float:
+            source = op.operands[0]
+            widens = kind is ops.CAST and source.dtype.is_integer and source.dtype.bits < dtype.bits
+            wraps = widens and not operands[0].exact and self.may_wrap(source)
+            return forms.apply(kind, source.dtype, dtype, wraps, *operands)
         if kind.level is not None:
             moved = operands[0].trailing_zeros if kind in ops.SHUFFLES else 0
             return opaque(dtype, kind.level, moved)
-        if not operands and (table := thread_table(self._function, op)) is not None:
-            return exact(table)
-        level = max((form.level for form in operands), default=Level.BLOCK)
+        if not operands:
+            table = thread_table(self._function, op)
+            return opaque(dtype, Level.BLOCK) if table is None else exact(table)
+        level = max([form.level for form in operands])
         if kind is ops.ASSUME_UNIFORM:
             return opaque(dtype, min(level, op.attrs["level"]), operands[0].trailing_zeros)
         if kind is ops.LOAD:
-            return opaque(dtype, max(level, self._locals.get(op.array, Level.BLOCK)))
-        if kind is ops.SELECT:
-            return self._select(result, *operands)
-        if kind.evaluate is None or dtype.is_float:
-            return opaque(dtype, level)
-        if all(form.exact for form in operands) and not self._is_unspecified(op, operands):
-            return exact(ops.evaluate(kind, [form.offsets for form in operands], op.attrs))
-        source = op.operands[0].dtype
-        form = None
-        if kind in (ops.CAST, ops.BITCAST) and source.is_integer and dtype.is_integer:
-            form = forms.resize(dtype, operands[0], source, self.may_wrap(op.operands[0]))
-        elif kind in forms.RULES and source.is_integer:
-            form = forms.RULES[kind](dtype, *operands)
-        return form or opaque(dtype, level)
-
-    def _is_unspecified(self, op: Op, operands: list[Form]) -> bool:
-        return op.kind in (ops.FLOORDIV, ops.MOD) and not operands[1].offsets.all()
+            level = max(level, self._locals.get(op.array, level))
+        return opaque(dtype, level)
 
     def may_wrap(self, value: Value) -> bool:
         """Whether base plus offsets might leave the type's range, on any lane, active or not."""
-        offsets = self[value].offsets
         if not self._specialised or value.dtype is dtypes.bool:
             return True
-        with_sign = offsets.view(f"i{offsets.dtype.itemsize}")
-        reach = 2 * max(int(with_sign.max()), -int(with_sign.min()))
-        return not self.ranges[value].fits(value.dtype, margin=reach)
+        return not self.ranges[value].fits(value.dtype, margin=2 * self[value].reach)

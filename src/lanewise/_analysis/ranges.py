@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import cache
 from typing import NamedTuple
 
+from lanewise._analysis.demand import derive, operands_and_yields
 from lanewise._dtypes import DType
-from lanewise._ir import Const, Function, Kind, Op, Param, Region, Value, ops
+from lanewise._ir import Const, Function, Kind, Op, Param, Value, ops
 
 
 class Interval(NamedTuple):
@@ -15,6 +17,11 @@ class Interval(NamedTuple):
 
     def fits(self, dtype: DType, margin: int = 0) -> bool:
         return bool(dtype.min + margin <= self.low and self.high <= dtype.max - margin)
+
+
+@cache
+def _whole(dtype: DType) -> Interval:
+    return Interval(dtype.min, dtype.max)
 
 
 def _hull(*numbers: int) -> Interval:
@@ -83,41 +90,51 @@ _RULES: dict[Kind, Callable[..., Interval | None]] = {
 }
 
 
+def _inputs(op: Op) -> Iterable[Value]:
+    if op.kind is ops.LOOP:
+        return op.bounds
+    if op.kind is ops.IF or (op.kind in _RULES and not op.results[0].dtype.is_float):
+        return operands_and_yields(op)
+    return ()
+
+
 class Ranges:
     """`ranges[value]` holds wherever a thread computes `value`."""
 
     def __init__(self, function: Function) -> None:
         self._function = function
         self._known: dict[Value, Interval] = {}
-        self._visit(function.body)
 
     def __getitem__(self, value: Value) -> Interval:
         known = self._known.get(value)
         if known is not None:
             return known
-        if isinstance(value, Const):
-            return Interval(int(value.number), int(value.number))
-        if isinstance(value, Param) and value.bounds is not None:
-            return Interval(*value.bounds)
-        return Interval(value.dtype.min, value.dtype.max)
+        if value.op is not None:
+            derive(value, self._known, _inputs, self._visit)
+        elif isinstance(value, Const):
+            self._known[value] = Interval(int(value.number), int(value.number))
+        else:
+            bounds = value.bounds if isinstance(value, Param) else None
+            self._known[value] = Interval(*bounds) if bounds else _whole(value.dtype)
+        return self._known[value]
 
-    def _visit(self, region: Region) -> None:
-        for op in region.ops:
-            if op.kind is ops.LOOP and op.bounds:
+    def _visit(self, op: Op) -> None:
+        if op.kind is ops.IF:
+            for result, a, b in zip(op.results, *(arm.yields for arm in op.regions), strict=True):
+                self._record(result, None if result.dtype.is_float else _hull(*self[a], *self[b]))
+        elif op.kind is ops.LOOP:
+            for value in (*op.carried, *op.results):
+                self._record(value, None)
+            if op.bounds:
                 self._record(op.regions[0].params[0], self._counter(op))
-            for nested in op.regions:
-                self._visit(nested)
-            if op.kind is ops.IF:
-                arms = (nested.yields for nested in op.regions)
-                for result, a, b in zip(op.results, *arms, strict=True):
-                    if not result.dtype.is_float:
-                        self._record(result, _hull(*self[a], *self[b]))
-            elif len(op.results) == 1 and not op.results[0].dtype.is_float:
-                self._record(op.results[0], self._interval(op))
+        else:
+            for result in op.results:
+                self._record(result, None if result.dtype.is_float else self._interval(op))
 
     def _record(self, value: Value, interval: Interval | None) -> None:
-        if interval is not None and interval.fits(value.dtype):
-            self._known[value] = interval
+        whole = _whole(value.dtype)
+        fits = interval is not None and whole.low <= interval.low and interval.high <= whole.high
+        self._known[value] = interval if interval and fits else whole
 
     def _counter(self, loop: Op) -> Interval:
         start, stop, step = (self[bound] for bound in loop.bounds)
@@ -127,9 +144,9 @@ class Ranges:
 
     def _interval(self, op: Op) -> Interval | None:
         kind, function = op.kind, self._function
-        if any(operand.dtype.is_float for operand in op.operands):
-            return None
         if kind in _RULES:
+            if op.operands[0].dtype.is_float:
+                return None
             operands = [self[operand] for operand in op.operands]
             if kind in (ops.SHL, ops.SHR):
                 bits, amount = op.results[0].dtype.bits, operands[1]
@@ -141,6 +158,8 @@ class Ranges:
             return Interval(op.attrs["low"], op.attrs["high"])
         if kind is ops.GRID_SIZE:
             return Interval(1, function.max_grid[op.attrs["axis"]])
+        if op.operands and kind not in (ops.BALLOT, ops.MISALIGNMENT):
+            return None
         counts = {
             ops.THREAD_ID: function.block[op.attrs.get("axis", 0)],
             ops.BLOCK_ID: function.max_grid[op.attrs.get("axis", 0)],

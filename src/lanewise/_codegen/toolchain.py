@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import re
-import threading
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import llvmlite
-import llvmlite.binding as llvm
 
-from lanewise._codegen.spirv import Assembler
+from lanewise._critical import llvm_stages, uninterrupted
 from lanewise._errors import CompileError
 from lanewise._targets import Target
 
-_lock = threading.Lock()  # target machines are shared, and not thread-safe
+if TYPE_CHECKING:
+    from lanewise._codegen.spirv import Assembler
+
+T = TypeVar("T")
 
 # The oldest PTX that has each architecture, so that old drivers load it. 7.0 brought `tanh.approx`.
 _PTX_VERSIONS = {"sm_86": 71, "sm_87": 74, "sm_89": 78, "sm_90": 78}
@@ -38,7 +40,7 @@ class Toolchain:
     cpu: str
     features: str
     # These fields key the disk cache, so they name everything that shapes the binary.
-    version: str = f"{llvmlite.__version__} {_PTX_REWRITES}"
+    version: str = llvmlite.__version__
 
     @property
     def is_gpu(self) -> bool:
@@ -55,35 +57,52 @@ class Toolchain:
             for pattern, replacement in _PTX_REWRITES:
                 ptx = re.sub(pattern, replacement, ptx)
             return ptx.encode()
-        with _lock:
-            return bytes(_machine(self).emit_object(self._optimised(text)))
+        return bytes(_with_llvm(lambda llvm: self._emit(llvm, text, "emit_object")))
 
     def assembly(self, text: str) -> str:
-        with _lock:
-            return str(_machine(self).emit_assembly(self._optimised(text)))
+        return str(_with_llvm(lambda llvm: self._emit(llvm, text, "emit_assembly")))
 
-    def _optimised(self, text: str) -> Any:
-        machine = _machine(self)
+    def _emit(self, llvm: Any, text: str, method: str) -> Any:
+        machine = _machine(llvm, self)
         header = f'target triple = "{self.triple}"\ntarget datalayout = "{machine.target_data}"\n'
-        try:
-            module = llvm.parse_assembly(header + text, llvm.create_context())
-            module.verify()
-        except RuntimeError as error:
-            raise CompileError(
-                f"internal error: LLVM rejects the generated code: {error}",
-                "this is a bug in Lanewise; please report it with the kernel",
-            ) from None
+        with llvm.create_context() as context:
+            try:
+                with llvm.parse_assembly(header + text, context) as module:
+                    module.verify()
+                    self._optimise(llvm, machine, module)
+                    return getattr(machine, method)(module)
+            except RuntimeError as error:
+                raise CompileError(
+                    f"internal error: LLVM rejects the generated code: {error}",
+                    "this is a bug in Lanewise; please report it with the kernel",
+                ) from None
+
+    def _optimise(self, llvm: Any, machine: Any, module: Any) -> None:
         options = llvm.create_pipeline_tuning_options(speed_level=3 if self.is_gpu else 2)
         # The code is as wide as it should be. On the CPU one instruction is already several.
         options.loop_vectorization = options.slp_vectorization = options.loop_interleaving = False
         options.loop_unrolling = self.is_gpu
-        passes = llvm.create_pass_builder(machine, options)
-        passes.getModulePassManager().run(module, passes)
-        return module
+        with options, llvm.create_pass_builder(machine, options) as builder:
+            passes = builder.getModulePassManager()
+            passes.run(module, builder)
+            # `close` finds a base class's empty `_dispose` first, and so would leak 50 KB.
+            llvm.newpassmanagers.NewPassManager._dispose(passes)
+            passes.detach()
+
+
+def _with_llvm(work: Callable[[Any], T]) -> T:
+    """`work(llvmlite.binding)`, which is imported only here: a cached kernel does without it.
+
+    A `KeyboardInterrupt` inside llvmlite could leave its lock held, or be lost in a `__del__`.
+    """
+    with llvm_stages, uninterrupted():
+        import llvmlite.binding as llvm
+
+        return work(llvm)
 
 
 @cache
-def _machine(toolchain: Toolchain) -> Any:
+def _machine(llvm: Any, toolchain: Toolchain) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     return llvm.Target.from_triple(toolchain.triple).create_target_machine(
@@ -99,6 +118,8 @@ def _machine(toolchain: Toolchain) -> Any:
 @cache
 def for_target(target: Target) -> Toolchain | Assembler:
     if target.family == "vulkan":
+        from lanewise._codegen.spirv import Assembler
+
         return Assembler()
     if target.family == "cuda":
         return Toolchain(
@@ -106,6 +127,10 @@ def for_target(target: Target) -> Toolchain | Assembler:
         )
     if target.family == "amdgpu":
         return Toolchain("amdgcn-amd-amdhsa", target.name, f"+wavefrontsize{target.subgroup_size}")
+    return _with_llvm(_for_host)
+
+
+def _for_host(llvm: Any) -> Toolchain:
     try:
         features = llvm.get_host_cpu_features().flatten()
     except RuntimeError:  # some systems do not tell, and the CPU's name then implies them

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -18,7 +18,7 @@ class Context:
     target: Target
     block: Dim3
     # What stands in for Python's own functions and operators on run-time values.
-    library: Mapping[object, Callable[..., Any]]
+    substitute: Callable[[Callable[..., Any]], Callable[..., Any] | None]
     builder: Builder = field(default_factory=Builder)
     captures: Captures = field(default_factory=Captures)
     statements: int = 0  # lowered so far, to catch runaway unrolling

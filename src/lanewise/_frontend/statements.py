@@ -137,9 +137,10 @@ class _Frame(Expressions):
         if not callable(callee):
             raise CompileError(f"{describe(callee)} cannot be called", "call a `@lw.func`")
         operands = leaves((*args, *kwargs.values()))
-        substitute = current().library.get(callee) if callee.__hash__ else None
+        known = static.is_pure(callee) and is_static(tuple(operands))
         typed = any(isinstance(operand, Value) for operand in operands)
-        if static.is_pure(callee) and is_static(tuple(operands)) and not (typed and substitute):
+        substitute = current().substitute(callee) if typed or not known else None
+        if known and substitute is None:
             keywords = {key: to_python(value) for key, value in kwargs.items()}
             return static.evaluate(callee, *to_python(tuple(args)), **keywords)
         if substitute is not None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import math
 import operator
 from collections.abc import Callable
@@ -134,6 +133,8 @@ def count_statement() -> None:
 
 
 def no_attribute(owner: object, name: str) -> CompileError:
+    import difflib
+
     close = difflib.get_close_matches(name, [n for n in dir(owner) if not n.startswith("_")], n=1)
     return CompileError(
         f"{getattr(owner, '__name__', describe(owner))} has no attribute `{name}`",

@@ -4,12 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeGuard
 
 from lanewise._dtypes import DType
 from lanewise._errors import Span
 from lanewise._ir import ops
 from lanewise._ir.nodes import Const, Effect, Kind, Op, Region, Value
+
+_NO_EFFECT = Effect.NONE  # an enum's members are slow to look up
+
+
+def all_constant(values: Sequence[Value]) -> TypeGuard[Sequence[Const]]:
+    for value in values:  # noqa: SIM110 (a generator takes three times as long)
+        if not isinstance(value, Const):
+            return False
+    return True
 
 
 class Builder:
@@ -34,17 +43,22 @@ class Builder:
         self, kind: Kind, operands: Sequence[Value], attrs: Mapping[str, Any]
     ) -> Sequence[Value]:
         """The results of an operation without regions."""
+        pure = kind.effect is _NO_EFFECT
+        if pure:
+            key = (kind, *operands, *attrs.values())
+            known = self._computed.get(key)
+            if known is not None:
+                return known
         types = kind.infer([operand.dtype for operand in operands], attrs)
-        if kind.effect is not Effect.NONE:
-            return self._append(Op(kind, operands, attrs, self.span), [*map(Value, types)])
-        scalars = [operand.scalar for operand in operands if isinstance(operand, Const)]
-        if kind.evaluate is not None and len(scalars) == len(operands):
-            return (Const(types[0], ops.evaluate(kind, scalars, attrs)[()]),)
-        key = (kind, *operands, *attrs.values())
-        if key not in self._computed:
-            op = Op(kind, operands, attrs, self.span)
-            self._computed[key] = self._append(op, [*map(Value, types)])
-        return self._computed[key]
+        results: Sequence[Value]
+        if kind.evaluate is not None and all_constant(operands):
+            scalars = [operand.scalar for operand in operands]
+            results = (Const(types[0], ops.evaluate(kind, scalars, attrs)[()]),)
+        else:
+            results = self._append(Op(kind, operands, attrs, self.span), [*map(Value, types)])
+        if pure:
+            self._computed[key] = results
+        return results
 
     def value(self, kind: Kind, /, *operands: Value, **attrs: Any) -> Value:
         """The result of an operation that has exactly one."""
@@ -54,7 +68,11 @@ class Builder:
         self.emit(kind, operands, attrs)
 
     def cast(self, value: Value, dtype: DType) -> Value:
-        return value if value.dtype is dtype else self.value(ops.CAST, value, dtype=dtype)
+        if value.dtype is dtype:
+            return value
+        if type(value) is Const and value.dtype.is_integer and dtype.is_integer:
+            return Const(dtype, value.number)
+        return self.emit(ops.CAST, (value,), {"dtype": dtype})[0]
 
     def bitcast(self, value: Value, dtype: DType) -> Value:
         return value if value.dtype is dtype else self.value(ops.BITCAST, value, dtype=dtype)
@@ -96,8 +114,8 @@ class Builder:
 
 def _operator(kind: Kind, swapped: bool = False) -> Callable[[Term, Term | Value | int], Term]:
     def apply(self: Term, other: Term | Value | int) -> Term:
-        operands = self.value, self.operand(other)
-        return Term(self.builder, self.builder.value(kind, *operands[:: -1 if swapped else 1]))
+        a, b = self.value, self.operand(other)
+        return Term(self.builder, self.builder.emit(kind, (b, a) if swapped else (a, b), {})[0])
 
     return apply
 

@@ -15,8 +15,9 @@ from __future__ import annotations
 
 import enum
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, Literal
 
 from lanewise import _dtypes as dtypes
@@ -71,7 +72,7 @@ class Value:
     def __init__(self, dtype: DType) -> None:
         self.dtype = dtype
         self.op: Op | None = None
-        self.serial = next_serial()
+        self.serial = next(_serials)
 
     def made_by(self, *kinds: Kind) -> Op | None:
         """The defining operation, if it is of one of these kinds."""
@@ -81,25 +82,32 @@ class Value:
 class Const(Value):
     """A constant. Equal constants compare equal, bit for bit."""
 
-    __slots__ = ("_key", "scalar")
+    __slots__ = ("_hash", "_key", "number", "scalar")
 
     def __init__(self, dtype: DType, number: Any) -> None:
         self.dtype = dtype
         self.op = None
         self.serial = -1
-        self.scalar = number if type(number) is dtype.numpy.type else dtype(number)
-        self._key = (type(self), dtype, self.scalar.tobytes())
-
-    @property
-    def number(self) -> Any:
-        """The constant as a Python bool, int or float."""
-        return float(self.scalar) if self.dtype.is_float else self.scalar.item()
+        self.scalar, self.number, self._key, self._hash = (
+            _integer_parts if type(number) is int else _parts
+        )(type(self), dtype, number)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Const) and self._key == other._key
 
     def __hash__(self) -> int:
-        return hash(self._key)
+        return self._hash
+
+
+def _parts(cls: type, dtype: DType, number: Any) -> tuple[Any, Any, Hashable, int]:
+    """A constant as a NumPy scalar and as a Python number, and its key and hash."""
+    scalar = number if type(number) is dtype.numpy.type else dtype(number)
+    plain = float(scalar) if dtype.is_float else bool(scalar) if dtype.bits == 1 else int(scalar)
+    key = cls, dtype, scalar.tobytes() if dtype.is_float else plain
+    return scalar, plain, key, hash(key)
+
+
+_integer_parts = lru_cache(4096)(_parts)
 
 
 class Undef(Const):
@@ -161,10 +169,13 @@ class Region:
 
     def walk(self) -> Iterator[Op]:
         """Every operation in program order, nested ones included."""
-        for op in self.ops:
+        pending = self.ops[::-1]
+        while pending:
+            op = pending.pop()
             yield op
-            for region in op.regions:
-                yield from region.walk()
+            if op.regions:
+                for region in reversed(op.regions):
+                    pending += region.ops[::-1]
 
 
 @dataclass(eq=False, slots=True)

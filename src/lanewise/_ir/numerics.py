@@ -6,7 +6,6 @@ Operands are arrays or NumPy scalars of the operation's type. Callers silence Nu
 from __future__ import annotations
 
 from collections.abc import Callable
-from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -96,6 +95,8 @@ def _halves(x: Any) -> tuple[Any, Any]:
 
 
 def _rational_fma(a: float, b: float, c: float) -> float:
+    from fractions import Fraction  # slow to import, and seldom needed
+
     if not np.isfinite(c):
         return c
     exact = Fraction(a) * Fraction(b) + Fraction(c)

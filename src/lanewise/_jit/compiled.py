@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from lanewise._ir import ops
 from lanewise._jit.pipeline import Compilation
-from lanewise._passes.layouts import shared_bytes
-from lanewise.banks import Solution
+from lanewise._lazy import lazy
+
+if TYPE_CHECKING:
+    from lanewise.banks import Solution
 
 
 class MemoryAccess(NamedTuple):
@@ -26,6 +27,7 @@ class CompiledKernel:
 
     def __init__(self, compilation: Compilation) -> None:
         self._compilation = compilation
+        self._module = compilation.module  # now, so that errors come now
         self._function = compilation.lowered.function
 
     @property
@@ -38,18 +40,18 @@ class CompiledKernel:
         """What the device loads: PTX, SPIR-V, or an object file for AMD and the CPU."""
         return self._compilation.binary
 
-    @cached_property
+    @lazy
     def asm(self) -> str:
         """PTX for CUDA, SPIR-V as text for Vulkan, assembly for AMD and the CPU."""
         toolchain = self._compilation.toolchain
         if self._function.target.family == "cuda":
             return self.binary.decode()
-        return toolchain.assembly(self._compilation.module.text)
+        return toolchain.assembly(self._module.text)
 
     @property
     def shared_bytes(self) -> int:
         """Shared memory per block, the block collectives' scratch included."""
-        return shared_bytes(self._compilation.lowered.layouts.values())
+        return self._compilation.lowered.shared_bytes
 
     @property
     def local_bytes(self) -> int:

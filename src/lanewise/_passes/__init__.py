@@ -11,7 +11,7 @@ from lanewise._passes.dead_code import remove_dead_code
 from lanewise._passes.flatten import flatten
 from lanewise._passes.fold import fold_known
 from lanewise._passes.guards import bypass_guards
-from lanewise._passes.layouts import choose_layouts
+from lanewise._passes.layouts import choose_layouts, shared_bytes
 from lanewise._passes.legalise import legalise
 from lanewise._passes.locals import promote_locals
 from lanewise._passes.loops import lower_counted_loops
@@ -39,6 +39,10 @@ class Lowered:
     function: Function
     layouts: dict[Array, Solution]
     laid_out: Function  # its accesses have their final widths, and still their logical indices
+
+    @property
+    def shared_bytes(self) -> int:
+        return shared_bytes(self.layouts.values())
 
 
 def validate(function: Function) -> Function:

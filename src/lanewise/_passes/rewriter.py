@@ -32,14 +32,19 @@ class Rewriter:
         return replace(self.function, body=self.builder.region)
 
     def new(self, values: Iterable[Value]) -> list[Value]:
-        return [self.replacements.get(value, value) for value in values]
+        replacement = self.replacements.get
+        return [replacement(value, value) for value in values]
 
     def inline(self, region: Region) -> list[Value]:
         """Copy a region's operations to where the builder is, and return what it yields."""
+        replacements = self.replacements
         for op in region.ops:
             self.builder.span = op.span
-            results = self.rewrite(op, self.new(op.operands))
-            self.replacements.update(zip(op.results, results, strict=True))
+            results = self.rewrite(op, [*map(replacements.get, op.operands, op.operands)])
+            if len(results) == 1 == len(op.results):
+                replacements[op.results[0]] = results[0]
+            else:
+                replacements.update(zip(op.results, results, strict=True))
         return self.new(region.yields)
 
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Value]:

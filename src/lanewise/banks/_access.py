@@ -51,11 +51,20 @@ class Access:
             raise LayoutError(
                 f"weight must be a number from 0 to {MAX_WEIGHT:g}, not {reprlib.repr(weight)}"
             )
-        lanes = tuple(map(_coordinate, _count.per_lane(coords, "coords")))
+        lanes = _count.per_lane(coords, "coords")
+        if not _are_plain(lanes):
+            lanes = tuple(map(_coordinate, lanes))
         object.__setattr__(self, "coords", _count.lanes_in_use(lanes, op))
         object.__setattr__(self, "count", int(count))
         object.__setattr__(self, "op", op)
         object.__setattr__(self, "weight", (int if _count.is_integer(weight) else float)(weight))
+
+
+def _are_plain(lanes: tuple[Any, ...]) -> bool:
+    """Whether `_coordinate` would change nothing, which is far quicker to find out."""
+    if not set(map(type, lanes)) <= {tuple, type(None)}:
+        return False
+    return set(map(type, chain.from_iterable(filter(None, lanes)))) <= {int}
 
 
 def _coordinate(coord: Any) -> tuple[int, ...] | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import reprlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from lanewise._errors import LayoutError
@@ -37,6 +38,7 @@ def _shifted(value: Any, right: int) -> Any:
     return value >> right if right > 0 else value << -right if right else value
 
 
+@lru_cache(64)
 def _bit_fields(layout: Layout) -> list[tuple[int, int, int]]:
     """`(axis, lowest bit, mask of values)` for each coordinate that owns a field of the offset."""
     modes = [(mode.shape, mode.stride) for mode in layout]

@@ -11,6 +11,7 @@ import numpy as np
 
 from lanewise._dtypes import DType
 from lanewise._errors import LayoutError
+from lanewise._lazy import lazy
 from lanewise.banks import _code
 from lanewise.layout import Layout, SwizzledLayout, XorMap
 
@@ -76,11 +77,19 @@ class Solution:
             raise LayoutError(
                 f"a tile of shape {self.shape} has {len(self.shape)} axes, not {len(parts)}"
             )
-        if all(isinstance(part, int | np.integer) for part in parts) and not all(
-            0 <= part < extent for part, extent in zip(parts, self.shape, strict=True)
-        ):
-            raise LayoutError(f"{tuple(map(int, parts))} is outside a tile of shape {self.shape}")
-        return _code.offset(self.layout, parts)
+        if not all(isinstance(part, int | np.integer) for part in parts):
+            return _code.offset(self.layout, parts)
+        parts = tuple(map(int, parts))
+        if parts not in self._offsets:
+            if not all(0 <= part < extent for part, extent in zip(parts, self.shape, strict=True)):
+                raise LayoutError(f"{parts} is outside a tile of shape {self.shape}")
+            self._offsets[parts] = self.layout(parts)
+        return self._offsets[parts]
+
+    @lazy
+    def _offsets(self) -> dict[tuple[int, ...], int]:
+        """Those found so far. The compiler asks for the same few at every access."""
+        return {}
 
     def c_expression(self, *names: str) -> str:
         """`offset` in C. The coordinates are `names`, or else `i`; `row, col`; or `i0, i1, ...`."""

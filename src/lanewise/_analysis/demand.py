@@ -1,0 +1,36 @@
+"""Working out facts only for the values that are asked about, and those that they come from."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Iterable
+
+from lanewise._ir import Op, Value
+
+
+def derive(
+    value: Value,
+    known: Container[Value],
+    inputs: Callable[[Op], Iterable[Value]],
+    visit: Callable[[Op], None],
+) -> None:
+    """Visit the operation that makes `value`, after any that make `inputs` not yet `known`.
+
+    `visit` must add to `known`. A chain may be far longer than Python's stack is deep.
+    """
+    pending = [value]
+    while pending:
+        value = pending.pop()
+        if value.op is None or value in known:
+            continue
+        missing = [x for x in inputs(value.op) if x.op is not None and x not in known]
+        if missing:
+            pending += [value, *missing]
+        else:
+            visit(value.op)
+
+
+def operands_and_yields(op: Op) -> Iterable[Value]:
+    """What the results of anything but a loop come from."""
+    if not op.regions:
+        return op.operands
+    return [*op.operands, *op.regions[0].yields, *op.regions[1].yields]

@@ -1,0 +1,115 @@
+"""Compiled programs in the disk cache, keyed so that a hit needs nothing after the front end."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import json
+import os
+import struct
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from lanewise import _dtypes as dtypes
+from lanewise._codegen import toolchain
+from lanewise._errors import Error, Span
+from lanewise._ir import Function, Op, ops
+from lanewise._ir.signature import signature
+from lanewise._jit import cache
+from lanewise._lazy import IMPORTED_AT
+from lanewise._runtime.base import IndexSite, PrintSite
+
+if TYPE_CHECKING:
+    from lanewise._codegen.llvm import Module
+
+_PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+# Nothing in these shapes the code, other than through the front end's IR.
+_UPSTREAM = {"_checker", "_cli", "_frontend", "_language", "math", "ops", "subgroup", "viz"}
+
+
+class Code(NamedTuple):
+    """The part of a `Program` that takes the passes to make."""
+
+    binary: bytes
+    entry: str
+    scratch_bytes: int
+    sites: Sequence[PrintSite | IndexSite]
+
+
+def fetch(function: Function, build: Callable[[], tuple[bytes, Module]]) -> Code:
+    """The code for `function`, as the front end gave it. `build` runs only on a miss."""
+    text, spans = signature(function)
+    compiler = _compiler_digest()
+    key = f"{compiler}\n{toolchain.for_target(function.target)}\n{text}"
+    stored = cache.get(key) if compiler else None
+    if stored is None:
+        binary, module = build()
+        numbers = {span: number for number, span in enumerate(spans)}
+        sites = [_describe(op, numbers[op.span]) for op in module.sites]
+        stored = json.dumps([module.entry, module.scratch_bytes, sites]).encode() + b"\n" + binary
+        if compiler and _compiler_is_unchanged():
+            cache.put(key, stored)
+    header, _, binary = stored.partition(b"\n")
+    entry, scratch_bytes, sites = json.loads(header)
+    return Code(binary, entry, scratch_bytes, [_site(site, spans) for site in sites])
+
+
+def _sources(folder: str) -> Iterator[str]:
+    for file in sorted(os.scandir(folder), key=lambda file: file.name):
+        if file.name.endswith(".py"):
+            yield file.path
+        elif file.is_dir() and file.name not in _UPSTREAM and file.name != "__pycache__":
+            yield from _sources(file.path)
+
+
+def _is_unchanged(status: os.stat_result) -> bool:
+    """After an upgrade or an edit, the files no longer say what this process is running."""
+    return not IMPORTED_AT < status.st_ctime <= time.time()
+
+
+@functools.cache
+def _compiler_digest() -> str | None:
+    """Of the compiler's own source. None if that cannot be trusted, or read, as in a zip file."""
+    digest = hashlib.sha256()
+    try:
+        for path in _sources(_PACKAGE):
+            with open(path, "rb", buffering=0) as file:
+                digest.update(file.read() + b"\0")
+                if not _is_unchanged(os.fstat(file.fileno())):
+                    return None
+    except OSError:
+        return None
+    return digest.hexdigest()
+
+
+def _compiler_is_unchanged() -> bool:
+    """Asked after a build, which may have imported more of the compiler."""
+    try:
+        return all(_is_unchanged(os.stat(path)) for path in _sources(_PACKAGE))
+    except OSError:
+        return False
+
+
+def _describe(op: Op, span: int) -> dict[str, Any]:
+    if op.kind is ops.PRINT:
+        return {"pieces": op.attrs["pieces"], "dtypes": [x.dtype.name for x in op.operands]}
+    return {"array": op.attrs["name"], "axis": op.attrs["axis"], "span": span}
+
+
+def _site(site: dict[str, Any], spans: Sequence[Span | None]) -> PrintSite | IndexSite:
+    if "pieces" in site:
+        return PrintSite(tuple(site["pieces"]), tuple(map(_formatter, site["dtypes"])))
+    span = spans[site["span"]]
+    return IndexSite(site["array"], site["axis"], span.render() if span else "")
+
+
+def _formatter(name: str) -> Callable[[int], str]:
+    dtype = dtypes.require(name, Error)
+    if not dtype.is_float:
+        return lambda word: str(dtype(word))
+    # NumPy prints the shortest text that identifies a value of its own width.
+    width = np.float64 if dtype.bits == 64 else np.float32
+    return lambda word: str(width(*struct.unpack("=d", struct.pack("=Q", word))))
