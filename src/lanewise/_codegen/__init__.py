@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
-from lanewise._codegen.amdgpu import AmdgpuEmitter
-from lanewise._codegen.cpu import CpuEmitter
-from lanewise._codegen.llvm import Module
-from lanewise._codegen.nvptx import NvptxEmitter
-from lanewise._codegen.spirv import SpirvEmitter
-from lanewise._ir import Function
+from importlib import import_module
+from typing import TYPE_CHECKING
 
-__all__ = ["Module", "generate"]
+if TYPE_CHECKING:
+    from lanewise._codegen.llvm import Module
+    from lanewise._ir import Function
+
+__all__ = ["generate"]
+
+# By target family. Only the back end in use is imported.
+_EMITTERS = {
+    "cuda": ("nvptx", "NvptxEmitter"),
+    "amdgpu": ("amdgpu", "AmdgpuEmitter"),
+    "vulkan": ("spirv", "SpirvEmitter"),
+    "cpu": ("cpu", "CpuEmitter"),
+}
 
 
 def generate(function: Function) -> Module:
-    if function.target.family == "vulkan":
-        return SpirvEmitter(function).module()
-    if function.target.family == "amdgpu":
-        return AmdgpuEmitter(function).module()
-    emitter = NvptxEmitter if function.target.family == "cuda" else CpuEmitter
-    return emitter(function).module()
+    home, emitter = _EMITTERS[function.target.family]
+    module: Module = getattr(import_module(f"{__name__}.{home}"), emitter)(function).module()
+    return module
