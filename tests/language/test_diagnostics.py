@@ -104,7 +104,7 @@ def marked(message):
         ("assert lw.static(a.ndim == 2), 'need a matrix'", "assert", "need a matrix"),
         ("y = min()", "min()", "of nothing"),
         ("y = plain(x)", "plain(x)", "@lw.func"),
-        ("y = np.sqrt(x)", "np.sqrt(x)", "not a function that a kernel can call"),
+        ("y = np.sqrt(x)", "np.sqrt(x)", "cannot be called in a kernel"),
         ("y = TABLE[0]", "TABLE", "as an argument"),
         ("y = forever(x)", "forever(x)", "48 deep"),
         ("y = lambda: 1", "lambda: 1", "not supported"),

@@ -11,7 +11,7 @@ from types import CellType, ModuleType
 from typing import Any, ClassVar
 
 from lanewise._errors import CompileError, Span
-from lanewise._frontend import arithmetic, arrays, static
+from lanewise._frontend import advice, arithmetic, arrays, static
 from lanewise._frontend import typing_rules as rules
 from lanewise._frontend.captures import MISSING, adopt
 from lanewise._frontend.context import current
@@ -176,7 +176,7 @@ class Expressions:
         else:
             value = current().captures.watch(owner, name, read)
         if value is MISSING:
-            raise static.no_attribute(owner, name)
+            raise advice.no_attribute(owner, name)
         return adopt(value)
 
     # Operators

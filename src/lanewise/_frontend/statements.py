@@ -10,7 +10,7 @@ from typing import Any
 
 from lanewise._dtypes import DType
 from lanewise._errors import CompileError, Span
-from lanewise._frontend import arrays, static
+from lanewise._frontend import advice, arrays, static
 from lanewise._frontend import typing_rules as rules
 from lanewise._frontend.annotations import Annotation, ArraySpec, ConstSpec
 from lanewise._frontend.captures import adopt
@@ -56,6 +56,8 @@ def lower_kernel(context: Context, kernel: Func[..., Any], arguments: Names) -> 
                 "split long expressions and `elif` chains into statements",
                 kernel.source.span(kernel.source.tree, None),
             ) from None
+        except CompileError as error:
+            raise error.with_traceback(None) from error.__cause__  # dozens of our frames
     return context.builder.region
 
 
@@ -147,16 +149,13 @@ class _Frame(Expressions):
             return self.call(substitute, args, kwargs)
         if static.is_layout(callee):
             return self._call_layout(callee, tuple(args))
-        name = getattr(callee, "__name__", describe(callee))
         if static.is_pure(callee):
+            name = getattr(callee, "__name__", describe(callee))
             raise CompileError(
                 f"`{name}` works only on compile-time values in a kernel",
                 "pass constants, or write it as a `@lw.func`",
             )
-        raise CompileError(
-            f"`{name}` is not a function that a kernel can call",
-            "decorate it with `@lw.func`, or call it outside the kernel and pass the result in",
-        )
+        raise advice.foreign_function(callee)
 
     def _inline(self, func: Func[..., Any], args: Sequence[Any], kwargs: Names) -> Any:
         if self.depth >= MAX_CALL_DEPTH:

@@ -130,13 +130,3 @@ def count_statement() -> None:
             f"the kernel has more than {MAX_STATEMENTS} statements after unrolling and inlining",
             "turn a `lw.static` loop into a plain one",
         )
-
-
-def no_attribute(owner: object, name: str) -> CompileError:
-    import difflib
-
-    close = difflib.get_close_matches(name, [n for n in dir(owner) if not n.startswith("_")], n=1)
-    return CompileError(
-        f"{getattr(owner, '__name__', describe(owner))} has no attribute `{name}`",
-        f"did you mean `{close[0]}`?" if close else "check the spelling",
-    )

@@ -117,7 +117,9 @@ def integer(x: Any, what: str) -> Value:
     if not is_number(x) or is_float(x):
         raise CompileError(
             f"{what} must be an integer, not {describe(x)}",
-            "use `//` to divide integers, or cast with `lw.i32(...)`",
+            "call it, with `()`"
+            if callable(x)
+            else "use `//` to divide integers, or cast with `lw.i32(...)`",
         )
     return as_type(x, i32 if type_of(x) is dtypes.bool else type_of(x))
 
