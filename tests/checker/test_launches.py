@@ -200,7 +200,7 @@ def test_a_race_names_threads_element_lines_and_fix():
     finding = report.findings[0]
     store, load = (
         racy.__wrapped__.__code__.co_firstlineno + 3,
-        peek.function.__code__.co_firstlineno + 2,
+        peek.__wrapped__.__code__.co_firstlineno + 2,
     )
     assert (finding.kind, finding.lines, finding.files) == ("race", (store, load), (__file__,) * 2)
     assert finding.count == 3 * 63  # only thread (0, 0) reads its own element

@@ -2,7 +2,17 @@
 
 from lanewise._frontend.annotations import Array, Const
 from lanewise._frontend.context import Context, current
-from lanewise._frontend.functions import Func, func, intrinsic
+from lanewise._frontend.functions import Func, Inlined, func, intrinsic
 from lanewise._frontend.statements import lower_kernel
 
-__all__ = ["Array", "Const", "Context", "Func", "current", "func", "intrinsic", "lower_kernel"]
+__all__ = [
+    "Array",
+    "Const",
+    "Context",
+    "Func",
+    "Inlined",
+    "current",
+    "func",
+    "intrinsic",
+    "lower_kernel",
+]

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Hashable
-from types import MappingProxyType
+from types import MappingProxyType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from lanewise import _dtypes as dtypes
 from lanewise._errors import CompileError
-from lanewise._ir import Const
+from lanewise._ir import Const, Value
 
 MISSING = object()
-_CONTAINERS = (tuple, list, dict)
+_PLAIN = {int, float, bool, str, ModuleType, Value, dtypes.DType}
 
 
 class _ByIdentity:
@@ -45,6 +45,8 @@ def fingerprint(value: object) -> Hashable:
 
 def adopt(value: Any) -> Any:
     """A host value as the front end holds it."""
+    if type(value) in _PLAIN:
+        return value
     if isinstance(value, np.generic) and (dtype := dtypes.from_numpy(value.dtype)):
         return Const(dtype, value)
     if isinstance(value, enum.Enum) and isinstance(value, int | float):
@@ -62,23 +64,32 @@ def adopt(value: Any) -> Any:
     return value if isinstance(value, str) else dtypes.find(value) or value
 
 
+def _can_change(value: object) -> bool:
+    """Whether `value` can come to hold something else, while staying the same object."""
+    if isinstance(value, tuple):
+        return any(map(_can_change, value))
+    return isinstance(value, list | dict)
+
+
 class Captures:
     """Every global, closure variable and attribute that went into a compiled kernel."""
 
     def __init__(self) -> None:
-        self._watched: dict[Hashable, tuple[Callable[[], Any], object, Hashable]] = {}
+        self._seen: set[Hashable] = set()
+        self._watched: list[tuple[Callable[[], Any], object, Hashable]] = []
 
     def watch(self, owner: object, name: str, read: Callable[[], Any]) -> Any:
         """What `read` gives now. It must keep `owner` alive."""
         value = read()
-        # A container can change while staying the same object.
-        identity = object() if isinstance(value, _CONTAINERS) else value
-        self._watched.setdefault((id(owner), name), (read, identity, fingerprint(value)))
+        if (id(owner), name) not in self._seen:
+            self._seen.add((id(owner), name))
+            identity = object() if _can_change(value) else value
+            self._watched.append((read, identity, fingerprint(value)))
         return value
 
     def unchanged(self) -> bool:
-        for read, identity, expected in self._watched.values():
-            value = read()
-            if value is not identity and fingerprint(value) != expected:
+        """Every launch asks this."""
+        for read, identity, expected in self._watched:
+            if read() is not identity and fingerprint(read()) != expected:
                 return False
         return True

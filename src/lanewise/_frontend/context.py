@@ -5,23 +5,25 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
 from typing import Any
 
 from lanewise._frontend.captures import Captures
+from lanewise._frontend.growth import Growth
 from lanewise._ir import Builder
 from lanewise._targets import Dim3, Target
 
+# Gives what stands in for one of Python's own functions and operators on run-time values.
+Substitute = Callable[[Callable[..., Any]], Callable[..., Any] | None]
 
-@dataclass
+
 class Context:
-    target: Target
-    block: Dim3
-    # What stands in for Python's own functions and operators on run-time values.
-    substitute: Callable[[Callable[..., Any]], Callable[..., Any] | None]
-    builder: Builder = field(default_factory=Builder)
-    captures: Captures = field(default_factory=Captures)
-    statements: int = 0  # lowered so far, to catch runaway unrolling
+    def __init__(self, target: Target, block: Dim3, substitute: Substitute) -> None:
+        self.target = target
+        self.block = block
+        self.substitute = substitute
+        self.builder = Builder()
+        self.captures = Captures()
+        self.growth = Growth()
 
     @contextmanager
     def activate(self) -> Iterator[None]:

@@ -18,8 +18,7 @@ from lanewise._frontend.context import current
 from lanewise._frontend.flow import Names, choose
 from lanewise._frontend.functions import Func
 from lanewise._frontend.values import (
-    Range,
-    Untyped,
+    RUN_TIME,
     Unusable,
     describe,
     is_number,
@@ -66,8 +65,8 @@ def _read_cell(cell: CellType) -> Any:
         return MISSING
 
 
-def _runs_later(*operands: Any) -> bool:
-    return any(isinstance(operand, Value | Untyped | Array | Range) for operand in operands)
+def _runs_later(a: Any, b: Any = None) -> bool:
+    return isinstance(a, RUN_TIME) or isinstance(b, RUN_TIME)
 
 
 class Expressions:
@@ -89,7 +88,7 @@ class Expressions:
     def __init__(self, func: Func[..., Any], caller: Span | None) -> None:
         self.func = func
         self.caller = caller
-        self.builder = current().builder
+        self.builder, self.growth = current().builder, current().growth
 
     def call(self, callee: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         raise NotImplementedError
@@ -98,6 +97,13 @@ class Expressions:
         raise NotImplementedError
 
     def visit(self, node: ast.expr | ast.stmt, names: Names) -> Any:
+        # Most nodes are these two, which can neither fail nor emit, and so need no span.
+        if type(node) is ast.Name:
+            value = names.get(node.id, MISSING)
+            if value is not MISSING and type(value) is not Unusable:
+                return value
+        elif type(node) is ast.Constant:
+            return node.value
         outer = self.builder.span
         self.builder.span = span = self.func.source.span(node, self.caller)
         try:
@@ -130,14 +136,11 @@ class Expressions:
 
     # Names
 
-    def visit_Constant(self, node: ast.Constant, names: Names) -> Any:
-        return node.value
-
     def visit_Name(self, node: ast.Name, names: Names) -> Any:
-        value = names.get(node.id, MISSING)
-        if isinstance(value, Unusable):
-            raise value.error(f"`{node.id}`")
-        return self._capture(node.id) if value is MISSING else value
+        """One that is not a usable variable."""
+        if node.id in names:
+            raise names[node.id].error(f"`{node.id}`")
+        return self._capture(node.id)
 
     def _capture(self, name: str) -> Any:
         function = self.func.function
@@ -269,12 +272,15 @@ class Expressions:
             if not clauses:
                 yield self.visit(node.elt, inner)
                 return
-            for item in static.unroll(self.visit(clauses[0].iter, inner)):
-                static.count_statement()
-                self.bind(clauses[0].target, item, inner)
-                tests = (self.condition(test, inner) for test in clauses[0].ifs)
-                if all(static_value(test, "a comprehension's condition") for test in tests):
-                    yield from generate(clauses[1:])
+            items = static.unroll(self.visit(clauses[0].iter, inner))
+            with self.growth.unrolling(len(items)) as begin_iteration:
+                for item in items:
+                    begin_iteration()
+                    self.growth.count_statement()
+                    self.bind(clauses[0].target, item, inner)
+                    tests = (self.condition(test, inner) for test in clauses[0].ifs)
+                    if all(static_value(test, "a comprehension's condition") for test in tests):
+                        yield from generate(clauses[1:])
 
         return tuple(generate(node.generators))
 

@@ -25,7 +25,7 @@ Names = dict[str, Any]
 RESULT = "<result>"  # where a return value, or a conditional expression's, travels in `Names`
 
 
-class Exit(enum.Enum):
+class Exit(enum.IntEnum):  # a plain enum hashes slowly
     NEXT = enum.auto()
     BREAK = enum.auto()
     CONTINUE = enum.auto()

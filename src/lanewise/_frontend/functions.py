@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType
 from typing import Any, Generic, ParamSpec, TypeVar
 
@@ -13,31 +13,25 @@ from lanewise._errors import CompileError
 from lanewise._frontend import context
 from lanewise._frontend.annotations import Annotation, interpret
 from lanewise._frontend.source import Source
+from lanewise._lazy import lazy
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 
-def _kernel_only(name: str) -> CompileError:
-    return CompileError(
-        f"`{name}` runs only inside a kernel", "call it from a `@lw.kernel` or a `@lw.func`"
-    )
-
-
 class Func(Generic[P, R]):
-    """A function in the kernel language."""
+    """A function in the kernel language, as the compiler sees it: a kernel, or one to inline."""
 
     def __init__(self, function: Callable[P, R], scope: Mapping[str, Any]) -> None:
         """`scope` holds the local names around the definition, which annotations may mention."""
         if not isinstance(function, FunctionType) or function.__name__ == "<lambda>":
             raise CompileError(f"{function!r} is not a Python function", "define it with `def`")
-        functools.update_wrapper(self, function)
         self.function: FunctionType = function
         self.name = function.__name__
         self.source = Source(function)
         self.annotations = {} if self.source.in_library else self._read_annotations(scope)
 
-    @functools.cached_property
+    @lazy
     def signature(self) -> inspect.Signature:
         return inspect.signature(self.function, follow_wrapped=False)
 
@@ -56,40 +50,77 @@ class Func(Generic[P, R]):
             found[name] = interpret(annotation)
         return found
 
+
+class KernelCallable(Generic[P, R]):
+    """What users hold of a function that only kernels call. It has no public attributes."""
+
+    __name__: str
+    __qualname__: str
+    __wrapped__: Callable[P, R]
+
+    def __init__(self, function: Callable[P, R]) -> None:
+        functools.update_wrapper(self, function)
+
+    @lazy
+    def _signature(self) -> inspect.Signature:
+        return inspect.signature(self.__wrapped__, follow_wrapped=False)
+
+    @lazy
+    def _positional(self) -> tuple[list[str], range]:
+        """The parameters that take one positional argument, and how many a call may give them."""
+        parameters = self._signature.parameters.values()
+        names = [p.name for p in parameters if p.kind < p.VAR_POSITIONAL]
+        needed = [p for p in parameters if p.default is p.empty and p.kind != p.VAR_POSITIONAL]
+        usable = all(p.name in names for p in needed)
+        return names, range(len(needed), len(names) + 1 if usable else 0)
+
+    def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Mapping[str, Any]:
+        """The arguments of a call, by parameter, without defaults."""
+        names, counts = self._positional
+        if not kwargs and len(args) in counts:
+            return dict(zip(names, args, strict=False))
+        try:
+            return self._signature.bind(*args, **kwargs).arguments
+        except TypeError as error:
+            raise CompileError(
+                f"`{self.__name__}` cannot be called so: {error}",
+                f"call it as {self.__name__}({', '.join(self._signature.parameters)})",
+            ) from None
+
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
-        raise _kernel_only(self.name)
+        raise CompileError(
+            f"`{self.__name__}` runs only inside a kernel",
+            "call it from a `@lw.kernel` or a `@lw.func`",
+        )
+
+
+class Inlined(KernelCallable[P, R]):
+    def __init__(self, function: Callable[P, R], scope: Mapping[str, Any]) -> None:
+        definition = Func(function, scope)
+        super().__init__(function)
+        self._func = definition
 
     def __repr__(self) -> str:
-        return f"<lanewise.func {self.function.__qualname__}>"
+        return f"<lanewise.func {self.__qualname__}>"
 
     def __reduce__(self) -> str:
-        return self.function.__qualname__
+        return self.__qualname__
 
 
 def func(function: Callable[P, R]) -> Callable[P, R]:
     """Make `function` callable from kernels. It is inlined, so it can take arrays and functions."""
-    return Func(function, sys._getframe(1).f_locals)
+    return Inlined(function, sys._getframe(1).f_locals)
 
 
-class Intrinsic(Generic[P, R]):
+class Intrinsic(KernelCallable[P, R]):
     """Plain Python that runs during compilation, on front-end values, and may emit IR."""
 
-    def __init__(self, function: Callable[P, R]) -> None:
-        functools.update_wrapper(self, function)
-        self.function = function
-        self.name = function.__name__
-
-    @functools.cached_property
-    def signature(self) -> inspect.Signature:
-        return inspect.signature(self.function)
-
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
-        if context.active() is None:
-            raise _kernel_only(self.name)
-        return self.function(*args, **kwargs)
+        run = super().__call__ if context.active() is None else self.__wrapped__
+        return run(*args, **kwargs)
 
     def __repr__(self) -> str:
-        return f"<lanewise function {self.name}>"
+        return f"<lanewise function {self.__name__}>"
 
 
 def intrinsic(function: Callable[P, R]) -> Callable[P, R]:
@@ -98,7 +129,7 @@ def intrinsic(function: Callable[P, R]) -> Callable[P, R]:
 
 class _HostAndKernel(Intrinsic[P, R]):
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
-        return self.function(*args, **kwargs)
+        return self.__wrapped__(*args, **kwargs)
 
 
 def host_and_kernel(function: Callable[P, R]) -> Callable[P, R]:

@@ -5,12 +5,14 @@ from __future__ import annotations
 import ast
 import inspect
 import linecache
+import re
 import tokenize
 from collections.abc import Collection
-from functools import cached_property
+from contextlib import suppress
 from types import FunctionType
 
 from lanewise._errors import CompileError, Span
+from lanewise._lazy import lazy
 
 # The modules that make up the language. Errors skip their frames, and their globals never change.
 _LIBRARY = tuple(
@@ -26,7 +28,7 @@ def assigned_names(node: ast.AST) -> Collection[str]:
         node = pending.pop()
         if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
             found[node.id] = None
-        elif not isinstance(node, ast.comprehension):
+        elif not isinstance(node, ast.expr) or isinstance(getattr(node, "ctx", None), ast.Store):
             pending += ast.iter_child_nodes(node)
     return found
 
@@ -46,23 +48,33 @@ class Source:
             except OSError:
                 raise self._missing() from None
 
-    @cached_property
+    @lazy
     def tree(self) -> ast.FunctionDef:
-        first = self._code.co_firstlineno
-        try:
-            text = "".join(inspect.getblock(self._lines[first - 1 :]))
-            # Wrapping an indented definition, unlike dedenting it, keeps its columns and strings.
-            indented = text[:1].isspace()
-            node = ast.parse("if 1:\n" * indented + text).body[0]
-        except (SyntaxError, IndexError, tokenize.TokenError):
-            raise self._missing() from None
-        if indented and isinstance(node, ast.If):
-            node = node.body[0]
-        if not isinstance(node, ast.FunctionDef) or node.name != self._code.co_name:
-            raise self._missing()
-        return ast.increment_lineno(node, first - 1 - indented)
+        lines = self._lines[self._code.co_firstlineno - 1 :]
+        # The tokenizer is slow, and needed only if a string or a bracket hides the end.
+        for block in (self._indented_block, inspect.getblock):
+            with suppress(SyntaxError, IndexError, tokenize.TokenError):
+                node = self._parse("".join(block(lines)))
+                if isinstance(node, ast.FunctionDef) and node.name == self._code.co_name:
+                    return node
+        raise self._missing()
 
-    @cached_property
+    def _indented_block(self, lines: list[str]) -> list[str]:
+        """Up to the first line, past all the code, that is indented no more than the `def`."""
+        first = self._code.co_firstlineno
+        last = max(line or first for _, _, line in self._code.co_lines())
+        inside = re.compile(rf"\s*(#|$)|\s{{{len(lines[0]) - len(lines[0].lstrip()) + 1}}}")
+        ends = (end for end in range(last - first + 1, len(lines)) if not inside.match(lines[end]))
+        return lines[: next(ends, None)]
+
+    def _parse(self, text: str) -> ast.stmt:
+        # Wrapping an indented definition, unlike dedenting it, keeps its columns and strings.
+        indented = text[:1].isspace()
+        before = "\n" * (self._code.co_firstlineno - 1 - indented) + "if 1:\n" * indented
+        node = ast.parse(before + text).body[0]
+        return node.body[0] if indented and isinstance(node, ast.If) else node
+
+    @lazy
     def assigned(self) -> Collection[str]:
         """The function's local variables."""
         return assigned_names(self.tree)
@@ -71,7 +83,7 @@ class Source:
         code, text = self._code, self._lines[node.lineno - 1]
         end = (node.end_col_offset or 0) if node.end_lineno == node.lineno else len(text.encode())
         place = code.co_filename, code.co_name, node.lineno
-        return Span(*place, text, node.col_offset, end, self.in_library, caller)
+        return Span._make((*place, text, node.col_offset, end, self.in_library, caller))
 
     def _missing(self) -> CompileError:
         return CompileError(

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import ast
-import inspect
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -26,7 +25,8 @@ from lanewise._frontend.flow import (
     redirect,
     sequence,
 )
-from lanewise._frontend.functions import Func, Intrinsic
+from lanewise._frontend.functions import Func, Inlined, Intrinsic
+from lanewise._frontend.growth import too_deep
 from lanewise._frontend.loops import lower_loop
 from lanewise._frontend.source import assigned_names
 from lanewise._frontend.values import (
@@ -42,35 +42,17 @@ from lanewise._frontend.values import (
 )
 from lanewise._ir import Array, Region, Term, Value, ops
 
-MAX_CALL_DEPTH = 48
-
 
 def lower_kernel(context: Context, kernel: Func[..., Any], arguments: Names) -> Region:
     """The body of `kernel`, given a front-end value for each parameter."""
     with context.activate():
         try:
-            _Frame(kernel, None, 0).run(arguments)
+            _Frame(kernel, None, ()).run(arguments)
         except RecursionError:
-            raise CompileError(
-                "the kernel is nested too deeply for Python's stack",
-                "split long expressions and `elif` chains into statements",
-                kernel.source.span(kernel.source.tree, None),
-            ) from None
+            raise too_deep(kernel.source.span(kernel.source.tree, None)) from None
         except CompileError as error:
             raise error.with_traceback(None) from error.__cause__  # dozens of our frames
     return context.builder.region
-
-
-def _bind_arguments(callee: Any, args: Sequence[Any], kwargs: Names) -> inspect.BoundArguments:
-    try:
-        bound: inspect.BoundArguments = callee.signature.bind(*args, **kwargs)
-    except TypeError as error:
-        parameters = ", ".join(callee.signature.parameters)
-        raise CompileError(
-            f"`{callee.name}` cannot be called so: {error}",
-            f"call it as {callee.name}({parameters})",
-        ) from None
-    return bound
 
 
 def _annotated(name: str, value: Any, annotation: Annotation) -> Any:
@@ -101,9 +83,11 @@ def _name_arrays(value: Any, name: str) -> None:
 class _Frame(Expressions):
     """Lowers one inlined call."""
 
-    def __init__(self, func: Func[..., Any], caller: Span | None, depth: int) -> None:
+    def __init__(
+        self, func: Func[..., Any], caller: Span | None, calls: tuple[object, ...]
+    ) -> None:
         super().__init__(func, caller)
-        self.depth = depth
+        self.calls = calls  # the functions inlined on the way here, this one included
 
     def run(self, arguments: Names) -> Any:
         flow = self.block(self.func.source.tree.body, arguments)
@@ -120,18 +104,18 @@ class _Frame(Expressions):
         return sequence((partial(self._statement, node) for node in body), dict(names))
 
     def _statement(self, node: ast.stmt, names: Names) -> Flow:
-        static.count_statement()
+        self.growth.count_statement()
         flow: Flow | None = self.visit(node, names)
         return leave(Exit.NEXT, names) if flow is None else flow
 
     # Calls
 
     def call(self, callee: Any, args: Sequence[Any], kwargs: Names) -> Any:
-        if isinstance(callee, Func):
-            return self._inline(callee, args, kwargs)
+        if isinstance(callee, Inlined):
+            return self._inline(callee._func, callee._bind(args, kwargs))
         if isinstance(callee, Intrinsic):
-            _bind_arguments(callee, args, kwargs)
-            return callee.function(*args, **kwargs)
+            callee._bind(args, kwargs)
+            return callee.__wrapped__(*args, **kwargs)
         if isinstance(callee, DType):
             if len(args) != 1 or kwargs:
                 raise CompileError("a cast takes one number", f"write `lw.{callee}(x)`")
@@ -157,19 +141,14 @@ class _Frame(Expressions):
             )
         raise advice.foreign_function(callee)
 
-    def _inline(self, func: Func[..., Any], args: Sequence[Any], kwargs: Names) -> Any:
-        if self.depth >= MAX_CALL_DEPTH:
-            raise CompileError(
-                f"calls are nested more than {MAX_CALL_DEPTH} deep",
-                "functions are inlined, so recursion must end at compile time; use a loop",
-            )
-        given = _bind_arguments(func, args, kwargs).arguments
+    def _inline(self, func: Func[..., Any], given: Mapping[str, Any]) -> Any:
         names = {}
         for name, parameter in func.signature.parameters.items():
             default = () if parameter.kind is parameter.VAR_POSITIONAL else parameter.default
             value = given[name] if name in given else adopt(default)
             names[name] = _annotated(name, value, func.annotations.get(name))
-        result = _Frame(func, self.builder.span, self.depth + 1).run(names)
+        self.growth.count_call(func, self.calls)
+        result = _Frame(func, self.builder.span, (*self.calls, func)).run(names)
         return _annotated("the result", result, func.annotations.get("return"))
 
     def _call_layout(self, layout: Any, args: tuple[Any, ...]) -> Any:
@@ -192,6 +171,8 @@ class _Frame(Expressions):
 
     def _element(self, target: ast.expr, names: Names) -> tuple[Array, Any]:
         container = self.visit(target.value, names) if isinstance(target, ast.Subscript) else None
+        if isinstance(target, ast.Subscript) and not isinstance(container, tuple):
+            arrays.require_array(container)
         if not isinstance(target, ast.Subscript) or not isinstance(container, Array):
             raise CompileError(
                 "only variables and array elements can be assigned to",
@@ -255,11 +236,11 @@ class _Frame(Expressions):
 
     def _is_static_call(self, node: ast.expr, names: Names) -> bool:
         callee = self.visit(node.func, names) if isinstance(node, ast.Call) else None
-        return isinstance(callee, Intrinsic) and callee.name == "static"
+        return isinstance(callee, Intrinsic) and callee.__name__ == "static"
 
     def visit_Return(self, node: ast.Return, names: Names) -> Flow:
         value = self.visit(node.value, names) if node.value else None
-        if value is not None and self.depth == 0:
+        if value is not None and not self.calls:
             raise CompileError("a kernel cannot return a value", "write it to an array argument")
         return leave(Exit.RETURN, {RESULT: value})
 
@@ -301,8 +282,15 @@ class _Frame(Expressions):
             dtype = rules.at_least_32_bits(rules.joint_type(*bounds))
             typed = [rules.as_type(bound, dtype) for bound in bounds]
             return lower_loop(names, assigned_names(node), typed, iteration)
-        steps = (partial(iteration, item=item) for item in static.unroll(iterable))
-        return redirect(sequence(steps, names), Exit.BREAK, Exit.NEXT)
+        items = static.unroll(iterable)
+        with self.growth.unrolling(len(items)) as begin_iteration:
+
+            def step(item: Any, names: Names) -> Flow:
+                begin_iteration()
+                return iteration(names, item)
+
+            flow = sequence((partial(step, item) for item in items), names)
+        return redirect(flow, Exit.BREAK, Exit.NEXT)
 
     def _refuse_else(self, node: ast.For | ast.While) -> None:
         if node.orelse:

@@ -11,12 +11,10 @@ from typing import Any
 from lanewise._dtypes import DType
 from lanewise._errors import CompileError, LayoutError
 from lanewise._frontend.captures import adopt
-from lanewise._frontend.context import current
 from lanewise._frontend.values import Range, describe, is_static, static_value, to_python
 from lanewise._ir import Array
 
 MAX_UNROLL = 1 << 16
-MAX_STATEMENTS = 250_000
 _MAX_INTEGER_BITS = 1 << 16
 
 _PURE_BUILTINS = (
@@ -35,6 +33,7 @@ _PURE_BUILTINS = (
     sorted,
     str,
 )
+_PURE_IDS = {*map(id, _PURE_BUILTINS)}  # what a kernel calls need not be hashable
 
 
 def _in_layout_module(x: object) -> bool:
@@ -54,7 +53,7 @@ def is_layout(x: object) -> bool:
 def is_pure(function: object) -> bool:
     """Whether `function` gives the same for the same arguments, so that it cannot go stale."""
     return (
-        any(function is builtin for builtin in _PURE_BUILTINS)
+        id(function) in _PURE_IDS
         or getattr(function, "__self__", None) is math
         or is_immutable(getattr(function, "__self__", None))
         or _in_layout_module(function)
@@ -76,15 +75,26 @@ def evaluate(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     return adopt(result)
 
 
+def _length(x: object) -> int:
+    return len(x) if isinstance(x, tuple | str) else 0
+
+
 def binary(op: Callable[..., Any], a: Any, b: Any) -> Any:
     too_big = False
     if isinstance(a, int) and isinstance(b, int):
         bits = {operator.lshift: b, operator.pow: b * (abs(a) - 1).bit_length() * (a != 0)}
+        bits[operator.mul] = a.bit_length() + b.bit_length()
         too_big = bits.get(op, 0) > _MAX_INTEGER_BITS
     elif op is operator.mul and (isinstance(a, tuple | str) or isinstance(b, tuple | str)):
-        too_big = any(isinstance(count, int) and count > MAX_UNROLL for count in (a, b))
+        sizes = [x if isinstance(x, int) else _length(x) for x in (a, b)]
+        too_big = max(*sizes, sizes[0] * sizes[1]) > MAX_UNROLL
+    elif op is operator.add:
+        too_big = _length(a) + _length(b) > MAX_UNROLL
     if too_big:
-        raise CompileError("this constant is too large to compute", "use smaller operands")
+        raise CompileError(
+            "this constant is too large to compute",
+            f"keep integers within {_MAX_INTEGER_BITS} bits, and tuples within {MAX_UNROLL} items",
+        )
     return evaluate(op, a, b)
 
 
@@ -121,12 +131,3 @@ def unroll(iterable: Any) -> tuple[Any, ...]:
             "use a plain `for ... in range(...)`, which stays a loop",
         )
     return tuple(iterable)
-
-
-def count_statement() -> None:
-    current().statements += 1
-    if current().statements > MAX_STATEMENTS:
-        raise CompileError(
-            f"the kernel has more than {MAX_STATEMENTS} statements after unrolling and inlining",
-            "turn a `lw.static` loop into a plain one",
-        )

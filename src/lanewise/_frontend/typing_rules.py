@@ -47,8 +47,9 @@ def _does_not_fit(number: int | float, dtype: DType) -> CompileError:
 
 
 def _integer_type(numbers: tuple[int | float, ...]) -> DType:
+    low, high = min(numbers, default=0), max(numbers, default=0)
     for dtype in (i32, i64, u64):
-        if all(_fits(number, dtype) for number in numbers):
+        if dtype.min <= low and high <= dtype.max:
             return dtype
     raise _does_not_fit(max(numbers, key=abs), i64)
 
@@ -67,6 +68,8 @@ def type_of(x: Any) -> DType:
 
 def as_type(x: Any, dtype: DType) -> Value:
     """`x` converted to `dtype`, which must be able to hold it if it is a literal."""
+    if isinstance(x, Value) and x.dtype is dtype:
+        return x
     for number in _literals(x):
         if not _fits(number, dtype):
             raise _does_not_fit(number, dtype)
@@ -141,7 +144,7 @@ def _promote(a: DType, b: DType) -> DType:
 
 
 def _is_open(x: Any) -> bool:
-    return not isinstance(x, Value | bool)
+    return not isinstance(x, (Value, bool))
 
 
 def _adopted(x: Any, other: DType, widen: bool) -> DType:
@@ -163,17 +166,21 @@ def _open_type(a: Any, b: Any) -> DType:
 
 def settle(x: Any) -> Any:
     """`x` as an operand of arithmetic, where a choice between literals has its own type."""
+    if isinstance(x, Value):
+        return x
     require_number(x)
     return concrete(x) if isinstance(x, Untyped) and not x.adapts else x
 
 
 def stays_open(*operands: Any) -> bool:
     """Whether arithmetic on these settled operands gives an `Untyped`."""
-    return all(map(_is_open, operands)) and any(isinstance(x, Untyped) for x in operands)
+    return Untyped in map(type, operands) and all(map(_is_open, operands))
 
 
 def common_type(a: Any, b: Any) -> DType:
     """The type in which two settled operands combine."""
+    if isinstance(a, Value) and isinstance(b, Value):
+        return _promote(a.dtype, b.dtype)
     if _is_open(a) and _is_open(b):
         return _open_type(a, b)
     if _is_open(a) or _is_open(b):

@@ -6,6 +6,7 @@ hold any of these, and every other Python object is itself, known at compile tim
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -49,27 +50,32 @@ class Range:
     step: Any
 
 
+# Tuples, because a union would be built anew at every test.
+RUN_TIME = (Value, Untyped, Range, Array)
+_NUMBERS = (Value, Untyped, int, float)
+
+
 def is_literal(x: object) -> bool:
-    return isinstance(x, int | float)
+    return isinstance(x, (int, float))
 
 
 def is_number(x: object) -> bool:
-    return isinstance(x, Value | Untyped | int | float)
+    return isinstance(x, _NUMBERS)
 
 
 def is_static(x: object) -> bool:
     """Whether `x` is wholly known at compile time."""
     if isinstance(x, tuple):
         return all(map(is_static, x))
-    return isinstance(x, Const) or not isinstance(x, Value | Untyped | Range | Array)
+    return isinstance(x, Const) or not isinstance(x, RUN_TIME)
 
 
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
     """Apply `function` to everything in nested tuples."""
     if not isinstance(tree, tuple):
         return function(tree)
-    mapped = tuple(map_leaves(function, item) for item in tree)
-    return tree if all(new is old for new, old in zip(mapped, tree, strict=True)) else mapped
+    mapped = [map_leaves(function, item) for item in tree]
+    return tree if all(map(operator.is_, mapped, tree)) else tuple(mapped)
 
 
 def leaves(tree: Any) -> list[Any]:
@@ -78,7 +84,9 @@ def leaves(tree: Any) -> list[Any]:
 
 def to_python(x: Any) -> Any:
     """`x` with its typed constants turned into Python numbers."""
-    return map_leaves(lambda leaf: leaf.number if isinstance(leaf, Const) else leaf, x)
+    if isinstance(x, tuple):
+        return map_leaves(to_python, x)
+    return x.number if isinstance(x, Const) else x
 
 
 def describe(x: object) -> str:

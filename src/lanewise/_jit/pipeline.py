@@ -9,9 +9,9 @@ from lanewise import _codegen
 from lanewise._builtins import substitute
 from lanewise._codegen import toolchain
 from lanewise._critical import python_stages
-from lanewise._errors import CompileError
 from lanewise._frontend import Context, Func, lower_kernel
 from lanewise._frontend.captures import Captures
+from lanewise._frontend.growth import too_deep
 from lanewise._ir import Array, Function, Param, ops
 from lanewise._jit import programs
 from lanewise._jit.arguments import ArgumentKind, slot_format
@@ -79,10 +79,7 @@ class Compilation:
             with python_stages:
                 return _codegen.generate(self.lowered.function)
         except RecursionError:
-            raise CompileError(
-                f"`{self.traced.function.name}` is nested too deeply for Python's stack",
-                "split long `elif` chains into separate statements",
-            ) from None
+            raise too_deep(None) from None
 
     @lazy
     def binary(self) -> bytes:

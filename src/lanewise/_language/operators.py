@@ -10,7 +10,7 @@ from typing import Any
 from lanewise import _dtypes as dtypes
 from lanewise._dtypes import DType, f32, i32
 from lanewise._errors import CompileError
-from lanewise._frontend import Func, arithmetic, func, intrinsic
+from lanewise._frontend import Inlined, arithmetic, func, intrinsic
 from lanewise._frontend import typing_rules as rules
 from lanewise._frontend.values import describe, map_leaves
 from lanewise._ir import Const, Value
@@ -50,7 +50,7 @@ def is_named(op: Operator) -> bool:
 def accumulator(x: Scalar, op: Operator) -> Scalar:
     """`x` in the types that `op` accumulates in."""
     require(
-        isinstance(op, Func) or (isinstance(op, str) and op in _NAMED),
+        isinstance(op, Inlined) or (isinstance(op, str) and op in _NAMED),
         f"{describe(op)} is not an operator",
         f"use a `@lw.func`, or one of {', '.join(map(repr, _NAMED))}",
     )
