@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import builtins
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import reduce
 from typing import Any
 
@@ -215,4 +215,4 @@ def substitute(callee: Callable[..., Any]) -> Callable[..., Any] | None:
         from lanewise.math._python import SUBSTITUTES  # large, and most kernels need none of it
 
         return SUBSTITUTES.get(callee)
-    return _SUBSTITUTES.get(callee) if callee.__hash__ else None
+    return _SUBSTITUTES.get(callee) if isinstance(callee, Hashable) else None
