@@ -24,6 +24,7 @@ class Context:
         self.builder = Builder()
         self.captures = Captures()
         self.growth = Growth()
+        self.loop_depth = 0  # run-time loops around what is being lowered
 
     @contextmanager
     def activate(self) -> Iterator[None]:

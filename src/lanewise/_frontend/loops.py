@@ -129,7 +129,11 @@ def lower_loop(
     """A loop over `range(*bounds)`, or with no bounds one that ends only by an exit."""
     builder = current().builder
     changing = {name: value for name, value in names.items() if name in assigned}
-    attempt = _settle(names, changing, bounds[0].dtype if bounds else None, body)
+    current().loop_depth += 1
+    try:
+        attempt = _settle(names, changing, bounds[0].dtype if bounds else None, body)
+    finally:
+        current().loop_depth -= 1
     region, repeating = attempt.region, attempt.flow.get(Exit.NEXT)
     proceed = repeating.taken if repeating else FALSE
     region.yields.append(proceed)

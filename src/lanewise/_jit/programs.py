@@ -27,7 +27,9 @@ if TYPE_CHECKING:
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 # Nothing in these shapes the code, other than through the front end's IR.
-_UPSTREAM = {"_checker", "_cli", "_frontend", "_language", "math", "ops", "subgroup", "viz"}
+_UPSTREAM = {"_frontend", "_language", "atomic", "block", "grid", "math", "subgroup", "ops"}
+_TOOLS = {"_bench", "_checker", "_cli", "testing", "viz"}
+_SKIPPED = _UPSTREAM | _TOOLS | {"__pycache__"}
 
 
 class Code(NamedTuple):
@@ -61,7 +63,7 @@ def _sources(folder: str) -> Iterator[str]:
     for file in sorted(os.scandir(folder), key=lambda file: file.name):
         if file.name.endswith(".py"):
             yield file.path
-        elif file.is_dir() and file.name not in _UPSTREAM and file.name != "__pycache__":
+        elif file.is_dir() and file.name not in _SKIPPED:
             yield from _sources(file.path)
 
 
