@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import lanewise as lw
-from lanewise._cli import banks, cache, check, demo, devices, swizzle
+from lanewise._cli import banks, bench, cache, check, demo, devices, swizzle
 
 app = typer.Typer(
     help="GPU kernels in Python, with portable subgroups and self-swizzling shared memory.",
@@ -21,6 +21,7 @@ app.command()(devices.devices)
 app.command(context_settings=check.SETTINGS)(check.check)
 app.command()(swizzle.swizzle)
 app.command()(banks.banks)
+app.command()(bench.bench)
 app.add_typer(cache.app, name="cache")
 
 

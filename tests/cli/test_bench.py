@@ -1,0 +1,117 @@
+import json
+import sys
+from xml.etree import ElementTree
+
+import pytest
+from support import needs
+from typer.testing import CliRunner
+
+import lanewise as lw
+from lanewise import ops
+from lanewise._bench.results import Results, Row, Timing
+from lanewise._cli import app
+
+TINY = "--device", "cpu", "--size", "10"
+
+
+def bench(*args):
+    return CliRunner().invoke(app, ["bench", *map(str, args)], catch_exceptions=False)
+
+
+def cells(markdown):
+    lines = [line for line in markdown.splitlines() if line.startswith("| ")]
+    headings, _, *rows = ([cell.strip() for cell in line[1:-1].split("|")] for line in lines)
+    return {row[0]: dict(zip(headings, row, strict=True)) for row in rows}
+
+
+def test_every_operation_is_checked_timed_saved_and_drawn(tmp_path):
+    needs("matplotlib")
+    saved, picture = tmp_path / "figures.json", tmp_path / "plot.svg"
+    jobs = "transpose f32, 32", "sum", "scan f32, 2^", "compact", "of 128", "sort f32, 8", "topk"
+    options = "--peers", "numpy,CUB", "--markdown", "--json", saved, "--plot", picture
+    done = bench(*jobs, "hadamard f32, 1 row of 256", *TINY, *options)
+    assert done.exit_code == 0, done.output
+    table = cells(done.stdout)
+    assert len(table) == 9 and "CUB was not run: it needs a CUDA device." in done.stdout
+    assert "failed" not in done.stdout and "Target" not in done.stdout
+    for row in json.loads(saved.read_text())["rows"]:
+        assert row["timings"].keys() == {"Lanewise", "Copy", "NumPy"}
+        shown = float(table[row["job"]]["NumPy"].replace(",", ""))
+        assert shown == pytest.approx(row["timings"]["NumPy"]["seconds"] * 1e6, abs=0.5)
+    assert {*table, "NumPy"} <= {*ElementTree.parse(picture).getroot().itertext()}
+    assert bench("--load", saved, "--markdown").stdout == done.stdout
+
+
+def test_a_sweep_lists_the_sizes_around_a_job(device):
+    done = bench("sum", "--sweep", "--markdown", "--device", device.name, "--size", 12)
+    sizes = [name.removeprefix("sum f32, ") for name in cells(done.stdout)]
+    assert done.exit_code == 0 and sizes == ["2^12", "2^12, misaligned", "4095", "3077", "1025"]
+
+
+def test_a_wrong_result_of_ours_fails_the_command(monkeypatch):
+    monkeypatch.setattr(ops, "sum", lambda a, out: None)
+    done = bench("sum", *TINY, "--peers", "none")
+    assert done.exit_code == 1
+    assert "Lanewise failed at sum f32, 2^10: 1 of 1 values are wrong" in done.stdout
+
+
+def test_a_peer_that_is_missing_or_fails_is_only_reported(monkeypatch):
+    from lanewise._bench.peers.numpy import NumPy
+
+    monkeypatch.setitem(sys.modules, "torch", None)
+    monkeypatch.delitem(sys.modules, "lanewise._bench.peers.pytorch", raising=False)
+    monkeypatch.setattr(NumPy, "bind", lambda *_: 1 / 0)
+    done = bench("sum", *TINY, "--peers", "pytorch,numpy")
+    assert done.exit_code == 0
+    assert "PyTorch was not run: the package torch is not installed." in done.stdout
+    assert "NumPy failed at sum f32, 2^10: ZeroDivisionError" in done.stdout
+
+
+def shown(tmp_path, rows, *options):
+    path = tmp_path / "figures.json"
+    Results("A GPU", {"Lanewise": "1", "Triton": "3"}, {}, rows).save(path)
+    return bench("--load", path, "--markdown", *options).stdout
+
+
+def test_targets_are_judged_with_no_rounding_up(tmp_path):
+    def row(name, ours, triton):
+        times = {"Lanewise": ours, "Copy": 95e-6, "Triton": triton}
+        timings = {who: Timing(seconds, 10**6) for who, seconds in times.items()}
+        return Row(name, timings, {"Copy": 0.95, "Triton": 1.1})
+
+    rows = [row("both", 99e-6, 120e-6), row("near", 100.1e-6, 2e-4), row("alone", 99e-6, None)]
+    text = shown(tmp_path, [*rows, row("slow", 2e-4, None)])
+    assert [(x["Reached"], x["Verdict"]) for x in cells(text).values()] == [
+        ("95%, 1.21×", "met"),
+        ("94%, 1.99×", "MISSED"),
+        ("95%, ?", "not judged"),
+        ("47%, ?", "MISSED"),
+    ]
+    assert "1 of 4 targets are met." in text
+
+
+def test_cliffs_are_judged_by_bandwidth(tmp_path):
+    needs("matplotlib")
+    rows = [
+        Row(name, {"Lanewise": Timing(seconds, size)}, nearest=None if name == "a" else "a")
+        for name, seconds, size in (("a", 1, 100), ("b", 3, 200), ("c", 1, 49))
+    ]
+    text = shown(tmp_path, rows, "--plot", tmp_path / "plot.png")
+    assert [x["Verdict"] for x in cells(text).values()] == ["", "", "CLIFF"]
+    assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        (["matmul"], "no job matches 'matmul'; try one of transpose, sum"),
+        (["--peers", "numba"], "there is no peer 'numba'"),
+        (["--json", "nowhere/figures.json"], "there is no folder nowhere"),
+        (["--plot", "plot.doc"], "must end in one of .svg"),
+        (["--load", __file__], "was not written by `lanewise bench --json`"),
+        (["--load", __file__, "sum"], "measures nothing"),
+    ],
+)
+def test_mistakes_are_named_before_any_measuring(args, message):
+    with pytest.raises(lw.Error, match=message):
+        bench(*args)
