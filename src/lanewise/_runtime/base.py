@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from lanewise._errors import DeviceError
 from lanewise._targets import Dim3, Target
@@ -45,6 +45,23 @@ class Program:
 
 # Takes the grid, a value for each slot, a view of each array argument, and a stream or None.
 Launcher = Callable[[Dim3, list[object], "Sequence[View]", int | None], None]
+
+
+class DirectLaunch(NamedTuple):
+    """What machine code needs to launch a loaded kernel. A launcher may have one as `direct`."""
+
+    # The addresses of these functions of the CUDA driver:
+    launch: int  # cuLaunchKernel
+    get_context: int  # cuCtxGetCurrent
+    push_context: int  # cuCtxPushCurrent
+    pop_context: int  # cuCtxPopCurrent
+    is_capturing: int  # cuStreamIsCapturing
+    context: int
+    function: int
+    block_x: int
+    block_y: int
+    block_z: int
+    shared_bytes: int
 
 
 class Memory(Protocol):
@@ -98,7 +115,7 @@ class Device(ABC):
 
     @abstractmethod
     def _zero(self, target: int, size: int) -> None:
-        """Clear memory, so that any later work sees zeros."""
+        """Clear memory, so that any later launch or copy sees zeros."""
 
     @abstractmethod
     def _wait(self, stream: int | None = None) -> None:
@@ -107,6 +124,11 @@ class Device(ABC):
     def _synchronize(self) -> None:
         """`lw.synchronize`. It must not start a device that has not been used."""
         self._wait()
+
+    def _export(self, memory: object, stream: int | None) -> None:
+        """Another library is to use `memory` on `stream`, or with None does its own ordering."""
+        if stream is not None:
+            self._synchronize()
 
     def __reduce__(self) -> tuple[Any, ...]:
         from lanewise._runtime.registry import device

@@ -3,23 +3,21 @@
 from __future__ import annotations
 
 import ctypes
-import itertools
 import math
 import os
-import platform
 import struct
 import sys
 import threading
+import time
 from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cache
-from pathlib import Path
+from contextlib import suppress
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from lanewise._errors import DeviceError, LaunchError
-from lanewise._runtime import dlpack
+from lanewise._runtime import dlpack, linker, workers
 from lanewise._runtime.base import Device, IndexSite, Launcher, Memory, PrintSite, Program
 from lanewise._runtime.cpu_abi import SCRATCH_ALIGNMENT, State
 from lanewise._runtime.views import View
@@ -31,8 +29,9 @@ _StateWords = ctypes.c_int64 * (State.NEXT_BLOCK + 8)
 
 # Enough runs to even out the load, and few enough that taking one costs nothing.
 _RUNS_PER_WORKER = 16
-_library_numbers = itertools.count()
-_link_lock = threading.Lock()
+# A launch that may take this long is watched for Ctrl-C, which takes effect between two runs.
+_LONG_SECONDS = 0.05
+_RUNS_PER_WATCHED_WORKER = 1024
 
 
 def _core_count() -> int:
@@ -46,41 +45,13 @@ def _core_count() -> int:
 
 @cache
 def _processor_name() -> str:
-    info = Path("/proc/cpuinfo")
-    for line in info.read_text().splitlines() if info.exists() else ():
-        if line.startswith("model name"):
-            return line.partition(":")[2].strip()
+    with suppress(OSError), open("/proc/cpuinfo") as info:
+        for line in info:
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    import platform
+
     return platform.processor() or platform.machine()
-
-
-@cache
-def _pool(workers: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(workers, thread_name_prefix="lanewise")
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.cache_clear)  # a child has none of the threads
-
-
-@cache
-def _linker() -> Any:
-    import llvmlite.binding as llvm
-
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    return llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
-
-
-def _link(program: Program) -> Any:
-    import llvmlite.binding as llvm
-
-    library = llvm.JITLibraryBuilder().add_object_img(program.binary).add_current_process()
-    with _link_lock:
-        try:
-            name = f"kernel{next(_library_numbers)}"
-            return library.export_symbol(program.entry).link(_linker(), name)
-        except RuntimeError as error:
-            raise DeviceError(f"the kernel cannot be loaded on this CPU: {error}") from None
 
 
 class _HostMemory:
@@ -121,11 +92,12 @@ class _CpuLauncher:
     def __init__(self, program: Program, cores: int) -> None:
         self.program = program
         self.cores = cores
-        self.library = _link(program)  # owns the code
+        self.library = linker.link(program.binary, program.entry, {})  # owns the code
         self.entry = _Entry(self.library[program.entry])
         self.pack = struct.Struct(f"={program.slots}").pack
         self.print = _Print(self.write)
         self.scratch_type = ctypes.c_char * (program.scratch_bytes + SCRATCH_ALIGNMENT)
+        self.pace = math.inf  # the last launch's seconds for each block and element
 
     def __call__(
         self, grid: Dim3, slots: list[object], views: Sequence[View], stream: int | None
@@ -133,23 +105,20 @@ class _CpuLauncher:
         if stream:
             raise LaunchError("a launch on the CPU takes no stream; remove it")
         blocks = math.prod(grid)
-        workers = min(self.cores, blocks)
-        state = _StateWords(*grid, max(blocks // (workers * _RUNS_PER_WORKER), 1))
-        job = self.pack(*slots), state, views
-        helpers: list[Future[None]] = []
-        try:
-            for _ in range(workers - 1):
-                try:
-                    helpers.append(_pool(self.cores - 1).submit(self.work, *job))
-                except RuntimeError:  # no threads at interpreter exit; this one does it all
-                    break
-            self.work(*job)
-            for helper in helpers:
-                if not helper.cancel():
-                    helper.result()
-        except BaseException:
-            state[State.FAILED] = 1  # the helpers stop at their next run of blocks
-            raise
+        threads = min(self.cores, blocks)
+        size = blocks + sum([math.prod(view.shape) for view in views])
+        watch = size * self.pace > _LONG_SECONDS
+        watch = watch and threading.current_thread() is threading.main_thread()
+        runs = threads * (_RUNS_PER_WATCHED_WORKER if watch else _RUNS_PER_WORKER)
+        state = _StateWords(*grid, max(blocks // runs, 1))
+        work = partial(self.work, self.pack(*slots), state, views)
+        stop = partial(state.__setitem__, State.FAILED, 1)
+        self.pace, start = math.inf, time.perf_counter()
+        if threads == 1 and not watch:
+            work()
+        else:
+            workers.share(work, stop, threads, self.cores, watch)
+        self.pace = (time.perf_counter() - start) / size
         if state[State.FAILED]:
             raise self.failure(grid, state)
 

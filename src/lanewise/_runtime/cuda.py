@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import os
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -10,17 +11,44 @@ from typing import Any
 from lanewise import _targets
 from lanewise._errors import DeviceError
 from lanewise._runtime import dlpack
-from lanewise._runtime.base import Device, Launcher, Memory, Program
-from lanewise._runtime.cuda_driver import Allocation, Context, CudaEvents, call, driver, failure
+from lanewise._runtime.base import Device, DirectLaunch, Launcher, Memory, Program
+from lanewise._runtime.cuda_driver import (
+    Context,
+    CudaEvents,
+    address_of,
+    call,
+    driver,
+    failure,
+    when_gone,
+)
+from lanewise._runtime.cuda_memory import Allocation, Pool
 from lanewise._runtime.streams import StreamLauncher
 from lanewise._runtime.views import View
 from lanewise._targets import Dim3
 
 _LOG_BYTES = 8192
+_DIRECT_FUNCTIONS = (
+    "cuLaunchKernel",
+    "cuCtxGetCurrent",
+    "cuCtxPushCurrent",
+    "cuCtxPopCurrent",
+    "cuStreamIsCapturing",
+)
 
 
 def count_gpus() -> int:
     return int(call("cuDeviceGetCount"))
+
+
+def current_gpu() -> int:
+    """The GPU that any library has made current in this thread, or else the first."""
+    status, handle = driver().cuCtxGetDevice()
+    ordinals = () if status else range(count_gpus())
+    return next((n for n in ordinals if int(call("cuDeviceGet", n)) == int(handle)), 0)
+
+
+def open_gpu(ordinal: int) -> Device:
+    return CudaDevice(ordinal)
 
 
 class CudaDevice(Device):
@@ -40,6 +68,7 @@ class CudaDevice(Device):
             raise DeviceError(f"{model} has compute capability {major}.{minor}; 7.5 is needed")
         super().__init__(f"cuda:{ordinal}", model, target, attribute("MULTIPROCESSOR_COUNT"))
         self._ordinal = ordinal
+        self._bytes = int(call("cuDeviceTotalMem", handle))
         self._dlpack_device = dlpack.CUDA, ordinal
         self._events = CudaEvents()
 
@@ -48,15 +77,22 @@ class CudaDevice(Device):
         """Made on first use, because a context takes time and memory."""
         return Context(self._ordinal)
 
+    @cached_property
+    def _pool(self) -> Pool:
+        return Pool(self._context, self._bytes)
+
     def _load(self, program: Program) -> Launcher:
         return _CudaLauncher(self, program)
 
     def _allocate(self, size: int) -> Memory:
-        return Allocation(self._context, size)
+        return self._pool.allocate(size)
 
     def _upload(self, target: int, source: int, size: int, stream: int | None = None) -> None:
         if stream is not None:
-            self._context.call("cuMemcpyHtoDAsync", target, source, size, stream)
+            with self._context.current():
+                if stream:  # the block's last owner may still have work on the default stream
+                    self._events.order(0, stream)
+                call("cuMemcpyHtoDAsync", target, source, size, stream)
             return
         self._context.call("cuMemcpyHtoD", target, source, size)
         self._wait(0)  # a copy from pageable memory may still be in flight
@@ -66,7 +102,6 @@ class CudaDevice(Device):
 
     def _zero(self, target: int, size: int) -> None:
         self._context.call("cuMemsetD8", target, 0, size)
-        self._wait(0)  # so that any stream may use it
 
     def _wait(self, stream: int | None = None) -> None:
         if stream is None:
@@ -75,11 +110,25 @@ class CudaDevice(Device):
             self._context.call("cuStreamSynchronize", stream)
 
     def _synchronize(self) -> None:
-        if "_context" in self.__dict__:
+        if "_context" in self.__dict__ and self._context.process == os.getpid():
             with self._context.current():
                 call("cuCtxSynchronize")
                 self._events.release_finished()
             _flush_c_stdout()
+
+    def _export(self, memory: object, stream: int | None) -> None:
+        assert isinstance(memory, Allocation)
+        memory.block.exported = True
+        if stream is not None and memory.block.on_other_streams:
+            self._wait()
+        elif stream:
+            with self._context.current():
+                self._follow_default_stream(stream)
+
+    def _follow_default_stream(self, stream: int) -> None:
+        """Our own memory is ordered on the default stream, for which a graph cannot wait."""
+        if not self._events.is_capturing(stream):
+            self._events.order(0, stream)
 
 
 def _flush_c_stdout() -> None:
@@ -99,26 +148,43 @@ def _load_module(ptx: bytes) -> Any:
 
 
 class _CudaLauncher(StreamLauncher):
+    device: CudaDevice
+
     def __init__(self, device: CudaDevice, program: Program) -> None:
         super().__init__(device, device._events, program)
         self.context = device._context
         with self.context.current():
             module = _load_module(program.binary)
-            self.context.release_with(self, "cuModuleUnload", module)
+            when_gone(self, self.context.release, "cuModuleUnload", module)
             self.function = call("cuModuleGetFunction", module, program.entry.encode())
             if program.scratch_bytes:
                 key = driver().CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
                 call("cuFuncSetAttribute", self.function, key, program.scratch_bytes)
         self.driver = driver()
 
+    @cached_property
+    def direct(self) -> DirectLaunch | None:
+        program, context, function = self.program, self.context.number, int(self.function)
+        addresses = [*map(address_of, _DIRECT_FUNCTIONS)]
+        if not all(addresses):
+            return None
+        return DirectLaunch._make(
+            [*addresses, context, function, *program.block, program.scratch_bytes]
+        )
+
     def __call__(
         self, grid: Dim3, slots: list[object], views: Sequence[View], stream: int | None
     ) -> None:
-        if int(self.driver.cuCtxGetCurrent()[1] or 0) == self.context.number:
+        if stream is None and int(self.driver.cuCtxGetCurrent()[1] or 0) == self.context.number:
             self.launch(grid, slots, views, stream)
-        else:
-            with self.context.current():
-                self.launch(grid, slots, views, stream)
+            return
+        with self.context.current():
+            own = [view.owner.block for view in views if isinstance(view.owner, Allocation)]
+            if stream and own:
+                for block in own:
+                    block.on_other_streams = True
+                self.device._follow_default_stream(stream)
+            self.launch(grid, slots, views, stream)
 
     def enqueue(self, grid: Dim3, slots: list[object], stream: int) -> None:
         program, pointers = self.program, ctypes.addressof(self.pointers) if slots else 0

@@ -4,24 +4,31 @@ from __future__ import annotations
 
 import os
 import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
 
 from lanewise._errors import DeviceError
 from lanewise._runtime.streams import Events
 
+_OLDEST_DRIVER = 12000  # 1000 * major + 10 * minor
+_STICKY = "CUDA cannot be used again until the process restarts."
 _STRAY_ACCESS = (
-    "A kernel indexed out of bounds. Run it on the CPU, which names the line. "
-    "CUDA cannot be used again until the process restarts."
+    f"A kernel indexed out of bounds. Run it on the CPU, which names the line. {_STICKY}"
 )
 _ADVICE = {
     "CUDA_ERROR_ILLEGAL_ADDRESS": _STRAY_ACCESS,
     "CUDA_ERROR_INVALID_ADDRESS_SPACE": _STRAY_ACCESS,
+    "CUDA_ERROR_MISALIGNED_ADDRESS": _STICKY,
+    "CUDA_ERROR_LAUNCH_FAILED": _STICKY,
+    "CUDA_ERROR_LAUNCH_TIMEOUT": f"A GPU that drives a display stops long kernels. {_STICKY}",
     "CUDA_ERROR_UNSUPPORTED_PTX_VERSION": "The driver is too old for this GPU's code; update it.",
-    "CUDA_ERROR_NOT_INITIALIZED": "CUDA does not survive a fork; start processes with `spawn`.",
+    "CUDA_ERROR_SYSTEM_DRIVER_MISMATCH": "The driver has been updated; restart the machine.",
+    "CUDA_ERROR_NO_DEVICE": "Check that there is an NVIDIA GPU, and CUDA_VISIBLE_DEVICES.",
 }
+FORKED = "CUDA does not survive a fork; start processes with `spawn`"
+_ADVICE["CUDA_ERROR_NOT_INITIALIZED"] = f"{FORKED}."
 
 
 @cache
@@ -32,11 +39,18 @@ def driver() -> Any:
     except ImportError:
         raise DeviceError("the package cuda-bindings is not installed") from None
     try:
+        _, version = module.cuDriverGetVersion()
         (status,) = module.cuInit(0)
-    except (RuntimeError, OSError) as error:  # raised where there is no driver library to load
-        raise DeviceError("no NVIDIA driver was found") from error
+    except (RuntimeError, OSError) as error:  # there is no library, or it lacks what came with 12
+        raise DeviceError("no NVIDIA driver for CUDA 12 or later was found") from error
+    if version and version < _OLDEST_DRIVER:
+        raise DeviceError(
+            f"the NVIDIA driver is for CUDA {version // 1000}.{version % 1000 // 10}, "
+            "and 12.0 is needed; update it"
+        )
     if status:
-        raise DeviceError(f"the NVIDIA driver cannot start: {status.name}")
+        advice = _ADVICE.get(status.name, "")
+        raise DeviceError(f"the NVIDIA driver cannot start ({status.name}). {advice}".strip())
     return module
 
 
@@ -54,53 +68,66 @@ def call(name: str, *args: Any) -> Any:
     return results[0] if results else None
 
 
+@cache
+def address_of(name: str) -> int:
+    """A driver function as CUDA 12.0 declares it, for machine code to call."""
+    flags = driver().CUdriverProcAddress_flags.CU_GET_PROC_ADDRESS_DEFAULT
+    return int(call("cuGetProcAddress", name.encode(), _OLDEST_DRIVER, flags) or 0)
+
+
 class Context:
     """A GPU's primary context, which PyTorch, CuPy and JAX use too."""
 
     def __init__(self, ordinal: int) -> None:
         self.handle = call("cuDevicePrimaryCtxRetain", call("cuDeviceGet", ordinal))
         self.number = int(self.handle)
-        self._process = os.getpid()
+        self.process = os.getpid()
 
     @contextmanager
     def current(self) -> Iterator[None]:
-        """Make it current for a while, and then put back whatever the caller had."""
+        """Make it current for a while, and then put back whatever the caller had.
+
+        Meanwhile, loading, allocating and freeing do not spoil a graph that is being captured.
+        """
+        if os.getpid() != self.process:
+            raise DeviceError(FORKED)
+        relaxed = driver().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
         call("cuCtxPushCurrent", self.handle)
+        _, mode = driver().cuThreadExchangeStreamCaptureMode(relaxed)
         try:
             yield
         finally:
+            if mode is not None:
+                driver().cuThreadExchangeStreamCaptureMode(mode)
             driver().cuCtxPopCurrent()
 
     def call(self, name: str, *args: Any) -> Any:
         with self.current():
             return call(name, *args)
 
-    def release_with(self, owner: object, name: str, resource: Any) -> None:
-        """Call `name(resource)` once `owner` is gone. At exit the driver cleans up by itself."""
-        weakref.finalize(owner, self._release, name, resource).atexit = False
+    def release(self, name: str, resource: Any) -> None:
+        """Free memory or code. After a fault or a fork, it is gone already.
 
-    def _release(self, name: str, resource: Any) -> None:
-        if os.getpid() == self._process and not driver().cuCtxPushCurrent(self.handle)[0]:
-            driver().cuCtxSynchronize()  # queued work may still use it
-            getattr(driver(), name)(resource)
-            driver().cuCtxPopCurrent()
+        `cuMemFree` and `cuModuleUnload` wait for queued work. Waiting here instead, with
+        `cuCtxSynchronize`, would spoil any capture.
+        """
+        with suppress(DeviceError):
+            self.call(name, resource)
 
 
-class Allocation:
-    """Device memory, aligned to at least 256 bytes."""
-
-    def __init__(self, context: Context, size: int) -> None:
-        try:
-            self.address = int(context.call("cuMemAlloc", max(size, 1)))
-        except (DeviceError, OverflowError) as error:
-            raise DeviceError(f"{size} bytes of GPU memory cannot be allocated: {error}") from None
-        context.release_with(self, "cuMemFree", self.address)
+def when_gone(owner: object, action: Callable[..., None], *args: Any) -> None:
+    """Call `action` once `owner` is gone. At exit the driver cleans up by itself."""
+    weakref.finalize(owner, action, *args).atexit = False
 
 
 class CudaEvents(Events):
     def record(self, stream: int) -> Any:
         event = call("cuEventCreate", driver().CUevent_flags.CU_EVENT_DISABLE_TIMING)
-        call("cuEventRecord", event, stream)
+        try:
+            call("cuEventRecord", event, stream)
+        except DeviceError:
+            self.destroy(event)
+            raise
         return event
 
     def make_wait(self, stream: int, event: Any) -> None:
@@ -111,3 +138,6 @@ class CudaEvents(Events):
 
     def destroy(self, event: Any) -> None:
         driver().cuEventDestroy(event)
+
+    def is_capturing(self, stream: int) -> bool:
+        return bool(stream and call("cuStreamIsCapturing", stream))

@@ -73,7 +73,20 @@ class DeviceArray:
         """A copy in host memory, made once the device's queued work is done."""
         return _to_host(self._view).copy() if self._view.gpu is None else _to_host(self._view)
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+        """`np.asarray(a)` is `a.numpy()`."""
+        if copy is False:
+            raise ValueError("NumPy gets a copy of a `DeviceArray`; on the CPU, use `from_dlpack`")
+        return np.asarray(self.numpy(), dtype)
+
+    def __len__(self) -> int:
+        """Its size along the first axis."""
+        if not self.shape:
+            raise TypeError("an array with no axes has no length")
+        return self.shape[0]
+
     def __dlpack_device__(self) -> tuple[int, int]:
+        """DLPack's type and number for its device."""
         if self.device._dlpack_device is None:
             raise BufferError(f"other libraries cannot use memory on {self.device}; use `.numpy()`")
         return self.device._dlpack_device
@@ -86,19 +99,24 @@ class DeviceArray:
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
-        place = self.__dlpack_device__()
-        if dl_device is not None and tuple(dl_device) != place:
+        """A DLPack capsule. Work that is then queued on `stream` sees all that we have queued."""
+        array, here = self, self.__dlpack_device__()
+        place = here if dl_device is None else tuple(dl_device)
+        if place != here and (copy is False or place != (dlpack.CPU, 0)):
             raise BufferError(f"this array is on {self.device}; move it with `lw.to_device`")
-        if stream != -1:  # -1 asks for no synchronisation
-            self.device._synchronize()
-        view = to_device(self, self.device)._view if copy else self._view
+        if copy or place != here:
+            array = to_device(self, self.device if place == here else "cpu")
+        view = array._view
+        array.device._export(view.owner, dlpack.stream_handle(stream, place[0]))
         # NumPy builds the capsule and its deleter, without reading the memory. We correct the rest.
         words = view._replace(dtype=dtypes.unsigned(8 * view.dtype.itemsize)).as_numpy()
         capsule = words.__dlpack__(max_version=max_version)
         tensor, _ = dlpack.peek(capsule)
         tensor.code = dlpack.type_code(view.dtype)
         tensor.device_type, tensor.device_id = place
-        tensor.data = view.address
+        tensor.data = view.address if array.size else None
+        if array is not self:
+            dlpack.mark_copied(capsule)
         return capsule
 
     def __repr__(self) -> str:

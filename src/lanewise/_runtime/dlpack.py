@@ -13,7 +13,7 @@ ROCM, ROCM_HOST = 10, 11
 VERSION = (1, 0)
 BACK_ENDS = {CUDA: "cuda", CUDA_MANAGED: "cuda", ROCM: "hip"}
 DEFAULT_STREAMS = {"cuda": 1, "hip": 0}  # how `__dlpack__(stream=)` spells stream 0
-_READ_ONLY = 1
+_READ_ONLY, _IS_COPIED = 1, 2
 
 _KIND_CODES = {"signed": 0, "unsigned": 1, "float": 2, "bool": 6}
 _BFLOAT_CODE = 4
@@ -45,6 +45,22 @@ class _Versioned(ctypes.Structure):
     )
 
 
+class _Exchange(ctypes.Structure):
+    _fields_ = (
+        ("major", ctypes.c_uint32),
+        ("minor", ctypes.c_uint32),
+        ("previous", ctypes.c_void_p),
+        ("unused", ctypes.c_void_p * 3),
+        ("describe", ctypes.c_void_p),  # `dltensor_from_py_object_no_sync`, which is optional
+        ("current_stream", ctypes.c_void_p),
+    )
+
+
+EXCHANGE_DESCRIBE, EXCHANGE_CURRENT_STREAM = (
+    _Exchange.describe.offset,
+    _Exchange.current_stream.offset,
+)
+
 # Prototypes of our own, since those on `ctypes.pythonapi` are shared with other libraries.
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
     ("PyCapsule_GetName", ctypes.pythonapi)
@@ -52,6 +68,17 @@ _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
+
+
+def stream_handle(stream: object, device_type: int) -> int | None:
+    """The driver's handle for `__dlpack__(stream=)`, or None if no ordering is wanted."""
+    if stream == -1:
+        return None
+    if stream is None:
+        return 0
+    if device_type == CPU or not isinstance(stream, int) or stream < 0:
+        raise BufferError(f"{stream!r} is not a stream of this array's device")
+    return 0 if stream == DEFAULT_STREAMS[BACK_ENDS[device_type]] else stream
 
 
 def type_code(dtype: DType) -> int:
@@ -74,4 +101,20 @@ def peek(capsule: Any) -> tuple[Tensor, bool]:
     if name != b"dltensor_versioned" or _Versioned.from_address(address).major != VERSION[0]:
         raise BufferError("its DLPack capsule is used up, or of an unknown version")
     managed = _Versioned.from_address(address)
-    return managed.tensor, not managed.flags & _READ_ONLY
+    return managed.tensor, not managed.flags & (_READ_ONLY | _IS_COPIED)  # a copy's writes are lost
+
+
+def mark_copied(capsule: Any) -> None:
+    if (name := _capsule_name(capsule)) == b"dltensor_versioned":
+        _Versioned.from_address(_capsule_pointer(capsule, name)).flags |= _IS_COPIED
+
+
+def exchange_table(kind: type) -> int | None:
+    """The address of the `DLPackExchangeAPI` with which C code can read arrays of this class."""
+    try:
+        capsule = getattr(kind, "__dlpack_c_exchange_api__", None)
+        address: int = _capsule_pointer(capsule, b"dlpack_exchange_api")
+    except ValueError:
+        return None
+    table = _Exchange.from_address(address)
+    return address if table.major == VERSION[0] and table.describe else None

@@ -3,36 +3,55 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import cache
+from importlib import import_module
+from typing import Protocol
 
 from lanewise import _targets
 from lanewise._errors import CompileError, DeviceError
-from lanewise._runtime import cuda, hip, vulkan
 from lanewise._runtime.base import Device
-from lanewise._runtime.cpu import CpuDevice
 
 
-@dataclass(frozen=True)
-class _BackEnd:
-    """Both functions raise a `DeviceError` that gives the reason why something is missing."""
+class _BackEnd(Protocol):
+    """A module. Both functions raise a `DeviceError` that says why something is missing."""
 
-    title: str
-    count: Callable[[], int]
-    open: Callable[[int], Device]
+    def count_gpus(self) -> int: ...
+    def open_gpu(self, ordinal: int) -> Device: ...
 
 
-# By the prefix of their devices' names, best first.
-_BACK_ENDS = {
-    "cuda": _BackEnd("CUDA", cuda.count_gpus, cuda.CudaDevice),
-    "hip": _BackEnd("HIP", hip.count_gpus, hip.open_gpu),
-    "vulkan": _BackEnd("Vulkan", vulkan.count_gpus, vulkan.open_gpu),
-}
+# Titles by the prefix of their devices' names, which also names their module. The best is first.
+_BACK_ENDS = {"cuda": "CUDA", "hip": "HIP", "vulkan": "Vulkan"}
 
 _gpus: dict[str, Device] = {}
 _stand_in: Device | None = None
+
+
+@cache
+def _back_end(prefix: str) -> _BackEnd:
+    return import_module(f"lanewise._runtime.{prefix}")
+
+
+def _count(prefix: str) -> int:
+    try:
+        return _back_end(prefix).count_gpus()
+    except DeviceError as error:
+        raise DeviceError(f"{_BACK_ENDS[prefix]} is not available: {error}") from error
+
+
+def _current(prefix: str) -> int:
+    """The GPU of this kind that the thread is set to use, as each rank of a job is."""
+    torch = sys.modules.get("torch")
+    # PyTorch knows best, since it tells the driver only when it must.
+    if torch and torch.cuda.is_initialized() and prefix == ("hip" if torch.version.hip else "cuda"):
+        return int(torch.cuda.current_device())
+    if prefix == "cuda" and _count(prefix) > 1:
+        from lanewise._runtime.cuda import current_gpu
+
+        return current_gpu()
+    return 0
 
 
 @contextmanager
@@ -52,7 +71,9 @@ def _is_stood_in_for(name: str) -> bool:
 
 
 @cache
-def cpu(subgroup_size: int = _targets.CPU.subgroup_size) -> CpuDevice:
+def cpu(subgroup_size: int = _targets.CPU.subgroup_size) -> Device:
+    from lanewise._runtime.cpu import CpuDevice
+
     try:
         return CpuDevice(_targets.find("cpu", subgroup_size))
     except CompileError as error:
@@ -63,25 +84,22 @@ def gpu(name: str) -> Device:
     """The device with this full name, such as "cuda:0"."""
     if name not in _gpus:
         prefix, _, ordinal = name.partition(":")
-        back_end = _BACK_ENDS[prefix]
-        try:
-            count = back_end.count()
-        except DeviceError as error:
-            raise DeviceError(f"{back_end.title} is not available: {error}") from error
+        count = _count(prefix)
         if int(ordinal) >= count:
             raise DeviceError(f"there is no device {name}; the driver reports {count}")
-        _gpus.setdefault(name, back_end.open(int(ordinal)))
+        _gpus.setdefault(name, _back_end(prefix).open_gpu(int(ordinal)))
     return _gpus[name]
 
 
 def _discover(missing: dict[str, str]) -> Iterator[Device]:
     """Each GPU that works, best first. It loads no driver before it must."""
-    for prefix, back_end in _BACK_ENDS.items():
+    for prefix in _BACK_ENDS:
         try:
-            count = back_end.count()
+            count = _back_end(prefix).count_gpus()
         except DeviceError as error:
             count, missing[prefix] = 0, str(error)
-        for name in (f"{prefix}:{ordinal}" for ordinal in range(count)):
+        first = _current(prefix) if count > 1 else 0
+        for name in (f"{prefix}:{n}" for n in sorted(range(count), key=lambda n: n != first)):
             try:
                 yield gpu(name)
             except DeviceError as error:
@@ -105,7 +123,8 @@ def devices() -> list[Device]:
 def device(name: Device | str | None = None, *, subgroup_size: int | None = None) -> Device:
     """The device called "cpu", "cuda", "vulkan", "cuda:1" and so on; by default the best one.
 
-    The CPU has subgroups of 32 lanes, or of `subgroup_size`: 4, 8, 16, 32 or 64.
+    "cuda" is the current GPU, if PyTorch or CuPy has set one. The CPU has subgroups of 32 lanes,
+    or of `subgroup_size`: 4, 8, 16, 32 or 64.
     """
     if _stand_in is not None and isinstance(name, str) and _is_stood_in_for(name):
         name = _stand_in
@@ -121,7 +140,7 @@ def device(name: Device | str | None = None, *, subgroup_size: int | None = None
         raise DeviceError(f"`subgroup_size` must be an int, not {subgroup_size!r}")
     if match[1] == "cpu":
         return cpu(_targets.CPU.subgroup_size if subgroup_size is None else subgroup_size)
-    found = gpu(f"{match[1]}:{int(match[2] or 0)}")
+    found = gpu(f"{match[1]}:{int(match[2] or _current(match[1]))}")
     if subgroup_size is None or subgroup_size == found.subgroup_size:
         return found
     return found._with_subgroup_size(subgroup_size)

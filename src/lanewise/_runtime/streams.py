@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
+from lanewise._errors import LaunchError
 from lanewise._runtime.base import Device, Program
 from lanewise._runtime.staging import staged
 from lanewise._runtime.views import View
@@ -36,6 +37,10 @@ class Events(ABC):
     @abstractmethod
     def destroy(self, event: Any) -> None: ...
 
+    def is_capturing(self, stream: int) -> bool:
+        """Whether work queued on `stream` goes into a graph, instead of running."""
+        return False
+
     def order(self, first: int, then: int) -> None:
         """Make stream `then` wait for what is queued on stream `first`."""
         event = self.record(first)
@@ -53,6 +58,10 @@ class Events(ABC):
         with self._lock:
             while self._borrowed and self.has_happened(self._borrowed[0][0]):
                 self.destroy(self._borrowed.popleft()[0])
+
+
+# A graph refers to its kernels' code, and nothing tells us when the graph is gone.
+_in_graphs: set[StreamLauncher] = set()
 
 
 class StreamLauncher(ABC):
@@ -81,6 +90,14 @@ class StreamLauncher(ABC):
         others = {
             v.stream for v in resident if v.stream != chosen and (stream is None or v.borrowed)
         }
+        capturing = self.events.is_capturing(chosen)
+        if capturing:
+            if len(resident) != len(views):
+                raise LaunchError(
+                    "a graph cannot capture a launch on host arrays; move them to the GPU first"
+                )
+            _in_graphs.add(self)
+            others = set(filter(self.events.is_capturing, others))  # a graph can wait for no other
         for other in others:
             self.events.order(other, chosen)
         if len(resident) == len(views):
@@ -90,5 +107,5 @@ class StreamLauncher(ABC):
                 self.enqueue(grid, slots, chosen)
         for other in others:
             self.events.order(chosen, other)
-        if any(view.borrowed for view in resident):
+        if not capturing and any(view.borrowed for view in resident):
             self.events.hold(resident, chosen)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
+import operator
 import sys
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -79,17 +80,24 @@ def _unsupported_dtype(dtype: object) -> Unsupported:
     )
 
 
-def _from_byte_strides(a: Any, address: int, writable: bool, gpu: str | None, stream: int) -> View:
-    dtype = dtypes.from_numpy(a.dtype)
+@lru_cache(maxsize=1024)
+def _elements(
+    spec: np.dtype[Any], shape: tuple[int, ...], byte_strides: tuple[int, ...]
+) -> tuple[DType, tuple[int, ...]]:
+    dtype = dtypes.from_numpy(spec)
     if dtype is None:
-        raise _unsupported_dtype(a.dtype)
-    itemsize = dtype.itemsize
-    strides = tuple([stride // itemsize for stride in a.strides])
-    if address % itemsize or any(
-        s % itemsize and n > 1 for s, n in zip(a.strides, a.shape, strict=True)
-    ):
+        raise _unsupported_dtype(spec)
+    if any(s % dtype.itemsize and n > 1 for s, n in zip(byte_strides, shape, strict=True)):
         raise Misaligned
-    return View(address, a.shape, strides, dtype, writable, gpu, stream, a)
+    return dtype, tuple([stride // dtype.itemsize for stride in byte_strides])
+
+
+def _from_byte_strides(a: Any, address: int, writable: bool, gpu: str | None, stream: int) -> View:
+    shape = a.shape
+    dtype, strides = _elements(a.dtype, shape, a.strides)
+    if address % dtype.itemsize:
+        raise Misaligned
+    return View(address, shape, strides, dtype, writable, gpu, stream, a)
 
 
 def _numpy(a: np.ndarray[Any, Any]) -> View:
@@ -127,6 +135,8 @@ def _torch(t: Any) -> View:
         address = 0
     if not address and t.numel():
         raise Unsupported("is a tensor with no memory of its own; pass a plain dense tensor")
+    if address % dtype.itemsize:
+        raise Misaligned
     return View(address, tuple(t.shape), t.stride(), dtype, True, gpu, stream, t)
 
 
@@ -169,7 +179,7 @@ def _class_reader(kind: type) -> Callable[[Any], View] | None:
     if issubclass(kind, np.ndarray):
         return _numpy
     if hasattr(kind, "_lanewise_view"):
-        return lambda a: a._lanewise_view
+        return operator.attrgetter("_lanewise_view")
     for module, name, read in (("torch", "Tensor", _torch), ("cupy", "ndarray", _cupy)):
         if issubclass(kind, getattr(sys.modules.get(module), name, ())):
             return read

@@ -1,0 +1,39 @@
+"""Loading object files into this process."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+from lanewise._critical import llvm_stages, uninterrupted
+from lanewise._errors import DeviceError
+
+# A JIT keeps some kilobytes for each library it has ever had. It goes with its last library.
+_LIBRARIES_PER_JIT = 32
+_library_numbers = itertools.count()
+
+
+@lru_cache(maxsize=1)
+def _jit(generation: int) -> Any:
+    import llvmlite.binding as llvm
+
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
+
+
+def link(binary: bytes, entry: str, symbols: Mapping[str, int]) -> Any:
+    """A library, which owns the code. `library[entry]` is that function's address."""
+    import llvmlite.binding as llvm
+
+    library = llvm.JITLibraryBuilder().add_object_img(binary).add_current_process()
+    for name, address in symbols.items():
+        library.import_symbol(name, address)
+    with llvm_stages, uninterrupted():
+        generation, number = divmod(next(_library_numbers), _LIBRARIES_PER_JIT)
+        try:
+            return library.export_symbol(entry).link(_jit(generation), f"library{number}")
+        except RuntimeError as error:
+            raise DeviceError(f"the kernel cannot be loaded on this CPU: {error}") from None
