@@ -196,3 +196,11 @@ def test_a_device_array_exports_itself_and_outlives_its_name():
 def test_bad_allocations_are_errors(make):
     with pytest.raises(lw.DeviceError):
         make()
+
+
+def test_numpy_takes_a_device_array_as_a_copy(device):
+    array = lw.to_device(np.eye(3, 2), device)
+    assert len(array) == 3 and np.allclose(array, np.eye(3, 2))
+    assert np.asarray(array, "i4").dtype == "i4"
+    with pytest.raises(ValueError, match="copy"):
+        np.asarray(array, copy=False)

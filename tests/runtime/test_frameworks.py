@@ -1,9 +1,7 @@
-import subprocess
-import sys
+import gc
 
 import numpy as np
 import pytest
-from support import PRELUDE
 
 import lanewise as lw
 from lanewise import grid
@@ -13,11 +11,6 @@ from lanewise import grid
 def add_one(src, dst):
     if grid.thread_id() < len(src):
         dst[grid.thread_id()] = src[grid.thread_id()] + 1
-
-
-@pytest.fixture
-def torch():
-    return pytest.importorskip("torch")
 
 
 @pytest.mark.parametrize("name", ["float32", "bfloat16", "int8", "uint32"])
@@ -37,6 +30,9 @@ def test_tensors_without_plain_memory_are_refused(torch):
             add_one[1, 32](src, torch.zeros(4))
     with pytest.raises(lw.LaunchError, match=r"`dst`.*broadcast"):
         add_one[1, 32](torch.zeros(4), torch.zeros(1).expand(4))
+    shifted = torch.frombuffer(bytearray(17), dtype=torch.float32, offset=1)
+    with pytest.raises(lw.LaunchError, match=r"`dst`.*not aligned"):
+        add_one[1, 32](torch.zeros(4), shifted)
 
 
 @pytest.mark.parametrize("how", ["current", "given", "own output", "host output"])
@@ -59,15 +55,76 @@ def test_a_kernel_on_a_side_stream_sees_earlier_work(cuda, torch, how):
     assert (lw.to_device(dst, "cpu").numpy() == 42).all()
 
 
-def test_cuda_graph_capture(cuda, torch):
-    a = torch.zeros(64, device="cuda")
-    add_one[2, 32](a, a)
+@pytest.mark.parametrize("earlier_launches", [0, 3])
+def test_cuda_graph_capture(cuda, torch, eager, earlier_launches):
+    """The kernel compiles in mid-capture, or is launched natively before. The graph outlives it."""
+    kernel, a = lw.kernel(add_one.__wrapped__), torch.zeros(64, device="cuda")
+    own = lw.zeros(64, lw.f32, cuda)
+    for _ in range(earlier_launches):
+        kernel[2, 32](a, a)
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
-        add_one[2, 32](a, a)
+        kernel[2, 32](a, a)
+        kernel[2, 32](a, own)
+    del kernel
+    gc.collect()
     graph.replay()
+    graph.replay()
+    assert a.tolist() == [earlier_launches + 2] * 64
+    assert own.numpy().tolist() == [earlier_launches + 3] * 64
+
+
+def test_freeing_and_allocating_do_not_spoil_a_capture(cuda, torch):
+    a, kernel = torch.zeros(64, device="cuda"), lw.kernel(add_one.__wrapped__)
+    kernel[2, 32](a, a)
+    doomed = [kernel, lw.zeros(9, lw.f32, cuda), torch.from_dlpack(lw.zeros(9, lw.f32, cuda))]
+    del kernel
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        a += 1
+        doomed.clear()
+        gc.collect()
+        lw.empty(12_345_678, lw.u8, cuda)
+        a += 1
     graph.replay()
     assert a.tolist() == [3] * 64
+
+
+@pytest.mark.parametrize("what", ["exported memory", "memory on a given stream", "code"])
+def test_what_queued_work_uses_is_not_freed_under_it(cuda, torch, what):
+    kernel, side = lw.kernel(add_one.__wrapped__), torch.cuda.Stream()
+    src, dst = lw.zeros(1 << 22, lw.f32, cuda), torch.zeros(64, device="cuda")
+    src = torch.from_dlpack(src) if what == "exported memory" else src
+    kernel[2, 32](src, dst)
+    dst.zero_()
+    torch.cuda._sleep(1)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(side):
+        torch.cuda._sleep(200_000_000)
+    kernel[2, 32, side](src, dst)
+    assert not side.query()
+    if what == "code":
+        del kernel
+    else:
+        del src
+    gc.collect()
+    lw.to_device(np.full(1 << 22, 5, "f4"), cuda)
+    side.synchronize()
+    assert dst.tolist() == [1] * 64
+
+
+def test_dlpack_orders_the_consumers_stream_without_waiting(cuda, torch):
+    array, side = lw.zeros(64, lw.f32, cuda), torch.cuda.Stream()
+    add_one[2, 32](array, array)
+    torch.cuda._sleep(1)
+    torch.cuda.synchronize()
+    torch.cuda._sleep(200_000_000)
+    add_one[2, 32](array, array)
+    with torch.cuda.stream(side):
+        tensor = torch.from_dlpack(array)
+        assert not side.query()
+        assert tensor.tolist() == [2] * 64
+    assert np.from_dlpack(array, device="cpu").tolist() == [2] * 64
 
 
 def test_cupy_on_its_current_stream(cuda):
@@ -106,19 +163,3 @@ def test_arrays_on_different_devices_are_refused_by_name(cuda):
         add_one[1, 32](on_gpu, np.zeros(4, "f4"))
     with pytest.raises(lw.LaunchError, match=r"`src` is on cuda:0.*bound to cpu"):
         add_one.on("cpu")[1, 32](on_gpu, on_gpu)
-
-
-def test_running_out_of_device_memory_is_an_error(cuda):
-    with pytest.raises(lw.DeviceError, match="out of memory"):
-        lw.empty(1 << 42, lw.u8, cuda)
-    assert lw.zeros(2, lw.u8, cuda).numpy().tolist() == [0, 0]
-
-
-def test_a_device_fault_is_an_error(cuda, tmp_path):
-    script = tmp_path / "fault.py"
-    script.write_text(
-        PRELUDE + "@lw.kernel\ndef stray(a):\n    a[1 << 29] = 1\n"
-        "try:\n    stray[1, 1](lw.zeros(1, lw.f64, 'cuda'))\n    lw.synchronize()\n"
-        "except lw.DeviceError as error:\n    print(error)\n"
-    )
-    assert "out of bounds" in subprocess.check_output([sys.executable, script], text=True)

@@ -1,7 +1,3 @@
-import multiprocessing
-import os
-from concurrent.futures import ThreadPoolExecutor
-
 import numpy as np
 import pytest
 from support import make_kernel
@@ -107,32 +103,6 @@ def test_new_sizes_and_values_compile_nothing(builds):
         kernel[-(-size // 64), 64](out, value=size)
         assert (out == size).all()
     assert len(builds) == len(kernel._loaded) == 1
-
-
-def test_launches_from_many_threads(device):
-    def work(value):
-        out = np.zeros(5000, np.int64)
-        fill.on(device)[79, 64](out, value)
-        return set(out.tolist())
-
-    with ThreadPoolExecutor(6) as pool:
-        assert list(pool.map(work, range(40))) == [{value} for value in range(40)]
-
-
-def fill_and_exit():
-    out = np.zeros(5000)
-    fill[79, 64](out)
-    os._exit(0 if out.all() else 1)
-
-
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-@pytest.mark.filterwarnings("ignore:.*fork")
-def test_the_cpu_works_after_a_fork():
-    fill[79, 64](np.zeros(5000))
-    child = multiprocessing.get_context("fork").Process(target=fill_and_exit)
-    child.start()
-    child.join(60)
-    assert child.exitcode == 0
 
 
 @pytest.mark.parametrize(

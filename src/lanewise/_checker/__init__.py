@@ -12,13 +12,12 @@ happens-before, so that schedule hides none of them.
 - `faults` words the findings, and `report` is what the user gets.
 """
 
-from lanewise._checker.launch import MAX_STEPS, run
+from lanewise._checker.launch import run
 from lanewise._checker.program import Program
 from lanewise._checker.report import Finding, GlobalAccess, Report, SharedAccess, merge
 from lanewise._checker.storage import overlapping
 
 __all__ = [
-    "MAX_STEPS",
     "Finding",
     "GlobalAccess",
     "Program",

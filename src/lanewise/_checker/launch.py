@@ -23,8 +23,6 @@ from lanewise._ir import Array, Op, Param, Value
 from lanewise._runtime.views import View
 from lanewise._targets import Dim3
 
-MAX_STEPS = 200_000
-
 # Told now and then how many blocks are done, and how many there are.
 Progress = Callable[[int, int], None]
 
@@ -41,7 +39,7 @@ def run(
     grid: Dim3,
     slots: Sequence[object],
     views: Mapping[Array, View],
-    max_steps: int = MAX_STEPS,
+    max_steps: int,
     progress: Progress | None = None,
 ) -> Report:
     """Run a launch on host memory. `slots` are those that a device would be given."""

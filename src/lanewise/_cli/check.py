@@ -16,10 +16,11 @@ from typing import Annotated, Any
 import typer
 
 from lanewise import _targets
-from lanewise._checker import MAX_STEPS, Report
+from lanewise._checker import Report
 from lanewise._cli import _page
 from lanewise._cli._supervisor import Checked, Supervisor
 from lanewise._errors import Error
+from lanewise._jit.checking import MAX_STEPS
 
 # Options that the command does not know belong to the script.
 SETTINGS = {"ignore_unknown_options": True}

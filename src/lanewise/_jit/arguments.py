@@ -1,6 +1,7 @@
 """Sorting a launch's arguments into what the code is specialised on, and what it is passed.
 
 Code is specialised on kinds of argument, never on exact sizes or values, except for `lw.Const`.
+Whatever is looked at here must also be in the key that `native/launcher.py` makes.
 """
 
 from __future__ import annotations
@@ -8,6 +9,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +18,7 @@ from lanewise import _dtypes as dtypes
 from lanewise._dtypes import DType, f64, i64, u64
 from lanewise._errors import LaunchError
 from lanewise._frontend import Func
-from lanewise._frontend.annotations import Annotation, ArraySpec, ConstSpec
+from lanewise._frontend.annotations import ArraySpec, ConstSpec
 from lanewise._frontend.captures import adopt, fingerprint
 from lanewise._frontend.values import Untyped
 from lanewise._ir import Array, Const, Param
@@ -25,8 +27,8 @@ from lanewise._runtime.views import Misaligned, Unsupported, View, reader
 # Sizes, offsets and integers below this leave room to add two of them in 32 bits.
 SMALL = 1 << 30
 _LARGEST = 1 << 62
-_VECTOR_BYTES = 16
-_DIVISOR = 16
+VECTOR_BYTES = 16
+DIVISOR = 16
 
 
 class ArrayKind(NamedTuple):
@@ -43,7 +45,7 @@ class ArrayKind(NamedTuple):
             return params[-1]
 
         limit = (SMALL if self.small else _LARGEST) - 1
-        address = add("address", u64, _VECTOR_BYTES if self.aligned else self.dtype.itemsize, None)
+        address = add("address", u64, VECTOR_BYTES if self.aligned else self.dtype.itemsize, None)
         last = len(self.stride_multiples) - 1
         shape = tuple(
             add(f"shape{axis}", i64, self.last_size_multiple if axis == last else 1, (0, limit))
@@ -81,6 +83,10 @@ class ConstKind:
 ArgumentKind = ArrayKind | ScalarKind | ConstKind
 _NONE = ConstKind(fingerprint(None), None)
 _PLAIN_FLOAT = ScalarKind(None)
+_PLAIN_INTS = [[ScalarKind(i64, small, n) for n in (1, DIVISOR)] for small in (False, True)]
+# Equal values of one of these types compile alike.
+_SIMPLE_CONSTANTS = frozenset({int, bool, str, type(None), DType, Func})
+_SIMPLE_KINDS = type, type(None)
 
 
 def slot_format(params: Sequence[Param]) -> str:
@@ -92,9 +98,12 @@ def slot_format(params: Sequence[Param]) -> str:
 
 def _scalar(value: Any, annotation: DType | None, slots: list[object]) -> ScalarKind:
     dtype = annotation
+    if dtype is None and type(value) is int and i64.min <= value <= i64.max:
+        slots.append(value)
+        return _PLAIN_INTS[0 <= value < SMALL][value % DIVISOR == 0]
     if isinstance(value, np.generic) and (own := dtypes.from_numpy(value.dtype)):
         dtype, value = dtype or own, float(value) if own.is_float else value.item()
-    if not isinstance(value, int | float):
+    if not isinstance(value, (int, float)):
         if annotation is not None:
             raise Unsupported(f"must be a number, not a {type(value).__name__}")
         raise Unsupported(
@@ -120,35 +129,48 @@ def _scalar(value: Any, annotation: DType | None, slots: list[object]) -> Scalar
     slots.append(value)
     if not dtype.is_integer:
         return ScalarKind(dtype)
-    return ScalarKind(dtype, 0 <= value < SMALL, 1 if value % _DIVISOR else _DIVISOR)
+    return ScalarKind(dtype, 0 <= value < SMALL, 1 if value % DIVISOR else DIVISOR)
 
 
 class Arguments:
     """One launch's arguments."""
 
-    __slots__ = ("array_names", "copied", "disjoint", "extents", "kinds", "slots", "views")
+    __slots__ = (
+        "array_names",
+        "copied",
+        "disjoint",
+        "extents",
+        "kinds",
+        "slots",
+        "values",
+        "views",
+    )
 
     def __init__(
-        self, parameters: Parameters, args: Sequence[Any], kwargs: Mapping[str, Any]
+        self, parameters: Parameters, args: tuple[Any, ...], kwargs: Mapping[str, Any]
     ) -> None:
         self.slots: list[object] = []
         self.views: list[View] = []
         self.array_names: list[str] = []
         self.extents: list[tuple[int, int]] = []
         self.copied: dict[int, np.ndarray[Any, Any]] = {}  # originals, by position in `views`
-        kinds = []
-        for (name, annotation), value in zip(
-            parameters.annotations, parameters.bind(args, kwargs), strict=True
-        ):
+        self.values = parameters.bind(args, kwargs)
+        kinds: list[ArgumentKind] = []
+        for (name, annotation), value in zip(parameters.annotations, self.values, strict=True):
             try:
-                kinds.append(self._classify(name, annotation, value))
+                if not isinstance(annotation, ConstSpec):
+                    kinds.append(self._classify(name, annotation, value))
+                elif type(value) in _SIMPLE_CONSTANTS and type(annotation.kind) in _SIMPLE_KINDS:
+                    kinds.append(_simple_constant(value, annotation.kind))
+                else:
+                    kinds.append(_constant(value, annotation.kind))
             except Unsupported as error:
                 raise LaunchError(f"argument `{name}` of `{parameters.kernel}` {error}") from None
-        self.kinds: tuple[ArgumentKind, ...] = tuple(kinds)
-        self.extents.sort()
-        self.disjoint = all(
-            a[1] <= b[0] for a, b in zip(self.extents, self.extents[1:], strict=False)
-        )
+        self.kinds = tuple(kinds)
+        self.disjoint, end = True, 0
+        for low, high in sorted(self.extents):
+            self.disjoint &= end <= low
+            end = high
 
     def check_writable(self, written: Sequence[bool]) -> None:
         for name, view, is_written in zip(self.array_names, self.views, written, strict=True):
@@ -171,9 +193,9 @@ class Arguments:
             if written[position]:
                 original[...] = self.views[position].as_numpy()
 
-    def _classify(self, name: str, annotation: Annotation, value: Any) -> ArgumentKind:
-        if isinstance(annotation, ConstSpec):
-            return _constant(value, annotation)
+    def _classify(
+        self, name: str, annotation: ArraySpec | DType | None, value: Any
+    ) -> ArgumentKind:
         if value is None and annotation is None:  # an optional array, left out
             return _NONE
         read = reader(value)
@@ -196,44 +218,56 @@ class Arguments:
             raise Unsupported(mismatch)
         self.views.append(view)
         self.array_names.append(name)
-        return self._array(view)
-
-    def _array(self, view: View) -> ArrayKind:
-        shape, slots, itemsize = view.shape, self.slots, view.dtype.itemsize
-        per_vector = _VECTOR_BYTES // itemsize
-        slots.append(view.address)
-        slots += shape
-        multiples = []
-        for axis, stride in enumerate(view.strides, 1 - len(shape)):
-            if shape[axis - 1] <= 1 or 0 in shape:  # this stride is never used, so take the best
-                stride = 0 if axis else 1
-            if stride == 1:
-                multiples.append(0)
-            else:
-                multiples.append(1 if stride % per_vector else per_vector)
-                slots.append(stride)
-        low, high = extent = view.extent()
-        self.extents.append(extent)
-        last = shape[-1] if shape else 1
-        return ArrayKind(
-            view.dtype,
-            view.address % _VECTOR_BYTES == 0,
-            high - low < SMALL * itemsize and max(shape, default=0) < SMALL,
-            (1 if last % per_vector else per_vector) if last % _DIVISOR else _DIVISOR,
-            tuple(multiples),
+        address = view.address
+        kind, slots, low, high = _layout(
+            view.dtype, address % VECTOR_BYTES == 0, view.shape, view.strides
         )
+        self.slots.append(address)
+        self.slots += slots
+        self.extents.append((address + low, address + high))
+        return kind
 
 
-def _constant(value: Any, annotation: ConstSpec) -> ConstKind:
+@lru_cache(maxsize=1024)
+def _layout(
+    dtype: DType, aligned: bool, shape: tuple[int, ...], strides: tuple[int, ...]
+) -> tuple[ArrayKind, tuple[int, ...], int, int]:
+    """An array's kind, its slots after the address, and its extent from that address."""
+    per_vector = VECTOR_BYTES // dtype.itemsize
+    slots, multiples = list(shape), []
+    for axis, stride in enumerate(strides, 1 - len(shape)):
+        if shape[axis - 1] <= 1 or 0 in shape:  # this stride is never used, so take the best
+            stride = 0 if axis else 1
+        if stride == 1:
+            multiples.append(0)
+        else:
+            multiples.append(1 if stride % per_vector else per_vector)
+            slots.append(stride)
+    low, high = View(0, shape, strides, dtype, False, None, 0, None).extent()
+    last = shape[-1] if shape else 1
+    kind = ArrayKind(
+        dtype,
+        aligned,
+        high - low < SMALL * dtype.itemsize and max(shape, default=0) < SMALL,
+        (1 if last % per_vector else per_vector) if last % DIVISOR else DIVISOR,
+        tuple(multiples),
+    )
+    return kind, tuple(slots), low, high
+
+
+def _constant(value: Any, kind: Any) -> ConstKind:
     if reader(value) is not None:
         raise Unsupported("is a `lw.Const`, which cannot be an array; pass a number or a tuple")
-    if isinstance(value, np.generic) and annotation.kind in (int, float, bool):
+    if isinstance(value, np.generic) and kind in (int, float, bool):
         value = value.item()
-    if annotation.kind is float and isinstance(value, int):
+    if kind is float and isinstance(value, int):
         value = float(value)
-    if annotation.kind in (int, float, bool, str) and not isinstance(value, annotation.kind):
-        raise Unsupported(f"must be a constant {annotation.kind.__name__}, not {value!r}")
+    if kind in (int, float, bool, str) and not isinstance(value, kind):
+        raise Unsupported(f"must be a constant {kind.__name__}, not {value!r}")
     return ConstKind(fingerprint(value), value)
+
+
+_simple_constant = lru_cache(maxsize=1024, typed=True)(_constant)
 
 
 class Parameters:
@@ -247,15 +281,25 @@ class Parameters:
         self.positional = sum(
             p.kind < inspect.Parameter.VAR_POSITIONAL for p in parameters.values()
         )
+        self._named = {name for name, p in parameters.items() if p.kind != p.POSITIONAL_ONLY}
+        self._defaults = {
+            name: p.default for name, p in parameters.items() if p.default is not p.empty
+        }
+        # So many arguments, all given by position, need no binding.
+        self.complete = self.positional if self.positional == len(parameters) else None
 
-    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any]:
+    def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
         """A value for each parameter, in order."""
-        if not kwargs and len(args) == self.positional == len(self.annotations):
+        if not kwargs and len(args) == self.complete:
             return args
+        rest = [name for name, _ in self.annotations[len(args) :]]
+        if len(args) <= self.positional and self._named.intersection(rest).issuperset(kwargs):
+            given = {**self._defaults, **kwargs}
+            if all(map(given.__contains__, rest)):
+                return (*args, *map(given.__getitem__, rest))
         try:
-            bound = self.signature.bind(*args, **kwargs)
+            self.signature.bind(*args, **kwargs)
         except TypeError as error:
             names = ", ".join(self.signature.parameters)
             raise LaunchError(f"`{self.kernel}({names})` cannot be launched so: {error}") from None
-        bound.apply_defaults()
-        return list(bound.arguments.values())
+        raise AssertionError("Python accepts these arguments")

@@ -6,12 +6,10 @@ import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from lanewise import _checker
-from lanewise._checker import Report
 from lanewise._errors import LaunchError
 from lanewise._frontend import Func
 from lanewise._ir import Array
@@ -22,9 +20,13 @@ from lanewise._runtime import Device, registry
 from lanewise._runtime.views import View
 from lanewise._targets import Dim3, Target
 
+if TYPE_CHECKING:  # every launch reads `supervisor`, but only a check loads the checker
+    from lanewise._checker import Program, Report
+
+MAX_STEPS = 200_000
 _ALIGNMENT = 16  # the kernel was specialised on addresses modulo this
 
-Programs = dict[tuple[Target, Specialisation], tuple[Traced, _checker.Program]]
+Programs = dict[tuple[Target, Specialisation], tuple[Traced, "Program"]]
 
 
 class Supervisor(Protocol):
@@ -79,9 +81,13 @@ class CheckedKernel:
         return LaunchError(f"check a kernel as `{self._func.name}.check()[grid, block]({names})`")
 
     def _launch(self, grid: Dim3, block: Dim3, /, *args: Any, **kwargs: Any) -> Report:
+        from lanewise import _checker
+
         arguments, target = Arguments(self._parameters, args, kwargs), self._target
         if 0 in grid:
-            return Report(self._func.name, target.name, target.subgroup_size, 0, [], [], [])
+            return _checker.Report(
+                self._func.name, target.name, target.subgroup_size, 0, [], [], []
+            )
         bound = grid_bound(grid, target)
         special = Specialisation(block, bound, arguments.kinds, arguments.disjoint)
         known = self._programs.get((target, special))
@@ -103,6 +109,8 @@ def _on_host(
     arrays: Sequence[Array], given: Sequence[View], written: Sequence[bool]
 ) -> Iterator[Mapping[Array, View]]:
     """The arguments, with those on a GPU copied here for the while. Overlaps are kept."""
+    from lanewise import _checker
+
     views = dict(zip(arrays, given, strict=True))
     outputs = {array for array, is_written in zip(arrays, written, strict=True) if is_written}
     remote = {a: view for a, view in views.items() if view.gpu is not None and 0 not in view.shape}

@@ -14,8 +14,10 @@ _MAX_BLOCKS = 1 << 62
 
 
 def dim3(sizes: Any, what: str, least: int) -> Dim3:
+    if type(sizes) is int and sizes >= least:
+        return sizes, 1, 1
     try:
-        parts = [*map(operator.index, sizes if isinstance(sizes, tuple | list) else (sizes,))]
+        parts = [*map(operator.index, sizes if isinstance(sizes, (tuple, list)) else (sizes,))]
     except TypeError:
         parts = []
     if not 1 <= len(parts) <= 3:

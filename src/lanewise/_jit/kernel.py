@@ -3,26 +3,29 @@
 from __future__ import annotations
 
 import functools
-import pickle
-import pkgutil
 import sys
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lanewise import _targets
-from lanewise._checker import MAX_STEPS
+from lanewise._critical import python_stages
 from lanewise._errors import CompileError, LaunchError
 from lanewise._frontend import Func
 from lanewise._frontend.captures import Captures
 from lanewise._jit import checking
 from lanewise._jit.arguments import Arguments, Parameters
 from lanewise._jit.calibration import measured_target
-from lanewise._jit.compiled import CompiledKernel
+from lanewise._jit.checking import MAX_STEPS
 from lanewise._jit.geometry import USUAL_GRID, dim3, grid_bound, stream_handle
+from lanewise._jit.native import MISSES, Shortcuts
 from lanewise._jit.pipeline import Compilation, Specialisation, trace
+from lanewise._jit.tables import BoundedTable
 from lanewise._runtime import Device, registry
 from lanewise._runtime.base import Launcher
 from lanewise._targets import Dim3
+
+if TYPE_CHECKING:
+    from lanewise._jit.compiled import CompiledKernel
 
 
 class _Loaded(NamedTuple):
@@ -48,8 +51,10 @@ class Kernel:
         self._parameters = Parameters(func)
         self._device: Device | None = None
         self._place: Device | str | None = None  # what `on` was given
-        self._loaded: dict[tuple[Device, Specialisation], _Loaded] = {}  # shared with `on` copies
-        self._checked: checking.Programs = {}
+        # These three are shared with the copies that `on` makes.
+        self._loaded: dict[tuple[Device, Specialisation], _Loaded] = BoundedTable()
+        self._checked: checking.Programs = BoundedTable()
+        self._shortcuts = Shortcuts(self._parameters)
 
     def __getitem__(self, configuration: Any) -> Callable[..., None]:
         """`kernel[grid, block]` or `kernel[grid, block, stream]`, ready to call."""
@@ -60,6 +65,7 @@ class Kernel:
         return functools.partial(self._launch, grid, block, stream)
 
     def __call__(self, *args: Any, **kwargs: Any) -> None:
+        """Always an error, which shows how to give a grid and a block."""
         raise LaunchError(self._usage())
 
     def on(self, device: Device | str) -> Kernel:
@@ -76,6 +82,8 @@ class Kernel:
         `target` is "cpu", "vulkan", one of "sm_75" to "sm_120", or an AMD one such as "gfx942".
         The arguments serve only as examples.
         """
+        from lanewise._jit.compiled import CompiledKernel
+
         found, threads = _targets.find(target, subgroup_size), dim3(block, "block", 1)
 
         def compile_for(*args: Any, **kwargs: Any) -> CompiledKernel:
@@ -106,6 +114,9 @@ class Kernel:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle by reference, as functions do. "cuda" names the receiver's current GPU."""
+        import pickle
+        import pkgutil
+
         function = self._func.function
         name = f"{function.__module__}:{function.__qualname__}"
         try:
@@ -132,8 +143,18 @@ class Kernel:
     def _launch(
         self, grid: Dim3, block: Dim3, stream: int | None, /, *args: Any, **kwargs: Any
     ) -> None:
-        arguments = Arguments(self._parameters, args, kwargs)
-        device = self._choose_device(arguments, args, kwargs)
+        key, native, parameters = None, self._shortcuts.launch, self._parameters
+        if native is not None and checking.supervisor is None:
+            complete = not kwargs and len(args) == parameters.complete
+            values = args if complete else parameters.bind(args, kwargs)
+            try:
+                key = native(self._device, grid, block, stream, values)
+            except MISSES:
+                key = None
+            if key is True:
+                return
+        arguments = Arguments(parameters, args, kwargs)
+        device = self._choose_device(arguments)
         if 0 in grid:
             return
         if (supervisor := checking.supervisor) is not None:
@@ -142,19 +163,28 @@ class Kernel:
             return
         bound = grid_bound(grid, device._target)
         special = Specialisation(block, bound, arguments.kinds, arguments.disjoint)
-        loaded = self._loaded.get((device, special))
-        if loaded is None or not loaded.captures.unchanged():
-            traced = trace(self._func, measured_target(device), special)
-            launcher = device._load(Compilation(traced).program())
-            loaded = _Loaded(launcher, traced.captures, traced.written)
-            self._loaded[device, special] = loaded
+        loaded = self._find(device, special) or self._load(device, special)
         arguments.check_writable(loaded.written)
         loaded.launcher(grid, arguments.slots, arguments.views, stream)
         arguments.write_back(loaded.written)
+        if device._gpu is not None:
+            self._shortcuts.learn(key, arguments, loaded.launcher, loaded.captures)
 
-    def _choose_device(
-        self, arguments: Arguments, args: tuple[Any, ...], kwargs: Mapping[str, Any]
-    ) -> Device:
+    def _find(self, device: Device, special: Specialisation) -> _Loaded | None:
+        loaded = self._loaded.get((device, special))
+        return loaded if loaded is not None and loaded.captures.unchanged() else None
+
+    def _load(self, device: Device, special: Specialisation) -> _Loaded:
+        with python_stages:
+            loaded = self._find(device, special)  # another thread may have been first
+            if loaded is None:
+                traced = trace(self._func, measured_target(device), special)
+                launcher = device._load(Compilation(traced).program())
+                loaded = _Loaded(launcher, traced.captures, traced.written)
+                self._loaded[device, special] = loaded
+            return loaded
+
+    def _choose_device(self, arguments: Arguments) -> Device:
         views, names = arguments.views, arguments.array_names
         device = self._device
         if device is not None:
@@ -177,12 +207,14 @@ class Kernel:
         if len(usual._target.subgroup_sizes) == 1:
             return usual
         # An array made on a device brings that device's subgroup size.
-        own = (x for x in (*args, *kwargs.values()) if hasattr(x, "_lanewise_view"))
+        own = (x for x in arguments.values if hasattr(x, "_lanewise_view"))
         places = (getattr(x, "device", None) for x in own)
         return next((place for place in places if isinstance(place, Device)), usual)
 
 
 def _unpickle(name: str, place: Device | str | None) -> Kernel:
+    import pkgutil
+
     found = pkgutil.resolve_name(name)
     if not isinstance(found, Kernel):  # it was made by calling `lw.kernel`, under another name
         found = kernel(found)

@@ -1,0 +1,8 @@
+"""Repeating a launch in machine code, which takes a tenth of the time that Python does.
+
+`launcher` is that code's source, `translation` compiles it, and `shortcuts` feeds it.
+"""
+
+from lanewise._jit.native.shortcuts import MISSES, Shortcuts
+
+__all__ = ["MISSES", "Shortcuts"]

@@ -1,0 +1,234 @@
+"""A CUDA driver with two GPUs that run nothing. It logs its calls and keeps the rules of cuda.h."""
+
+import ctypes
+import gc
+import itertools
+import re
+import threading
+from typing import NamedTuple
+
+import pytest
+
+from lanewise._runtime import cuda_driver, registry
+from lanewise._runtime.views import View
+
+_WORD, _POINTER = ctypes.c_uint64, ctypes.c_void_p
+_CONTEXTS = (0xC000, 0xC001)
+# A graph that is being captured in the default mode does not survive these.
+_UNSAFE_IN_CAPTURE = ("cuMemAlloc", "cuMemFree", "cuModuleLoadDataEx", "cuModuleUnload")
+
+
+class Launch(NamedTuple):
+    function: int
+    geometry: tuple[int, ...]  # the grid, the block and the bytes of shared memory
+    stream: int
+    slots: tuple[int, ...]
+    context: int
+
+
+class Elsewhere:
+    """Another library's array on a GPU. It has no memory, so it can be of any size."""
+
+    _lanewise_view = None
+
+    def __init__(self, address, shape, strides, dtype, writable=True, gpu="cuda:0", stream=0):
+        self._lanewise_view = View(address, shape, strides, dtype, writable, gpu, stream, None)
+
+
+class _Thread(threading.local):
+    def __init__(self):
+        self.contexts, self.relaxed = [], False
+
+
+class MockCuda:
+    def __init__(self, monkeypatch):
+        self.api = api = pytest.importorskip("cuda.bindings.driver")
+        self.version, self.capability, self.free_bytes = 12080, (9, 0), 1 << 24
+        self.calls, self.launches, self.native_launches = [], [], 0
+        self.failures = {}  # by function, the name of the status that it returns
+        self.memory, self.modules, self.events = {}, {}, {}
+        self.waits = []  # pairs of streams: the second waits for the first
+        self.capturing, self.spoiled_capture, self.finished = set(), False, True
+        self.thread, self._handles, self._callbacks = _Thread(), itertools.count(1), {}
+        gc.collect()  # what a real GPU holds must go back to the real driver
+        for name in dir(self):
+            if name.startswith("cu"):
+                monkeypatch.setattr(api, name, self._entry(name))
+        monkeypatch.setattr(registry, "_gpus", {})
+        self.forget()
+
+    def forget(self):
+        """Make Lanewise look at the driver anew, and keep its old finalisers away from it."""
+        for device in registry._gpus.values():
+            if "_context" in vars(device):
+                device._context.process = None
+        registry._gpus.clear()
+        cuda_driver.driver.cache_clear()
+        cuda_driver.address_of.cache_clear()
+
+    def count(self, name):
+        return self.calls.count(name)
+
+    def _entry(self, name):
+        def entry(*args):
+            self.calls.append(name)
+            unsafe = name in _UNSAFE_IN_CAPTURE and not self.thread.relaxed
+            self.spoiled_capture |= bool(self.capturing) and (unsafe or name == "cuCtxSynchronize")
+            result = self.failures.get(name) or getattr(self, name)(*args)
+            if isinstance(result, str):
+                status = getattr(self.api.CUresult, f"CUDA_ERROR_{result}")
+                return (status,) if name in ("cuInit", "cuLaunchKernel") else (status, None)
+            return (self.api.CUresult.CUDA_SUCCESS, *([] if result is None else [result]))
+
+        return entry
+
+    def cuInit(self, flags):
+        pass
+
+    def cuDriverGetVersion(self):
+        return self.version
+
+    def cuGetErrorString(self, status):
+        return status.name.removeprefix("CUDA_ERROR_").replace("_", " ").lower().encode()
+
+    def cuDeviceGetCount(self):
+        return len(_CONTEXTS)
+
+    def cuDeviceGet(self, ordinal):
+        return ordinal
+
+    def cuDeviceGetName(self, size, device):
+        return b"Mock\0"
+
+    def cuDeviceTotalMem(self, device):
+        return 1 << 24
+
+    def cuDeviceGetAttribute(self, key, device):
+        major, minor = self.capability
+        return {"MAJOR": major, "MINOR": minor, "OPTIN": 99 << 10, "COUNT": 8}[key.name[-5:]]
+
+    def cuDevicePrimaryCtxRetain(self, device):
+        return _CONTEXTS[device]
+
+    def cuCtxPushCurrent(self, context):
+        if int(context) not in _CONTEXTS:
+            return "INVALID_CONTEXT"
+        return self.thread.contexts.append(context)
+
+    def cuCtxPopCurrent(self):
+        return self.thread.contexts.pop()
+
+    def cuCtxGetCurrent(self):
+        return self.thread.contexts[-1] if self.thread.contexts else 0
+
+    def cuCtxGetDevice(self):
+        context = self.cuCtxGetCurrent()
+        return _CONTEXTS.index(context) if context else "INVALID_CONTEXT"
+
+    def cuCtxSynchronize(self):
+        pass
+
+    def cuStreamSynchronize(self, stream):
+        pass
+
+    def cuThreadExchangeStreamCaptureMode(self, mode):
+        modes = self.api.CUstreamCaptureMode
+        relaxed, usual = modes.CU_STREAM_CAPTURE_MODE_RELAXED, modes.CU_STREAM_CAPTURE_MODE_GLOBAL
+        before, self.thread.relaxed = self.thread.relaxed, mode == relaxed
+        return relaxed if before else usual
+
+    def cuStreamIsCapturing(self, stream):
+        return int(stream in self.capturing)
+
+    def cuMemAlloc(self, size):
+        if size > self.free_bytes:
+            return "OUT_OF_MEMORY"
+        self.free_bytes -= size
+        memory = ctypes.create_string_buffer(size + 256)
+        address = ctypes.addressof(memory) + -ctypes.addressof(memory) % 256
+        self.memory[address] = memory, size
+        return address
+
+    def cuMemFree(self, address):
+        self.free_bytes += self.memory.pop(address)[1]
+
+    def cuMemcpyHtoD(self, target, source, size, stream=0):
+        ctypes.memmove(target, source, size)
+
+    cuMemcpyDtoH = cuMemcpyHtoDAsync = cuMemcpyHtoD
+
+    def cuMemsetD8(self, target, value, size):
+        ctypes.memset(target, value, size)
+
+    def cuModuleLoadDataEx(self, image, count, keys, values):
+        assert image.endswith(b"\0") and self.thread.contexts
+        self.modules[handle := next(self._handles)] = image.decode()
+        return handle
+
+    def cuModuleUnload(self, module):
+        del self.modules[module]
+
+    def cuModuleGetFunction(self, module, name):
+        return module
+
+    def cuFuncSetAttribute(self, function, key, value):
+        pass
+
+    def cuEventCreate(self, flags):
+        self.events[handle := next(self._handles)] = None
+        return handle
+
+    def cuEventRecord(self, event, stream):
+        self.events[event] = stream
+
+    def cuEventQuery(self, event):
+        self.spoiled_capture |= self.events[event] in self.capturing
+        return None if self.finished else "NOT_READY"
+
+    def cuEventDestroy(self, event):
+        del self.events[event]
+
+    def cuStreamWaitEvent(self, stream, event, flags):
+        if stream in self.capturing and self.events[event] not in self.capturing:
+            return "STREAM_CAPTURE_ISOLATION"
+        return self.waits.append((self.events[event], stream))
+
+    def cuLaunchKernel(self, function, *rest):
+        *geometry, stream, pointers, extra = rest
+        count = re.search(r"\.entry[^(]*\(([^)]*)\)", self.modules[function])[1].count(".param")
+        addresses = (_WORD * count).from_address(pointers) if count else ()
+        slots = tuple(_WORD.from_address(address).value for address in addresses)
+        assert not extra
+        self.launches.append(Launch(function, (*geometry,), stream, slots, self.cuCtxGetCurrent()))
+
+    def cuGetProcAddress(self, name, version, flags):
+        """The functions that the native launcher calls, as C has them."""
+
+        def launch(*args):
+            (status,) = self.api.cuLaunchKernel(*args)
+            self.native_launches += not status
+            return status
+
+        def returning(function, kind):
+            def entry(*args):
+                status, kind.from_address(args[-1]).value = function(*args[:-1])
+                return status
+
+            return entry
+
+        api = self.api
+        function, *types = {
+            b"cuLaunchKernel": (launch, _WORD, *[ctypes.c_uint] * 7, _WORD, _WORD, _WORD),
+            b"cuCtxGetCurrent": (returning(api.cuCtxGetCurrent, _WORD), _WORD),
+            b"cuCtxPushCurrent": (lambda context: api.cuCtxPushCurrent(context)[0], _WORD),
+            b"cuCtxPopCurrent": (returning(api.cuCtxPopCurrent, _WORD), _WORD),
+            b"cuStreamIsCapturing": (
+                returning(api.cuStreamIsCapturing, ctypes.c_int),
+                _WORD,
+                _WORD,
+            ),
+        }[name]
+        callback = self._callbacks.setdefault(
+            name, ctypes.CFUNCTYPE(ctypes.c_int, *types)(function)
+        )
+        return ctypes.cast(callback, _POINTER).value
