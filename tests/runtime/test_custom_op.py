@@ -1,0 +1,31 @@
+import runpy
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+
+@cache
+def example():
+    """An operator can be registered only once."""
+    return runpy.run_path(str(Path(__file__).parents[2] / "examples" / "torch_custom_op.py"))
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def place(request, torch):
+    if request.param == "cuda" and not torch.cuda.is_available():
+        pytest.skip("PyTorch has no GPU")
+    return request.param
+
+
+def test_it_matches_pytorch_under_torch_compile(place, capsys):
+    # Inductor traces in the same way, but on the CPU it then spends a minute in a C++ compiler.
+    example()["main"](place, "inductor" if place == "cuda" else "aot_eager")
+    assert "match" in capsys.readouterr().out
+
+
+def test_it_passes_pytorchs_checks_for_operators(place, torch):
+    swiglu = example()["swiglu"]
+    inputs = [torch.randn(2, 3, dtype=torch.float64, device=place).T.requires_grad_() for _ in "ab"]
+    assert set(torch.library.opcheck(swiglu, inputs).values()) == {"SUCCESS"}
+    assert torch.autograd.gradcheck(swiglu, inputs)
