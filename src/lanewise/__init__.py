@@ -46,8 +46,10 @@ __all__ = [
     "Report",
     "SharedAccess",
     "Swizzle",
+    "TunedKernel",
     "assume_uniform",
     "atomic",
+    "autotune",
     "banks",
     "bf16",
     "bitcast",
@@ -92,6 +94,7 @@ if _TYPE_CHECKING:
     from lanewise._checker import Finding, GlobalAccess, Report, SharedAccess
     from lanewise._frontend import Array, func
     from lanewise._jit import CompiledKernel, Kernel, kernel
+    from lanewise._jit.tuning import TunedKernel, autotune
     from lanewise._language import (
         assume_uniform,
         bitcast,
@@ -119,6 +122,7 @@ else:
         "_checker": "Finding GlobalAccess Report SharedAccess",
         "_frontend": "Array Const func",
         "_jit": "CompiledKernel Kernel kernel",
+        "_jit.tuning": "TunedKernel autotune",
         "_language": "assume_uniform bitcast load local misalignment shared static store",
         "_runtime": "Device DeviceArray device devices empty synchronize to_device zeros",
         "layout": "Layout Swizzle",

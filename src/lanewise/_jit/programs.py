@@ -44,7 +44,7 @@ class Code(NamedTuple):
 def fetch(function: Function, build: Callable[[], tuple[bytes, Module]]) -> Code:
     """The code for `function`, as the front end gave it. `build` runs only on a miss."""
     text, spans = signature(function)
-    compiler = _compiler_digest()
+    compiler = compiler_digest()
     key = f"{compiler}\n{toolchain.for_target(function.target)}\n{text}"
     stored = cache.get(key) if compiler else None
     if stored is None:
@@ -73,7 +73,7 @@ def _is_unchanged(status: os.stat_result) -> bool:
 
 
 @functools.cache
-def _compiler_digest() -> str | None:
+def compiler_digest() -> str | None:
     """Of the compiler's own source. None if that cannot be trusted, or read, as in a zip file."""
     digest = hashlib.sha256()
     try:

@@ -121,6 +121,10 @@ class Device(ABC):
     def _wait(self, stream: int | None = None) -> None:
         """Wait for the work on `stream`; by default, for all work."""
 
+    def _is_capturing(self, stream: int) -> bool:
+        """Whether work queued on `stream` goes into a graph, instead of running."""
+        return False
+
     def _synchronize(self) -> None:
         """`lw.synchronize`. It must not start a device that has not been used."""
         self._wait()

@@ -109,6 +109,10 @@ class CudaDevice(Device):
         else:
             self._context.call("cuStreamSynchronize", stream)
 
+    def _is_capturing(self, stream: int) -> bool:
+        with self._context.current():
+            return self._events.is_capturing(stream)
+
     def _synchronize(self) -> None:
         if "_context" in self.__dict__ and self._context.process == os.getpid():
             with self._context.current():

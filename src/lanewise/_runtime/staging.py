@@ -15,23 +15,24 @@ _ALIGNMENT = 16  # the kernel was specialised on host addresses modulo this
 
 
 @dataclass
-class _Stretch:
-    """Host memory that is copied as one piece, so that arrays which overlap in it still do."""
+class Stretch:
+    """Memory that is copied as one piece, so that arrays which overlap in it still do."""
 
     start: int
     end: int
     members: list[int]
 
 
-def _stretches(views: Sequence[View]) -> list[_Stretch]:
-    found: list[_Stretch] = []
-    extents = [(view.extent(), i) for i, view in enumerate(views) if view.gpu is None]
+def stretches(views: Sequence[View], gpu: str | None = None) -> list[Stretch]:
+    """Of the views on `gpu`, or by default on the host."""
+    found: list[Stretch] = []
+    extents = [(view.extent(), i) for i, view in enumerate(views) if view.gpu == gpu]
     for (start, end), index in sorted(extents):
         if found and start < found[-1].end:
             found[-1].end = max(found[-1].end, end)
             found[-1].members.append(index)
         elif start < end:
-            found.append(_Stretch(start, end, [index]))
+            found.append(Stretch(start, end, [index]))
     return found
 
 
@@ -45,7 +46,7 @@ def staged(
 ) -> Iterator[None]:
     """Copy the host arrays over, and point `slots` at the copies. Then fetch those written."""
     copies = []
-    for stretch in _stretches(views):
+    for stretch in stretches(views):
         size = stretch.end - stretch.start
         memory = device._allocate(size + _ALIGNMENT)
         start = memory.address + stretch.start % _ALIGNMENT

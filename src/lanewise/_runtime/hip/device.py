@@ -88,6 +88,10 @@ class HipDevice(Device):
             raise DeviceError(f"{self} has subgroups of {sizes}, not {lanes}")
         return self._by_size[lanes]
 
+    def _is_capturing(self, stream: int) -> bool:
+        with self._hip.current():
+            return self._hip.is_capturing(stream)
+
     def _load(self, program: Program) -> Launcher:
         return _HipLauncher(self, program)
 

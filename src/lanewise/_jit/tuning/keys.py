@@ -1,0 +1,50 @@
+"""Telling which launches share a choice."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from lanewise._errors import LaunchError
+from lanewise._jit.arguments import DIVISOR, VECTOR_BYTES, Arguments, ScalarKind
+from lanewise._runtime import Device
+from lanewise._runtime.views import reader
+
+
+def size_buckets(arguments: Arguments) -> Hashable:
+    sizes = [size for view in arguments.views for size in view.shape]
+    for kind, value in zip(arguments.kinds, arguments.values, strict=True):
+        if type(kind) is ScalarKind and kind.dtype is not None and kind.dtype.is_integer:
+            sizes.append(int(value))
+    return tuple(map(int.bit_length, sizes))
+
+
+def plain(key: Any) -> Hashable:
+    """The user's key, in a form whose text is the same in every process."""
+    if isinstance(key, tuple | list):
+        return tuple(map(plain, key))
+    if isinstance(key, np.generic):
+        key = key.item()
+    if not isinstance(key, int | float | str | None):
+        raise LaunchError(
+            f"`key` must give numbers, strings, None or tuples of them, not a {type(key).__name__}"
+        )
+    return key
+
+
+def glance(value: Any) -> Hashable:
+    """Facts that settle an argument's kind, buckets and device, and are far quicker to get."""
+    kind = type(value)
+    if kind is int:
+        return value.bit_length(), value < 0, value % DIVISOR == 0
+    if kind is getattr(sys.modules.get("torch"), "Tensor", None):
+        alignment = value.data_ptr() % VECTOR_BYTES
+        return value.dtype, value.shape, value.stride(), alignment, value.get_device()
+    if (read := reader(value)) is None:
+        return kind, value if isinstance(value, int | np.integer) else None
+    view, device = read(value), getattr(value, "device", None)
+    place = device if isinstance(device, Device) else view.gpu
+    return view.dtype, view.shape, view.strides, view.address % VECTOR_BYTES, place

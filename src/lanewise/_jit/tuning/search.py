@@ -1,0 +1,165 @@
+"""Finding the best configuration for one launch."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import NamedTuple
+
+from lanewise._errors import CompileError, DeviceError, Error, LaunchError
+from lanewise._frontend.captures import Captures
+from lanewise._ir import ops
+from lanewise._ir.signature import signature
+from lanewise._jit import cache, checking
+from lanewise._jit.arguments import Arguments
+from lanewise._jit.calibration import measured_target
+from lanewise._jit.geometry import dim3, grid_bound
+from lanewise._jit.kernel import Kernel
+from lanewise._jit.pipeline import Compilation, Specialisation, Traced, trace
+from lanewise._jit.programs import compiler_digest
+from lanewise._jit.timer import median_seconds
+from lanewise._jit.tuning.space import Space, Values
+from lanewise._jit.tuning.stand_ins import StandIns
+from lanewise._runtime import Device
+from lanewise._targets import Dim3
+
+_HEAT_REPEATS, _FINAL_REPEATS = 3, 15
+_FINAL_MARGIN = 1.25  # a candidate within this factor of the best in the heat is timed again
+_FINAL_SECONDS = 0.1  # for each, at most
+
+
+class Candidate(NamedTuple):
+    number: int  # of its configuration
+    grid: Dim3
+    block: Dim3
+    traced: Traced
+
+
+class Choice(NamedTuple):
+    settings: Values
+    captures: Captures  # of its code
+    lasts: bool  # whether it stands for later launches like this one
+
+
+class Search:
+    def __init__(self, kernel: Kernel, space: Space, device: Device, arguments: Arguments) -> None:
+        self._kernel, self._space, self._device = kernel.on(device), space, device
+        self._arguments = arguments
+        self._failures: dict[int, Error] = {}
+        supervisor = checking.supervisor
+        self._target = supervisor.target_for(device) if supervisor else measured_target(device)
+        self._candidates = []
+        for number in range(len(space.settings)):
+            try:
+                self._candidates.append(self._trace(number))
+            except (CompileError, LaunchError) as error:
+                self._failures[number] = error
+
+    def choice(self, bucket: Hashable, stream: int | None) -> Choice:
+        best, lasts = self._best(bucket, stream)
+        return Choice(self._space.settings[best.number], best.traced.captures, lasts)
+
+    def _trace(self, number: int) -> Candidate:
+        space, settings = self._space, self._space.settings[number]
+        values = self._arguments.values + settings
+        grid, block = dim3(space.grid(values), "grid", 0), dim3(settings[0], "block", 1)
+        all_arguments = Arguments(self._kernel._parameters, *space.kernel_arguments(values))
+        bound = grid_bound(grid, self._target)
+        special = Specialisation(block, bound, all_arguments.kinds, all_arguments.disjoint)
+        traced = trace(self._kernel._func, self._target, special)
+        all_arguments.check_writable(traced.written)
+        return Candidate(number, grid, block, traced)
+
+    def _first_that_compiles(self) -> Candidate:
+        for candidate in self._candidates:
+            try:
+                Compilation(candidate.traced).lowered  # noqa: B018
+            except CompileError as error:
+                self._failures[candidate.number] = error
+            else:
+                return candidate
+        raise self._all_failed()
+
+    def _best(self, bucket: Hashable, stream: int | None) -> tuple[Candidate, bool]:
+        if checking.supervisor is not None:
+            return self._first_that_compiles(), False
+        candidates, key = self._candidates, self._disk_key(bucket)
+        stored = cache.get(key)
+        for candidate in candidates:
+            if stored == str(candidate.number).encode():
+                return candidate, True
+        streams = {stream or 0, *(view.stream for view in self._arguments.views)}
+        if any(map(self._device._is_capturing, streams)) or any(0 in x.grid for x in candidates):
+            return self._first_that_compiles(), False
+        if len(candidates) < 2 or any(map(_prints, candidates)):
+            return self._first_that_compiles(), True
+        written = [*map(any, zip(*(x.traced.written for x in candidates), strict=True))]
+        try:
+            stand_ins = StandIns(self._device, self._arguments.views, written)
+        except DeviceError as error:
+            self._warn(f"is not tuned, because its outputs cannot be copied: {error}")
+            return self._first_that_compiles(), True
+        winner, faults = self._race(stand_ins)
+        for number in faults:
+            self._warn(f"failed with {self._space.describe(number)}: {self._failures[number]}")
+        if not faults:  # they may be down to this launch's data, or to the device's state
+            cache.put(key, str(winner.number).encode())
+        return winner, True
+
+    def _race(self, stand_ins: StandIns) -> tuple[Candidate, list[int]]:
+        """The fastest, and the numbers of those that compiled but failed to run."""
+        time = partial(median_seconds, device=self._device, reset=stand_ins.reset)
+        heat, faults = [], []
+        for candidate in self._candidates:
+            run = self._trial(candidate, stand_ins)
+            try:
+                stand_ins.reset()
+                run()
+                heat.append((time(run, repeats=_HEAT_REPEATS), candidate, run))
+            except Error as error:
+                self._failures[candidate.number] = error
+                faults += [] if isinstance(error, CompileError) else [candidate.number]
+        if not heat:
+            raise self._all_failed()
+        least = min(seconds for seconds, _, _ in heat)
+        final = [(x, run) for seconds, x, run in heat if seconds <= least * _FINAL_MARGIN]
+        if len(final) > 1:
+            repeats = _FINAL_REPEATS if least * _FINAL_REPEATS < _FINAL_SECONDS else _HEAT_REPEATS
+            final.sort(key=lambda entry: time(entry[1], repeats=repeats))
+        return final[0][0], faults
+
+    def _trial(self, candidate: Candidate, stand_ins: StandIns) -> Callable[[], None]:
+        arrays = dict(zip(self._arguments.array_names, stand_ins.arrays, strict=True))
+        values = tuple(map(arrays.get, self._space.given, self._arguments.values))
+        args, kwargs = self._space.kernel_arguments(values + self._space.settings[candidate.number])
+        return partial(self._kernel[candidate.grid, candidate.block], *args, **kwargs)
+
+    def _disk_key(self, bucket: Hashable) -> str:
+        """A candidate's IR holds its helpers, constants, block, target and kinds of argument."""
+        code = [
+            (x.number, signature(x.traced.function)[0], self._space.for_grid_alone(x.number))
+            for x in self._candidates
+        ]
+        model = self._device.description, self._device.multiprocessors
+        return repr(("autotune", compiler_digest(), model, bucket, code))
+
+    def _warn(self, text: str) -> None:
+        """The warning points at the kernel."""
+        code = self._kernel._func.function.__code__
+        message = f"`{code.co_name}` {text}"
+        warnings.warn_explicit(message, UserWarning, code.co_filename, code.co_firstlineno)
+
+    def _all_failed(self) -> Error:
+        """A mistake that has nothing to do with the configurations is reported as it stands."""
+        errors = sorted(self._failures.items())
+        if len({str(error) for _, error in errors}) == 1:
+            return errors[0][1]
+        reasons = (f"With {self._space.describe(number)}:\n{error}" for number, error in errors)
+        heading = f"no configuration of `{self._kernel._func.name}` can run on {self._device}"
+        return LaunchError("\n\n".join([heading, *reasons]))
+
+
+def _prints(candidate: Candidate) -> bool:
+    """A trial's output could not be taken back."""
+    return any(op.kind is ops.PRINT for op in candidate.traced.function.body.walk())

@@ -1,0 +1,83 @@
+"""Copies of a launch's arrays, for trials to write in place of the caller's."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from lanewise import grid
+from lanewise._dtypes import u8
+from lanewise._frontend import Array
+from lanewise._jit.kernel import kernel
+from lanewise._language import load, store
+from lanewise._runtime import Device
+from lanewise._runtime.staging import Stretch, stretches
+from lanewise._runtime.views import View
+
+_LINE_BYTES = 128  # a copy keeps its original's place in a cache line, and so its speed
+_THREADS, _VECTOR_BYTES = 256, 16
+
+
+class StandIn:
+    """A view that can be passed to a kernel."""
+
+    __slots__ = ("_lanewise_view",)
+
+    def __init__(self, view: View) -> None:
+        self._lanewise_view = view
+
+
+class _Copy(NamedTuple):
+    original: View  # of bytes
+    copy: View
+    written: bool
+
+
+@kernel
+def _copy_bytes(source: Array, target: Array) -> None:
+    i = grid.thread_id() * _VECTOR_BYTES
+    store(target, i, load(source, i, count=_VECTOR_BYTES))
+
+
+class StandIns:
+    """Arrays that overlap do so in the copies too. Those only read on the device are not copied."""
+
+    def __init__(self, device: Device, views: Sequence[View], written: Sequence[bool]) -> None:
+        self._device = device
+        self._copies: list[_Copy] = []
+        device._wait()  # so trials need not follow the arrays' streams
+        self.arrays = [StandIn(view._replace(stream=0, borrowed=False)) for view in views]
+        for place in {None, device._gpu}:
+            for stretch in stretches(views, place):
+                is_written = any(written[index] for index in stretch.members)
+                if is_written or place != device._gpu:
+                    self._move(stretch, place, is_written)
+
+    def _move(self, stretch: Stretch, place: str | None, is_written: bool) -> None:
+        size, members = stretch.end - stretch.start, [self.arrays[i] for i in stretch.members]
+        memory = self._device._allocate(size + _LINE_BYTES)
+        start = memory.address + (stretch.start - memory.address) % _LINE_BYTES
+
+        def moved(view: View) -> View:
+            address = start + view.address - stretch.start
+            return view._replace(address=address, gpu=self._device._gpu, owner=memory)
+
+        whole = View(stretch.start, (size,), (1,), u8, True, place, 0, None)
+        self._copies.append(_Copy(whole, moved(whole), is_written))
+        self._fill(self._copies[-1])
+        for member in members:
+            member._lanewise_view = moved(member._lanewise_view)
+
+    def reset(self) -> None:
+        """Undo a trial, so that each sees what the real launch will."""
+        for copy in self._copies:
+            if copy.written:
+                self._fill(copy)
+
+    def _fill(self, pair: _Copy) -> None:
+        (size,) = pair.copy.shape
+        if pair.original.gpu is None:
+            self._device._upload(pair.copy.address, pair.original.address, size)
+        else:
+            launch = _copy_bytes.on(self._device)[-(-size // (_THREADS * _VECTOR_BYTES)), _THREADS]
+            launch(StandIn(pair.original), StandIn(pair.copy))

@@ -1,0 +1,140 @@
+"""`@lw.autotune`."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import Any
+
+from lanewise._critical import python_stages
+from lanewise._errors import LaunchError
+from lanewise._frontend.annotations import ConstSpec
+from lanewise._frontend.captures import fingerprint
+from lanewise._jit import checking
+from lanewise._jit.arguments import Arguments
+from lanewise._jit.geometry import stream_handle
+from lanewise._jit.kernel import Kernel
+from lanewise._jit.tables import BoundedTable
+from lanewise._jit.tuning.keys import glance, plain, size_buckets
+from lanewise._jit.tuning.search import Choice, Search
+from lanewise._jit.tuning.space import Space
+from lanewise._runtime import Device
+
+
+class TunedKernel:
+    """What `lw.autotune` makes. Launch it as `tuned(*args)`, or `tuned[stream](*args)`."""
+
+    def __init__(self, kernel: Kernel, space: Space) -> None:
+        functools.update_wrapper(self, kernel._func.function)
+        self.__signature__ = space.parameters.signature
+        self._kernel, self._space, self._unbound = kernel, space, self
+        self._choices: dict[Hashable, Choice] = BoundedTable()
+        # The same choices, by what a glance at the arguments shows.
+        self._recent: dict[Hashable, Choice] = BoundedTable()
+        self._glances = [
+            fingerprint if isinstance(annotation, ConstSpec) else glance
+            for _, annotation in space.parameters.annotations
+        ]
+
+    @property
+    def kernel(self) -> Kernel:
+        """The plain kernel, with which to launch, check or compile any one configuration."""
+        return self._kernel
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> None:
+        """Launch the fastest configuration, timing them all first if that is not yet known."""
+        self._launch(None, *args, **kwargs)
+
+    def __getitem__(self, stream: Any) -> Callable[..., None]:
+        """`tuned[stream]`, ready to call."""
+        if isinstance(stream, tuple):
+            raise LaunchError(
+                f"`lw.autotune` sets the grid and the block; launch as `{self._kernel._func.name}"
+                f"({', '.join(self.__signature__.parameters)})`"
+            )
+        return functools.partial(self._launch, stream_handle(stream))
+
+    def on(self, device: Device | str) -> TunedKernel:
+        """This tuned kernel, bound to a device as by `Kernel.on`."""
+        bound = object.__new__(TunedKernel)
+        bound.__dict__.update(self.__dict__, _kernel=self._kernel.on(device))
+        return bound
+
+    def choose(self, /, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        """The configuration that a launch on these arguments takes. No array is changed."""
+        choice = self._choice(Arguments(self._space.parameters, args, kwargs), None)
+        return dict(zip(self._space.names, choice.settings, strict=True))
+
+    def __repr__(self) -> str:
+        return repr(self._kernel).replace("Kernel", "TunedKernel", 1)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """Pickle by reference, as functions do."""
+        if self._unbound is self:
+            return self._kernel._func.function.__qualname__
+        return TunedKernel.on, (self._unbound, self._kernel._place)
+
+    def _launch(self, stream: int | None, /, *args: Any, **kwargs: Any) -> None:
+        space = self._space
+        given = space.parameters.bind(args, kwargs)
+        own_key = None if space.key is None else plain(space.key(given))
+        try:
+            seen = self._kernel._device, own_key, *map(operator.call, self._glances, given)
+        except Exception:  # `Arguments` says what is wrong with them
+            seen = None
+        choice = self._recalled(self._recent, seen)
+        if choice is None:
+            choice = self._choice(Arguments(space.parameters, args, kwargs), stream)
+            if choice.lasts and seen is not None:
+                self._recent[seen] = choice
+        values = given + choice.settings
+        args, kwargs = space.kernel_arguments(values)
+        self._kernel[space.grid(values), choice.settings[0], stream](*args, **kwargs)
+
+    def _choice(self, arguments: Arguments, stream: int | None) -> Choice:
+        kernel, space = self._kernel, self._space
+        device = kernel._choose_device(arguments)
+        bucket = plain(space.key(arguments.values)) if space.key else size_buckets(arguments)
+        key = device, arguments.kinds, bucket
+        with python_stages:  # which also keeps two searches from spoiling each other's times
+            choice = self._recalled(self._choices, key)
+            if choice is None:
+                choice = Search(kernel, space, device, arguments).choice(bucket, stream)
+                if choice.lasts:
+                    self._choices[key] = choice
+            return choice
+
+    @staticmethod
+    def _recalled(table: dict[Hashable, Choice], key: Hashable) -> Choice | None:
+        choice = table.get(key)
+        stands = choice is not None and choice.captures.unchanged()
+        return choice if stands and checking.supervisor is None else None
+
+
+def autotune(
+    configurations: Iterable[Mapping[str, Any]],
+    *,
+    grid: int | tuple[int, ...] | Callable[..., int | tuple[int, ...]],
+    key: Callable[..., Hashable] | None = None,
+) -> Callable[[Kernel], TunedKernel]:
+    """Above `@lw.kernel`: launch with whichever of `configurations` is fastest on the device.
+
+    A configuration is a dict that sets "block" and any `lw.Const` parameters. `grid` and `key`
+    take, by name, whichever of the kernel's arguments they need; `grid` may take settings too.
+    Launches are tuned apart when their sizes lie between different powers of two, or else, if
+    there is a `key`, when it differs.
+    """
+    listed = list(configurations) if isinstance(configurations, Iterable) else []
+    if not listed or not all(isinstance(each, Mapping) for each in listed):
+        raise LaunchError(
+            "`lw.autotune` takes a list of one or more dicts, such as "
+            '`[{"block": 128}, {"block": 256}]`'
+        )
+
+    def decorate(kernel: Kernel) -> TunedKernel:
+        if not isinstance(kernel, Kernel):
+            raise LaunchError("`@lw.autotune(...)` must stand above `@lw.kernel`")
+        return TunedKernel(kernel, Space(kernel._func, listed, grid, key))
+
+    return decorate
