@@ -5,13 +5,13 @@ import runpy
 from pathlib import Path
 
 import pytest
+from support import needs
 
 import lanewise as lw
 from lanewise._cli.kernels import transpose
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-TESTED_ELSEWHERE = {"frameworks"}
 
 
 def blocks(page, language):
@@ -27,12 +27,14 @@ def run(page, folder):
 
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES if blocks(page, "python") and page.stem not in TESTED_ELSEWHERE],
+    [page for page in PAGES if blocks(page, "python")],
     ids=lambda page: page.stem,
 )
 def test_the_code_runs(page, tmp_path, request, capsys):
     if page.stem == "vulkan":
         request.getfixturevalue("vulkan")
+    if "import torch" in page.read_text("utf-8"):
+        needs("torch")
     run(page, tmp_path)
     if page.stem == "tutorial":
         printed = capsys.readouterr().out.replace(f"{tmp_path}{os.sep}", "")
