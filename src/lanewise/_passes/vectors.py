@@ -20,8 +20,10 @@ _LOWERED = (ops.LOAD_VECTOR, ops.STORE_VECTOR, ops.MISALIGNMENT)
 
 
 def lower_vectors(function: Function) -> Function:
-    needed = any(op.kind in _LOWERED for op in function.body.walk())
-    return _Lowering(function).run() if needed else function
+    kinds = {op.kind for op in function.body.walk()}
+    if ops.MISALIGNMENT in kinds:
+        function = _ProvedAligned(function).run()
+    return function if kinds.isdisjoint(_LOWERED) else _Lowering(function).run()
 
 
 def pieces(count: int, width: int) -> Iterator[tuple[int, int]]:
@@ -53,6 +55,22 @@ def widest_vector(array: Array) -> int:
     if array.layout in ("auto", "row_major"):
         return WIDEST_BYTES // array.dtype.itemsize
     return given_layout(array).vector
+
+
+class _ProvedAligned(Rewriter):
+    """Folds `lw.misalignment` where it is zero, so that peeling costs aligned rows nothing."""
+
+    def __init__(self, function: Function) -> None:
+        super().__init__(function)
+        self.lanes = Lanes(function)
+
+    def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Value]:
+        if (
+            op.kind is ops.MISALIGNMENT
+            and proved_alignment(op, self.lanes) * op.array.dtype.itemsize == WIDEST_BYTES
+        ):
+            return (Const(i32, 0),)
+        return super().rewrite(op, operands)
 
 
 class _Lowering(Rewriter):
