@@ -67,6 +67,13 @@ def _scratch(like: Scalar, count: int) -> Any:
 
 
 @intrinsic
+def _release_scratch() -> None:
+    """Only another iteration can write the same scratch, and it must wait for the readers."""
+    if current().loop_depth:
+        sync()
+
+
+@intrinsic
 def _put(scratch: Any, index: Scalar, x: Scalar) -> None:
     for array, leaf in zip(leaves(scratch), leaves(x), strict=True):
         arrays.store(array, index, leaf)
@@ -101,7 +108,7 @@ def broadcast(x: Scalar, thread: Scalar = 0) -> Scalar:
         _put(slot, 0, typed(x))
     sync()
     result = _get(slot, 0)
-    sync()
+    _release_scratch()
     return result
 
 
@@ -145,7 +152,7 @@ def reduce(x: Scalar, op: Operator = "add") -> Scalar:
         total = subgroup.reduce(_get(totals, subgroup.invocation_id() % groups), op, groups)
     else:
         total = _fold_groups(totals, op)[1]
-    sync()
+    _release_scratch()
     return finish(known_uniform(total, Level.BLOCK), x)
 
 
@@ -156,7 +163,7 @@ def _scan_groups(x: Scalar, op: Operator) -> Scalar:
     if _group_width() > 1:
         within = subgroup.inclusive_scan(within, op)
     before, everything = _fold_groups(_publish(within), op)
-    sync()
+    _release_scratch()
     return within, before, finish(known_uniform(everything, Level.BLOCK), x)
 
 
