@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -12,6 +13,16 @@ Dim3 = tuple[int, int, int]
 MAX_BLOCK_THREADS = 1024
 MAX_GRID = (1 << 31) - 1
 MAX_LOCAL_BYTES = 64 * 1024
+SHARED_ALIGNMENT = 16  # the widest access
+
+
+def place_shared(sizes: Iterable[int]) -> tuple[list[int], int]:
+    """Where shared arrays of so many bytes start, one after another, and where the last ends."""
+    starts, end = [], 0
+    for size in sizes:
+        starts.append(end + -end % SHARED_ALIGNMENT)
+        end = starts[-1] + size
+    return starts, end
 
 
 @dataclass(frozen=True)
@@ -42,7 +53,7 @@ CPU = Target(
 )
 
 _CUDA_NATIVE = frozenset(
-    {"shuffle_xor", "shuffle_up", "shuffle_down", "vote_all", "vote_any", "landmark"}
+    {"shuffle_xor", "shuffle_up", "shuffle_down", "vote_all", "vote_any", "landmark", "prefetch"}
     | {"fast_exp2", "fast_log2", "fast_sin", "fast_cos", "fast_tanh", "fast_rsqrt", "fast_div"}
 )
 

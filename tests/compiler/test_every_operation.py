@@ -20,7 +20,7 @@ KINDS = [kind for kind in vars(ops).values() if isinstance(kind, Kind)]
 # The kernel below has these in its source.
 STRUCTURAL = {ops.IF, ops.LOOP, ops.DECLARE}
 # Only libraries and passes make these, and only for a target that names them.
-OPTIONAL = {ops.REDUCE, ops.CHECK_INDEX, ops.LANDMARK}
+OPTIONAL = {ops.REDUCE, ops.CHECK_INDEX, ops.LANDMARK, ops.PREFETCH}
 OPTIONAL |= {kind for kind in KINDS if kind.name.startswith("fast_")}
 REFUSED = {"amdgpu": {"print"}}
 ORDERS = ("relaxed", "acquire", "release", "acq_rel", "seq_cst")
@@ -86,6 +86,8 @@ def emit_everything(kinds, a, shared, local, out, i, lane):
                 signatures = [[i, *[x] * count] for count in sorted(counts)]
             elif kind is ops.CHECK_INDEX:
                 signatures = [[i, a.shape[0]]]
+            elif kind is ops.PREFETCH:
+                signatures = [[flag, a.address]]
             elif kind in ops.SHUFFLES:
                 signatures = [[x, lane], [x, Const(lw.i32, 1)]]
             for operands in signatures:

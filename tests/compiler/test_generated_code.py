@@ -1,6 +1,7 @@
 """What the code looks like. None of this needs a GPU."""
 
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -135,3 +136,45 @@ def test_unrolled_bounds_tests_get_a_path_without_them():
     assert (before + after).count("ld.global") == 8
     divergent = "if a[i] > 0:\n" + "".join(f"    {line}\n" for line in body.splitlines())
     assert "vote" not in compiled(divergent).asm
+
+
+def test_a_prefetch_changes_nothing_and_may_be_out_of_range(device, ptxas):
+    kernel = make_kernel(
+        "a", "i = block.thread_id()\nlw.prefetch(a, (i - 3, i * 999))\na[0, i] += 1"
+    )
+    a = np.zeros((2, 32), np.float32)
+    kernel.on(device)[1, 32](a)
+    assert kernel.check("sm_90")[1, 32](a).ok
+    assert (a == [[2], [0]]).all()
+    compiled = kernel.compile("sm_90", 32)(a)
+    assert "prefetch.global.L2" in compiled.asm
+    ptxas(compiled)
+    with pytest.raises(lw.CompileError, match="not a global array"):
+        make_kernel("", "lw.prefetch(lw.shared(4, lw.f32), 0)").compile("cpu", 32)()
+
+
+@pytest.mark.parametrize(("header", "barriers"), [("if True:", 1), ("for _ in range(len(a)):", 2)])
+def test_a_block_collective_fences_its_scratch_only_in_a_loop(header, barriers):
+    kernel = make_kernel("a", f"i = block.thread_id()\n{header}\n    a[i] = block.reduce(a[i])")
+    assert kernel.check("sm_90")[1, 64](np.ones(64, np.int32)).ok
+    function = kernel.compile("sm_90", 64)(np.ones(64, np.int32))._compilation.lowered.function
+    assert sum(op.kind.name == "block_sync" for op in function.body.walk()) == barriers
+
+
+def test_python_lines_reach_the_ptx_when_asked_for(monkeypatch, ptxas):
+    def compiled():
+        helper = "@lw.func\ndef square(x):\n    return x * x"
+        kernel = make_kernel(
+            "a", "x = square(a[block.thread_id()])\na[0] = subgroup.reduce(x)", helper
+        )
+        return kernel.compile("sm_90", 32)(np.zeros(32, np.float32)), kernel.__wrapped__.__code__
+
+    assert ".loc" not in compiled()[0].asm
+    monkeypatch.setenv("LANEWISE_LINE_INFO", "1")
+    result, code = compiled()
+    ptxas(result)
+    assert re.search(rf'\.file\s+1 "{re.escape(code.co_filename)}"', result.asm)
+    source = Path(code.co_filename).read_text().splitlines()
+    for instruction, text in [("ld.global", "x = square"), ("mul", "x * x"), ("shfl", "reduce(x)")]:
+        before = result.asm[: re.search(rf"\t{instruction}\S*[fb]32", result.asm).start()]
+        assert text in source[int(re.findall(r"\.loc\s+1 (\d+)", before)[-1]) - 1]

@@ -142,7 +142,7 @@ class Interpreter:
         elif kind is ops.PRINT and memory.journal is None:
             self.print(op, operands, mask)
         else:
-            assert kind in (ops.PRINT, ops.ASSERT, ops.CHECK_INDEX), kind.name
+            assert kind in (ops.PRINT, ops.ASSERT, ops.CHECK_INDEX, ops.PREFETCH), kind.name
         return ()
 
     def identify(self, op: Op) -> Table:

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 from lanewise._codegen.llvm import Module, Reg, Writer, constant, element_type, integer
 from lanewise._ir import Array, Const, Function, Kind, Op, Region, Value, ops
-from lanewise._passes.layouts import SHARED_ALIGNMENT
 from lanewise._passes.peephole import split_constant
+from lanewise._targets import SHARED_ALIGNMENT
 
 # NVPTX and AMDGPU number these address spaces alike.
 GLOBAL, SHARED = "ptr addrspace(1)", "ptr addrspace(3)"

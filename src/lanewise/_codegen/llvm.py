@@ -119,6 +119,7 @@ class Writer:
         self._slots: list[str] = []
         self._lines: list[str] = []
         self._count = 0
+        self.attachment = ""  # the metadata that follows each instruction
 
     def define(self, header: str) -> str:
         """The module's text, with the function closed."""
@@ -130,7 +131,7 @@ class Writer:
         return f"{prefix}{self._count}"
 
     def do(self, instruction: str) -> None:
-        self._lines.append(instruction)
+        self._lines.append(instruction + self.attachment)
 
     def compute(self, instruction: str, element: str, lanes: int = 0) -> Reg:
         name = self.fresh("%v")
@@ -205,7 +206,7 @@ class Writer:
         self.do(f"br label %{label}")
 
     def begin(self, label: str) -> None:
-        self.do(f"{label}:")
+        self._lines.append(f"{label}:")
 
     def enter(self, label: str) -> str:
         """Fall through to a new block."""

@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from lanewise import _dtypes as dtypes
-from lanewise._codegen.gpu import GLOBAL, SHARED, GpuEmitter
+from lanewise._codegen import permutes
+from lanewise._codegen.gpu import GLOBAL, SHARED, Field, GpuEmitter
+from lanewise._codegen.lines import LineTable
 from lanewise._codegen.llvm import Module, Reg, element_type, integer, symbol
-from lanewise._ir import Kind, Op, ops
-from lanewise._passes.layouts import SHARED_ALIGNMENT
+from lanewise._ir import Kind, Op, Value, ops
+from lanewise._targets import SHARED_ALIGNMENT, place_shared
 
 _STATIC_SHARED_LIMIT = 48 * 1024  # above this, shared memory must be dynamic and opted in to
 _ALL_LANES = integer(-1)
@@ -38,32 +40,67 @@ _FORMATS = {"signed": "%lld", "unsigned": "%llu", "bool": "%s"}
 
 
 class NvptxEmitter(GpuEmitter):
+    lines: LineTable | None = None
+
     def module(self) -> Module:
         parameters = self.parameters()
         dynamic_bytes = self.allocate_shared()
         self.allocate_locals()
-        self.region(self.function.body)
         name, block = symbol(self.function), ",".join(map(str, self.function.block))
+        spans = (op.span for op in self.function.body.walk() if op.span)
+        if self.function.line_info and (first := next(spans, None)):
+            self.lines = LineTable(name, first)
+        self.region(self.function.body)
         header = (
             f'ptx_kernel void @{name}({parameters}) convergent nounwind "nvvm.reqntid"="{block}"'
         )
-        return Module(self.define(header), name, dynamic_bytes)
+        if self.lines is None:
+            return Module(self.define(header), name, dynamic_bytes)
+        text = self.define(f"{header} !dbg {self.lines.kernel}") + self.lines.text()
+        return Module(text, name, dynamic_bytes)
+
+    def operation(self, op: Op, args: list[Reg]) -> Sequence[Reg | Field]:
+        if self.lines is not None and op.span is not None:
+            self.attachment = f", !dbg {self.lines.location(op.span)}"
+        if op.kind is ops.OR and op.results[0].dtype.bits == 32:
+            permuted = self.permuted(op.results[0])
+            if permuted is not None:
+                return (permuted,)
+        return super().operation(op, args)
+
+    def permuted(self, value: Value) -> Reg | None:
+        """`value` by `prmt`, if it is whole bytes of other values."""
+        found = [x for x in permutes.origins(value) if x and x[0] is not value]
+        if len(found) < 4 or any(source.dtype.bits > 32 for source, _ in found):
+            return None
+        words = {source: self.field(source) for source, _ in found}
+        return permutes.assemble(
+            [(words[source].word, words[source].shift // 8 + byte) for source, byte in found],
+            lambda a, b, selector: self.call("llvm.nvvm.prmt", [a, b, integer(selector)], "i32"),
+        )
+
+    def field(self, value: Value) -> Field:
+        held = self.values.get(value)
+        return (
+            held
+            if isinstance(held, Field)
+            else Field(self.convert("zext", self.get(value), "i32"), 0)
+        )
 
     def allocate_shared(self) -> int:
         """Place the shared arrays, and return how many bytes the launch must provide for them."""
-        sizes = {a: a.static_shape[0] * a.dtype.itemsize for a in self.function.arrays("shared")}
-        starts, total = {}, 0
-        for array, size in sizes.items():
-            starts[array] = total + -total % SHARED_ALIGNMENT
-            total = starts[array] + size
-        aligned = f"align {SHARED_ALIGNMENT}"
-        if sum(size + -size % SHARED_ALIGNMENT for size in sizes.values()) > _STATIC_SHARED_LIMIT:
-            self.globals[f"@$shared = external addrspace(3) global [0 x i8], {aligned}"] = None
-            for array, start in starts.items():
-                self.pointers[array] = self.offset(Reg("@$shared", SHARED), "i8", start)
-            return total
-        self.allocate_static_shared()
-        return 0
+        arrays = self.function.arrays("shared")
+        sizes = [a.static_shape[0] * a.dtype.itemsize for a in arrays]
+        # The assembler may put static arrays in any order, so any of them may be padded.
+        if sum(size + -size % SHARED_ALIGNMENT for size in sizes) <= _STATIC_SHARED_LIMIT:
+            self.allocate_static_shared()
+            return 0
+        storage = f"external addrspace(3) global [0 x i8], align {SHARED_ALIGNMENT}"
+        self.globals[f"@$shared = {storage}"] = None
+        starts, total = place_shared(sizes)
+        for array, start in zip(arrays, starts, strict=True):
+            self.pointers[array] = self.offset(Reg("@$shared", SHARED), "i8", start)
+        return total
 
     def assembly(
         self, text: str, args: Sequence[Reg], element: str = "void", pure: bool = False
@@ -121,6 +158,10 @@ class NvptxEmitter(GpuEmitter):
         self.call("llvm.nvvm.membar.cta", [])
 
     # Memory
+
+    def emit_prefetch(self, op: Op, wanted: Reg, address: Reg) -> None:
+        with self.when(wanted):
+            self.assembly("prefetch.global.L2 [$0];", [address])
 
     def emit_fence(self, op: Op) -> None:
         self.assembly(f"fence.{'sc' if op.attrs['order'] == 'seq_cst' else 'acq_rel'}.gpu;", [])

@@ -230,6 +230,7 @@ class Function:
     params: Sequence[Param]
     body: Region
     arrays_disjoint: bool = False  # no two array arguments overlap
+    line_info: bool = False  # the code is to say which Python line each instruction is from
 
     @property
     def threads(self) -> int:

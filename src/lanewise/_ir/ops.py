@@ -179,6 +179,8 @@ LOAD_VECTOR = Kind("load_vector", _memory(1, None), Effect.READ)
 STORE_VECTOR = Kind("store_vector", _memory(None, 0), Effect.WRITE)
 # Elements from this one to the next 16-byte boundary; a shared array counts as row-major.
 MISALIGNMENT = Kind("misalignment", _misalignment)
+# If the flag holds, brings the line at a global address into the cache. Present where it is native.
+PREFETCH = Kind("prefetch", _fixed([_BOOL, u64]), Effect.WRITE)
 # Stops the launch unless 0 <= index < size. Has `name` and `axis`.
 CHECK_INDEX = Kind("check_index", _check_index, Effect.WRITE)
 

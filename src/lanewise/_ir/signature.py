@@ -63,4 +63,6 @@ def signature(function: Function) -> tuple[str, list[Span | None]]:
         lines.append(f"}} {','.join(map(value, region.yields))}")
 
     lines.append(record(function))
+    if function.line_info:
+        lines += [f"{x.file}:{x.line}" for span in spans if span for x in span.user_frames()]
     return "\n".join(lines), list(spans)

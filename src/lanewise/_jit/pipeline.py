@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -54,6 +55,7 @@ def trace(func: Func[..., Any], target: Target, special: Specialisation) -> Trac
     function = Function(
         func.name, target, special.block, special.max_grid, params, body, special.arrays_disjoint
     )
+    function.line_info = os.environ.get("LANEWISE_LINE_INFO", "") not in ("", "0")
     arrays = [value for value in arguments.values() if isinstance(value, Array)]
     targets = {op.array for op in body.walk() if op.kind in ops.WRITES}
     return Traced(function, arrays, context.captures, [array in targets for array in arrays])

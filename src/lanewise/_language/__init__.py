@@ -1,7 +1,7 @@
 """The top-level names of the kernel language, and the tools that its library is written with."""
 
 from lanewise._language.basics import assume_uniform, bitcast, static
-from lanewise._language.memory import load, local, misalignment, shared, store
+from lanewise._language.memory import load, local, misalignment, prefetch, shared, store
 
 __all__ = [
     "assume_uniform",
@@ -9,6 +9,7 @@ __all__ = [
     "load",
     "local",
     "misalignment",
+    "prefetch",
     "shared",
     "static",
     "store",

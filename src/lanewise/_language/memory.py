@@ -6,14 +6,14 @@ import math
 from typing import Any, Literal
 
 from lanewise import _dtypes as dtypes
-from lanewise._dtypes import i64
+from lanewise._dtypes import i64, u64
 from lanewise._errors import CompileError
 from lanewise._frontend import arrays, current, intrinsic
 from lanewise._frontend import typing_rules as rules
 from lanewise._frontend.static import is_layout
 from lanewise._frontend.values import describe, static_int
-from lanewise._ir import Array, Const, ops
-from lanewise._language.toolkit import Scalar, require
+from lanewise._ir import TRUE, Array, Const, ops
+from lanewise._language.toolkit import Scalar, is_native, require
 from lanewise._targets import MAX_LOCAL_BYTES
 
 MAX_VECTOR = 256
@@ -130,3 +130,24 @@ def misalignment(a: Any, index: Scalar) -> Scalar:
     array = _vector_array(a)
     indices = arrays.indices(array, index, allow_negative=True)
     return current().builder.value(ops.MISALIGNMENT, *indices, array=array)
+
+
+@intrinsic
+def prefetch(a: Any, index: Scalar) -> None:
+    """Start bringing the memory at `a[index]` into the device's cache, for any thread to read.
+
+    It is a hint, which changes no result. An index out of range is ignored. It reaches the L2 cache
+    on CUDA, and does nothing elsewhere.
+    """
+    array, builder = arrays.require_array(a), current().builder
+    if array.address is None:
+        raise CompileError(f"{describe(array)} is not a global array", "prefetch an argument")
+    indices = [*map(builder.term, arrays.indices(array, index, allow_negative=True))]
+    if not is_native("prefetch"):
+        return
+    inside, offset = builder.term(TRUE), builder.term(Const(i64, 0))
+    for position, size, stride in zip(indices, array.shape, array.strides, strict=True):
+        inside &= (position >= 0) & (position < size)
+        offset += position * stride
+    address = (offset * array.dtype.itemsize).cast(u64) + array.address
+    builder.effect(ops.PREFETCH, inside.value, address.value)

@@ -11,17 +11,13 @@ from lanewise._analysis import Lanes
 from lanewise._analysis.patterns import Patterns, shared_patterns
 from lanewise._errors import CompileError, LayoutError
 from lanewise._ir import Array, Function, ops
+from lanewise._targets import place_shared
 from lanewise.banks import Solution
-
-SHARED_ALIGNMENT = 16
 
 
 def shared_bytes(solutions: Iterable[Solution]) -> int:
     """The memory that these arrays take together, each aligned for the widest access."""
-    total = 0
-    for solution in solutions:
-        total += -total % SHARED_ALIGNMENT + solution.bytes
-    return total
+    return place_shared(solution.bytes for solution in solutions)[1]
 
 
 def _solve(array: Array, patterns: Patterns, target: str | None, **options: Any) -> Solution:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from lanewise._codegen.amdgpu.limits import check_limits
 from lanewise._codegen.amdgpu.wave import Wave
-from lanewise._codegen.gpu import GpuEmitter
+from lanewise._codegen.gpu import Field, GpuEmitter
 from lanewise._codegen.llvm import Module, Reg, element_type, integer, symbol
 from lanewise._dtypes import DType, f16
 from lanewise._ir import Const, Function, Kind, Op, ops
@@ -55,7 +55,7 @@ class AmdgpuEmitter(GpuEmitter):
 
     # Arithmetic
 
-    def operation(self, op: Op, args: list[Reg]) -> Sequence[Reg]:
+    def operation(self, op: Op, args: list[Reg]) -> Sequence[Reg | Field]:
         if _rounds_product_to_f16(op) or _may_divide_as_floats(op):
             args = [self.opaque(args[0], op.operands[0].dtype), *args[1:]]
         return super().operation(op, args)

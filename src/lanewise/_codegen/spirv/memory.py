@@ -14,8 +14,8 @@ from lanewise._codegen.spirv.arithmetic import ArithmeticWriter
 from lanewise._codegen.spirv.writer import Id
 from lanewise._dtypes import DType, i32, u64
 from lanewise._ir import Array, Function, Op, ops
-from lanewise._passes.layouts import SHARED_ALIGNMENT
 from lanewise._passes.peephole import split_constant
+from lanewise._targets import place_shared
 
 
 class Scope(enum.IntEnum):
@@ -69,11 +69,10 @@ class MemoryWriter(ArithmeticWriter):
             self.span = array.span
             type = self.array(self.type(_word(array.dtype)), array.static_shape[0])
             self.names[array] = self.compute("Variable", self.pointer("Function", type), "Function")
-        total = 0
-        for array in self.function.arrays("shared"):
-            self.names[array] = self.fresh(array.name or "shared")
-            self.starts[array] = total + -total % SHARED_ALIGNMENT
-            total = self.starts[array] + array.static_shape[0] * array.dtype.itemsize
+        arrays = self.function.arrays("shared")
+        starts, _ = place_shared(a.static_shape[0] * a.dtype.itemsize for a in arrays)
+        self.starts.update(zip(arrays, starts, strict=True))
+        self.names.update({array: self.fresh(array.name or "shared") for array in arrays})
 
     # Pointers
 
