@@ -17,7 +17,7 @@ from lanewise.ops import _teams as teams
 from lanewise.ops._host import VECTOR_BYTES, Operand, Result, Scalar, sum_dtypes
 from lanewise.ops._teams import Team
 
-_THREADS = 256
+_THREADS = 512
 _VECTORS = 4  # in flight for each thread
 _BLOCKS_PER_MULTIPROCESSOR = 32
 

@@ -1,0 +1,113 @@
+"""What every ready kernel does with the caller's arrays: kinds, `out=`, errors and huge sizes."""
+
+import numpy as np
+import pytest
+from ops_support import place, sample
+from support import needs
+
+import lanewise as lw
+from lanewise import ops
+
+A = sample((9, 37), np.float32)
+
+
+def test_results_are_of_the_callers_kind(device):
+    assert type(ops.cumsum(A, -1)) is type(ops.sum(A)) is np.ndarray
+    result = ops.cumsum(lw.to_device(A, device), -1)
+    assert isinstance(result, lw.DeviceArray) and result.device is device
+    np.testing.assert_array_equal(result.numpy(), A.cumsum(-1))
+
+
+def test_out_is_filled_and_returned_whatever_its_strides():
+    memory = np.full((9, 74), -1, np.float32)
+    for out in (np.empty_like(A), np.empty_like(A, order="F"), memory[::-1, ::2]):
+        assert ops.cumsum(A, -1, out=out) is out
+        np.testing.assert_array_equal(out, A.cumsum(-1))
+    assert (memory[:, 1::2] == -1).all()
+
+
+def test_out_may_overlap_the_input(device):
+    a = place(device, A)
+    ops.cumsum(a, -1, out=a)
+    np.testing.assert_array_equal(lw.to_device(a, device).numpy(), A.cumsum(-1))
+
+
+def test_an_input_that_is_read_only_or_packed():
+    records = np.zeros(A.shape, [("flag", "u1"), ("value", "f4")])
+    records["value"] = A
+    records.flags.writeable = False
+    np.testing.assert_array_equal(ops.cumsum(records["value"], -1), A.cumsum(-1))
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: ops.sum([1, 2]), "`a` of `sum` must be an array, not a list"),
+        (lambda: ops.sum(A.astype(">f4")), "`a` of `sum` holds big-endian"),
+        (lambda: ops.max(A, 0), "`max` takes `axis=None` or the last axis, not 0"),
+        (lambda: ops.max(A, "last"), "`axis` of `max` must be an int"),
+        (lambda: ops.cumsum(np.array(1.0), -1), "its input has none"),
+        (lambda: ops.sum(A, -1, out=np.empty(8, "f4")), r"must have shape \(9,\), not \(8,\)"),
+        (lambda: ops.sum(A, -1, out=np.empty(9)), "must have dtype f32, not f64"),
+        (lambda: ops.sum(A, -1, out=np.broadcast_to(A[0, 0], 9)), "read-only or a broadcast"),
+    ],
+)
+def test_bad_input_is_named(call, message):
+    with pytest.raises(lw.LaunchError, match=message):
+        call()
+
+
+def test_out_on_another_device_is_refused(cuda):
+    with pytest.raises(lw.LaunchError, match="`out` of `sum` is on cpu, but the input is on cuda"):
+        ops.sum(lw.to_device(A, cuda), out=np.empty((), np.float32))
+
+
+def test_pytorch(device):
+    torch = needs("torch")
+    if device.name not in ("cpu", "cuda:0"):
+        pytest.skip("PyTorch has no such device")
+    t = torch.from_numpy(A).to(device.name)
+    for ours, theirs in [
+        (ops.cumsum(t.T, -1), t.T.cumsum(-1)),
+        (ops.sum(t.bfloat16()), t.sum().bfloat16()),
+        (ops.argmax(t, -1), torch.from_numpy(A.argmax(-1)).to(t.device)),
+        (ops.compact(t, t > 8), t[t > 8]),
+    ]:
+        assert ours.is_contiguous() and ours.dtype == theirs.dtype and torch.equal(ours, theirs)
+
+
+def test_a_side_stream_and_a_graph(cuda):
+    torch = pytest.importorskip("torch")
+    t, graph = torch.zeros(1 << 20, device="cuda"), torch.cuda.CUDAGraph()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(10**8)
+        assert len(ops.compact(t.fill_(1), t > 0)) == len(t)
+    with torch.cuda.graph(graph):
+        running, total = ops.cumsum(t), ops.sum(t)
+    for value in (2, 3):
+        t.fill_(value)
+        graph.replay()
+        assert running[-1] == total == value * len(t)
+
+
+@pytest.mark.parametrize("library", ["cupy", "jax.numpy"])
+def test_cupy_and_jax(cuda, library):
+    xp = pytest.importorskip(library)
+    a = xp.asarray(A)
+    for ours, wanted in (ops.cumsum(a, -1), A.cumsum(-1)), (ops.compact(a, a > 0), A[A > 0]):
+        assert type(ours) is type(a) and ours.tolist() == wanted.tolist()
+
+
+def test_past_two_to_the_31_elements(cuda):
+    torch = pytest.importorskip("torch")
+    size = 2**31 + 100_003
+    t = torch.zeros(size, dtype=torch.float16, device="cuda")
+    t[5], t[-7] = 1, 2
+    assert (ops.sum(t), ops.max(t), ops.min(t), ops.argmax(t)) == (3, 2, 0, size - 7)
+    assert ops.cumsum(t)[[4, 5, -8, -7, -1]].tolist() == [0, 1, 1, 3, 3]
+    assert ops.sum(t[3:].view(-1, 32), -1)[[0, -2, -1]].tolist() == [1, 0, 2]
+    flags = t.view(torch.uint8)[-size:]
+    flags.fill_(1)[[9, -3]] = torch.tensor([0, 7], dtype=torch.uint8, device="cuda")
+    kept = ops.compact(flags, flags)
+    assert len(kept) == size - 1 and kept[-4:].tolist() == [1, 7, 1, 1] and kept.min() == 1
