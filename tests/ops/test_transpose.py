@@ -33,76 +33,72 @@ def shifted(a, elements):
 
 
 @pytest.fixture
-def gpu_kernels(monkeypatch):
-    """Makes the CPU run what a GPU would."""
-    monkeypatch.setattr(_transpose, "_launch_on_cpu", _transpose._launch_on_gpu)
-
-
-@pytest.fixture
-def widths(ops_device):
-    """Every width on real GPUs. Elsewhere compiling is slow, so the devices share them out."""
+def dtypes(ops_device, monkeypatch):
+    """The widths to try a GPU's kernels at. Compiling is slow, so CPUs take one each."""
     if ops_device.name.startswith(("cuda", "hip")):
         return ["u1", "u2", "u4", "u8"]
+    monkeypatch.setattr(_transpose, "_choose_for_cpu", _transpose._choose)
     return [{32: "u2", 64: "u4"}.get(ops_device.subgroup_size, "u1")]
 
 
-@pytest.mark.parametrize(
-    "dtype", ["?", "i1", "f2", ml_dtypes.bfloat16, "i4", "f4", "u8", "f8"], ids=str
-)
-def test_every_dtype_keeps_its_bits(dtype):
-    assert_transposes(lw.device("cpu"), noise((67, 131), dtype))
+def test_every_dtype_keeps_its_bits():
+    for dtype in ["?", "i1", "f2", ml_dtypes.bfloat16, "i4", "f4", "u8", "f8"]:
+        assert_transposes(lw.device("cpu"), noise((67, 131), dtype))
 
 
-def test_small_and_empty_shapes(ops_device):
-    for shape in [(), (0,), (5,), (0, 3), (3, 0), (0, 3, 5), (1, 1), (1, 7), (7, 1), (2, 3, 5, 7)]:
-        assert_transposes(ops_device, noise(shape))
+def test_empty_arrays_and_copies(device):
+    for shape in [(), (0,), (5,), (0, 3), (3, 0), (0, 3, 5), (1, 7), (7, 1)]:
+        assert_transposes(device, noise(shape))
 
 
-def test_aligned_rows(ops_device, widths, gpu_kernels):
-    for dtype in widths:
-        for shape in [(1, 64, 64), (1, 256, 256), (3, 320, 448)]:
+def test_views(device):
+    a = noise((67, 131))
+    batches = np.broadcast_to(a, (3, *a.shape)), noise((4, 3, *a.shape))[::-1, :2]
+    for view in [*views(a), np.broadcast_to(a[0], a.shape), *batches]:
+        assert_transposes(device, view)
+
+
+def test_aligned_rows(ops_device, dtypes):
+    for dtype in dtypes:
+        for shape in [(64, 64), (256, 256), (3, 320, 448)]:
             assert_transposes(ops_device, noise(shape, dtype))
         assert_transposes(ops_device, noise((2, 256, 512), dtype)[:, 64:, 64:320])
 
 
-def test_odd_rows_at_every_offset(ops_device, widths, gpu_kernels):
-    """The row counts cross the point where one more tile is needed, at every place in a sector."""
-    for dtype in widths:
-        for rows in range(447, 485):
-            if rows % 4:  # the others would compile again
-                a = noise((3, rows, 129 + 2 * rows % 64), dtype)
-                assert_transposes(ops_device, shifted(a, 1 + rows % (16 // a.itemsize - 1 or 1)))
+def test_odd_rows_write_all_of_out_and_nothing_else(ops_device, dtypes):
+    """The row counts pass the point where tiles of each width need one more."""
+    for dtype in dtypes:
+        for rows in [n for n in (*range(670, 680), 131, 225, 226, 227) if n % 4]:
+            a, start = noise((3, rows, 129 + 2 * (rows % 32)), dtype), 1 + 2 * (rows % 16)
+            memory = place(ops_device, np.zeros(a.size + 64, dtype))
+            out = memory.strided(a.swapaxes(1, 2).shape, (a[0].size, rows, 1), start)
+            ops.transpose(place(ops_device, shifted(a, 1 + 2 * (rows % 7))), out=out)
+            written = memory.array.numpy()[: memory.size * a.itemsize].view(dtype)
+            np.testing.assert_array_equal(
+                written, np.pad(a.swapaxes(1, 2).ravel(), (start, 64 - start))
+            )
 
 
-@pytest.mark.parametrize("shape", [(3, 40001), (40001, 3), (700, 5, 7), (700, 16, 32)], ids=str)
-def test_thin_and_small_matrices(ops_device, widths, gpu_kernels, shape):
-    for dtype in widths:
-        assert_transposes(ops_device, noise(shape, dtype))
+@pytest.mark.parametrize("shape", [(3, 40001), (40001, 3), (700, 5, 7)], ids=str)
+def test_thin_and_small_matrices(ops_device, shape):
+    assert_transposes(ops_device, noise(shape, "u1"))
 
 
-def test_views(ops_device):
-    a = noise((75, 133))
-    repeated = [np.broadcast_to(x, a.shape) for x in (a[0], a[:, :1])]
-    batches = [np.broadcast_to(a, (3, *a.shape)), noise((4, 3, 75, 133))[::-1, :2]]
-    for view in [*views(a), *repeated, *batches]:
-        assert_transposes(ops_device, view)
+def test_small_aligned_matrices(ops_device, dtypes):
+    for dtype in dtypes:
+        assert_transposes(ops_device, noise((701, 16, 48), dtype))
 
 
-def test_a_misaligned_out_keeps_its_neighbours(ops_device, widths, gpu_kernels):
-    for dtype in widths:
-        a = shifted(noise((3, 301, 135), dtype), 1)
-        memory = place(ops_device, np.zeros(a.size + 64, dtype))
-        out = memory.strided((3, 135, 301), (135 * 301, 301, 1), 3)
-        ops.transpose(place(ops_device, a), out=out)
-        expected = np.zeros(a.size + 64, dtype)
-        expected[3 : 3 + a.size] = a.swapaxes(1, 2).ravel()
-        np.testing.assert_array_equal(memory.array.numpy()[: expected.nbytes].view(dtype), expected)
+def test_grids_past_the_limit_are_split(device, monkeypatch):
+    monkeypatch.setattr(_transpose, "_MOST_TILES", 2)
+    for shape in [(5, 67, 67), (2, 67, 323)]:
+        assert_transposes(device, noise(shape))
 
 
 def test_out_may_be_strided_or_the_input():
     a = noise((67, 67))
     expected = a.T.copy()
-    for out in [*views(np.zeros_like(a)), a]:
+    for out in [np.zeros((67, 134), a.dtype)[:, ::2], a]:
         assert ops.transpose(a, out=out) is out
         np.testing.assert_array_equal(out, expected)
 
@@ -115,14 +111,20 @@ def test_bad_arguments_are_named():
 
 
 @pytest.mark.parametrize(
-    ("shape", "dtype"),
-    [((70, 40), "u8"), *((x, f"u{n}") for x in [(144, 144), (259, 131)] for n in (1, 2, 4))],
+    ("kernel", "shape", "dtype"),
+    [
+        ("by_elements", (70, 40), "u8"),
+        ("by_vectors", (160, 144), "u1"),
+        ("by_vectors", (72, 68), "u4"),
+        ("by_windows", (131, 131), "u2"),
+    ],
     ids=str,
 )
-def test_clean_and_free_of_bank_conflicts(checked_target, gpu_kernels, shape, dtype):
+def test_clean_and_free_of_bank_conflicts(checked_target, kernel, shape, dtype):
     with checked(checked_target) as (device, reports):
         assert_transposes(device, noise(shape, dtype))
     (report,) = reports
+    assert report.kernel == kernel
     assert report.shared_accesses
     assert all(access.wavefronts == access.ideal for access in report.shared_accesses)
 

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable, Iterator
+from itertools import product
 from typing import Any
 
 import lanewise as lw
@@ -15,10 +18,13 @@ _ELEMENT_TILES = {
     4: Tile(64, 64, 256),
     8: Tile(64, 32, 256),
 }
-_VECTOR_TILES = {1: Tile(128, 128, 256), 2: Tile(128, 64, 256), 4: Tile(64, 64, 256)}
+_VECTOR_TILES = {1: Tile(128, 128, 256), 2: Tile(128, 128, 512), 4: Tile(64, 64, 512)}
 _WINDOW_TILES = {1: Tile(256, 128, 512), 2: Tile(128, 64, 256), 4: Tile(64, 64, 256)}
-_CPU_TILE = Tile(64, 64, 512)
+_CPU_TILE = Tile(64, 64, 1024)
 _FEW_BLOCKS = 256  # so few take no longer than their launch, and are not worth a new compile
+_MOST_TILES = 65535  # along the second and third axes of a grid
+
+_Launch = Callable[[Operand, Operand, Tile], None]
 
 
 def transpose(a: Any, *, out: Any = None) -> Any:
@@ -33,24 +39,38 @@ def transpose(a: Any, *, out: Any = None) -> Any:
     if source.ndim < 2:
         result.target.fill_from(source)
     elif source.size:
-        bits = getattr(lw, f"u{source.dtype.itemsize * 8}")
-        launch = _launch_on_cpu if source.device.name == "cpu" else _launch_on_gpu
-        launch(source.merged(2).as_dtype(bits), result.target.merged(2).as_dtype(bits))
+        _transpose(source.merged(2).as_bits(), result.target.merged(2).as_bits())
     return result.finish()
 
 
-def _launch_on_cpu(src: Operand, dst: Operand) -> None:
-    _launch_elements(src, dst, _CPU_TILE)  # there, a subgroup's elements already make a vector
+def _transpose(src: Operand, dst: Operand) -> None:
+    (_, rows, columns), (matrix_stride, row_stride, column_stride) = src.shape, src.strides
+    if rows == 1 or columns == 1 or 0 < abs(row_stride) < abs(column_stride):
+        # Memory is in the result's order already.
+        dst.fill_from(src.strided(dst.shape, (matrix_stride, column_stride, row_stride)))
+        return
+    launch, tile = _choose_for_cpu(src, dst) if src.device.name == "cpu" else _choose(src, dst)
+    for piece in _pieces(src, dst, tile):
+        launch(*piece, tile)
 
 
-def _launch_on_gpu(src: Operand, dst: Operand) -> None:
+def _choose_for_cpu(src: Operand, dst: Operand) -> tuple[_Launch, Tile]:
+    """There, the elements of a subgroup make a vector anyway."""
+    return _launch_elements, _fitted(_CPU_TILE, src.shape)
+
+
+def _choose(src: Operand, dst: Operand) -> tuple[_Launch, Tile]:
     size = src.dtype.itemsize
-    if size in _VECTOR_TILES and src.is_aligned() and dst.is_aligned():
-        _launch_vectors(src, dst, _VECTOR_TILES[size])
-    elif size in _WINDOW_TILES and _suits_windows(src, _WINDOW_TILES[size]):
-        _launch_windows(src, dst, _WINDOW_TILES[size])
-    else:
-        _launch_elements(src, dst, _ELEMENT_TILES[size])
+    if size in _VECTOR_TILES:
+        aligned = src.is_aligned() and dst.is_aligned()
+        splits_sectors = src.shape[1] > _VECTOR_TILES[size].rows and not dst.is_aligned(
+            SECTOR_BYTES
+        )
+        if (splits_sectors or not aligned) and _suits_windows(src, _WINDOW_TILES[size]):
+            return _launch_windows, _WINDOW_TILES[size]
+        if aligned:
+            return _launch_vectors, _fitted(_VECTOR_TILES[size], src.shape)
+    return _launch_elements, _fitted(_ELEMENT_TILES[size], src.shape)
 
 
 def _suits_windows(src: Operand, tile: Tile) -> bool:
@@ -61,33 +81,31 @@ def _suits_windows(src: Operand, tile: Tile) -> bool:
 
 
 def _launch_elements(src: Operand, dst: Operand, tile: Tile) -> None:
-    tile = _fitted(tile, src.shape)
-    by_elements[_blocks(tile, src.shape), tile.threads](src, dst, tile)
+    by_elements[_grid(tile, src.shape), tile.threads](src, dst, tile)
 
 
 def _launch_vectors(src: Operand, dst: Operand, tile: Tile) -> None:
-    tile = _fitted(tile, src.shape)
     words = src.as_dtype(lw.u32), dst.as_dtype(lw.u32)
-    by_vectors[_blocks(tile, src.shape), tile.threads](*words, tile, src.dtype)
+    by_vectors[_grid(tile, src.shape), tile.threads](*words, tile, src.dtype)
 
 
 def _launch_windows(src: Operand, dst: Operand, tile: Tile) -> None:
     matrices, rows, columns = src.shape
     step = tile.rows - SECTOR_BYTES // src.dtype.itemsize
-    blocks = matrices * ceil_div(rows - 2, step) * ceil_div(columns, tile.columns)
-    words = _aligned_words(src), _aligned_words(dst)
-    offset = lw.u32 if max(x.size for x in words) < 1 << 29 else lw.u64
-    by_windows[blocks, tile.threads](src, dst, *words, *src.strides[:2], tile, offset)
+    grid = _grid(tile._replace(rows=step), (matrices, rows - 2, columns))
+    words = src_words, _, dst_words, _ = *_words(src), *_words(dst)
+    offset = lw.u32 if max(src_words.size, dst_words.size) < 1 << 29 else lw.u64
+    by_windows[grid, tile.threads](src, dst, *words, *src.strides[:2], tile, offset)
 
 
-def _blocks(tile: Tile, shape: tuple[int, ...]) -> int:
+def _grid(tile: Tile, shape: tuple[int, ...]) -> tuple[int, int, int]:
     depth, rows, columns = map(ceil_div, shape, (tile.depth, tile.rows, tile.columns))
-    return depth * rows * columns
+    return rows, columns, depth
 
 
 def _fitted(tile: Tile, shape: tuple[int, ...]) -> Tile:
     """A tile of the same volume, which is long where matrices are thin and deep where small."""
-    if _blocks(tile, shape) <= _FEW_BLOCKS:
+    if math.prod(_grid(tile, shape)) <= _FEW_BLOCKS:
         return tile
     _, most_rows, most_columns = map(next_power_of_two, shape)
     volume = tile.rows * tile.columns
@@ -96,9 +114,28 @@ def _fitted(tile: Tile, shape: tuple[int, ...]) -> Tile:
     return Tile(rows, columns, tile.threads, volume // (rows * columns))
 
 
-def _aligned_words(array: Operand) -> Operand:
-    """All the aligned vectors between the first element and the last, as one run of words."""
-    width = VECTOR_BYTES // array.dtype.itemsize
+def _pieces(src: Operand, dst: Operand, tile: Tile) -> Iterator[tuple[Operand, Operand]]:
+    """Parts that one grid can cover. Each part of `dst` is contiguous."""
+    matrices, rows, columns = src.shape
+    wide = _MOST_TILES * tile.columns
+    deep = _MOST_TILES * tile.depth if columns <= wide else 1
+    if columns <= wide and matrices <= deep:
+        yield src, dst
+        return
+    for m, c in product(range(0, matrices, deep), range(0, columns, wide)):
+        depth, width = min(deep, matrices - m), min(wide, columns - c)
+        yield (
+            src.strided((depth, rows, width), src.strides, m * src.strides[0] + c * src.strides[2]),
+            dst.strided((depth, width, rows), dst.strides, (m * columns + c) * rows),
+        )
+
+
+def _words(array: Operand) -> tuple[Operand, int]:
+    """The whole vectors of its memory from the first sector on, and the elements before those."""
+    skipped = 0
+    while not array.strided((0,), (1,), skipped).is_aligned(SECTOR_BYTES):
+        skipped += 1
     span = 1 + sum((size - 1) * step for size, step in zip(array.shape, array.strides, strict=True))
-    runs = (array.strided(((span - skip) // width * width,), (1,), skip) for skip in range(width))
-    return next(filter(Operand.is_aligned, runs)).as_dtype(lw.u32)
+    width = VECTOR_BYTES // array.dtype.itemsize
+    run = array.strided(((span - skipped) // width * width,), (1,), skipped)
+    return run.as_dtype(lw.u32), skipped

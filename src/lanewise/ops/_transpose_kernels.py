@@ -9,7 +9,7 @@ three kernels adds one idea to the one before:
     by_windows    the same stores where they are not, by shifting bytes in registers
 
 All issue every load before they use the first, since bytes in flight are what make bandwidth.
-`src` is a batch of matrices, and `dst` is contiguous.
+`src` is a batch of matrices, and `dst` is contiguous. `_transpose` chooses the kernel and the tile.
 """
 
 from __future__ import annotations
@@ -33,24 +33,25 @@ class Tile(NamedTuple):
 
 
 @lw.func
-def _corner(tile: Tile, rows: Scalar, columns: Scalar, step: int) -> Scalar:
+def _corner(tile: Tile, step: int) -> Scalar:
     """This block's first matrix, row and column. Blocks go down the input, `step` rows apart."""
-    strip, i = divmod(lw.u32(block.id()), lw.u32((rows + step - 1) // step))
-    layer, j = divmod(strip, lw.u32((columns + tile.columns - 1) // tile.columns))
-    return lw.i64(layer) * tile.depth, lw.i64(i) * step, lw.i64(j) * tile.columns
+    return block.id(2) * tile.depth, block.id(0) * step, block.id(1) * tile.columns
 
 
 @lw.func
 def _share(depth: int, rows: int, columns: int) -> Scalar:
     """This thread's indices into an array of this shape. Threads take its elements in turn."""
-    numbers = tuple(n + block.thread_id() for n in range(0, depth * rows * columns, block.size()))
-    return tuple((n // (rows * columns), n // columns % rows, n % columns) for n in numbers)
+    t, area = block.thread_id(), rows * columns
+    m, r, c = t // area, t // columns % rows, t % columns
+    # Powers of two never carry, so all of a thread's indices are constants away from its first.
+    turns = range(0, depth * area, block.size())
+    return tuple((m + n // area, r + n // columns % rows, c + n % columns) for n in turns)
 
 
 @lw.kernel
 def by_elements(src: Any, dst: Any, tile: lw.Const[Tile]) -> None:
     turned = lw.shared((tile.depth, tile.columns, tile.rows), src.dtype)
-    matrix, row, column = _corner(tile, src.shape[1], dst.shape[1], tile.rows)
+    matrix, row, column = _corner(tile, tile.rows)
 
     places = _share(tile.depth, tile.rows, tile.columns)
     loaded = tuple(lw.load(src, (matrix + m, row + r, column + c)) for m, r, c in places)
@@ -70,18 +71,9 @@ def by_elements(src: Any, dst: Any, tile: lw.Const[Tile]) -> None:
 
 @lw.func
 def _patches(tile: Tile, pack: int) -> Scalar:
-    """The matrix, row and column in the tile at which each of this thread's patches starts.
-
-    32 threads take 8 across and 4 down: runs of 128 bytes, which scatter to 32 different banks.
-    """
-    down, across = tile.rows // pack, tile.columns // (4 * pack)
-    run = min(across, 8)
-    places: Scalar = ()
-    for bundle, y, x in _share(tile.depth * down * across // (4 * run), 4, run):
-        band, part = divmod(bundle, across // run)
-        m, r = divmod(band * 4 + y, down)
-        places = (*places, (m, r * pack, (part * run + x) * 4 * pack))
-    return places
+    """The matrix, row and column in the tile at which each of this thread's patches starts."""
+    places = _share(tile.depth, tile.rows // pack, tile.columns // (4 * pack))
+    return tuple((m, r * pack, v * 4 * pack) for m, r, v in places)
 
 
 @lw.func
@@ -97,7 +89,7 @@ def by_vectors(src: Any, dst: Any, tile: lw.Const[Tile], dtype: lw.Const[lw.DTyp
     """`src` and `dst` are words, which pack elements of `dtype`."""
     pack = 4 // dtype.itemsize
     turned = lw.shared((tile.depth, tile.columns, tile.rows // pack), lw.u32)
-    matrix, row, column = _corner(tile, src.shape[1], dst.shape[1], tile.rows)
+    matrix, row, column = _corner(tile, tile.rows)
 
     places = _patches(tile, pack)
     patches = tuple(
@@ -107,7 +99,7 @@ def by_vectors(src: Any, dst: Any, tile: lw.Const[Tile], dtype: lw.Const[lw.DTyp
     _scatter(turned, places, patches, dtype)
     block.sync()
     for m, c, v in _share(tile.depth, tile.columns, tile.rows // (4 * pack)):
-        vector = lw.load(turned, (m, c, 4 * v), 4)
+        vector = tuple(turned[m, c, 4 * v + k] for k in range(4))
         lw.store(dst, (matrix + m, column + c, row // pack + 4 * v), vector)
 
 
@@ -123,18 +115,16 @@ def by_vectors(src: Any, dst: Any, tile: lw.Const[Tile], dtype: lw.Const[lw.DTyp
 
 @lw.func
 def _window(words: Scalar, skip: Scalar) -> Scalar:
-    """The vector that starts `skip` bytes into `words`, of which there are 5 or 8."""
-    if len(words) == 8:  # registers cannot be indexed, so move them down in two steps
-        words = tuple(words[k + 2] if skip & 8 != 0 else words[k] for k in range(6))
-        words = tuple(words[k + 1] if skip & 4 != 0 else words[k] for k in range(5))
+    """The vector that starts `skip` bytes into two. Registers have no index, so they are moved."""
+    words = tuple(words[k + 2] if skip & 8 != 0 else words[k] for k in range(6))
+    words = tuple(words[k + 1] if skip & 4 != 0 else words[k] for k in range(5))
     return tuple(lw.u32(lw.bitcast(words[k : k + 2], lw.u64) >> skip % 4 * 8) for k in range(4))
 
 
 @lw.func
 def _load_window(words: Any, offset: Scalar) -> Scalar:
-    """The vector at a byte offset. Past either end it is some other, which is never stored."""
-    first = lw.i64(min(offset // 4, offset.dtype(len(words) - 5)))
-    return _window(tuple(words[first + k] for k in range(5)), lw.i32(offset % 4))
+    """The vector at any byte offset. The next thread loads half the same, so the cache has that."""
+    return _window(lw.load(words, lw.i64(offset // 16) * 4, 8), lw.i32(offset % 16))
 
 
 @lw.kernel
@@ -142,22 +132,27 @@ def by_windows(
     src: Any,
     dst: Any,
     src_words: Any,
+    src_skipped: int,
     dst_words: Any,
+    dst_skipped: int,
     matrix_stride: int,
     row_stride: int,
     tile: lw.Const[Tile],
     offset: lw.Const[lw.DType],
 ) -> None:
-    """The words are those of each array's whole, aligned vectors. `offset` can count its bytes."""
+    """Each array's memory also comes as words, which skip its elements before the first sector.
+
+    `offset` is an unsigned type that can count the bytes of either.
+    """
     size, pack = src.dtype.itemsize, 4 // src.dtype.itemsize
     sector = SECTOR_BYTES // size
     step = tile.rows - sector
     turned = lw.shared((1, tile.columns, tile.rows // pack), lw.u32)
     _, rows, columns = src.shape
     # The words around the first and last rows may lie outside the array, so those are left out.
-    matrix, row, column = _corner(tile, rows - 2, columns, step)
-    src_start = offset(matrix * matrix_stride - lw.misalignment(src, (0, 0, 0)))
-    dst_start = offset(matrix * columns * rows - lw.misalignment(dst, (0, 0, 0)))
+    matrix, row, column = _corner(tile, step)
+    src_start = offset(matrix * matrix_stride - src_skipped)
+    dst_start = offset(matrix * columns * rows - dst_skipped)
 
     places = _patches(tile, pack)
     starts = tuple(
@@ -181,8 +176,7 @@ def by_windows(
             & (row + r + width + 1 < rows)
             & (column + c < columns)
         ):
-            words = lw.load(turned, (0, c, 4 * v), 4)
-            words += lw.load(turned, (0, c, 4 * ((v + 1) % vectors)), 4)
+            words = tuple(turned[0, c, (4 * v + k) % (4 * vectors)] for k in range(8))
             vector = _window(words, ahead % width * size)
             lw.store(dst_words, lw.i64((start + offset(r)) // width) * 4, vector)
 
