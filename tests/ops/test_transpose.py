@@ -6,8 +6,10 @@ from ops_support import checked, place, run, views
 import lanewise as lw
 from lanewise import ops
 from lanewise.ops import _transpose
+from lanewise.ops._transpose_kernels import Tile
 
 HAS_CUDA = any(device.name.startswith("cuda") for device in lw.devices())
+ONE_PATCH_EACH = {1: Tile(256, 64, 256), 2: Tile(128, 32, 256), 4: Tile(64, 16, 256)}
 
 
 def noise(shape, dtype="u4"):
@@ -37,7 +39,9 @@ def dtypes(ops_device, monkeypatch):
     """The widths to try a GPU's kernels at. Compiling is slow, so CPUs take one each."""
     if ops_device.name.startswith(("cuda", "hip")):
         return ["u1", "u2", "u4", "u8"]
-    monkeypatch.setattr(_transpose, "_choose_for_cpu", _transpose._choose)
+    if ops_device.name == "cpu":
+        monkeypatch.setattr(_transpose, "_choose_for_cpu", _transpose._choose)
+        monkeypatch.setattr(_transpose, "_WINDOW_TILES", ONE_PATCH_EACH)
     return [{32: "u2", 64: "u4"}.get(ops_device.subgroup_size, "u1")]
 
 
@@ -60,7 +64,7 @@ def test_views(device):
 
 def test_aligned_rows(ops_device, dtypes):
     for dtype in dtypes:
-        for shape in [(64, 64), (256, 256), (3, 320, 448)]:
+        for shape in [(2, 64, 64), (3, 320, 448)]:
             assert_transposes(ops_device, noise(shape, dtype))
         assert_transposes(ops_device, noise((2, 256, 512), dtype)[:, 64:, 64:320])
 

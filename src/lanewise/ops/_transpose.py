@@ -60,12 +60,10 @@ def _choose_for_cpu(src: Operand, dst: Operand) -> tuple[_Launch, Tile]:
 
 
 def _choose(src: Operand, dst: Operand) -> tuple[_Launch, Tile]:
-    size = src.dtype.itemsize
+    size, rows = src.dtype.itemsize, src.shape[1]
     if size in _VECTOR_TILES:
         aligned = src.is_aligned() and dst.is_aligned()
-        splits_sectors = src.shape[1] > _VECTOR_TILES[size].rows and not dst.is_aligned(
-            SECTOR_BYTES
-        )
+        splits_sectors = rows > _VECTOR_TILES[size].rows and rows * size % SECTOR_BYTES
         if (splits_sectors or not aligned) and _suits_windows(src, _WINDOW_TILES[size]):
             return _launch_windows, _WINDOW_TILES[size]
         if aligned:
