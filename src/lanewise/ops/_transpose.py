@@ -129,11 +129,11 @@ def _pieces(src: Operand, dst: Operand, tile: Tile) -> Iterator[tuple[Operand, O
 
 
 def _words(array: Operand) -> tuple[Operand, int]:
-    """The whole vectors of its memory from the first sector on, and the elements before those."""
+    """Its memory from the first sector on, a vector to a row; and the elements before that."""
     skipped = 0
     while not array.strided((0,), (1,), skipped).is_aligned(SECTOR_BYTES):
         skipped += 1
     span = 1 + sum((size - 1) * step for size, step in zip(array.shape, array.strides, strict=True))
     width = VECTOR_BYTES // array.dtype.itemsize
-    run = array.strided(((span - skipped) // width * width,), (1,), skipped)
+    run = array.strided(((span - skipped) // width, width), (width, 1), skipped)
     return run.as_dtype(lw.u32), skipped

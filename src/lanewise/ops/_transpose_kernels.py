@@ -124,7 +124,8 @@ def _window(words: Scalar, skip: Scalar) -> Scalar:
 @lw.func
 def _load_window(words: Any, offset: Scalar) -> Scalar:
     """The vector at any byte offset. The next thread loads half the same, so the cache has that."""
-    return _window(lw.load(words, lw.i64(offset // 16) * 4, 8), lw.i32(offset % 16))
+    vector, skip = lw.i64(offset // 16), lw.i32(offset % 16)
+    return _window(lw.load(words, (vector, 0), 4) + lw.load(words, (vector + 1, 0), 4), skip)
 
 
 @lw.kernel
@@ -140,7 +141,7 @@ def by_windows(
     tile: lw.Const[Tile],
     offset: lw.Const[lw.DType],
 ) -> None:
-    """Each array's memory also comes as words, which skip its elements before the first sector.
+    """Each array's memory also comes as rows of four words, from its first sector on.
 
     `offset` is an unsigned type that can count the bytes of either.
     """
@@ -178,7 +179,7 @@ def by_windows(
         ):
             words = tuple(turned[0, c, (4 * v + k) % (4 * vectors)] for k in range(8))
             vector = _window(words, ahead % width * size)
-            lw.store(dst_words, lw.i64((start + offset(r)) // width) * 4, vector)
+            lw.store(dst_words, (lw.i64((start + offset(r)) // width), 0), vector)
 
     # What is left is at most a sector at each end of an output row.
     first, last = row == 0, row + step >= rows - 2
