@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import signal
 import threading
@@ -19,6 +20,22 @@ if hasattr(os, "register_at_fork"):
         os.register_at_fork(
             before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
         )
+
+
+@contextmanager
+def compiling() -> Iterator[None]:
+    """Run one of Python's stages.
+
+    The collector rests meanwhile: the IR's many objects would have it walk the whole heap.
+    """
+    with python_stages:
+        collecting = gc.isenabled()
+        try:
+            gc.disable()
+            yield
+        finally:
+            if collecting:
+                gc.enable()
 
 
 @contextmanager

@@ -19,14 +19,15 @@ def derive(
     """
     pending = [value]
     while pending:
-        value = pending.pop()
-        if value.op is None or value in known:
-            continue
-        missing = [x for x in inputs(value.op) if x.op is not None and x not in known]
-        if missing:
-            pending += [value, *missing]
-        else:
+        value = pending[-1]
+        if value.op is not None and value not in known:
+            for source in inputs(value.op):
+                if source.op is not None and source not in known:
+                    pending.append(source)
+            if pending[-1] is not value:
+                continue
             visit(value.op)
+        pending.pop()
 
 
 def operands_and_yields(op: Op) -> Iterable[Value]:

@@ -26,7 +26,7 @@ from lanewise._lazy import lazy
 # One row per subgroup and one column per lane, or a scalar that stands for all threads.
 Table = Any
 EXACT = 64
-CASTS = (ops.CAST, ops.BITCAST)
+_CASTS = (ops.CAST, ops.BITCAST)
 
 
 def table_level(table: Table) -> Level:
@@ -123,6 +123,7 @@ def opaque(dtype: DType, level: Level, alignment: int = 0) -> Form:
 
 
 @lru_cache(256)
+@np.errstate(all="ignore")
 def either(dtype: DType, a: Form, b: Form, chooser: Level) -> Form:
     """A value that is `a` or `b`, by a choice that is uniform at level `chooser`."""
     if not dtype.is_integer:
@@ -231,7 +232,7 @@ def resize(dtype: DType, a: Form, source: DType, wraps: bool) -> Form:
 
 
 # For integer operands that are not all exact. None means that only the level is known.
-RULES: dict[Kind, Callable[..., Form | None]] = {
+_RULES: dict[Kind, Callable[..., Form | None]] = {
     **{kind: _sum(kind) for kind in (ops.ADD, ops.SUB, ops.NEG, ops.NOT)},
     **{kind: _bitwise(kind) for kind in (ops.AND, ops.OR, ops.XOR)},
     ops.MUL: _product,
@@ -247,6 +248,7 @@ RULES: dict[Kind, Callable[..., Form | None]] = {
 
 
 @lru_cache(1024)  # unrolled code, and each pass over it, asks the same again and again
+@np.errstate(all="ignore")
 def apply(kind: Kind, source: DType, dtype: DType, wraps: bool, *operands: Form) -> Form:
     """The result of arithmetic from `source` to `dtype`, which is no float. See `resize`."""
     form = None
@@ -254,10 +256,10 @@ def apply(kind: Kind, source: DType, dtype: DType, wraps: bool, *operands: Form)
     if kind is ops.SELECT:
         form = select(dtype, *operands)
     elif all(x.exact for x in operands) and not unspecified:
-        attrs = {"dtype": dtype} if kind in CASTS else {}
+        attrs = {"dtype": dtype} if kind in _CASTS else {}
         form = exact(ops.evaluate(kind, [x.offsets for x in operands], attrs))
-    elif kind in CASTS and source.is_integer and dtype.is_integer:
+    elif kind in _CASTS and source.is_integer and dtype.is_integer:
         form = resize(dtype, operands[0], source, wraps)
-    elif kind in RULES and source.is_integer:
-        form = RULES[kind](dtype, *operands)
+    elif kind in _RULES and source.is_integer:
+        form = _RULES[kind](dtype, *operands)
     return form or opaque(dtype, max(x.level for x in operands))

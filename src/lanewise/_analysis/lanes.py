@@ -51,13 +51,12 @@ class Lanes:
         self._forms: dict[Value, Form] = {}
         self._locals: dict[Array, Level] = {}
         # Loops and local arrays need iterating, and are settled now. The rest waits to be asked.
-        with np.errstate(all="ignore"):
-            while True:
-                before = dict(self._locals)
-                self._settle(function.body, ())
-                if self._locals == before:
-                    break
-                self._forget(function.body)
+        while True:
+            before = dict(self._locals)
+            self._settle(function.body, ())
+            if self._locals == before:
+                break
+            self._forget(function.body)
 
     def __getitem__(self, value: Value) -> Form:
         form = self._forms.get(value)
@@ -66,8 +65,7 @@ class Lanes:
         if value.op is None:
             self._forms[value] = self._given(value)
         else:
-            with np.errstate(all="ignore"):
-                derive(value, self._forms, operands_and_yields, self._visit)
+            derive(value, self._forms, operands_and_yields, self._visit)
         return self._forms[value]
 
     def branch_level(self, op: Op) -> Level:
@@ -125,8 +123,7 @@ class Lanes:
         body = op.regions[0]
         if op.bounds:
             start, step, counter = self[op.bounds[0]], self[op.bounds[2]], body.params[0]
-            second = forms.RULES[ops.ADD](counter.dtype, start, step)
-            assert second is not None
+            second = forms.apply(ops.ADD, counter.dtype, counter.dtype, False, start, step)
             self._forms[counter] = either(counter.dtype, start, second, Level.BLOCK)
         entering = [self[value] for value in op.initial]
         level, outer = Level.BLOCK, self._level(control)
@@ -151,7 +148,7 @@ class Lanes:
 
     def _form(self, op: Op, dtype: DType) -> Form:
         kind = op.kind
-        operands = [self[operand] for operand in op.operands]
+        operands = [self._forms.get(operand) or self[operand] for operand in op.operands]
         if kind is ops.BOUNDED:
             return operands[0]
         if kind.evaluate is not None and not dtype.is_float:

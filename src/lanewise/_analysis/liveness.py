@@ -14,17 +14,20 @@ def deciders(op: Op) -> Sequence[Value]:
 
 def sources(value: Value) -> Sequence[Value]:
     """The values that `value` is computed or chosen from."""
-    op = value.op
-    if op is None:
+    if value.op is None:
         return ()
+    return _choices(value.op)[value] if value.op.regions else value.op.operands
+
+
+def _choices(op: Op) -> dict[Value, Sequence[Value]]:
+    """The sources of each value that an `if` or a loop defines."""
     if op.kind is ops.IF:
-        return [arm.yields[op.results.index(value)] for arm in op.regions]
-    if op.kind is not ops.LOOP:
-        return op.operands
-    slots = op.results if value in op.results else op.carried
-    if value not in slots:
-        return op.bounds
-    return op.initial[slots.index(value)], op.regions[0].yields[1 + slots.index(value)]
+        pairs = zip(*(arm.yields for arm in op.regions), strict=True)
+        return dict(zip(op.results, pairs, strict=True))
+    body = op.regions[0]
+    carried = list(zip(op.initial, body.yields[1:], strict=True))
+    counter = [op.bounds] if op.bounds else []
+    return dict(zip([*body.params, *op.results], [*counter, *carried, *carried], strict=True))
 
 
 def backward_slice(
@@ -35,16 +38,19 @@ def backward_slice(
     live_ops: set[Op] = set()
     live_values: set[Value] = set()
     pending: list[Value] = []
+    choices: dict[Value, Sequence[Value]] = {}
 
     def keep(op: Op | None) -> None:
         while op is not None and op not in live_ops:
             live_ops.add(op)
             if op.regions:
                 pending.extend(deciders(op))
+                choices.update(_choices(op))
             op = parents.get(op)
 
     for op in body.walk():
-        parents.update((child, op) for region in op.regions for child in region.ops)
+        for region in op.regions:
+            parents.update(dict.fromkeys(region.ops, op))
         if (operands := needs(op)) is not None:
             keep(op)
             pending += operands
@@ -52,6 +58,7 @@ def backward_slice(
         value = pending.pop()
         if value not in live_values:
             live_values.add(value)
-            keep(value.op)
-            pending += sources(value)
+            if value.op is not None:
+                keep(value.op)
+                pending += choices.get(value, value.op.operands)
     return live_ops, live_values

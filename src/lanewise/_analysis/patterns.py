@@ -9,6 +9,7 @@ are sampled. An index that depends on per-thread data has no pattern, and is cou
 from __future__ import annotations
 
 import random
+import struct
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -52,8 +53,8 @@ class Patterns:
             scale = sum(self.weights.values()) / sum(weight for _, weight in items)
         found = []
         for (packed, count, direction), weight in items:
-            lanes = np.frombuffer(packed, np.int32).reshape(-1, rank).tolist()
-            coords = [tuple(coord) if coord[0] >= 0 else None for coord in lanes]
+            lanes = struct.iter_unpack(f"={rank}i", packed)
+            coords = [coord if coord[0] >= 0 else None for coord in lanes]
             found.append(Access(coords, count, direction, weight if scale == 1 else weight * scale))
         return found
 
@@ -220,13 +221,15 @@ class _Sampler:
             patterns.unknown.add(op)
             return
         self.used_samples |= any(known.sampled for known in indices)
-        coords = np.stack([np.broadcast_to(known.table, self.shape) for known in indices], axis=-1)
-        last_start = np.array(array.static_shape) - ([1] * (array.ndim - 1) + [count])
-        valid = active & ((coords >= 0) & (coords <= last_start)).all(axis=-1)
+        valid, coords = active, np.empty((*self.shape, array.ndim), np.int32)
+        for axis, (known, size) in enumerate(zip(indices, array.static_shape, strict=True)):
+            last_start = size - (count if axis == array.ndim - 1 else 1)
+            valid = valid & (known.table >= 0) & (known.table <= last_start)
+            coords[..., axis] = known.table
         if count > 1:
             flat = np.ravel_multi_index(tuple(coords.T), array.static_shape, mode="clip").T
             valid &= flat % count == 0
-        rows = np.where(valid[..., None], coords, -1).astype(np.int32)
+        coords[~valid] = -1
         direction = "store" if op.kind in ops.WRITES else "load"
-        for row in rows[valid.any(axis=1)]:
+        for row in coords[valid.any(axis=1)]:
             patterns.weights[row.tobytes(), count, direction] += weight  # type: ignore[assignment]

@@ -14,7 +14,7 @@ from lanewise._errors import CompileError
 from lanewise._ir import Const, Value
 
 MISSING = object()
-_PLAIN = {int, float, bool, str, ModuleType, Value, dtypes.DType}
+_PLAIN = {int, float, bool, str, ModuleType, Value}
 
 
 class _ByIdentity:
@@ -45,7 +45,7 @@ def fingerprint(value: object) -> Hashable:
 
 def adopt(value: Any) -> Any:
     """A host value as the front end holds it."""
-    if type(value) in _PLAIN:
+    if type(value) in _PLAIN or (callable(value) and not isinstance(value, (type, enum.Enum))):
         return value
     if isinstance(value, np.generic) and (dtype := dtypes.from_numpy(value.dtype)):
         return Const(dtype, value)

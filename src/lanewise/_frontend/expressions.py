@@ -6,7 +6,7 @@ import ast
 import builtins
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 from types import CellType, ModuleType
 from typing import Any, ClassVar
 
@@ -69,6 +69,11 @@ def _runs_later(a: Any, b: Any = None) -> bool:
     return isinstance(a, RUN_TIME) or isinstance(b, RUN_TIME)
 
 
+@cache
+def _visitor(evaluator: type[Expressions], node: type[ast.AST]) -> Callable[..., Any]:
+    return getattr(evaluator, f"visit_{node.__name__}", evaluator._refuse)
+
+
 class Expressions:
     """Evaluates the expressions of one inlined call."""
 
@@ -107,7 +112,7 @@ class Expressions:
         outer = self.builder.span
         self.builder.span = span = self.func.source.span(node, self.caller)
         try:
-            return getattr(self, f"visit_{type(node).__name__}", self._refuse)(node, names)
+            return _visitor(type(self), type(node))(self, node, names)
         except CompileError as error:
             error._locate(span)
             raise
@@ -143,17 +148,16 @@ class Expressions:
         return self._capture(node.id)
 
     def _capture(self, name: str) -> Any:
-        function = self.func.function
+        function, source = self.func.function, self.func.source
         code, scope = function.__code__, function.__globals__
-        if name in self.func.source.assigned:
+        if name in source.assigned:
             raise CompileError(f"`{name}` is unset here", "assign it before this line")
         owner: object = scope
         read = partial(scope.get, name, MISSING)
-        if name in code.co_freevars and function.__closure__:
+        if function.__closure__ and name in code.co_freevars:
             owner = cell = function.__closure__[code.co_freevars.index(name)]
             read = partial(_read_cell, cell)
-        in_library = self.func.source.in_library
-        value = read() if in_library else current().captures.watch(owner, name, read)
+        value = read() if source.in_library else current().captures.watch(owner, name, read)
         if value is MISSING and owner is scope:
             value = getattr(builtins, name, MISSING)
         if value is MISSING:
@@ -210,11 +214,16 @@ class Expressions:
         return self._short_circuit(operands, isinstance(node.op, ast.And))
 
     def visit_IfExp(self, node: ast.IfExp, names: Names) -> Any:
-        arms = (partial(self.visit, arm, names) for arm in (node.body, node.orelse))
-        return choose(self.condition(node.test, names), *arms)
+        then, otherwise = (
+            partial(self.visit, node.body, names),
+            partial(self.visit, node.orelse, names),
+        )
+        return choose(self.condition(node.test, names), then, otherwise)
 
     def visit_Compare(self, node: ast.Compare, names: Names) -> Any:
         operands = [self.visit(node.left, names)]
+        if len(node.ops) == 1:
+            return self._compare(node.ops[0], operands[0], self.visit(node.comparators[0], names))
 
         def link(op: ast.cmpop, right: ast.expr) -> Any:
             operands.append(self.visit(right, names))
@@ -224,11 +233,11 @@ class Expressions:
         return self._short_circuit(links, conjunction=True)
 
     def _compare(self, op: ast.cmpop, a: Any, b: Any) -> Any:
-        if isinstance(op, ast.Is | ast.IsNot):
+        if isinstance(op, (ast.Is, ast.IsNot)):
             if is_number(a) and is_number(b) and _runs_later(a, b):
                 raise CompileError("`is` cannot compare run-time numbers", "write `==`")
             return (a is b) == isinstance(op, ast.Is)
-        if isinstance(op, ast.In | ast.NotIn):
+        if isinstance(op, (ast.In, ast.NotIn)):
             found = self._contains(b, a)
             negated = isinstance(op, ast.NotIn)
             return to_python(self.builder.value(ops.NOT, found) if negated else found)

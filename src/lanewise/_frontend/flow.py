@@ -155,6 +155,8 @@ def branch(
 
 def choose(condition: Value, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
     """`then() if condition else otherwise()`."""
+    if isinstance(condition, Const):
+        return then() if condition.number else otherwise()
     flow = branch(
         condition,
         lambda: leave(Exit.NEXT, {RESULT: then()}),
@@ -174,7 +176,7 @@ def sequence(steps: Iterable[Step], names: Names) -> Flow:
     def run_to_next_exit(names: Names) -> Flow:
         nonlocal upcoming
         flow = leave(Exit.NEXT, names)
-        while upcoming is not None and flow.keys() == {Exit.NEXT}:
+        while upcoming is not None and len(flow) == 1 and Exit.NEXT in flow:
             flow = upcoming(flow[Exit.NEXT].names)
             upcoming = next(remaining, None)
         return flow

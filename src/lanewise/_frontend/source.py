@@ -38,6 +38,7 @@ class Source:
 
     def __init__(self, function: FunctionType) -> None:
         self._code = code = function.__code__
+        self._places: dict[ast.AST, tuple[object, ...]] = {}
         self.in_library = str(function.__module__).startswith(_LIBRARY)
         if not self.in_library:
             linecache.checkcache(code.co_filename)
@@ -80,10 +81,13 @@ class Source:
         return assigned_names(self.tree)
 
     def span(self, node: ast.expr | ast.stmt, caller: Span | None) -> Span:
-        code, text = self._code, self._lines[node.lineno - 1]
-        end = (node.end_col_offset or 0) if node.end_lineno == node.lineno else len(text.encode())
-        place = code.co_filename, code.co_name, node.lineno
-        return Span._make((*place, text, node.col_offset, end, self.in_library, caller))
+        place = self._places.get(node)
+        if place is None:
+            code, text = self._code, self._lines[node.lineno - 1]
+            end = node.end_col_offset if node.end_lineno == node.lineno else len(text.encode())
+            line = code.co_filename, code.co_name, node.lineno, text
+            place = self._places[node] = *line, node.col_offset, end, self.in_library
+        return tuple.__new__(Span, (*place, caller))
 
     def _missing(self) -> CompileError:
         return CompileError(

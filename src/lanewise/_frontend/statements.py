@@ -56,6 +56,8 @@ def lower_kernel(context: Context, kernel: Func[..., Any], arguments: Names) -> 
 
 
 def _annotated(name: str, value: Any, annotation: Annotation) -> Any:
+    if annotation is None:
+        return value
     if isinstance(annotation, DType):
         return rules.assign(value, annotation)
     if isinstance(annotation, ConstSpec):
@@ -75,7 +77,8 @@ def _name_arrays(value: Any, name: str) -> None:
         value.name = value.name or name
     elif isinstance(value, tuple):
         for position, item in enumerate(value):
-            _name_arrays(item, f"{name}[{position}]")
+            if type(item) is not Value:
+                _name_arrays(item, f"{name}[{position}]")
     elif isinstance(value, Range):
         raise CompileError("a run-time range cannot be stored", "write it in the `for` statement")
 
@@ -122,10 +125,10 @@ class _Frame(Expressions):
             return rules.cast(args[0], callee)
         if not callable(callee):
             raise CompileError(f"{describe(callee)} cannot be called", "call a `@lw.func`")
-        operands = leaves((*args, *kwargs.values()))
-        known = static.is_pure(callee) and is_static(tuple(operands))
-        typed = any(isinstance(operand, Value) for operand in operands)
-        substitute = current().substitute(callee) if typed or not known else None
+        operands = (*args, *kwargs.values())
+        known = static.is_pure(callee) and is_static(operands)
+        plain = known and not any(isinstance(operand, Value) for operand in leaves(operands))
+        substitute = None if plain else current().substitute(callee)
         if known and substitute is None:
             keywords = {key: to_python(value) for key, value in kwargs.items()}
             return static.evaluate(callee, *to_python(tuple(args)), **keywords)
@@ -144,8 +147,12 @@ class _Frame(Expressions):
     def _inline(self, func: Func[..., Any], given: Mapping[str, Any]) -> Any:
         names = {}
         for name, parameter in func.signature.parameters.items():
-            default = () if parameter.kind is parameter.VAR_POSITIONAL else parameter.default
-            value = given[name] if name in given else adopt(default)
+            if name in given:
+                value = given[name]
+            else:
+                value = (
+                    () if parameter.kind is parameter.VAR_POSITIONAL else adopt(parameter.default)
+                )
             names[name] = _annotated(name, value, func.annotations.get(name))
         self.growth.count_call(func, self.calls)
         result = _Frame(func, self.builder.span, (*self.calls, func)).run(names)

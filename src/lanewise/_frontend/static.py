@@ -17,6 +17,13 @@ from lanewise._ir import Array
 MAX_UNROLL = 1 << 16
 _MAX_INTEGER_BITS = 1 << 16
 
+# About how many bits each result has.
+_GROWING: dict[Callable[..., Any], Callable[[int, int], int]] = {
+    operator.lshift: lambda a, b: b,
+    operator.pow: lambda a, b: b * (abs(a) - 1).bit_length() * (a != 0),
+    operator.mul: lambda a, b: a.bit_length() + b.bit_length(),
+}
+
 _PURE_BUILTINS = (
     abs,
     all,
@@ -82,9 +89,7 @@ def _length(x: object) -> int:
 def binary(op: Callable[..., Any], a: Any, b: Any) -> Any:
     too_big = False
     if isinstance(a, int) and isinstance(b, int):
-        bits = {operator.lshift: b, operator.pow: b * (abs(a) - 1).bit_length() * (a != 0)}
-        bits[operator.mul] = a.bit_length() + b.bit_length()
-        too_big = bits.get(op, 0) > _MAX_INTEGER_BITS
+        too_big = op in _GROWING and _GROWING[op](a, b) > _MAX_INTEGER_BITS
     elif op is operator.mul and (isinstance(a, tuple | str) or isinstance(b, tuple | str)):
         sizes = [x if isinstance(x, int) else _length(x) for x in (a, b)]
         too_big = max(*sizes, sizes[0] * sizes[1]) > MAX_UNROLL
@@ -99,7 +104,9 @@ def binary(op: Callable[..., Any], a: Any, b: Any) -> Any:
 
 
 def subscript(container: Any, index: Any) -> Any:
-    if not (isinstance(container, range) or is_immutable(container)):
+    if type(container) is tuple and type(index) is int and 0 <= index < len(container):
+        return container[index]
+    if not is_immutable(container):
         raise CompileError(
             f"{describe(container)} cannot be indexed", "index an array, a tuple or a dict"
         )

@@ -10,7 +10,7 @@ from lanewise._dtypes import DType, f32, f64, i32, i64, u64
 from lanewise._errors import CompileError
 from lanewise._frontend.context import current
 from lanewise._frontend.values import Untyped, describe, is_number
-from lanewise._ir import Const, Value, ops
+from lanewise._ir import FALSE, TRUE, Const, Value, ops
 
 
 def require_number(x: Any) -> None:
@@ -107,9 +107,9 @@ def truth(x: Any) -> Value:
     """`bool(x)`."""
     held = x.value if isinstance(x, Untyped) else x
     if not isinstance(held, Value):
-        if hasattr(held, "ndim"):
+        if not isinstance(held, int) and hasattr(held, "ndim"):
             raise CompileError(f"{describe(x)} has no truth value", "test one element, or its size")
-        return Const(dtypes.bool, bool(held))
+        return TRUE if held else FALSE
     if held.dtype is dtypes.bool:
         return held
     return current().builder.value(ops.NE, held, Const(held.dtype, 0))

@@ -89,7 +89,7 @@ class Const(Value):
         self.op = None
         self.serial = -1
         self.scalar, self.number, self._key, self._hash = (
-            _integer_parts if type(number) is int else _parts
+            _integer_parts if isinstance(number, int) else _parts
         )(type(self), dtype, number)
 
     def __eq__(self, other: object) -> bool:
@@ -107,7 +107,7 @@ def _parts(cls: type, dtype: DType, number: Any) -> tuple[Any, Any, Hashable, in
     return scalar, plain, key, hash(key)
 
 
-_integer_parts: Callable[..., tuple[Any, Any, Hashable, int]] = lru_cache(4096)(_parts)
+_integer_parts: Callable[..., tuple[Any, Any, Hashable, int]] = lru_cache(4096, typed=True)(_parts)
 
 
 class Undef(Const):

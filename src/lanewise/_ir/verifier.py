@@ -8,7 +8,8 @@ from lanewise import _dtypes as dtypes
 from lanewise._dtypes import DType
 from lanewise._errors import CompileError
 from lanewise._ir import ops
-from lanewise._ir.nodes import Const, Function, Op, Region, Value
+from lanewise._ir.builder import all_constant
+from lanewise._ir.nodes import Function, Op, Region, Value
 
 
 def verify(function: Function) -> None:
@@ -30,7 +31,7 @@ def _require(holds: bool, problem: str, op: Op | None) -> None:
 
 def _verify_region(region: Region, visible: set[Value], owner: Op | None) -> None:
     def in_scope(values: Iterable[Value]) -> bool:
-        return all(isinstance(value, Const) or value in visible for value in values)
+        return all_constant([value for value in values if value not in visible])
 
     defined = list(region.params)
     visible.update(defined)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from lanewise import _codegen
 from lanewise._builtins import substitute
 from lanewise._codegen import toolchain
-from lanewise._critical import python_stages
+from lanewise._critical import compiling
 from lanewise._frontend import Context, Func, lower_kernel
 from lanewise._frontend.captures import Captures
 from lanewise._frontend.growth import too_deep
@@ -50,7 +50,7 @@ def trace(func: Func[..., Any], target: Target, special: Specialisation) -> Trac
     named = zip(func.signature.parameters, special.kinds, strict=True)
     arguments = {name: kind.bind(name, params) for name, kind in named}
     context = Context(target, special.block, substitute)
-    with python_stages:
+    with compiling():
         body = lower_kernel(context, func, arguments)
     function = Function(
         func.name, target, special.block, special.max_grid, params, body, special.arrays_disjoint
@@ -70,7 +70,7 @@ class Compilation:
 
     @lazy
     def lowered(self) -> Lowered:
-        with python_stages:
+        with compiling():
             from lanewise import _passes  # a kernel that is in the cache does without them
 
             return _passes.lower(self.traced.function)
@@ -78,7 +78,7 @@ class Compilation:
     @lazy
     def module(self) -> Module:
         try:
-            with python_stages:
+            with compiling():
                 return _codegen.generate(self.lowered.function)
         except RecursionError:
             raise too_deep(None) from None

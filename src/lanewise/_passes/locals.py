@@ -28,10 +28,14 @@ class _Promoter(Rewriter):
     def __init__(self, function: Function, arrays: set[Array]) -> None:
         super().__init__(function, Builder())
         self.arrays = arrays
-        self.held: dict[Element, Value] = {}
+        self.held: dict[Array, dict[tuple[Value, ...], Value]] = {array: {} for array in arrays}
 
     def read(self, elements: Sequence[Element]) -> list[Value]:
-        return [self.held.get(element) or Const(element[0].dtype, 0) for element in elements]
+        return [self.held[array].get(index) or Const(array.dtype, 0) for array, index in elements]
+
+    def write(self, elements: Sequence[Element], values: Sequence[Value]) -> None:
+        for (array, index), value in zip(elements, values, strict=True):
+            self.held[array][index] = value
 
     def stored_in(self, construct: Op) -> list[Element]:
         inner = [op for region in construct.regions for op in region.walk()]
@@ -44,26 +48,26 @@ class _Promoter(Rewriter):
         if op.attrs.get("array") not in self.arrays:
             return self.builder.emit(op.kind, operands, op.attrs)
         if op.kind is ops.DECLARE:
-            self.held = {key: x for key, x in self.held.items() if key[0] is not op.array}
+            self.held[op.array] = {}
         elif op.kind is ops.STORE:
-            self.held[op.array, tuple(op.indices)] = operands[-1]
+            self.held[op.array][tuple(op.indices)] = operands[-1]
         else:
             return self.read([(op.array, tuple(op.indices))])
         return ()
 
     def construct(self, op: Op, operands: list[Value]) -> Sequence[Value]:
         """Copy an `if` or a loop, with one more result for each element that it may store to."""
-        elements, before = self.stored_in(op), self.held
+        elements = self.stored_in(op)
         initial = self.read(elements)
         regions = []
         for old in op.regions:
             region = Region([Value(param.dtype) for param in old.params])
             self.replacements.update(zip(old.params, region.params, strict=True))
-            self.held = dict(before)
+            self.write(elements, initial)
             if op.kind is ops.LOOP:
                 carried = [Value(value.dtype) for value in initial]
                 region.params += carried
-                self.held.update(zip(elements, carried, strict=True))
+                self.write(elements, carried)
             with self.builder.inside(region):
                 region.yields = self.inline(old) + self.read(elements)
             regions.append(region)
@@ -74,5 +78,5 @@ class _Promoter(Rewriter):
             results = self.builder.add_loop(
                 operands[:bounds], operands[bounds:] + initial, regions[0]
             )
-        self.held = before | dict(zip(elements, results[len(op.results) :], strict=True))
+        self.write(elements, results[len(op.results) :])
         return results[: len(op.results)]
