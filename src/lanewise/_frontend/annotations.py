@@ -63,6 +63,8 @@ class Const:
 
 def interpret(annotation: object) -> Annotation:
     """What an annotation asks for; None if it is not one of ours."""
+    if type(annotation).__name__ == "TypeAliasType":  # from a `type` statement
+        return interpret(getattr(annotation, "__value__", None))
     if annotation is Array:
         return ArraySpec()
     if annotation is Const:

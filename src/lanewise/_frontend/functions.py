@@ -36,18 +36,20 @@ class Func(Generic[P, R]):
         return inspect.signature(self.function, follow_wrapped=False)
 
     def _read_annotations(self, scope: Mapping[str, Any]) -> dict[str, Annotation]:
-        found = {}
-        for name, annotation in self.function.__annotations__.items():
-            try:
+        found, which = {}, "an annotation"
+        try:
+            # Since Python 3.14, asking for them evaluates them.
+            for name, annotation in self.function.__annotations__.items():
+                which = f"the annotation of `{name}`"
                 for _ in range(2):  # a quoted annotation is quoted twice under `__future__`
                     if isinstance(annotation, str):
                         annotation = eval(annotation, self.function.__globals__, dict(scope))
-            except (NameError, AttributeError, SyntaxError, TypeError) as error:
-                raise CompileError(
-                    f"the annotation of `{name}` in `{self.name}` cannot be evaluated: {error}",
-                    "import the names that it uses, or remove it",
-                ) from None
-            found[name] = interpret(annotation)
+                found[name] = interpret(annotation)
+        except (NameError, AttributeError, SyntaxError, TypeError) as error:
+            raise CompileError(
+                f"{which} in `{self.name}` cannot be evaluated: {error}",
+                "import the names that it uses, or remove it",
+            ) from None
         return found
 
 

@@ -34,6 +34,7 @@ class Phase:
 
     @property
     def wavefronts(self) -> int:
+        """The passes that it takes."""
         return max(map(len, self.banks.values()))
 
 
@@ -51,6 +52,7 @@ class Explanation:
 
     @property
     def wavefronts(self) -> int:
+        """The passes of all its phases."""
         return sum(phase.wavefronts for phase in self.phases)
 
     @property

@@ -93,6 +93,7 @@ _MODELS = {
 }
 
 TARGETS = tuple(_MODELS)
+"""The targets whose banks are modelled."""
 
 
 def find(target: object) -> Model:

@@ -65,6 +65,7 @@ class Solution:
 
     @property
     def padding_bytes(self) -> int:
+        """Bytes of storage that hold no element."""
         return self.bytes - math.prod(self.shape) * self.dtype.itemsize
 
     def offset(self, coord: Sequence[Any] | Any) -> Any:
