@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import gc
 import os
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import ParamSpec, TypeVar
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 # Python's stages import modules and fill cached properties, and both take locks of their own.
 # They would share the GIL anyway. LLVM does not, so it has a lock apart and runs beside them.
@@ -22,20 +27,24 @@ if hasattr(os, "register_at_fork"):
         )
 
 
-@contextmanager
-def compiling() -> Iterator[None]:
-    """Run one of Python's stages.
+def python_stage(stage: Callable[P, R]) -> Callable[P, R]:
+    """Marks a stage. The collector rests in it, or the IR's many objects would keep it busy.
 
-    The collector rests meanwhile: the IR's many objects would have it walk the whole heap.
+    This is no context manager, because a Ctrl-C can leave one of those open.
     """
-    with python_stages:
-        collecting = gc.isenabled()
-        try:
-            gc.disable()
-            yield
-        finally:
-            if collecting:
-                gc.enable()
+
+    @functools.wraps(stage)
+    def run(*args: P.args, **kwargs: P.kwargs) -> R:
+        with python_stages:
+            collecting = gc.isenabled()
+            try:
+                gc.disable()
+                return stage(*args, **kwargs)
+            finally:
+                if collecting:
+                    gc.enable()
+
+    return run
 
 
 @contextmanager

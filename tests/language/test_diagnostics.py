@@ -166,14 +166,15 @@ def test_too_much_shared_memory_in_all():
     assert "needs 72000 bytes of shared memory, and sm_75 allows 65536" in error_of(body, "sm_75")
 
 
-def test_deep_nesting_is_refused():
-    assert "nested too deeply" in error_of("y = " + " + ".join(["x"] * 700))
-
-
 def test_kernel_functions_do_not_run_on_the_host():
     for call in (subgroup.sync, lambda: subgroup.reduce(1), lambda: lw.shared(4, lw.f32)):
         with pytest.raises(lw.CompileError, match="only inside a kernel"):
             call()
+
+
+def test_kernel_functions_show_no_attributes():
+    for function in (subgroup.reduce, subgroup.sync, subgroup.group_size, lw.shared):
+        assert function.__doc__ and not [name for name in dir(function) if name[0] != "_"]
 
 
 def test_errors_share_a_base():

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable
+from contextvars import ContextVar, copy_context
 from typing import Any
 
 from lanewise._frontend.captures import Captures
@@ -26,13 +25,11 @@ class Context:
         self.growth = Growth()
         self.loop_depth = 0  # run-time loops around what is being lowered
 
-    @contextmanager
-    def activate(self) -> Iterator[None]:
-        token = _active.set(self)
-        try:
-            yield
-        finally:
-            _active.reset(token)
+    def run(self, lower: Callable[[], object]) -> None:
+        """Call `lower` with this as the current compilation."""
+        variables = copy_context()  # so that there is nothing to undo, however it ends
+        variables.run(_active.set, self)
+        variables.run(lower)
 
 
 _active: ContextVar[Context | None] = ContextVar("lanewise_compilation", default=None)

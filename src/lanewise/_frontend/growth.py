@@ -12,6 +12,7 @@ from lanewise._errors import CompileError, Span
 MAX_STATEMENTS = 250_000
 MAX_CALL_DEPTH = 48
 MAX_RECURSIVE_CALLS = 10_000
+MAX_LOOP_DEPTH = 12  # each level may have the levels inside it lowered twice
 _FORECAST_EVERY = 2048  # statements
 
 
@@ -26,6 +27,7 @@ class Growth:
     """How large a kernel has grown so far."""
 
     def __init__(self) -> None:
+        self.hopeless = False  # a limit is broken that no other guess at types would keep
         self._statements = 0
         self._recursive_calls = 0
         self._loops: list[_Unrolling] = []
@@ -35,7 +37,7 @@ class Growth:
         if self._statements > MAX_STATEMENTS or (
             self._statements % _FORECAST_EVERY == 0 and self._forecast() > MAX_STATEMENTS
         ):
-            self._statements = MAX_STATEMENTS  # a loop that tries its body again is refused at once
+            self.hopeless = True
             raise CompileError(
                 f"the kernel is on course for more than {MAX_STATEMENTS} statements after "
                 "unrolling and inlining",
@@ -53,6 +55,14 @@ class Growth:
         raise CompileError(
             cause, "functions are inlined, so recursion must end at compile time; use a loop"
         )
+
+    def check_loop_depth(self, depth: int) -> None:
+        if depth > MAX_LOOP_DEPTH:
+            self.hopeless = True
+            raise CompileError(
+                f"run-time loops are nested more than {MAX_LOOP_DEPTH} deep",
+                "merge some into one loop, and split its counter with `divmod`",
+            )
 
     @contextmanager
     def unrolling(self, iterations: int) -> Iterator[Callable[[], None]]:

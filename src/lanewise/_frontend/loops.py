@@ -110,7 +110,7 @@ def _settle(names: Names, changing: Names, counter: DType | None, body: Body) ->
             name: map_leaves(lambda x: x.initial if isinstance(x, _Undecided) else x, plan)
             for name, plan in plans.items()
         }
-        if same(kept, plans):
+        if same(kept, plans) or current().growth.hopeless:
             raise
         try:
             attempt = _Attempt(names, kept, counter, body)
@@ -129,6 +129,7 @@ def lower_loop(
     """A loop over `range(*bounds)`, or with no bounds one that ends only by an exit."""
     builder = current().builder
     changing = {name: value for name, value in names.items() if name in assigned}
+    current().growth.check_loop_depth(current().loop_depth + 1)
     current().loop_depth += 1
     try:
         attempt = _settle(names, changing, bounds[0].dtype if bounds else None, body)

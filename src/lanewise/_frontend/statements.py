@@ -45,13 +45,12 @@ from lanewise._ir import Array, Region, Term, Value, ops
 
 def lower_kernel(context: Context, kernel: Func[..., Any], arguments: Names) -> Region:
     """The body of `kernel`, given a front-end value for each parameter."""
-    with context.activate():
-        try:
-            _Frame(kernel, None, ()).run(arguments)
-        except RecursionError:
-            raise too_deep(kernel.source.span(kernel.source.tree, None)) from None
-        except CompileError as error:
-            raise error.with_traceback(None) from error.__cause__  # dozens of our frames
+    try:
+        context.run(lambda: _Frame(kernel, None, ()).run(arguments))
+    except RecursionError:
+        raise too_deep(kernel.source.span(kernel.source.tree, None)) from None
+    except CompileError as error:
+        raise error.with_traceback(None) from error.__cause__  # dozens of our frames
     return context.builder.region
 
 

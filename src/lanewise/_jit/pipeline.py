@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from lanewise import _codegen
 from lanewise._builtins import substitute
 from lanewise._codegen import toolchain
-from lanewise._critical import compiling
+from lanewise._critical import python_stage
 from lanewise._frontend import Context, Func, lower_kernel
 from lanewise._frontend.captures import Captures
 from lanewise._frontend.growth import too_deep
@@ -44,14 +44,14 @@ class Traced(NamedTuple):
     written: list[bool]  # for each array
 
 
+@python_stage
 def trace(func: Func[..., Any], target: Target, special: Specialisation) -> Traced:
     check_block(special.block, target)
     params: list[Param] = []
     named = zip(func.signature.parameters, special.kinds, strict=True)
     arguments = {name: kind.bind(name, params) for name, kind in named}
     context = Context(target, special.block, substitute)
-    with compiling():
-        body = lower_kernel(context, func, arguments)
+    body = lower_kernel(context, func, arguments)
     function = Function(
         func.name, target, special.block, special.max_grid, params, body, special.arrays_disjoint
     )
@@ -69,17 +69,17 @@ class Compilation:
         self.toolchain = toolchain.for_target(traced.function.target)
 
     @lazy
+    @python_stage
     def lowered(self) -> Lowered:
-        with compiling():
-            from lanewise import _passes  # a kernel that is in the cache does without them
+        from lanewise import _passes  # a kernel that is in the cache does without them
 
-            return _passes.lower(self.traced.function)
+        return _passes.lower(self.traced.function)
 
     @lazy
+    @python_stage
     def module(self) -> Module:
         try:
-            with compiling():
-                return _codegen.generate(self.lowered.function)
+            return _codegen.generate(self.lowered.function)
         except RecursionError:
             raise too_deep(None) from None
 

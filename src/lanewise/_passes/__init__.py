@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
 
 from lanewise._analysis import check_convergence
 from lanewise._ir import Array, Function, verify
@@ -34,8 +35,7 @@ _AFTER_LAYOUT = (
 )
 
 
-@dataclass(frozen=True)
-class Lowered:
+class Lowered(NamedTuple):
     function: Function
     layouts: dict[Array, Solution]
     laid_out: Function  # its accesses have their final widths, and still their logical indices
@@ -55,18 +55,19 @@ def validate(function: Function) -> Function:
 
 def _lay_out(function: Function) -> Lowered:
     """Choose layouts. An array's neighbouring accesses are merged unless that costs wavefronts."""
-    layouts = choose_layouts(function)
     runs = find_neighbours(function) if function.target.has_banks else []
+    unmerged = cache(lambda: choose_layouts(function))
     while runs:
         merged = merge_neighbours(function, runs)
         theirs = choose_layouts(merged)
         # Keeping vectors whole leaves fewer bits to swizzle, which may hurt the other accesses.
-        worse = {a for a in layouts if theirs[a].wavefronts > layouts[a].wavefronts}
+        conflicted = (a for a in theirs if theirs[a].wavefronts > theirs[a].ideal)
+        worse = {a for a in conflicted if theirs[a].wavefronts > unmerged()[a].wavefronts}
         kept = [run for run in runs if run[0].array not in worse]
         if len(kept) == len(runs):
             return Lowered(merged, theirs, merged)
         runs = kept
-    return Lowered(function, layouts, function)
+    return Lowered(function, unmerged(), function)
 
 
 def lower(function: Function) -> Lowered:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
@@ -11,13 +12,23 @@ from lanewise._analysis import Lanes
 from lanewise._analysis.patterns import Patterns, shared_patterns
 from lanewise._errors import CompileError, LayoutError
 from lanewise._ir import Array, Function, ops
-from lanewise._targets import place_shared
+from lanewise._targets import Target, place_shared
 from lanewise.banks import Solution
 
 
 def shared_bytes(solutions: Iterable[Solution]) -> int:
     """The memory that these arrays take together, each aligned for the widest access."""
     return place_shared(solution.bytes for solution in solutions)[1]
+
+
+def _require_room(sizes: dict[Array, int], target: Target) -> None:
+    if (needed := place_shared(sizes.values())[1]) > target.max_shared_bytes:
+        raise CompileError(
+            f"the kernel needs {needed} bytes of shared memory, "
+            f"and {target.name} allows {target.max_shared_bytes}",
+            "use smaller tiles; each `lw.shared` that is unrolled or inlined allocates again",
+            max(sizes, key=sizes.__getitem__).span,
+        )
 
 
 def _solve(array: Array, patterns: Patterns, target: str | None, **options: Any) -> Solution:
@@ -36,6 +47,7 @@ def given_layout(array: Array) -> Solution:
 
 def choose_layouts(function: Function) -> dict[Array, Solution]:
     arrays, target = function.arrays("shared"), function.target
+    _require_room({a: math.prod(a.static_shape) * a.dtype.itemsize for a in arrays}, target)
     banked = target.name if target.has_banks else None
     patterns = shared_patterns(function, Lanes(function)) if banked and arrays else {}
     vectors = dict.fromkeys(arrays, 1)
@@ -51,12 +63,5 @@ def choose_layouts(function: Function) -> dict[Array, Solution]:
     if shared_bytes(chosen.values()) > target.max_shared_bytes:
         # Padding is for speed only, so it must not be what makes a kernel too large.
         chosen = {array: solve(array, 0) for array in arrays}
-    needed = shared_bytes(chosen.values())
-    if needed > target.max_shared_bytes:
-        raise CompileError(
-            f"the kernel needs {needed} bytes of shared memory, "
-            f"and {target.name} allows {target.max_shared_bytes}",
-            "use smaller tiles; each `lw.shared` that is unrolled or inlined allocates again",
-            max(arrays, key=lambda array: chosen[array].bytes).span,
-        )
+    _require_room({array: chosen[array].bytes for array in arrays}, target)
     return chosen

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -78,8 +78,7 @@ def _coordinate(coord: Any) -> tuple[int, ...] | None:
         ) from None
 
 
-@dataclass(frozen=True)
-class Phases:
+class Phases(NamedTuple):
     """Phases of equal size over equally many banks, one a row."""
 
     elements: Ints  # each lane's row-major offset, or INACTIVE

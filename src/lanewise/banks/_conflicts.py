@@ -13,8 +13,7 @@ search can add to it bit by bit.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,8 +28,7 @@ Labels = NDArray[np.uint8]  # one candidate a row, one bit of a word's number a 
 _BATCH = 1 << 18  # array elements in flight at once
 
 
-@dataclass(frozen=True)
-class Differences:
+class Differences(NamedTuple):
     """Differences that must not cancel within the low `bank_bits` bits of their label."""
 
     values: Ints

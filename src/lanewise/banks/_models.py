@@ -9,6 +9,7 @@ from __future__ import annotations
 import reprlib
 from dataclasses import dataclass, field
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,8 +26,7 @@ OPS = ("load", "store", *MATRICES)
 ROWS_PER_MATRIX = 8
 
 
-@dataclass(frozen=True)
-class Rule:
+class Rule(NamedTuple):
     """How one kind of access is served: each phase is a coset of the lanes that `span` spans."""
 
     banks: int
