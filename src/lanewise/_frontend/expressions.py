@@ -6,7 +6,7 @@ import ast
 import builtins
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache, partial
+from functools import partial
 from types import CellType, ModuleType
 from typing import Any, ClassVar
 
@@ -69,11 +69,6 @@ def _runs_later(a: Any, b: Any = None) -> bool:
     return isinstance(a, RUN_TIME) or isinstance(b, RUN_TIME)
 
 
-@cache
-def _visitor(evaluator: type[Expressions], node: type[ast.AST]) -> Callable[..., Any]:
-    return getattr(evaluator, f"visit_{node.__name__}", evaluator._refuse)
-
-
 class Expressions:
     """Evaluates the expressions of one inlined call."""
 
@@ -112,7 +107,7 @@ class Expressions:
         outer = self.builder.span
         self.builder.span = span = self.func.source.span(node, self.caller)
         try:
-            return _visitor(type(self), type(node))(self, node, names)
+            return getattr(self, "visit_" + type(node).__name__, self._refuse)(node, names)
         except CompileError as error:
             error._locate(span)
             raise
