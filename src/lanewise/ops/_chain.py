@@ -20,10 +20,13 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import lanewise as lw
-from lanewise import atomic, block, grid, subgroup
+from lanewise import atomic, block, subgroup
 from lanewise.ops._host import Operand, Scalar, ceil_div
+from lanewise.ops._teams import Team
 
 ALONE, WAIT, COUNT, LOOK_UP = "alone", "wait", "count", "look up"
+_AHEAD_BYTES = 2 << 20  # of totals; much further, and the cache drops them before they are read
+_LINE_BYTES = 128
 _PUBLISHED = 1 << 32  # above each 32 bits of a total, so that one atomic access moves both
 
 
@@ -63,11 +66,32 @@ def claim(chain: Chain, state: Any) -> Scalar:
     """This block's tile. Taking turns ensures that the blocks it will wait for have started."""
     if chain.method != WAIT:
         return block.id()
-    turn = lw.u64(0)
+    turn = 0
     if block.thread_id() == 0:
-        turn = atomic.add(state, 0, 1)
-    # No turn is past the grid. Saying so lets the compiler index in 32 bits.
-    return min(lw.i64(lw.u32(block.broadcast(turn))), grid.size() - 1)
+        turn = lw.i32(atomic.add(state, 0, 1))
+    return lw.i64(block.broadcast(turn) & lw.i32.max)  # the mask tells the compiler its sign
+
+
+@lw.func
+def stretch(team: Team, tile: Scalar, length: Scalar) -> Scalar:
+    """The column where this subgroup's part of a tile starts. It is a team of its own."""
+    per_thread = team.vectors * team.width
+    # The bound changes no result, but it lets the compiler index short rows in 32 bits.
+    vector = min(tile * block.size() * team.vectors, length // team.width)
+    return vector * team.width + subgroup.id() * team.size * per_thread
+
+
+@lw.func
+def read_ahead(chain: Chain, matrix: Any, span: int, tiles: Scalar) -> None:
+    """Start a later block's tile, of `span` elements, on its way to the cache.
+
+    Blocks that wait for each other move in a convoy, and memory would idle while they wait.
+    """
+    if chain.method == WAIT:
+        row, tile = divmod(block.id() + _AHEAD_BYTES // (span * chain.dtype.itemsize), tiles)
+        line = _LINE_BYTES // matrix.dtype.itemsize
+        for offset in range(block.thread_id() * line, span, block.size() * line):
+            lw.prefetch(matrix, (row, tile * span + offset))
 
 
 @lw.func
@@ -117,7 +141,10 @@ def _look_back(
 def total_before(
     chain: Chain, state: Any, row: Scalar, tile: Scalar, tiles: Scalar, own: Scalar
 ) -> Scalar:
-    """The sum of `own` over the row's earlier subgroups. With `COUNT`, the caller stops here."""
+    """The sum of `own` over the row's earlier subgroups. With `COUNT`, the caller stops here.
+
+    A block has no more subgroups than a subgroup has lanes.
+    """
     groups, lane = block.size() // subgroup.group_size(), subgroup.invocation_id()
     totals = lw.shared(groups, chain.dtype)
     if lane == 0:

@@ -19,34 +19,39 @@ from lanewise.ops._teams import Team
 
 _THREAD_BYTES = 128
 _MOST_PER_THREAD = 32
-_SUBGROUPS = 8
+_SUBGROUPS = 4
 
 
 @lw.kernel
 def _compact(
     values: Any, mask: Any, out: Any, count: Any, state: Any, team: lw.Const, chain: lw.Const
 ) -> None:
-    lane, group, reach = teams.member(team), subgroup.id(), team.size * team.vectors * team.width
-    packed = lw.shared((block.size() // team.size, reach), values.dtype, "row_major")
+    lane, per_thread = teams.member(team), team.vectors * team.width
+    packed = lw.shared(block.size() * per_thread, values.dtype, "row_major")
+    for array in (mask, values):
+        chains.read_ahead(chain, array, packed.size, grid.size())
     tile = chains.claim(chain, state)
-    start = tile * packed.size + group * reach
+    start = chains.stretch(team, tile, values.shape[1])
     flags, vectors = teams.load(team, mask, 0, start, 0), teams.load(team, values, 0, start, 0)
-    kept = 0
-    for keeps, vector in zip(flags, vectors, strict=True):
-        own = sum(lw.i32(keep != 0) for keep in keeps)
-        through = subgroup.inclusive_scan(own)
-        position = kept + through - own
-        for keep, x in zip(keeps, vector, strict=True):
-            if keep != 0:
-                packed[group, position] = x
-                position += 1
-        kept += subgroup.broadcast(through, team.size - 1)
+
+    counts = tuple(sum(lw.i32(flag != 0) for flag in vector) for vector in flags)
+    through = subgroup.inclusive_scan(counts)
+    totals = subgroup.broadcast(through, team.size - 1)
+    home, kept = subgroup.id() * team.size * per_thread, 0
+    for v in lw.static(range(team.vectors)):
+        position = home + kept + through[v] - counts[v]
+        for flag, x in zip(flags[v], vectors[v], strict=True):
+            if flag != 0:
+                packed[position] = x
+            position += lw.i32(flag != 0)
+        kept += totals[v]
+
     first = chains.total_before(chain, state, 0, tile, grid.size(), chain.dtype(kept))
     if chain.method == chains.COUNT:
         return
     for position in range(lane - lw.i32(first % team.size), kept, team.size):
         if position >= 0:
-            lw.store(out, first + position, (packed[group, position],))
+            lw.store(out, first + position, (packed[home + position],))
     if tile == grid.size() - 1 and block.thread_id() == block.size() - 1:
         count[0] = first + kept
 
@@ -54,7 +59,7 @@ def _compact(
 def _compact_row(values: Operand, mask: Operand, out: Operand) -> int:
     device, itemsize = values.device, values.dtype.itemsize
     lanes, width = device.subgroup_size, teams.vector_width(values, mask)
-    threads = lanes * min(_SUBGROUPS, lanes)
+    threads = lanes * _SUBGROUPS
     room = min(_THREAD_BYTES, device.max_shared_bytes // 2 // threads)
     team = Team(lanes, max(min(room // itemsize, _MOST_PER_THREAD) // width, 1), width)
     if device.name == "cpu":  # it has no latency to hide, and each scatter is a branch per lane

@@ -1,125 +1,13 @@
-"""`sum`, `max`, `min` and `argmax`.
-
-A team folds its share of a row into registers, and then its members combine what they hold. A row
-that is long beside the number of rows is dealt out to several teams, and a second launch reduces
-their results. No step depends on timing or on addresses, so the same values give the same bits.
-"""
+"""`sum`, `max`, `min` and `argmax`: their axes and types. `_reduce_rows` has the kernels."""
 
 from __future__ import annotations
 
-import builtins
 import math
 from typing import Any
 
 import lanewise as lw
-from lanewise import block, grid
-from lanewise.ops import _teams as teams
-from lanewise.ops._host import VECTOR_BYTES, Operand, Result, Scalar, sum_dtypes
-from lanewise.ops._teams import Team
-
-_THREADS = 512
-_VECTORS = 4  # in flight for each thread
-_BLOCKS_PER_MULTIPROCESSOR = 32
-
-
-@lw.func
-def _add(a: Scalar, b: Scalar) -> Scalar:
-    return a + b
-
-
-@lw.func
-def _larger(a: Scalar, b: Scalar) -> Scalar:
-    return a if (a > b) | (a != a) else b
-
-
-@lw.func
-def _smaller(a: Scalar, b: Scalar) -> Scalar:
-    return a if (a < b) | (a != a) else b
-
-
-@lw.func
-def _first_largest(a: Scalar, b: Scalar) -> Scalar:
-    """Of two (value, index) pairs. NaN is the largest."""
-    (x, i), (y, j) = a, b
-    wins = (x > y) | ((x == y) & (i < j)) | ((x != x) & ((y == y) | (i < j)))
-    return a if wins else b
-
-
-@lw.func
-def _tree(op: Any, values: Scalar) -> Scalar:
-    """Pairwise, which rounds less than a running total and has shorter dependencies."""
-    if len(values) == 1:
-        return values[0]
-    half = len(values) // 2
-    return op(_tree(op, values[:half]), _tree(op, values[half:]))
-
-
-@lw.func
-def _share(team: Team, length: Scalar) -> Scalar:
-    """The columns at which this team's pieces start. Axis 1 of the grid counts a row's teams."""
-    reach = team.size * team.vectors * team.width
-    return block.id(1) * reach, length, grid.size(1) * reach
-
-
-@lw.kernel
-def _reduce(matrix: Any, out: Any, team: lw.Const, op: lw.Const, neutral: lw.Const) -> None:
-    row, total = teams.number(team), neutral
-    for start in range(*_share(team, matrix.shape[1])):
-        vectors = teams.load(team, matrix, row, start, matrix.dtype(neutral))
-        total = op(total, _tree(op, tuple(neutral.dtype(x) for v in vectors for x in v)))
-    total = teams.reduce(team, total, op)
-    if teams.member(team) == 0:
-        lw.store(out, (row, block.id(1)), (total,))
-
-
-@lw.kernel
-def _argmax(matrix: Any, out: Any, team: lw.Const, lowest: lw.Const) -> None:
-    row, value, index = teams.number(team), lowest, lw.i64(0)
-    for start in range(*_share(team, matrix.shape[1])):
-        vectors = teams.load(team, matrix, row, start, matrix.dtype(lowest))
-        for number, vector in enumerate(vectors):
-            for k, x in enumerate(vector):
-                if (not x <= value) & (value == value):  # a thread meets its columns in order
-                    value, index = lowest.dtype(x), start + teams.column(team, number) + k
-    _, index = teams.reduce(team, (value, index), _first_largest)
-    if teams.member(team) == 0:
-        lw.store(out, (row, block.id(1)), (index,))
-
-
-@lw.kernel
-def _pick(matrix: Any, candidates: Any, out: Any) -> None:
-    """The best of the columns that `_argmax` found in each row."""
-    row, index = block.id(), candidates[block.id(), 0]
-    best = matrix[row, index], index
-    for part in range(block.thread_id(), candidates.shape[1], block.size()):
-        index = candidates[row, part]
-        best = _first_largest(best, (matrix[row, index], index))
-    _, index = block.reduce(best, _first_largest)
-    if block.thread_id() == 0:
-        out[row, 0] = index
-
-
-def _plan(matrix: Operand, may_split: bool = True) -> tuple[Team, tuple[int, int], int]:
-    """The team, the grid and the block."""
-    (rows, length), device = matrix.shape, matrix.device
-    width = VECTOR_BYTES // matrix.dtype.itemsize
-    team = Team.holding(
-        builtins.min(length, _THREADS * _VECTORS * width), width, _VECTORS * width, _THREADS
-    )
-    blocks, threads = team.launch(rows, device)
-    room = device.multiprocessors * _BLOCKS_PER_MULTIPROCESSOR // builtins.max(blocks, 1)
-    parts = builtins.min(length // (2 * team.reach()), room) if may_split else 1
-    return team, (blocks, builtins.max(parts, 1)), threads
-
-
-def _reduce_rows(matrix: Operand, out: Operand, op: Any, dtype: lw.DType, neutral: float) -> None:
-    team, blocks, threads = _plan(matrix)
-    if blocks[1] > 1:
-        partials = matrix.empty((matrix.shape[0], blocks[1]), dtype)
-        _reduce[blocks, threads](matrix, partials, team, op, dtype(neutral))
-        matrix = partials
-        team, blocks, threads = _plan(matrix, may_split=False)
-    _reduce[blocks, threads](matrix, out, team, op, dtype(neutral))
+from lanewise.ops._host import Operand, Result, sum_dtypes
+from lanewise.ops._reduce_rows import add, argmax_rows, larger, reduce_rows, smaller
 
 
 def _prepare(
@@ -150,26 +38,26 @@ def sum(a: Any, axis: int | None = None, *, out: Any = None) -> Any:
     source = Operand.of(a, "sum")
     accumulator, dtype = sum_dtypes(source.dtype)
     matrix, column, result = _prepare("sum", source, axis, dtype, out)
-    _reduce_rows(matrix, column, _add, accumulator, 0)
+    reduce_rows(matrix, column, add, accumulator, 0)
     return result.finish()
 
 
 def _extreme(function: str, op: Any, a: Any, axis: Any, out: Any) -> Any:
     source = Operand.of(a, function)
     matrix, column, result = _prepare(function, source, axis, source.dtype, out)
-    neutral = _limits(source.dtype)[op is _smaller]
-    _reduce_rows(matrix, column, op, _register_dtype(source.dtype), neutral)
+    neutral = _limits(source.dtype)[op is smaller]
+    reduce_rows(matrix, column, op, _register_dtype(source.dtype), neutral)
     return result.finish()
 
 
 def max(a: Any, axis: int | None = None, *, out: Any = None) -> Any:
     """The largest element, or with `axis=-1` that of each row. It is NaN if any element is."""
-    return _extreme("max", _larger, a, axis, out)
+    return _extreme("max", larger, a, axis, out)
 
 
 def min(a: Any, axis: int | None = None, *, out: Any = None) -> Any:
     """The smallest element, or with `axis=-1` that of each row. It is NaN if any element is."""
-    return _extreme("min", _smaller, a, axis, out)
+    return _extreme("min", smaller, a, axis, out)
 
 
 def argmax(a: Any, axis: int | None = None, *, out: Any = None) -> Any:
@@ -179,10 +67,5 @@ def argmax(a: Any, axis: int | None = None, *, out: Any = None) -> Any:
     """
     source = Operand.of(a, "argmax")
     matrix, column, result = _prepare("argmax", source, axis, lw.i64, out)
-    team, blocks, threads = _plan(matrix)
-    rows, lowest = matrix.shape[0], _register_dtype(source.dtype)(_limits(source.dtype)[0])
-    candidates = matrix.empty((rows, blocks[1]), lw.i64) if blocks[1] > 1 else column
-    _argmax[blocks, threads](matrix, candidates, team, lowest)
-    if candidates is not column:
-        _pick[rows, _THREADS](matrix, candidates, column)
+    argmax_rows(matrix, column, _register_dtype(source.dtype)(_limits(source.dtype)[0]))
     return result.finish()

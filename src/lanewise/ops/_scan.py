@@ -16,42 +16,52 @@ from lanewise.ops._chain import Chain
 from lanewise.ops._host import Operand, Result, Scalar, ceil_div, sum_dtypes
 from lanewise.ops._teams import Team
 
-_ROW_BYTES = 64  # of totals that a thread holds, in a short row
-_TILE_BYTES = 128  # and in a tile
-_TILE_SUBGROUPS = 8
+_ROW_BYTES = 32  # of totals that a thread holds, in a short row
+_TILE_BYTES = 256  # and in a tile
+_MOST_VECTORS = 32
+_TILE_SUBGROUPS = 4
+_CPU_PER_THREAD = 4
 
 
 @lw.func
-def scanned(team: Team, vectors: Scalar, carry: Scalar) -> Scalar:
-    """The running totals, from `carry`, of a team's vectors."""
-    results: Scalar = ()
-    for vector in vectors:
-        running = (carry.dtype(vector[0]),)
-        for x in vector[1:]:
-            running += (running[-1] + carry.dtype(x),)  # type: ignore[assignment]
-        before = carry + subgroup.exclusive_scan(running[-1], width=team.size)
-        results += (tuple(before + x for x in running),)
-        carry = subgroup.shuffle(results[-1][-1], subgroup.invocation_id() | team.size - 1)
-    return results
+def _running(vector: Scalar, dtype: lw.DType) -> Scalar:
+    totals: Scalar = (dtype(vector[0]),)
+    for x in vector[1:]:
+        totals += (totals[-1] + dtype(x),)
+    return totals
+
+
+@lw.func
+def _scan(team: Team, vectors: Scalar, dtype: lw.DType) -> Scalar:
+    """The running totals of a team's vectors, and the last of them all."""
+    within = tuple(_running(vector, dtype) for vector in vectors)
+    # Scanning a tuple interleaves its shuffles, which then hide each other's latency.
+    before = subgroup.exclusive_scan(tuple(x[-1] for x in within), width=team.size)
+    ends = tuple(start + x[-1] for start, x in zip(before, within, strict=True))
+    last = subgroup.invocation_id() | team.size - 1
+    carries = _running((0, *subgroup.shuffle(ends, last)), dtype)
+    running = [[carries[v] + before[v] + x for x in within[v]] for v in range(team.vectors)]
+    return running, carries[-1]
 
 
 @lw.kernel
 def _scan_short_rows(matrix: Any, out: Any, team: lw.Const, dtype: lw.Const) -> None:
     row = teams.number(team)
-    teams.store(team, out, row, 0, scanned(team, teams.load(team, matrix, row, 0, 0), dtype(0)))
+    running, _ = _scan(team, teams.load(team, matrix, row, 0, 0), dtype)
+    teams.store(team, out, row, 0, running)
 
 
 @lw.kernel
 def _scan_tiles(matrix: Any, out: Any, state: Any, team: lw.Const, chain: lw.Const) -> None:
     span = block.size() * team.vectors * team.width
-    tiles = (matrix.shape[1] + span - 1) // span
+    tiles = max((matrix.shape[1] + span - 1) // span, 1)
+    chains.read_ahead(chain, matrix, span, tiles)
     row, tile = divmod(chains.claim(chain, state), tiles)
-    start = tile * span + subgroup.id() * team.size * team.vectors * team.width
-    vectors = teams.load(team, matrix, row, start, 0)
-    own = subgroup.reduce(sum(sum(chain.dtype(x) for x in vector) for vector in vectors))
-    carry = chains.total_before(chain, state, row, tile, tiles, own)
+    start = chains.stretch(team, tile, matrix.shape[1])
+    running, total = _scan(team, teams.load(team, matrix, row, start, 0), chain.dtype)
+    carry = chains.total_before(chain, state, row, tile, tiles, total)
     if chain.method != chains.COUNT:
-        teams.store(team, out, row, start, scanned(team, vectors, carry))
+        teams.store(team, out, row, start, [[carry + x for x in vector] for vector in running])
 
 
 def scan_rows(matrix: Operand, out: Operand, dtype: lw.DType | None = None) -> None:
@@ -59,12 +69,15 @@ def scan_rows(matrix: Operand, out: Operand, dtype: lw.DType | None = None) -> N
     dtype = dtype or out.dtype
     (rows, length), lanes = matrix.shape, matrix.device.subgroup_size
     width = teams.vector_width(matrix, out)
-    short, per_thread = _ROW_BYTES // dtype.itemsize, _TILE_BYTES // dtype.itemsize
+    short = _ROW_BYTES // dtype.itemsize
+    per_thread = min(_TILE_BYTES // dtype.itemsize, _MOST_VECTORS * width)
+    if matrix.device.name == "cpu":  # a subgroup is itself a vector, and long code compiles slowly
+        width, short, per_thread = 1, 1, _CPU_PER_THREAD
     if length <= lanes * per_thread:
         team = Team.holding(length, width, short, lanes)
         _scan_short_rows[team.launch(rows, matrix.device)](matrix, out, team, dtype)
         return
-    most = lanes * min(_TILE_SUBGROUPS, lanes)
+    most = lanes * _TILE_SUBGROUPS
     whole = Team.holding(min(length, most * per_thread), width, per_thread, most)
     tiles, team = ceil_div(length, whole.reach()), whole._replace(size=lanes)
 
