@@ -15,7 +15,8 @@ from lanewise._runtime.views import View
 _WORD, _POINTER = ctypes.c_uint64, ctypes.c_void_p
 _CONTEXTS = (0xC000, 0xC001)
 # A graph that is being captured in the default mode does not survive these.
-_UNSAFE_IN_CAPTURE = ("cuMemAlloc", "cuMemFree", "cuModuleLoadDataEx", "cuModuleUnload")
+_UNSAFE_IN_CAPTURE = {"cuMemAlloc", "cuMemFree", "cuModuleLoadDataEx", "cuModuleUnload"}
+_UNSAFE_IN_CAPTURE |= {"cuEventQuery"}
 
 
 class Launch(NamedTuple):
@@ -61,7 +62,7 @@ class MockCuda:
         """Make Lanewise look at the driver anew, and keep its old finalisers away from it."""
         for device in registry._gpus.values():
             if "_context" in vars(device):
-                device._context.process = None
+                device._context.inherited = True
         registry._gpus.clear()
         cuda_driver.driver.cache_clear()
         cuda_driver.address_of.cache_clear()

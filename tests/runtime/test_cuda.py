@@ -2,7 +2,6 @@
 
 import ctypes
 import gc
-import os
 import sys
 from types import SimpleNamespace
 
@@ -108,6 +107,21 @@ def test_nothing_spoils_a_capture_and_the_graphs_code_stays_loaded(mock_cuda, ke
     assert not mock_cuda.spoiled_capture and not mock_cuda.waits
 
 
+def test_other_streams_can_work_during_a_capture(mock_cuda, kernel):
+    mock_cuda.cuCtxPushCurrent(lw.device("cuda")._context.number)
+    mock_cuda.capturing.add(SIDE)
+    for _ in range(2):
+        kernel[1, 1](own(), Borrowed())
+    assert mock_cuda.count("cuEventQuery") and not mock_cuda.spoiled_capture
+
+
+def test_copies_of_host_arrays_are_waited_for_even_if_the_launch_fails(mock_cuda, kernel):
+    mock_cuda.failures["cuLaunchKernel"] = "LAUNCH_OUT_OF_RESOURCES"
+    with pytest.raises(lw.DeviceError, match="out of resources"):
+        kernel.on("cuda")[1, 1, SIDE](np.zeros(1), np.ones(1))
+    assert mock_cuda.count("cuStreamSynchronize") == 1 and set(mock_cuda.waits) == {(0, SIDE)}
+
+
 def test_freed_memory_is_reused_without_the_driver(mock_cuda):
     own(1000)
     mock_cuda.calls.clear()
@@ -121,6 +135,8 @@ def test_freed_memory_is_reused_without_the_driver(mock_cuda):
 def test_memory_that_others_have_seen_is_not_reused(mock_cuda, kernel):
     own().__dlpack__(stream=-1)
     kernel[1, 1, SIDE](own(), own())
+    mock_cuda.capturing.add(SIDE)
+    kernel[1, 1](own(), vector(stream=SIDE))
     assert not mock_cuda.memory
 
 
@@ -165,10 +181,10 @@ def test_dlpack_copies_are_made_only_where_allowed_and_are_marked(mock_cuda):
     assert dlpack.peek(empty)[0].data is None
 
 
-def test_a_forked_child_is_told_to_spawn(mock_cuda, kernel, monkeypatch):
+def test_a_forked_child_is_told_to_spawn(mock_cuda, kernel):
     array = own()
     own()  # the child must not be given this freed block
-    monkeypatch.setattr(os, "getpid", lambda: -1)
+    array.device._context.inherited = True
     for attempt in (own, array.numpy, lambda: kernel[1, 1](vector(), vector())):
         with pytest.raises(lw.DeviceError, match="spawn"):
             attempt()

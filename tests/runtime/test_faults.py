@@ -123,7 +123,7 @@ def test_ctrl_c_stops_a_long_launch_on_the_cpu(output_of):
 def test_cuda_after_a_fork_is_an_error_that_spares_the_parent(cuda, output_of):
     source = """
     out = lw.zeros(32, lw.f32, "cuda")
-    for _ in range(300):
+    for _ in range(1100):  # so that the native launcher takes over
         fill[1, 32](out, 1)
     lw.empty(32)
     if not os.fork():
@@ -155,7 +155,7 @@ def test_a_device_fault_is_an_error_each_time(cuda, output_of):
         a[1 << 29] = 1
 
     a = lw.zeros(32, lw.f64, "cuda")
-    for _ in range(300):
+    for _ in range(1100):  # so that the native launcher takes over
         fill[1, 32](a, 1)
     stray[1, 1](a)
     for attempt in (lw.synchronize, lambda: fill[1, 32](a, 1), a.numpy):

@@ -49,7 +49,7 @@ def compare(cuda, kernel, cases, configurations=((3, 32),)):
 
         actual = outcome(cuda, launch)
         with (
-            mock.patch.object(kernel._shortcuts, "launch", None),
+            mock.patch.object(kernel._shortcuts, "native", None),
             mock.patch.object(shortcuts, "LAUNCHES_BEFORE_BUILDING", math.inf),
         ):
             assert actual == outcome(cuda, launch), [getattr(x, "_lanewise_view", x) for x in args]
@@ -150,6 +150,14 @@ def test_grids_blocks_streams_and_devices(mock_cuda):
         assert compare(mock_cuda, bound, cases, configurations) > 0.01
 
 
+def test_every_subscript(mock_cuda):
+    sizes = [1, 2, True, 0, -1, 2.0, np.int64(2), 2**64, 1025, None, (), [2], (2,), (1, 2), (2, 1)]
+    sizes += [(1, 1, 2), (1, 1, 1, 1), (1, 0), (1, 2.0), (1, 1, 65), (1, 2**64), (1, 1, 2**16)]
+    configurations = [*itertools.product(sizes, repeat=2), 1, [1, 1], (1,), (1, 1, 0, 0)]
+    cases = [[vector()]] * len(configurations)
+    assert compare(mock_cuda, make_kernel("a", "pass"), cases, configurations) > 0.1
+
+
 def test_keywords_defaults_and_no_arrays(mock_cuda):
     kernel = make_kernel("a, /, b=2, *, c=3", "pass").on("cuda")
     for _ in range(3):
@@ -157,6 +165,8 @@ def test_keywords_defaults_and_no_arrays(mock_cuda):
     kernel[1, 1](6, b=9)
     assert [launch.slots for launch in mock_cuda.launches[-2:]] == [(5, 2, 7), (6, 9, 3)]
     assert mock_cuda.native_launches == 2
+    nothing = make_kernel("", "pass").on("cuda")
+    assert compare(mock_cuda, nothing, [()] * 4) == 0.5
     for args, kwargs in [((), {"a": 1}), ((1, 2, 3), {}), ((1, 2), {"b": 2}), ((1,), {"d": 2})]:
         with pytest.raises(lw.LaunchError, match="cannot be launched so"):
             kernel[1, 1](*args, **kwargs)
@@ -237,7 +247,7 @@ def test_no_reference_is_leaked_or_lost(mock_cuda, gpu_torch):
             outcome(mock_cuda, lambda args=args: kernel[1, 32](*args))
         mock_cuda.calls.clear()
         gc.collect()
-        watched_too = [*watched, *kernel._shortcuts._plans.values()]
+        watched_too = [*watched, *kernel._shortcuts.native.plans.values()]
         return [*map(sys.getrefcount, watched_too)], sys.getrefcount(True), sys.getallocatedblocks()
 
     before, after = census(5), census(500)
@@ -251,7 +261,7 @@ def test_a_few_launches_build_nothing(mock_cuda, monkeypatch):
     kernel = make_kernel("a", "pass")
     for _ in range(9):
         kernel[1, 32](vector())
-    assert kernel._shortcuts.launch is None
+    assert kernel._shortcuts.native is None
     warm(mock_cuda, kernel, vector())
 
 

@@ -42,6 +42,13 @@ def test_kernels_pickle_by_reference(module, device):
     assert result_of(pickle.loads(pickle.dumps(module.wrapped))) == 7
 
 
+def test_arrays_pickle_by_value(device):
+    array = lw.to_device(np.arange(3), device)
+    for twin in (pickle.loads(pickle.dumps(array)), copy.deepcopy(array)):
+        assert twin.device is device and twin.numpy().tolist() == [0, 1, 2]
+        assert twin._view.address != array._view.address == copy.copy(array)._view.address
+
+
 def test_another_process_gets_the_kernel_and_its_device(module):
     sent = pickle.dumps(module.lanes.on(lw.device("cpu", subgroup_size=8)))
     script = (

@@ -6,8 +6,7 @@ Whatever is looked at here must also be in the key that `native/launcher.py` mak
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -278,28 +277,29 @@ class Parameters:
         self.signature = func.signature
         parameters = self.signature.parameters
         self.annotations = [(name, func.annotations.get(name)) for name in parameters]
-        self.positional = sum(
-            p.kind < inspect.Parameter.VAR_POSITIONAL for p in parameters.values()
-        )
-        self._named = {name for name, p in parameters.items() if p.kind != p.POSITIONAL_ONLY}
-        self._defaults = {
-            name: p.default for name, p in parameters.items() if p.default is not p.empty
-        }
         # So many arguments, all given by position, need no binding.
-        self.complete = self.positional if self.positional == len(parameters) else None
+        named_only = any(p.kind == p.KEYWORD_ONLY for p in parameters.values())
+        self.complete = -1 if named_only else len(parameters)
+        self._defaults = [p.default for p in parameters.values()]
+        self._orders: dict[tuple[object, ...], list[int]] = {}
 
     def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
         """A value for each parameter, in order."""
         if not kwargs and len(args) == self.complete:
             return args
-        rest = [name for name, _ in self.annotations[len(args) :]]
-        if len(args) <= self.positional and self._named.intersection(rest).issuperset(kwargs):
-            given = {**self._defaults, **kwargs}
-            if all(map(given.__contains__, rest)):
-                return (*args, *map(given.__getitem__, rest))
+        form = len(args), *kwargs
+        if form not in self._orders:
+            self._orders[form] = self._order(len(args), kwargs)
+        offered = *args, *kwargs.values(), *self._defaults
+        return tuple([offered[position] for position in self._orders[form]])
+
+    def _order(self, count: int, keywords: Collection[str]) -> list[int]:
+        """Where each parameter's value is, among the arguments and then the defaults."""
+        named = {name: position for position, name in enumerate(keywords, count)}
+        names = self.signature.parameters
         try:
-            self.signature.bind(*args, **kwargs)
+            given = self.signature.bind(*range(count), **named).arguments
         except TypeError as error:
-            names = ", ".join(self.signature.parameters)
-            raise LaunchError(f"`{self.kernel}({names})` cannot be launched so: {error}") from None
-        raise AssertionError("Python accepts these arguments")
+            call = f"{self.kernel}({', '.join(names)})"
+            raise LaunchError(f"`{call}` cannot be launched so: {error}") from None
+        return [given.get(name, default) for default, name in enumerate(names, count + len(named))]

@@ -17,7 +17,7 @@ from lanewise._jit.arguments import Arguments, Parameters
 from lanewise._jit.calibration import measured_target
 from lanewise._jit.checking import MAX_STEPS
 from lanewise._jit.geometry import USUAL_GRID, dim3, grid_bound, stream_handle
-from lanewise._jit.native import MISSES, Shortcuts
+from lanewise._jit.native import Shortcuts
 from lanewise._jit.pipeline import Compilation, Specialisation, trace
 from lanewise._jit.tables import BoundedTable
 from lanewise._runtime import Device, registry
@@ -54,10 +54,16 @@ class Kernel:
         # These three are shared with the copies that `on` makes.
         self._loaded: dict[tuple[Device, Specialisation], _Loaded] = BoundedTable()
         self._checked: checking.Programs = BoundedTable()
-        self._shortcuts = Shortcuts(self._parameters)
+        self._shortcuts = Shortcuts(self._parameters, _resume)
 
     def __getitem__(self, configuration: Any) -> Callable[..., None]:
         """`kernel[grid, block]` or `kernel[grid, block, stream]`, ready to call."""
+        native = self._shortcuts.native
+        if native and (launch := native.subscript(native, self._device, configuration, self)):
+            return launch
+        return self._configured(configuration)
+
+    def _configured(self, configuration: Any) -> Callable[..., None]:
         if not isinstance(configuration, tuple) or len(configuration) not in (2, 3):
             raise LaunchError(self._usage())
         grid, block = dim3(configuration[0], "grid", 0), dim3(configuration[1], "block", 1)
@@ -143,17 +149,13 @@ class Kernel:
     def _launch(
         self, grid: Dim3, block: Dim3, stream: int | None, /, *args: Any, **kwargs: Any
     ) -> None:
-        key, native, parameters = None, self._shortcuts.launch, self._parameters
-        if native is not None and checking.supervisor is None:
-            complete = not kwargs and len(args) == parameters.complete
-            values = args if complete else parameters.bind(args, kwargs)
-            try:
-                key = native(self._device, grid, block, stream, values)
-            except MISSES:
-                key = None
+        key, native = None, self._shortcuts.native
+        if native and checking.supervisor is None:
+            request = native, self._device, (grid, block, stream), self
+            key = native.attempt(request, self._parameters.bind(args, kwargs))
             if key is True:
                 return
-        arguments = Arguments(parameters, args, kwargs)
+        arguments = Arguments(self._parameters, args, kwargs)
         device = self._choose_device(arguments)
         if 0 in grid:
             return
@@ -210,6 +212,12 @@ class Kernel:
         own = (x for x in arguments.values if hasattr(x, "_lanewise_view"))
         places = (getattr(x, "device", None) for x in own)
         return next((place for place in places if isinstance(place, Device)), usual)
+
+
+def _resume(request: tuple[Any, ...], /, *args: Any, **kwargs: Any) -> None:
+    """Take over a launch that the native launcher could not repeat."""
+    *_, configuration, launching = request
+    launching._configured(configuration)(*args, **kwargs)
 
 
 def _unpickle(name: str, place: Device | str | None) -> Kernel:

@@ -92,7 +92,7 @@ class _CpuLauncher:
     def __init__(self, program: Program, cores: int) -> None:
         self.program = program
         self.cores = cores
-        self.library = linker.link(program.binary, program.entry, {})  # owns the code
+        self.library = linker.link(program.binary, [program.entry], {})  # owns the code
         self.entry = _Entry(self.library[program.entry])
         self.pack = struct.Struct(f"={program.slots}").pack
         self.print = _Print(self.write)

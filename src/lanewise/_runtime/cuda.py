@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-import os
+import weakref
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -19,7 +19,6 @@ from lanewise._runtime.cuda_driver import (
     call,
     driver,
     failure,
-    when_gone,
 )
 from lanewise._runtime.cuda_memory import Allocation, Pool
 from lanewise._runtime.streams import StreamLauncher
@@ -114,7 +113,7 @@ class CudaDevice(Device):
             return self._events.is_capturing(stream)
 
     def _synchronize(self) -> None:
-        if "_context" in self.__dict__ and self._context.process == os.getpid():
+        if "_context" in self.__dict__ and not self._context.inherited:
             with self._context.current():
                 call("cuCtxSynchronize")
                 self._events.release_finished()
@@ -159,7 +158,8 @@ class _CudaLauncher(StreamLauncher):
         self.context = device._context
         with self.context.current():
             module = _load_module(program.binary)
-            when_gone(self, self.context.release, "cuModuleUnload", module)
+            unload = weakref.finalize(self, self.context.release, "cuModuleUnload", module)
+            unload.atexit = False  # the driver then cleans up by itself
             self.function = call("cuModuleGetFunction", module, program.entry.encode())
             if program.scratch_bytes:
                 key = driver().CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
@@ -179,16 +179,18 @@ class _CudaLauncher(StreamLauncher):
     def __call__(
         self, grid: Dim3, slots: list[object], views: Sequence[View], stream: int | None
     ) -> None:
-        if stream is None and int(self.driver.cuCtxGetCurrent()[1] or 0) == self.context.number:
+        if int(self.driver.cuCtxGetCurrent()[1] or 0) == self.context.number:
             self.launch(grid, slots, views, stream)
-            return
-        with self.context.current():
-            own = [view.owner.block for view in views if isinstance(view.owner, Allocation)]
-            if stream and own:
-                for block in own:
-                    block.on_other_streams = True
-                self.device._follow_default_stream(stream)
-            self.launch(grid, slots, views, stream)
+        else:
+            with self.context.current():
+                self.launch(grid, slots, views, stream)
+
+    def leave_order(self, views: Sequence[View], stream: int) -> None:
+        own = [view.owner.block for view in views if isinstance(view.owner, Allocation)]
+        for block in own:
+            block.on_other_streams = True
+        if own:
+            self.device._follow_default_stream(stream)
 
     def enqueue(self, grid: Dim3, slots: list[object], stream: int) -> None:
         program, pointers = self.program, ctypes.addressof(self.pointers) if slots else 0

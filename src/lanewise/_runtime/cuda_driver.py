@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import os
-import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from lanewise._errors import DeviceError
@@ -75,30 +74,38 @@ def address_of(name: str) -> int:
     return int(call("cuGetProcAddress", name.encode(), _OLDEST_DRIVER, flags) or 0)
 
 
+@contextmanager
+def _relaxed() -> Iterator[None]:
+    """Meanwhile, loading, allocating, freeing and querying do not spoil a graph's capture."""
+    exchange = driver().cuThreadExchangeStreamCaptureMode
+    _, before = exchange(driver().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
+    try:
+        yield
+    finally:
+        if before is not None:
+            exchange(before)
+
+
 class Context:
     """A GPU's primary context, which PyTorch, CuPy and JAX use too."""
 
     def __init__(self, ordinal: int) -> None:
         self.handle = call("cuDevicePrimaryCtxRetain", call("cuDeviceGet", ordinal))
         self.number = int(self.handle)
-        self.process = os.getpid()
+        self.inherited = False  # by a forked child
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=partial(setattr, self, "inherited", True))
 
     @contextmanager
     def current(self) -> Iterator[None]:
-        """Make it current for a while, and then put back whatever the caller had.
-
-        Meanwhile, loading, allocating and freeing do not spoil a graph that is being captured.
-        """
-        if os.getpid() != self.process:
+        """Make it current for a while, and then put back whatever the caller had."""
+        if self.inherited:
             raise DeviceError(FORKED)
-        relaxed = driver().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
         call("cuCtxPushCurrent", self.handle)
-        _, mode = driver().cuThreadExchangeStreamCaptureMode(relaxed)
         try:
-            yield
+            with _relaxed():
+                yield
         finally:
-            if mode is not None:
-                driver().cuThreadExchangeStreamCaptureMode(mode)
             driver().cuCtxPopCurrent()
 
     def call(self, name: str, *args: Any) -> Any:
@@ -115,11 +122,6 @@ class Context:
             self.call(name, resource)
 
 
-def when_gone(owner: object, action: Callable[..., None], *args: Any) -> None:
-    """Call `action` once `owner` is gone. At exit the driver cleans up by itself."""
-    weakref.finalize(owner, action, *args).atexit = False
-
-
 class CudaEvents(Events):
     def record(self, stream: int) -> Any:
         event = call("cuEventCreate", driver().CUevent_flags.CU_EVENT_DISABLE_TIMING)
@@ -134,7 +136,8 @@ class CudaEvents(Events):
         call("cuStreamWaitEvent", stream, event, 0)
 
     def has_happened(self, event: Any) -> bool:
-        return not driver().cuEventQuery(event)[0]
+        with _relaxed():
+            return not driver().cuEventQuery(event)[0]
 
     def destroy(self, event: Any) -> None:
         driver().cuEventDestroy(event)

@@ -6,13 +6,14 @@ that other streams or libraries have seen goes back to the driver.
 
 from __future__ import annotations
 
-import os
+import sys
 import threading
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from lanewise._errors import DeviceError
-from lanewise._runtime.cuda_driver import FORKED, Context, when_gone
+from lanewise._runtime.cuda_driver import FORKED, Context
 
 _SMALLEST_BLOCK = 512
 _SIZES_PER_DOUBLING = 8
@@ -30,9 +31,12 @@ class Block:
 class Allocation:
     """Device memory, aligned to at least 256 bytes."""
 
-    def __init__(self, block: Block) -> None:
-        self.block = block
-        self.address = block.address
+    def __init__(self, pool: Pool, block: Block) -> None:
+        self.pool, self.block, self.address = pool, block, block.address
+
+    def __del__(self, exiting: Callable[[], bool] = sys.is_finalizing) -> None:
+        if not exiting():  # the driver then cleans up by itself, and this module may be gone
+            self.pool.give_back(self.block)
 
 
 class Pool:
@@ -44,7 +48,7 @@ class Pool:
         self._lock = threading.RLock()  # the garbage collector may free a block at any point
 
     def allocate(self, size: int) -> Allocation:
-        if os.getpid() != self._context.process:
+        if self._context.inherited:
             raise DeviceError(FORKED)
         step = max((1 << size.bit_length()) // (2 * _SIZES_PER_DOUBLING), _SMALLEST_BLOCK)
         rounded = size if size > self._limit else max(size + -size % step, step)
@@ -52,9 +56,7 @@ class Pool:
             block = self._take(rounded) or self._new(rounded)
         except (DeviceError, OverflowError) as error:
             raise DeviceError(f"{size} bytes of GPU memory cannot be allocated: {error}") from None
-        allocation = Allocation(block)
-        when_gone(allocation, self._give_back, block)
-        return allocation
+        return Allocation(self, block)
 
     def trim(self) -> None:
         """Return every freed block to the driver."""
@@ -78,8 +80,8 @@ class Pool:
             address = self._context.call("cuMemAlloc", size)
         return Block(int(address), size)
 
-    def _give_back(self, block: Block) -> None:
-        if os.getpid() != self._context.process:
+    def give_back(self, block: Block) -> None:
+        if self._context.inherited:
             return
         if block.on_other_streams or block.exported or block.size > self._limit:
             self._context.release("cuMemFree", block.address)

@@ -119,6 +119,15 @@ class DeviceArray:
             dlpack.mark_copied(capsule)
         return capsule
 
+    def __copy__(self) -> DeviceArray:
+        """The same memory. `copy.deepcopy` and `pickle` copy the elements, through the host."""
+        alias = object.__new__(DeviceArray)
+        vars(alias).update(vars(self))
+        return alias
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return to_device, (self.numpy(), self.device)
+
     def __repr__(self) -> str:
         return f"<lanewise.DeviceArray {self.dtype}{list(self.shape)} on {self.device}>"
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -24,16 +24,18 @@ def _jit(generation: int) -> Any:
     return llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
 
 
-def link(binary: bytes, entry: str, symbols: Mapping[str, int]) -> Any:
+def link(binary: bytes, entries: Iterable[str], symbols: Mapping[str, int]) -> Any:
     """A library, which owns the code. `library[entry]` is that function's address."""
     import llvmlite.binding as llvm
 
     library = llvm.JITLibraryBuilder().add_object_img(binary).add_current_process()
+    for entry in entries:
+        library.export_symbol(entry)
     for name, address in symbols.items():
         library.import_symbol(name, address)
     with llvm_stages, uninterrupted():
         generation, number = divmod(next(_library_numbers), _LIBRARIES_PER_JIT)
         try:
-            return library.export_symbol(entry).link(_jit(generation), f"library{number}")
+            return library.link(_jit(generation), f"library{number}")
         except RuntimeError as error:
             raise DeviceError(f"the kernel cannot be loaded on this CPU: {error}") from None

@@ -46,16 +46,18 @@ def staged(
 ) -> Iterator[None]:
     """Copy the host arrays over, and point `slots` at the copies. Then fetch those written."""
     copies = []
-    for stretch in stretches(views):
-        size = stretch.end - stretch.start
-        memory = device._allocate(size + _ALIGNMENT)
-        start = memory.address + stretch.start % _ALIGNMENT
-        device._upload(start, stretch.start, size, stream)
-        for index in stretch.members:
-            slots[arrays[index][0]] = start + views[index].address - stretch.start
-        copies.append((stretch, start, memory))
-    yield
-    device._wait(stream)
+    try:
+        for stretch in stretches(views):
+            size = stretch.end - stretch.start
+            memory = device._allocate(size + _ALIGNMENT)
+            start = memory.address + stretch.start % _ALIGNMENT
+            copies.append((stretch, start, memory))
+            device._upload(start, stretch.start, size, stream)
+            for index in stretch.members:
+                slots[arrays[index][0]] = start + views[index].address - stretch.start
+        yield
+    finally:
+        device._wait(stream)  # before the memory can have another owner
     for stretch, start, _ in copies:
         for view in (views[index] for index in stretch.members if arrays[index][1]):
             low, high = view.extent()

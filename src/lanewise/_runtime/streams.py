@@ -78,6 +78,9 @@ class StreamLauncher(ABC):
     @abstractmethod
     def enqueue(self, grid: Dim3, slots: list[object], stream: int) -> None: ...
 
+    def leave_order(self, views: Sequence[View], stream: int) -> None:  # noqa: B027
+        """These arrays are about to be used where their own streams will not wait for it."""
+
     def launch(
         self, grid: Dim3, slots: list[object], views: Sequence[View], stream: int | None
     ) -> None:
@@ -98,6 +101,8 @@ class StreamLauncher(ABC):
                 )
             _in_graphs.add(self)
             others = set(filter(self.events.is_capturing, others))  # a graph can wait for no other
+        if capturing or stream:
+            self.leave_order(resident, chosen)
         for other in others:
             self.events.order(other, chosen)
         if len(resident) == len(views):

@@ -6,7 +6,7 @@ import math
 import operator
 import sys
 from collections.abc import Callable, Sequence
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -65,6 +65,9 @@ class View(NamedTuple):
         return np.asarray(holder).view(self.dtype.numpy)
 
 
+_new_view = partial(tuple.__new__, View)  # in half the time that `View(...)` takes
+
+
 def row_major_strides(shape: Sequence[int]) -> tuple[int, ...]:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
@@ -97,7 +100,7 @@ def _from_byte_strides(a: Any, address: int, writable: bool, gpu: str | None, st
     dtype, strides = _elements(a.dtype, shape, a.strides)
     if address % dtype.itemsize:
         raise Misaligned
-    return View(address, shape, strides, dtype, writable, gpu, stream, a)
+    return _new_view((address, shape, strides, dtype, writable, gpu, stream, a, False))
 
 
 def _numpy(a: np.ndarray[Any, Any]) -> View:
@@ -107,10 +110,16 @@ def _numpy(a: np.ndarray[Any, Any]) -> View:
     return _from_byte_strides(a, address, not read_only, None, 0)
 
 
+@cache
+def _gpu_name(on_hip: object, ordinal: int) -> str:
+    return f"{'hip' if on_hip else 'cuda'}:{ordinal}"
+
+
 def _cupy(a: Any) -> View:
-    ordinal, cuda = a.data.device_id, sys.modules["cupy"].cuda
-    gpu = f"{'hip' if cuda.runtime.is_hip else 'cuda'}:{ordinal}"
-    return _from_byte_strides(a, a.data.ptr, True, gpu, cuda.get_current_stream(ordinal).ptr)
+    memory = a.data
+    ordinal, cuda = memory.device_id, sys.modules["cupy"].cuda
+    gpu = _gpu_name(cuda.runtime.is_hip, ordinal)
+    return _from_byte_strides(a, memory.ptr, True, gpu, cuda.get_current_stream(ordinal).ptr)
 
 
 _torch_dtype = cache(dtypes.find)
@@ -123,8 +132,9 @@ def _torch(t: Any) -> View:
     if t.layout is not torch.strided or t.is_nested or t.is_neg():
         raise Unsupported("is sparse, nested or lazily negated; pass a plain dense tensor")
     if t.is_cuda:  # on ROCm too
-        ordinal, back_end = t.get_device(), "hip" if torch.version.hip else "cuda"
-        gpu, stream = f"{back_end}:{ordinal}", torch._C._cuda_getCurrentRawStream(ordinal)
+        ordinal = t.get_device()
+        gpu = _gpu_name(torch.version.hip, ordinal)
+        stream = torch._C._cuda_getCurrentRawStream(ordinal)
     elif t.is_cpu:
         gpu, stream = None, 0
     else:
@@ -137,7 +147,7 @@ def _torch(t: Any) -> View:
         raise Unsupported("is a tensor with no memory of its own; pass a plain dense tensor")
     if address % dtype.itemsize:
         raise Misaligned
-    return View(address, tuple(t.shape), t.stride(), dtype, True, gpu, stream, t)
+    return _new_view((address, tuple(t.shape), t.stride(), dtype, True, gpu, stream, t, False))
 
 
 def _dlpack(a: Any) -> View:

@@ -3,6 +3,6 @@
 `launcher` is that code's source, `translation` compiles it, and `shortcuts` feeds it.
 """
 
-from lanewise._jit.native.shortcuts import MISSES, Shortcuts
+from lanewise._jit.native.shortcuts import Shortcuts
 
-__all__ = ["MISSES", "Shortcuts"]
+__all__ = ["Shortcuts"]

@@ -4,7 +4,9 @@ It decides nothing. It reads the arguments into slots, and into a key that holds
 the plain path (`arguments.py`) looks at. If the plain path has accepted a launch with the same key,
 it has left a plan, and the launcher repeats that with the new slots. All else is a miss.
 
-Functions that read return whether they could. They may leave a Python exception set if not.
+Python calls the three public functions with a request: a tuple of a `Native`, the kernel's
+device or None, the subscript, and the kernel. Functions that read return whether they could, and
+may leave a Python exception set if not.
 """
 
 from __future__ import annotations
@@ -13,34 +15,30 @@ import enum
 
 from lanewise._jit.arguments import DIVISOR, SMALL, VECTOR_BYTES
 from lanewise._jit.geometry import USUAL_GRID
+from lanewise._jit.native.records import MAX_PARAMETERS, Native, Role
 from lanewise._jit.native.translation import Word, c, int32, stack, to_single
 from lanewise._runtime import dlpack
 from lanewise._runtime.base import DirectLaunch
 from lanewise._runtime.views import View
+from lanewise._targets import MAX_BLOCK_THREADS
 
-MAX_PARAMETERS = 64
 _MAX_RANK = 16
 _MAX_SLOTS = MAX_PARAMETERS * (1 + 2 * _MAX_RANK)
+_MAX_FACTS = 512
 _MAX_NESTING = 8
 _MAX_X, _MAX_Y, _MAX_Z = USUAL_GRID
 _UNKNOWN = -1
 
 # Positions of words in CPython's objects, and of fields in our own records.
 _TYPE = object.__basicsize__ // 8 - 1
+_LENGTH = object.__basicsize__ // 8
+_ITEMS = tuple.__basicsize__ // 8
 _FLOAT_BITS = float.__basicsize__ // 8 - 1
 _DESCRIBE = dlpack.EXCHANGE_DESCRIBE // 8
 _CURRENT_STREAM = dlpack.EXCHANGE_CURRENT_STREAM // 8
 _View: Word = View._make(range(len(View._fields)))
+_Native: Word = Native._make(range(len(Native._fields)))
 _Plan: Word = DirectLaunch._make(range(len(DirectLaunch._fields)))
-
-
-class Role(enum.IntEnum):
-    """What a parameter's annotation asks for. Its lowest and highest int follow it."""
-
-    PLAIN = 0
-    CONST = 1
-    SINGLE = 2  # a float is rounded to f32
-    HALF = 3  # left to the plain path
 
 
 class _Tensor(enum.IntEnum):
@@ -58,65 +56,96 @@ class _Tensor(enum.IntEnum):
 class _Found(enum.IntEnum):
     """What has been read from the arguments so far."""
 
-    KEY = 0  # a Python list
-    SLOTS = 1
-    SLOT_COUNT = 2
-    EXTENTS = 3  # for each array, its first address and one past its last
-    ARRAY_COUNT = 4
-    OVERLAP = 5
-    STREAM = 6
-    STREAM_IS_GIVEN = 7
-    ITEMSIZE = 8  # that string, to look up in a dtype
-    WORDS = 9
+    NATIVE = 0
+    GRID = 1
+    STREAM = 2
+    TENSORS_HAVE_A_STREAM = 3  # it was given, or has been asked for
+    SLOTS = 4
+    SLOT_COUNT = 5
+    EXTENTS = 6  # for each array, its first address and one past its last
+    ARRAY_COUNT = 7
+    OVERLAP = 8
+    # The key is these words as bytes, with this list's objects if there are any.
+    FACTS = 9
+    FACT_COUNT = 10
+    OBJECTS = 11
+    WORDS = 12
 
 
-def launch(_self: Word, arguments: Word, _count: Word) -> Word:
-    """Python's `launch(readers, plans, roles, "itemsize", device, grid, block, stream, values)`.
+def subscript(_self: Word, request: Word) -> Word:
+    """`subscript(*request)` gives `launch` bound to a usual `[grid, block]`, or else None."""
+    configuration = _item(request, 2)
+    sizes = stack(6)
+    if not (_is_tuple(configuration) and configuration[_LENGTH] == 2):
+        return _new_reference(c._Py_NoneStruct)
+    if not _read_geometry(configuration, sizes):
+        return _new_reference(c._Py_NoneStruct)
+    return c.PyMethod_New(_item(_item(request, 0), _Native.launch), request)
 
-    It returns True if it launched. If not, it returns the key, or None if there is none.
+
+def launch(_self: Word, arguments: Word, count: Word, keywords: Word) -> Word:
+    """`launch(request, *args, **kwargs)` launches, or passes all that on to `Native.resume`."""
+    native = _item(arguments[0], 0)
+    supervisor = c.PyDict_GetItem(_item(native, _Native.hooks), _item(native, _Native.supervisor))
+    complete = not keywords and count - 1 == c.PyLong_AsLongLong(_item(native, _Native.complete))
+    if complete and supervisor == c._Py_NoneStruct:
+        outcome = _attempt(arguments[0], arguments + 8, count - 1)
+        if not outcome:
+            return 0
+        c.Py_DecRef(outcome)
+        if outcome == c._Py_TrueStruct:
+            return _new_reference(c._Py_NoneStruct)
+    return c.PyObject_Vectorcall(_item(native, _Native.resume), arguments, count, keywords)
+
+
+def attempt(_self: Word, arguments: Word) -> Word:
+    """`attempt(request, values)` gives True if it launched, and if not, the key or None.
+
+    Here the subscript has a third item: a stream's handle, or None.
     """
-    readers = arguments[0]
-    plans = arguments[1]
-    roles = c.PyBytes_AsString(arguments[2])
-    device = arguments[4]
-    sizes = arguments[5]
-    block = arguments[6]
-    stream = arguments[7]
-    values = arguments[8]
+    values = _item(arguments, 1)
+    return _attempt(_item(arguments, 0), values + 8 * _ITEMS, values[_LENGTH])
 
+
+def _attempt(request: Word, values: Word, count: Word) -> Word:
+    native = _item(request, 0)
+    configuration = _item(request, 2)
+    stream = _item(configuration, 2) if configuration[_LENGTH] == 3 else c._Py_NoneStruct
+    sizes = stack(6)
     found = stack(_Found.WORDS)
+    found[_Found.NATIVE] = native
+    found[_Found.GRID] = sizes
+    found[_Found.STREAM] = _UNKNOWN if stream == c._Py_NoneStruct else c.PyLong_AsVoidPtr(stream)
+    found[_Found.TENSORS_HAVE_A_STREAM] = stream != c._Py_NoneStruct
     found[_Found.SLOTS] = stack(_MAX_SLOTS)
-    found[_Found.EXTENTS] = stack(2 * MAX_PARAMETERS)
-    found[_Found.ITEMSIZE] = arguments[3]
     found[_Found.SLOT_COUNT] = 0
+    found[_Found.EXTENTS] = stack(2 * MAX_PARAMETERS)
     found[_Found.ARRAY_COUNT] = 0
     found[_Found.OVERLAP] = False
-    found[_Found.STREAM_IS_GIVEN] = stream != c._Py_NoneStruct
-    found[_Found.STREAM] = _UNKNOWN if stream == c._Py_NoneStruct else c.PyLong_AsVoidPtr(stream)
-    found[_Found.KEY] = c.PyList_New(0)
-    if not found[_Found.KEY]:
-        return 0
-    grid = stack(3)
+    found[_Found.FACTS] = stack(_MAX_FACTS)
+    found[_Found.FACT_COUNT] = 0
+    found[_Found.OBJECTS] = c.PyList_New(0)
     readable = (
-        _read_grid(sizes, grid)
-        and _note(found, device)
-        and _note(found, block)
-        and _read_values(found, readers, roles, values)
-        and _note_number(found, found[_Found.OVERLAP])
+        found[_Found.OBJECTS]
+        and _read_geometry(configuration, sizes)
+        and _note(found, sizes[3] << 40 | sizes[4] << 20 | sizes[5])
+        and _note(found, _item(request, 1))
+        and _read_values(found, values, count)
+        and _note(found, found[_Found.OVERLAP])
     )
-    key = c.PyList_AsTuple(found[_Found.KEY]) if readable else 0
-    c.Py_DecRef(found[_Found.KEY])
-    if not key:
-        return 0 if c.PyErr_Occurred() else _new_reference(c._Py_NoneStruct)
-
-    plan = c.PyDict_GetItemWithError(plans, key)
-    if plan and _follow(_new_reference(plan), found, grid):
+    key = _key(found) if readable else 0
+    c.Py_DecRef(found[_Found.OBJECTS])
+    plan = key and c.PyDict_GetItemWithError(_item(native, _Native.plans), key)
+    if plan and _follow(_new_reference(plan), found):
         c.Py_DecRef(key)
         return _new_reference(c._Py_TrueStruct)
-    if c.PyErr_Occurred():
-        c.Py_DecRef(key)
+    if not c.PyErr_Occurred():
+        return key or _new_reference(c._Py_NoneStruct)
+    c.Py_DecRef(key)
+    if not int32(c.PyErr_ExceptionMatches(_item(native, _Native.misses))):
         return 0
-    return key
+    c.PyErr_Clear()
+    return _new_reference(c._Py_NoneStruct)
 
 
 def _new_reference(value: Word) -> Word:
@@ -124,16 +153,35 @@ def _new_reference(value: Word) -> Word:
     return value
 
 
-def _note(found: Word, value: Word) -> Word:
-    """Add a Python object to the key."""
-    return int32(c.PyList_Append(found[_Found.KEY], value)) == 0
+def _is_tuple(value: Word) -> Word:
+    return value[_TYPE] == c.PyTuple_Type or int32(c.PyType_IsSubtype(value[_TYPE], c.PyTuple_Type))
 
 
-def _note_number(found: Word, number: Word) -> Word:
-    value = c.PyLong_FromLongLong(number)
-    noted = value and _note(found, value)
-    c.Py_DecRef(value)
-    return noted
+def _item(items: Word, position: Word) -> Word:
+    return items[_ITEMS + position]
+
+
+def _note(found: Word, word: Word) -> Word:
+    """Add a word to the key. If it is an object's address, the plan must keep that alive."""
+    if found[_Found.FACT_COUNT] == _MAX_FACTS:
+        return False
+    found[_Found.FACTS][found[_Found.FACT_COUNT]] = word
+    found[_Found.FACT_COUNT] += 1
+    return True
+
+
+def _note_object(found: Word, value: Word) -> Word:
+    """Add an object to the key, to be compared with `==`."""
+    return int32(c.PyList_Append(found[_Found.OBJECTS], value)) == 0
+
+
+def _key(found: Word) -> Word:
+    facts = c.PyBytes_FromStringAndSize(found[_Found.FACTS], 8 * found[_Found.FACT_COUNT])
+    if not (facts and found[_Found.OBJECTS][_LENGTH]):
+        return facts
+    key = _note_object(found, facts) and c.PyList_AsTuple(found[_Found.OBJECTS])
+    c.Py_DecRef(facts)
+    return key
 
 
 def _add_slot(found: Word, word: Word) -> None:
@@ -141,27 +189,46 @@ def _add_slot(found: Word, word: Word) -> None:
     found[_Found.SLOT_COUNT] += 1
 
 
-def _read_ints(numbers: Word, count: Word, words: Word) -> Word:
-    """Copy a tuple of ints into `words`."""
-    for i in range(count):
-        number = c.PyTuple_GetItem(numbers, i)
-        if not number:
-            return False
-        words[i] = c.PyLong_AsLongLong(number)
-        if words[i] == _UNKNOWN and c.PyErr_Occurred():
-            return False
-    return True
-
-
-def _read_grid(sizes: Word, grid: Word) -> Word:
-    if not (_read_ints(sizes, 3, grid) and grid[0] and grid[1] and grid[2]):
+def _read_int(value: Word, word: Word) -> Word:
+    """Copy a plain int or a bool into `word`, if it fits."""
+    overflow = stack(1)
+    if value[_TYPE] != c.PyLong_Type and value[_TYPE] != c.PyBool_Type:
         return False
-    return grid[0] <= _MAX_X and grid[1] <= _MAX_Y and grid[2] <= _MAX_Z
+    word[0] = c.PyLong_AsLongLongAndOverflow(value, overflow)
+    return not int32(overflow[0])
 
 
-def _read_values(found: Word, readers: Word, roles: Word, values: Word) -> Word:
-    for i in range(c.PyTuple_Size(values)):
-        value = c.PyTuple_GetItem(values, i)
+def _read_ints(numbers: Word, least: Word, most: Word, words: Word) -> Word:
+    """Copy a tuple of `least` to `most` ints into `words`."""
+    if not _is_tuple(numbers) or numbers[_LENGTH] < least or numbers[_LENGTH] > most:
+        return False
+    readable = True
+    for i in range(numbers[_LENGTH]):
+        readable &= _read_int(_item(numbers, i), words + 8 * i)
+    return readable
+
+
+def _read_sizes(value: Word, sizes: Word, most_x: Word, most_y: Word, most_z: Word) -> Word:
+    sizes[1] = 1
+    sizes[2] = 1
+    if not (_read_int(value, sizes) or _read_ints(value, 1, 3, sizes)):
+        return False
+    positive = sizes[0] > 0 and sizes[1] > 0 and sizes[2] > 0
+    return positive and sizes[0] <= most_x and sizes[1] <= most_y and sizes[2] <= most_z
+
+
+def _read_geometry(configuration: Word, sizes: Word) -> Word:
+    """Three words for the grid, and three for the block."""
+    most = MAX_BLOCK_THREADS
+    if not _read_sizes(_item(configuration, 0), sizes, _MAX_X, _MAX_Y, _MAX_Z):
+        return False
+    return _read_sizes(_item(configuration, 1), sizes + 8 * 3, most, most, most)
+
+
+def _read_values(found: Word, values: Word, count: Word) -> Word:
+    roles = c.PyBytes_AsString(_item(found[_Found.NATIVE], _Native.roles))
+    for i in range(count):
+        value = values[i]
         kind = value[_TYPE]
         role = roles[3 * i]
         if role == Role.CONST or value == c._Py_NoneStruct:
@@ -169,13 +236,13 @@ def _read_values(found: Word, readers: Word, roles: Word, values: Word) -> Word:
         elif not _note(found, kind):
             readable = False
         elif kind == c.PyLong_Type or kind == c.PyBool_Type:
-            readable = _read_int(found, value, roles[3 * i + 1], roles[3 * i + 2])
+            readable = _read_integer(found, value, roles[3 * i + 1], roles[3 * i + 2])
         elif kind == c.PyFloat_Type:
             bits = value[_FLOAT_BITS]
             _add_slot(found, to_single(bits) if role == Role.SINGLE else bits)
             readable = role != Role.HALF
         else:
-            readable = _read_array(found, value, c.PyDict_GetItemWithError(readers, kind))
+            readable = _read_array(found, value)
         if not readable:
             return False
     return True
@@ -183,49 +250,42 @@ def _read_values(found: Word, readers: Word, roles: Word, values: Word) -> Word:
 
 def _read_constant(found: Word, value: Word, depth: Word) -> Word:
     """Like `fingerprint`, it tells 1 from 1.0 and 0.0 from -0.0, also inside tuples."""
-    kind = value[_TYPE]
-    if not _note(found, kind):
+    if not _note(found, value[_TYPE]):
         return False
-    if kind == c.PyFloat_Type:
-        return _note_number(found, value[_FLOAT_BITS])
-    if not int32(c.PyType_IsSubtype(kind, c.PyTuple_Type)):
-        return _note(found, value)
-    size = c.PyTuple_Size(value)
-    for i in range(size):
-        if not (depth and _read_constant(found, c.PyTuple_GetItem(value, i), depth - 1)):
-            return False
-    return _note_number(found, size)
+    if value[_TYPE] == c.PyFloat_Type:
+        return _note(found, value[_FLOAT_BITS])
+    if not _is_tuple(value):
+        return _note_object(found, value)
+    readable = depth and _note_object(found, value[_TYPE]) and _note(found, value[_LENGTH])
+    for i in range(value[_LENGTH]):
+        readable = readable and _read_constant(found, _item(value, i), depth - 1)
+    return readable
 
 
-def _read_int(found: Word, value: Word, lowest: Word, highest: Word) -> Word:
-    number = c.PyLong_AsLongLong(value)
-    if number < lowest or number > highest or (number == _UNKNOWN and c.PyErr_Occurred()):
+def _read_integer(found: Word, value: Word, lowest: Word, highest: Word) -> Word:
+    number = stack(1)
+    if not _read_int(value, number) or number[0] < lowest or number[0] > highest:
         return False
-    _add_slot(found, number)
-    small = number >= 0 and number < SMALL
-    return _note_number(found, small << 1 | _is_multiple(number, DIVISOR))
+    _add_slot(found, number[0])
+    small = number[0] >= 0 and number[0] < SMALL
+    return _note(found, small << 1 | _is_multiple(number[0], DIVISOR))
 
 
 def _is_multiple(number: Word, power_of_two: Word) -> Word:
     return number & (power_of_two - 1) == 0
 
 
-def _read_array(found: Word, array: Word, reader: Word) -> Word:
-    """`reader` pairs a Python function with the address of an exchange table, or with None.
-
-    With a table, the function says whether the table would misdescribe this array. Without
-    one, it gives a `View`.
-    """
-    answer = reader and c.PyObject_CallOneArg(c.PyTuple_GetItem(reader, 0), array)
+def _read_array(found: Word, array: Word) -> Word:
+    reader = c.PyDict_GetItemWithError(_item(found[_Found.NATIVE], _Native.readers), array[_TYPE])
+    answer = reader and c.PyObject_CallOneArg(_item(reader, 0), array)
     if not answer:
         return False
-    table = c.PyTuple_GetItem(reader, 1)
+    table = _item(reader, 1)
     if table == c._Py_NoneStruct:
         readable = _read_view(found, answer)
     else:
-        readable = answer == c._Py_FalseStruct and _read_tensor(
-            found, array, c.PyLong_AsVoidPtr(table)
-        )
+        described = answer == c._Py_FalseStruct
+        readable = described and _read_tensor(found, array, c.PyLong_AsVoidPtr(table))
     c.Py_DecRef(answer)
     return readable
 
@@ -236,59 +296,48 @@ def _read_tensor(found: Word, array: Word, table: Word) -> Word:
     if int32(table[_DESCRIBE](array, tensor)):
         return False
     device = tensor[_Tensor.DEVICE]
-    if not found[_Found.STREAM_IS_GIVEN]:
+    if not found[_Found.TENSORS_HAVE_A_STREAM]:
+        found[_Found.TENSORS_HAVE_A_STREAM] = True
         stream[0] = 0
-        on_host = int32(device) == dlpack.CPU
-        if not on_host and int32(table[_CURRENT_STREAM](int32(device), device >> 32, stream)):
+        on_gpu = int32(device) != dlpack.CPU
+        if on_gpu and int32(table[_CURRENT_STREAM](int32(device), device >> 32, stream)):
             return False
         if not _shares_stream(found, stream[0]):
             return False
-    described = tensor[_Tensor.RANK_AND_DTYPE]
     address = tensor[_Tensor.DATA] + tensor[_Tensor.BYTE_OFFSET]
-    itemsize = (described >> 40 & 0xFF) // 8
+    shape = tensor[_Tensor.SHAPE]
+    both = tensor[_Tensor.RANK_AND_DTYPE]
+    itemsize = (both >> 40 & 0xFF) // 8
     return (
-        _read_layout(
-            found,
-            address,
-            itemsize,
-            int32(described),
-            tensor[_Tensor.SHAPE],
-            tensor[_Tensor.STRIDES],
-        )
-        and _note_number(found, described)
-        and _note_number(found, device)
+        _read_layout(found, address, itemsize, int32(both), shape, tensor[_Tensor.STRIDES])
+        and _note(found, both)
+        and _note(found, device)
     )
 
 
 def _read_view(found: Word, view: Word) -> Word:
     shape = stack(_MAX_RANK)
     strides = stack(_MAX_RANK)
-    if c.PyTuple_Size(view) <= _View.borrowed:
+    address = stack(1)
+    stream = stack(1)
+    if not (_is_tuple(view) and view[_LENGTH] > _View.borrowed):
         return False
-    rank = c.PyTuple_Size(c.PyTuple_GetItem(view, _View.shape))
-    dtype = c.PyTuple_GetItem(view, _View.dtype)
-    if not (
-        rank >= 0
-        and rank <= _MAX_RANK
-        and _read_ints(c.PyTuple_GetItem(view, _View.shape), rank, shape)
-        and _read_ints(c.PyTuple_GetItem(view, _View.strides), rank, strides)
-    ):
+    if not _read_ints(_item(view, _View.shape), 0, _MAX_RANK, shape):
         return False
-    address = c.PyLong_AsLongLong(c.PyTuple_GetItem(view, _View.address))
-    stream = c.PyLong_AsLongLong(c.PyTuple_GetItem(view, _View.stream))
-    itemsize = not c.PyErr_Occurred() and c.PyObject_GetAttr(dtype, found[_Found.ITEMSIZE])
-    if not itemsize:
-        return False
-    size = c.PyLong_AsLongLong(itemsize)
-    c.Py_DecRef(itemsize)
+    rank = _item(view, _View.shape)[_LENGTH]
+    dtype = _item(view, _View.dtype)
+    itemsize = c.PyDict_GetItem(_item(found[_Found.NATIVE], _Native.itemsizes), dtype)
     return (
-        _shares_stream(found, stream)
-        and _read_layout(found, address, size, rank, shape, strides)
-        and _note_number(found, rank)
+        itemsize
+        and _item(view, _View.borrowed) == c._Py_FalseStruct
+        and _read_ints(_item(view, _View.strides), rank, rank, strides)
+        and _read_int(_item(view, _View.address), address)
+        and _read_int(_item(view, _View.stream), stream)
+        and _shares_stream(found, stream[0])
+        and _read_layout(found, address[0], c.PyLong_AsLongLong(itemsize), rank, shape, strides)
+        and _note(found, rank << 1 | (_item(view, _View.writable) == c._Py_TrueStruct))
         and _note(found, dtype)
-        and _note(found, c.PyTuple_GetItem(view, _View.gpu))
-        and _note(found, c.PyTuple_GetItem(view, _View.writable))
-        and _note(found, c.PyTuple_GetItem(view, _View.borrowed))
+        and _note_object(found, _item(view, _View.gpu))
     )
 
 
@@ -334,7 +383,7 @@ def _read_layout(
     facts = facts << 2 | _is_multiple(last, DIVISOR) << 1 | _is_multiple(last, per_vector)
     facts = facts << 2 | (small and high - low < SMALL * itemsize) << 1 | broadcast
     _add_extent(found, low, high)
-    return _note_number(found, facts << 1 | _is_multiple(address, VECTOR_BYTES))
+    return _note(found, facts << 1 | _is_multiple(address, VECTOR_BYTES))
 
 
 def _add_extent(found: Word, low: Word, high: Word) -> None:
@@ -347,37 +396,38 @@ def _add_extent(found: Word, low: Word, high: Word) -> None:
     found[_Found.ARRAY_COUNT] += 1
 
 
-def _follow(plan: Word, found: Word, grid: Word) -> Word:
+def _follow(plan: Word, found: Word) -> Word:
     """`plan` starts with a packed `DirectLaunch` and `Captures.unchanged`. It is released here."""
-    unchanged = c.PyObject_CallNoArgs(c.PyTuple_GetItem(plan, 1))
+    unchanged = c.PyObject_CallNoArgs(_item(plan, 1))
     launched = False
     if unchanged == c._Py_TrueStruct:
-        words = c.PyBytes_AsString(c.PyTuple_GetItem(plan, 0))
+        words = c.PyBytes_AsString(_item(plan, 0))
         thread = c.PyEval_SaveThread()  # the driver blocks while its queue is full
-        launched = _enqueue_in_context(words, found, grid)
+        launched = _enqueue_in_context(words, found)
         c.PyEval_RestoreThread(thread)
     c.Py_DecRef(unchanged)
     c.Py_DecRef(plan)
     return launched
 
 
-def _enqueue_in_context(plan: Word, found: Word, grid: Word) -> Word:
+def _enqueue_in_context(plan: Word, found: Word) -> Word:
     """If the driver refuses, nothing has run. The plain path then tries, and reports why."""
     current = stack(1)
     if int32(plan[_Plan.get_context](current)):
         return False
     if current[0] == plan[_Plan.context]:
-        return _enqueue(plan, found, grid)
+        return _enqueue(plan, found)
     if int32(plan[_Plan.push_context](plan[_Plan.context])):
         return False
-    launched = _enqueue(plan, found, grid)
+    launched = _enqueue(plan, found)
     plan[_Plan.pop_context](current)
     return launched
 
 
-def _enqueue(plan: Word, found: Word, grid: Word) -> Word:
+def _enqueue(plan: Word, found: Word) -> Word:
     pointers = stack(found[_Found.SLOT_COUNT])
     capturing = stack(1)
+    grid = found[_Found.GRID]
     stream = 0 if found[_Found.STREAM] == _UNKNOWN else found[_Found.STREAM]
     # A graph needs its code kept loaded, which the plain path sees to.
     if stream and (int32(plan[_Plan.is_capturing](stream, capturing)) or int32(capturing[0])):

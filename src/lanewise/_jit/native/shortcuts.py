@@ -6,8 +6,8 @@ import ctypes
 import itertools
 import struct
 import sys
-from collections.abc import Callable, Sequence
-from functools import cache, partial
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -20,43 +20,44 @@ from lanewise._errors import DeviceError
 from lanewise._frontend.annotations import Annotation, ConstSpec
 from lanewise._frontend.captures import Captures
 from lanewise._jit import cache as disk
+from lanewise._jit import checking
 from lanewise._jit.arguments import Arguments, Parameters
+from lanewise._jit.native.records import MAX_PARAMETERS, Native, Reader, Role
 from lanewise._jit.tables import BoundedTable
 from lanewise._runtime import dlpack, linker, views
 from lanewise._runtime.base import Launcher
 
-# Building takes as long as some thousands of plain launches, and loading from the disk cache some
-# hundreds. So a short script does neither.
-LAUNCHES_BEFORE_BUILDING = 256
+# Loading the launcher from the disk cache takes about as long as this many plain launches.
+LAUNCHES_BEFORE_BUILDING = 1000
 
-# What reading an unsuitable argument raises. The plain path then says what is wrong with it.
-MISSES = (views.Unsupported, BufferError, OverflowError, RuntimeError, TypeError, ValueError)
+_MISSES = (views.Unsupported, BufferError, RuntimeError, TypeError, ValueError)
+_VARARGS, _FAST_WITH_KEYWORDS = 0x1, 0x82  # CPython's calling conventions
+_FUNCTIONS = {"subscript": _VARARGS, "launch": _FAST_WITH_KEYWORDS, "attempt": _VARARGS}
 
 _launches = itertools.count(1)
-_readers: dict[type, tuple[Callable[[Any], object], int | None]] = {}
-_METH_FASTCALL = 0x80
+_readers: dict[type, Reader] = {}
 
 
 class Shortcuts:
     """One kernel's launches that the plain path has accepted."""
 
-    def __init__(self, parameters: Parameters) -> None:
-        self.launch: Callable[..., Any] | None = None
-        """Once it is built, `launcher.launch` from its `device` argument on."""
+    def __init__(self, parameters: Parameters, resume: Callable[..., None]) -> None:
+        self.native: Native | None = None
         self._annotations = [annotation for _, annotation in parameters.annotations]
-        self._plans: dict[object, object] = BoundedTable()
+        self._complete, self._resume = parameters.complete, resume
 
     def learn(
         self, key: object, arguments: Arguments, launcher: Launcher, captures: Captures
     ) -> None:
-        """Record a launch that has succeeded, and for which `launch` gave `key`."""
-        if self.launch is None and next(_launches) < LAUNCHES_BEFORE_BUILDING:
+        """Record a launch that has succeeded, and for which `attempt` gave `key`."""
+        if self.native is None and next(_launches) < LAUNCHES_BEFORE_BUILDING:
             return
         direct = getattr(launcher, "direct", None)
         if direct is None or any(x.gpu is None or x.borrowed for x in arguments.views):
             return
-        if self.launch is None:
-            self.launch = _bind(self._plans, self._annotations)
+        native = self.native = self.native or self._prepare()
+        if native is None:
+            return
         for annotation, value in zip(self._annotations, arguments.values, strict=True):
             if isinstance(annotation, ConstSpec):
                 if not _is_told_apart(value):
@@ -65,7 +66,26 @@ class Shortcuts:
                 _readers[type(value)] = _tensor_reader(type(value)) or (read, None)
         if key is not None:
             words = struct.pack(f"{len(direct)}Q", *direct)
-            self._plans[key] = words, captures.unchanged, launcher  # which keeps the code loaded
+            native.plans[key] = words, captures.unchanged, launcher  # which keeps the code loaded
+
+    def _prepare(self) -> Native | None:
+        with python_stages:
+            functions = _build()
+        if functions is None or len(self._annotations) > MAX_PARAMETERS:
+            return None
+        words = [*itertools.chain(*map(_role, self._annotations))]
+        return Native(
+            **functions,
+            resume=self._resume,
+            plans=BoundedTable(),
+            complete=self._complete,
+            roles=struct.pack(f"{len(words)}q", *words),
+            readers=_readers,
+            itemsizes={dtype: dtype.itemsize for dtype in dtypes.ALL},
+            misses=_MISSES,
+            hooks=vars(checking),
+            supervisor="supervisor",
+        )
 
 
 def _is_told_apart(constant: object) -> bool:
@@ -75,7 +95,7 @@ def _is_told_apart(constant: object) -> bool:
     return type(constant) is float or not isinstance(constant, float | np.generic | list | dict)
 
 
-def _tensor_reader(kind: type) -> tuple[Callable[[Any], object], int] | None:
+def _tensor_reader(kind: type) -> Reader | None:
     """PyTorch describes a tensor to C, but not whether it is lazily negated. Subclasses may lie."""
     torch = sys.modules.get("torch")
     if torch is None or kind not in (torch.Tensor, torch.nn.Parameter):
@@ -85,25 +105,12 @@ def _tensor_reader(kind: type) -> tuple[Callable[[Any], object], int] | None:
 
 
 def _role(annotation: Annotation) -> tuple[int, int, int]:
-    from lanewise._jit.native.launcher import Role
-
     if isinstance(annotation, ConstSpec):
         return Role.CONST, 0, 0
     dtype = annotation if isinstance(annotation, DType) else dtypes.i64
     if dtype.is_float:  # no int is in this range, so converting one is left to the plain path
         return {64: Role.PLAIN, 32: Role.SINGLE, 16: Role.HALF}[dtype.bits], 1, 0
     return Role.PLAIN, dtype.min, min(dtype.max, dtypes.i64.max)
-
-
-def _bind(plans: object, annotations: Sequence[Annotation]) -> Callable[..., Any] | None:
-    from lanewise._jit.native.launcher import MAX_PARAMETERS
-
-    with python_stages:
-        function = _build()
-    if function is None or len(annotations) > MAX_PARAMETERS:
-        return None
-    roles = b"".join(struct.pack("3q", *_role(annotation)) for annotation in annotations)
-    return partial(function, _readers, plans, roles, "itemsize")
 
 
 class _MethodDefinition(ctypes.Structure):
@@ -116,8 +123,8 @@ class _MethodDefinition(ctypes.Structure):
 
 
 @cache
-def _build() -> Callable[..., Any] | None:
-    """`launcher.launch` as a built-in function, or None where this Python cannot have it."""
+def _build() -> dict[str, Any] | None:
+    """The launcher's functions as built-in ones, or None where this Python cannot have them."""
     import sysconfig
 
     from lanewise._codegen import toolchain
@@ -133,14 +140,15 @@ def _build() -> Callable[..., Any] | None:
     binary = disk.fetch(f"{tools}\n{text}", lambda: tools.binary(text))
     try:
         symbols = {x: ctypes.addressof(ctypes.c_char.in_dll(ctypes.pythonapi, x)) for x in imports}
-        library = linker.link(binary, "launch", symbols)
+        library = linker.link(binary, _FUNCTIONS, symbols)
     except (DeviceError, ValueError):  # a system that forbids new code, or a missing symbol
         return None
-    definition = _MethodDefinition(b"launch", library["launch"], _METH_FASTCALL, None)
     prototype = ctypes.PYFUNCTYPE(
         ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
     )
-    create = prototype(("PyCFunction_NewEx", ctypes.pythonapi))
-    # As the function's `self`, the definition and the code last as long as it does.
-    function: Callable[..., Any] = create(ctypes.byref(definition), (definition, library), None)
-    return function
+    create, functions = prototype(("PyCFunction_NewEx", ctypes.pythonapi)), {}
+    for name, convention in _FUNCTIONS.items():
+        definition = _MethodDefinition(name.encode(), library[name], convention, None)
+        # As the function's `self`, the definition and the code last as long as it does.
+        functions[name] = create(ctypes.byref(definition), (definition, library), None)
+    return functions
