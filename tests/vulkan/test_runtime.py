@@ -99,6 +99,14 @@ def test_offsets_too_large_for_small_indices(vulkan):
     assert seen.tolist() == list(range(1, 65))
 
 
+@pytest.mark.parametrize("threads", [1, 32])
+def test_a_uniform_load_that_is_not_taken_touches_no_memory(vulkan, threads):
+    body = "out[block.thread_id()] = lw.load(a, (0, block.id() - far), fill=-1)[0]"
+    out = np.zeros(threads, np.int32)
+    make_kernel("a, far, out", body).on(vulkan)[1, threads](np.ones((1, 4), "i4"), 1 << 28, out)
+    assert (out == -1).all()
+
+
 def test_dropped_arrays_and_kernels_are_freed_after_their_work(vulkan):
     def objects():
         gc.collect()

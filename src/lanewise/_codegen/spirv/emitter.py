@@ -89,10 +89,21 @@ class SpirvEmitter(MemoryWriter):
             return super().constant(value)
         return self.hidden(value)
 
+    def hidden_zero(self) -> Id:
+        """A grid is below 2^31, which the driver cannot know."""
+        return self.compute("ShiftRightLogical", u32, self.pushed(abi.GRID), self.number(31))
+
+    def _address(self, op: Op) -> Id:
+        address = super()._address(op)
+        if op.kind is not ops.LOAD or not self.has(abi.HIDE_UNIFORM_ADDRESSES):
+            return address
+        self.enable("GroupNonUniform")
+        lane = self.builtin("SubgroupLocalInvocationId")
+        zero = self.compute("BitwiseAnd", u32, lane, self.hidden_zero())
+        return self.compute("IAdd", u64, address, self.resize(zero, u32, u64))
+
     def hidden(self, value: Const) -> Id:
-        word = dtypes.unsigned(value.dtype.bits)
-        # A grid is below 2^31, which the driver cannot know.
-        zero = self.compute("ShiftRightLogical", u32, self.pushed(abi.GRID), self.number(31))
+        word, zero = dtypes.unsigned(value.dtype.bits), self.hidden_zero()
         bits = self.number(int(value.scalar.view(word.numpy)), word)
         # XOR, because a sum could be regrouped until the constant showed.
         disguised = self.compute("BitwiseXor", word, bits, self.resize(zero, u32, word))

@@ -21,3 +21,5 @@ LOG_WORDS = 1 << 20
 
 # In `Target.native`: the driver must not see the value of any 64-bit constant.
 HIDE_WIDE_CONSTANTS = "hide_wide_constants"
+# Likewise: it must not see that all lanes load from one address.
+HIDE_UNIFORM_ADDRESSES = "hide_uniform_addresses"

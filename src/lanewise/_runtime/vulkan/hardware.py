@@ -10,7 +10,7 @@ from typing import Any
 
 from lanewise import _targets
 from lanewise._errors import DeviceError
-from lanewise._runtime.vulkan.abi import HIDE_WIDE_CONSTANTS
+from lanewise._runtime.vulkan.abi import HIDE_UNIFORM_ADDRESSES, HIDE_WIDE_CONSTANTS
 from lanewise._runtime.vulkan.driver import VERSION, api, call, fetch, fetch_all, instance
 
 _REQUIRED = (
@@ -194,9 +194,11 @@ class Hardware:
             native |= operations if self._has_group_operations(name) else set()
         if not {f"{_EXPLICIT_LAYOUT}{bits}BitAccess" for bits in (8, 16)} <= native:
             native.discard(_EXPLICIT_LAYOUT)
-        # lavapipe splits some 64-bit masks, and at 16 lanes overruns its stack in joining them.
-        if self.v12.driverID == api().VK_DRIVER_ID_MESA_LLVMPIPE and high > 8:
-            native.add(HIDE_WIDE_CONSTANTS)
+        if self.v12.driverID == api().VK_DRIVER_ID_MESA_LLVMPIPE:
+            # It loads from a uniform address even in a branch that no lane takes.
+            native.add(HIDE_UNIFORM_ADDRESSES)
+            if high > 8:  # it splits some 64-bit masks, and overruns its stack in joining them
+                native.add(HIDE_WIDE_CONSTANTS)
         threads = min(self.limits.maxComputeWorkGroupInvocations, _targets.MAX_BLOCK_THREADS)
         return replace(
             _targets.VULKAN,
