@@ -19,6 +19,7 @@ from math_reference import (
 from support import evaluate, make_kernel, may_flush
 
 import lanewise as lw
+from lanewise.math import _exact
 
 FLOATS = [np.float32, np.float64]
 ALL_FLOATS = [*FLOATS, np.float16, ml_dtypes.bfloat16]
@@ -111,6 +112,10 @@ def test_against_numpy(device, dtype):
         lw.math.isnan: np.isnan,
         lw.math.isinf: np.isinf,
         lw.math.isfinite: np.isfinite,
+        # `math` has these only since Python 3.15.
+        _exact.isnormal: lambda x: np.isfinite(x) & (abs(x) >= ml_dtypes.finfo(x.dtype).tiny),
+        _exact.issubnormal: lambda x: (x != 0) & (abs(x) < ml_dtypes.finfo(x.dtype).tiny),
+        _exact.signbit: np.signbit,
         math.fabs: np.abs,
         math.ulp: ulp,
         fraction: lambda x: np.modf(wide(x))[0],
@@ -124,6 +129,8 @@ def test_against_numpy(device, dtype):
         math.fmod: in_f32_at_least(np.fmod),
         math.remainder: ieee_remainder,
         math.copysign: np.copysign,
+        _exact.fmax: lambda x, y: np.where((x > y) | (y != y) | (x == y) & np.signbit(y), x, y),
+        _exact.fmin: lambda x, y: np.where((x < y) | (y != y) | (x == y) & np.signbit(x), x, y),
         math.nextafter: lambda x, y: np.where(x == y, y, np.nextafter(x, y)),
     }
     x, y = two_samples(dtype)

@@ -26,7 +26,7 @@ ON_INTEGERS = {
 }
 ON_TUPLES = {"modf", "frexp", "ldexp", "prod", "sumprod", "fsum", "dist"}
 BINARY = {"atan2", "hypot", "pow", "copysign", "fast_div", "fmod", "remainder", "nextafter"}
-BINARY |= {"isclose", "mulhi", "gcd", "lcm", "perm", "comb"}
+BINARY |= {"isclose", "fmax", "fmin", "mulhi", "gcd", "lcm", "perm", "comb"}
 FUNCTIONS = {f.__name__: f for f in SUBSTITUTES if getattr(operator, f.__name__, None) is not f}
 FUNCTIONS |= {name: getattr(lw.math, name) for name in lw.math.__all__}
 

@@ -15,6 +15,7 @@ from lanewise.math._floats import (
     is_ordinary,
     normalise,
     scale,
+    sign_bit,
     to_bits,
     where,
     with_sign,
@@ -76,6 +77,37 @@ def isinf(x: Scalar) -> Scalar:
 def isfinite(x: Scalar) -> Scalar:
     """Whether `x` is neither an infinity nor a NaN."""
     return abs(*widened(x)) < inf
+
+
+@func
+def isnormal(x: Scalar) -> Scalar:
+    return isfinite(x) & (_biased_exponent(x) != 0)
+
+
+@func
+def issubnormal(x: Scalar) -> Scalar:
+    return (_biased_exponent(x) == 0) & (to_bits(result_type(x)(x)) << 1 != 0)
+
+
+@func
+def _biased_exponent(x: Scalar) -> Scalar:
+    value = result_type(x)(x)
+    return (to_bits(value) & format_of(value).signed.max) >> format_of(value).fraction_bits
+
+
+@func
+def signbit(x: Scalar) -> Scalar:
+    return sign_bit(result_type(x)(x))
+
+
+@func
+def fmax(x: Scalar, y: Scalar) -> Scalar:
+    return promoted(max, x, y)
+
+
+@func
+def fmin(x: Scalar, y: Scalar) -> Scalar:
+    return promoted(min, x, y)
 
 
 @func

@@ -90,6 +90,7 @@ _FUNCTIONS = (
     *(_hyperbolic.asinh, _hyperbolic.acosh, _hyperbolic.atanh),
     *(_erf.erf, _erf.erfc, _gamma.gamma, _gamma.lgamma),
     *(_exact.fma, _exact.fabs, _exact.copysign, _exact.isnan, _exact.isinf, _exact.isfinite),
+    *(_exact.isnormal, _exact.issubnormal, _exact.signbit, _exact.fmax, _exact.fmin),
     *(_exact.modf, _exact.frexp, _exact.ldexp, _exact.nextafter, _exact.ulp),
     *(_integers.gcd, _integers.lcm, _integers.isqrt),
     *(_integers.factorial, _integers.perm, _integers.comb),
@@ -100,6 +101,6 @@ SUBSTITUTES: dict[object, Callable[..., Any]] = {
     operator.pow: _pow.power,
     operator.floordiv: _remainders.floordiv,
     operator.mod: _remainders.mod,
-    # `sumprod` came with Python 3.12, and `fma` with 3.13.
+    # `sumprod` came with Python 3.12, `fma` with 3.13, and `fmax` and others with 3.15.
     **{getattr(math, f.__name__): f for f in _FUNCTIONS if hasattr(math, f.__name__)},
 }
