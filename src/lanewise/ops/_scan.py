@@ -17,6 +17,7 @@ from lanewise.ops._host import Operand, Result, Scalar, ceil_div, sum_dtypes
 from lanewise.ops._teams import Team
 
 _ROW_BYTES = 32  # of totals that a thread holds, in a short row
+_LEAST_LANES = 8  # for a short row, so that their stores cover whole sectors of memory
 _TILE_BYTES = 256  # and in a tile
 _MOST_VECTORS = 32
 _TILE_SUBGROUPS = 4
@@ -69,7 +70,7 @@ def scan_rows(matrix: Operand, out: Operand, dtype: lw.DType | None = None) -> N
     dtype = dtype or out.dtype
     (rows, length), lanes = matrix.shape, matrix.device.subgroup_size
     width = teams.vector_width(matrix, out)
-    short = _ROW_BYTES // dtype.itemsize
+    short = min(_ROW_BYTES // dtype.itemsize, length // _LEAST_LANES)
     per_thread = min(_TILE_BYTES // dtype.itemsize, _MOST_VECTORS * width)
     if matrix.device.name == "cpu":  # a subgroup is itself a vector, and long code compiles slowly
         width, short, per_thread = 1, 1, _CPU_PER_THREAD
