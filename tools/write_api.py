@@ -9,7 +9,6 @@ import itertools
 import pkgutil
 import re
 import sys
-from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,7 +21,7 @@ PAGE = Path(__file__).parents[1] / "docs/api.md"
 HEADER = """\
 # The API
 
-Every public name, with the first sentence or two of its docstring; `help(name)` has the rest.
+Every public name, with the start of its docstring; `help(name)` has the rest.
 These stay from release to release, and all else is private. `python tools/write_api.py` writes
 this page.
 """
@@ -90,11 +89,13 @@ def members(cls):
             continue
         held |= {name: Entry(f".{name}", doc) for name, doc in fields(base)}
         for name, member in vars(base).items():
-            if isinstance(member, property | cached_property) and name[0] != "_":
-                computed[name] = Entry(f".{name}", member.__doc__)
-            elif inspect.isroutine(member) and name not in held and is_offered(name, member):
+            if name in held or not is_offered(name, member):
+                continue
+            if inspect.isfunction(getattr(member, "__func__", member)):
                 method = getattr(base, name)
                 computed[name] = Entry(f".{name}{parameters(method)}", inspect.getdoc(method))
+            else:  # a property of some kind
+                computed[name] = Entry(f".{name}", member.__doc__)
     return held, computed
 
 
@@ -112,9 +113,9 @@ def summary(doc):
     return " ".join((doc or "").split("\n\n")[0].split())
 
 
-def is_offered(name, method):
+def is_offered(name, member):
     protocols = ("__array__", "__call__", "__dlpack__", "__getitem__", "__len__")
-    return name[0] != "_" or (name in protocols and bool(method.__doc__))
+    return name[0] != "_" or (name in protocols and bool(member.__doc__))
 
 
 def entries(module):
