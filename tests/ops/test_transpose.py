@@ -1,3 +1,6 @@
+import itertools
+import math
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -56,7 +59,7 @@ def test_empty_arrays_and_copies(device):
 
 
 def test_views(device):
-    a = noise((67, 131))
+    a = noise((66, 131))
     batches = np.broadcast_to(a, (3, *a.shape)), noise((4, 3, *a.shape))[::-1, :2]
     for view in [*views(a), np.broadcast_to(a[0], a.shape), *batches]:
         assert_transposes(device, view)
@@ -88,9 +91,20 @@ def test_thin_and_small_matrices(ops_device, shape):
     assert_transposes(ops_device, noise(shape, "u1"))
 
 
-def test_small_aligned_matrices(ops_device, dtypes):
+def test_fitted_tiles(ops_device, dtypes):
     for dtype in dtypes:
-        assert_transposes(ops_device, noise((701, 16, 48), dtype))
+        for shape in [(701, 16, 48), (701, 33, 21)]:
+            assert_transposes(ops_device, noise(shape, dtype))
+
+
+def test_fitted_tiles_are_mostly_full_and_divide_among_their_threads():
+    sides = [*range(2, 140, 3), 1_000_003]
+    for shape in itertools.product([100_000], sides, sides):
+        fitted = _transpose._fitted(_transpose._ELEMENT_TILES[1], shape)
+        tile = _transpose._trimmed(fitted, shape)
+        volume = tile.depth * tile.rows * tile.columns
+        assert volume % tile.threads == 0
+        assert math.prod(shape) > 0.64 * volume * math.prod(_transpose._grid(tile, shape))
 
 
 def test_grids_past_the_limit_are_split(device, monkeypatch):

@@ -18,8 +18,11 @@ _ELEMENT_TILES = {
     4: Tile(64, 64, 256),
     8: Tile(64, 32, 256),
 }
-_VECTOR_TILES = {1: Tile(128, 128, 256), 2: Tile(128, 128, 512), 4: Tile(64, 64, 512)}
-_WINDOW_TILES = {1: Tile(256, 128, 512), 2: Tile(128, 64, 256), 4: Tile(64, 64, 256)}
+_WINDOW_TILES = {1: Tile(256, 128, 512), 2: Tile(128, 128, 512), 4: Tile(64, 64, 512)}
+_VECTOR_TILES = {1: Tile(64, 256, 256), 2: Tile(128, 128, 512), 4: Tile(64, 64, 512)}
+# Longer runs gain a last percent, for large matrices on devices that hold several such blocks.
+_LARGE_VECTOR_TILES = {1: Tile(256, 256, 512), 2: Tile(128, 128, 1024), 4: Tile(64, 128, 1024)}
+_LARGE_SIDE, _LARGE_SHARED_BYTES = 4096, 160 * 1024
 _CPU_TILE = Tile(64, 64, 1024)
 _FEW_BLOCKS = 256  # so few take no longer than their launch, and are not worth a new compile
 _MOST_TILES = 65535  # along the second and third axes of a grid
@@ -47,11 +50,17 @@ def _transpose(src: Operand, dst: Operand) -> None:
     (_, rows, columns), (matrix_stride, row_stride, column_stride) = src.shape, src.strides
     if rows == 1 or columns == 1 or 0 < abs(row_stride) < abs(column_stride):
         # Memory is in the result's order already.
-        dst.fill_from(src.strided(dst.shape, (matrix_stride, column_stride, row_stride)))
+        _copy(src.strided(dst.shape, (matrix_stride, column_stride, row_stride)), dst)
         return
     launch, tile = _choose_for_cpu(src, dst) if src.device.name == "cpu" else _choose(src, dst)
     for piece in _pieces(src, dst, tile):
         launch(*piece, tile)
+
+
+def _copy(src: Operand, dst: Operand) -> None:
+    if src.is_aligned(8) and dst.is_aligned(8):
+        src, dst = src.as_dtype(lw.u64), dst.as_dtype(lw.u64)
+    dst.fill_from(src)
 
 
 def _choose_for_cpu(src: Operand, dst: Operand) -> tuple[_Launch, Tile]:
@@ -60,15 +69,18 @@ def _choose_for_cpu(src: Operand, dst: Operand) -> tuple[_Launch, Tile]:
 
 
 def _choose(src: Operand, dst: Operand) -> tuple[_Launch, Tile]:
-    size, rows = src.dtype.itemsize, src.shape[1]
+    size, (_, rows, columns) = src.dtype.itemsize, src.shape
     if size in _VECTOR_TILES:
         aligned = src.is_aligned() and dst.is_aligned()
-        splits_sectors = rows > _VECTOR_TILES[size].rows and rows * size % SECTOR_BYTES
-        if (splits_sectors or not aligned) and _suits_windows(src, _WINDOW_TILES[size]):
+        if (not aligned or rows * size % SECTOR_BYTES) and _suits_windows(src, _WINDOW_TILES[size]):
             return _launch_windows, _WINDOW_TILES[size]
         if aligned:
-            return _launch_vectors, _fitted(_VECTOR_TILES[size], src.shape)
-    return _launch_elements, _fitted(_ELEMENT_TILES[size], src.shape)
+            roomy = src.device.max_shared_bytes >= _LARGE_SHARED_BYTES
+            large = roomy and min(rows, columns) >= _LARGE_SIDE
+            tiles = _LARGE_VECTOR_TILES if large else _VECTOR_TILES
+            return _launch_vectors, _fitted(tiles[size], src.shape)
+    tile = _fitted(_ELEMENT_TILES[size], src.shape)
+    return _launch_elements, _trimmed(tile, src.shape) if size < 4 else tile
 
 
 def _suits_windows(src: Operand, tile: Tile) -> bool:
@@ -110,6 +122,23 @@ def _fitted(tile: Tile, shape: tuple[int, ...]) -> Tile:
     columns = min(volume // min(tile.rows, most_rows), most_columns)
     rows = min(volume // columns, most_rows)
     return Tile(rows, columns, tile.threads, volume // (rows * columns))
+
+
+def _trimmed(tile: Tile, shape: tuple[int, ...]) -> Tile:
+    """The smallest tile that needs no more blocks, in eighths of each side: 40 rows for 33.
+
+    Narrow elements are limited by instructions and not by memory, so idle lanes cost bandwidth.
+    """
+    down, across, _ = grid = _grid(tile, shape)
+    if math.prod(grid) <= _FEW_BLOCKS:
+        return tile
+    rows, columns = (
+        ceil_div(size, tiles * (eighth := ceil_div(side, 8))) * eighth
+        for size, tiles, side in [(shape[1], down, tile.rows), (shape[2], across, tile.columns)]
+    )
+    # With both sides trimmed, the elements would not divide among all the threads.
+    threads = tile.threads * columns // tile.columns if rows < tile.rows else tile.threads
+    return Tile(rows, columns, threads, tile.depth)
 
 
 def _pieces(src: Operand, dst: Operand, tile: Tile) -> Iterator[tuple[Operand, Operand]]:

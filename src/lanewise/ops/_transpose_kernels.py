@@ -24,7 +24,7 @@ SECTOR_BYTES = 32  # what a GPU's memory writes at once; writing less makes it r
 
 
 class Tile(NamedTuple):
-    """A block's share of the input, in elements. Every field is a power of two."""
+    """A block's share of the input, in elements. The threads divide it evenly."""
 
     rows: int
     columns: int
@@ -39,13 +39,19 @@ def _corner(tile: Tile, step: int) -> Scalar:
 
 
 @lw.func
+def _unravel(n: Scalar, rows: int, columns: int) -> Scalar:
+    return n // (rows * columns), n // columns % rows, n % columns
+
+
+@lw.func
 def _share(depth: int, rows: int, columns: int) -> Scalar:
     """This thread's indices into an array of this shape. Threads take its elements in turn."""
-    t, area = block.thread_id(), rows * columns
-    m, r, c = t // area, t // columns % rows, t % columns
-    # Powers of two never carry, so all of a thread's indices are constants away from its first.
-    turns = range(0, depth * area, block.size())
-    return tuple((m + n // area, r + n // columns % rows, c + n % columns) for n in turns)
+    turns = range(0, depth * rows * columns, block.size())
+    if any(n % block.size() != 0 and block.size() % n != 0 for n in (columns, rows * columns)):
+        return tuple(_unravel(n + block.thread_id(), rows, columns) for n in turns)
+    # Nothing carries, so every index is a constant away from the first.
+    m, r, c = _unravel(block.thread_id(), rows, columns)
+    return tuple((m + i, r + j, c + k) for i, j, k in [_unravel(n, rows, columns) for n in turns])
 
 
 @lw.kernel
