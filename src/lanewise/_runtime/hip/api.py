@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -11,6 +10,7 @@ from functools import cache
 from typing import Any
 
 from lanewise._errors import DeviceError
+from lanewise._runtime.forks import refuse_forked
 from lanewise._runtime.hip import libraries
 from lanewise._runtime.streams import Events
 
@@ -65,17 +65,6 @@ def runtime() -> Any:
     return libraries.load("amdhip64", (7, 6), PROTOTYPES)
 
 
-@cache
-def _starting_process() -> int:
-    return os.getpid()
-
-
-def refuse_forked() -> None:
-    """Call it before any use of the runtime, whose threads and queues a child does not have."""
-    if os.getpid() != _starting_process():
-        raise DeviceError("HIP does not survive a fork; start processes with `spawn`")
-
-
 def _name(status: int) -> str:
     return str(runtime().hipGetErrorName(status).decode())
 
@@ -112,7 +101,7 @@ class Gpu(Events):
 
         Meanwhile, allocating and freeing do not spoil a graph that is being captured.
         """
-        refuse_forked()
+        refuse_forked("HIP")
         self.used, previous = True, result_of("hipGetDevice")
         mode = c_int(CONSTANTS["hipStreamCaptureModeRelaxed"])
         call("hipThreadExchangeStreamCaptureMode", byref(mode))

@@ -11,6 +11,7 @@ from lanewise import _targets
 from lanewise._errors import DeviceError, LaunchError
 from lanewise._runtime import dlpack
 from lanewise._runtime.base import Device, Launcher, Memory, Program
+from lanewise._runtime.forks import refuse_forked
 from lanewise._runtime.hip import api, comgr
 from lanewise._runtime.streams import StreamLauncher
 from lanewise._runtime.views import View
@@ -24,7 +25,7 @@ _LEGACY_STREAM = 1  # another name for stream 0, which early runtimes take for a
 
 def count_gpus() -> int:
     api.runtime()  # if it is missing, that is the reason to give
-    api.refuse_forked()
+    refuse_forked("HIP")
     api.call("hipInit", 0)
     return api.result_of("hipGetDeviceCount")
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from lanewise._errors import DeviceError
 from lanewise._runtime.base import Device, Launcher, Memory, Program
-from lanewise._runtime.vulkan.driver import refuse_forked
+from lanewise._runtime.forks import refuse_forked
 from lanewise._runtime.vulkan.hardware import Hardware, physical_devices
 from lanewise._runtime.vulkan.launcher import VulkanLauncher
 from lanewise._runtime.vulkan.memory import Heap
@@ -22,7 +22,7 @@ def count_gpus() -> int:
 
 
 def open_gpu(ordinal: int) -> Device:
-    refuse_forked()
+    refuse_forked("Vulkan")
     hardware = Hardware(physical_devices()[ordinal])
     return VulkanDevice(f"vulkan:{ordinal}", _Shared(hardware), hardware.target())
 
@@ -40,7 +40,7 @@ class _Shared:
     def heap(self) -> Heap:
         """Made on first use, because a logical device takes time and memory."""
         if self.started is None:
-            refuse_forked()
+            refuse_forked("Vulkan")
             with self._lock:
                 self.started = self.started or Heap(Queue(self.hardware))
         return self.started

@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any
 
 from lanewise._errors import DeviceError
+from lanewise._runtime.forks import starting_process
 
 VERSION = 1 << 22 | 3 << 12  # 1.3
 
@@ -83,23 +84,12 @@ def fetch_all(name: str, type: str, *args: Any) -> Any:
 
 
 @cache
-def _starting_process() -> int:
-    return os.getpid()
-
-
-def refuse_forked() -> None:
-    """A child has the instance's handles, but none of its drivers' threads."""
-    if os.getpid() != _starting_process():
-        raise DeviceError("Vulkan does not survive a fork; start processes with `spawn`")
-
-
-@cache
 def instance() -> Any:
     vk = api()
     application = vk.VkApplicationInfo(pEngineName="Lanewise", apiVersion=VERSION)
     info = vk.VkInstanceCreateInfo(pApplicationInfo=application)
     handle = fetch("vkCreateInstance", "VkInstance", info, None)
-    atexit.register(_destroy_instance, handle, _starting_process())
+    atexit.register(_destroy_instance, handle, starting_process("Vulkan"))
     return handle
 
 

@@ -12,7 +12,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from lanewise._errors import DeviceError
-from lanewise._runtime.vulkan.driver import DeviceLost, api, call, check, fetch, refuse_forked
+from lanewise._runtime.forks import refuse_forked
+from lanewise._runtime.vulkan.driver import DeviceLost, api, call, check, fetch
 from lanewise._runtime.vulkan.hardware import Hardware
 
 _IN_FLIGHT = 64  # submissions that the host may be ahead by
@@ -63,7 +64,7 @@ class Queue:
 
     @contextmanager
     def exclusive(self) -> Iterator[None]:
-        refuse_forked()
+        refuse_forked("Vulkan")
         with self._lock:
             if self._refusal is not None:
                 raise DeviceError(self._refusal)

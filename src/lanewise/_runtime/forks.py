@@ -1,0 +1,19 @@
+"""A forked child has a driver's handles, but none of its threads, so a call could hang."""
+
+from __future__ import annotations
+
+import os
+from functools import cache
+
+from lanewise._errors import DeviceError
+
+
+@cache
+def starting_process(driver: str) -> int:
+    """The first process to ask."""
+    return os.getpid()
+
+
+def refuse_forked(driver: str) -> None:
+    if os.getpid() != starting_process(driver):
+        raise DeviceError(f"{driver} does not survive a fork; start processes with `spawn`")
