@@ -17,18 +17,17 @@ from quadrants import algorithms
 from quadrants.lang.simt import block
 
 Array = qd.types.ndarray()
+DTYPES = {8: qd.u8, 16: qd.f16, 32: qd.f32}
 LEVELS = 4  # of 256 elements each, which is as deep as its algorithms go
 TILES = (32, 4), (32, 8), (64, 4), (64, 8), (64, 16), (128, 4)  # the side, and rows of threads
 
 
 @qd.kernel
-def shared_transpose(
-    a: Array, out: Array, dtype: qd.Template, side: qd.Template, rows: qd.Template
-):
+def shared_transpose(a: Array, out: Array, bits: qd.Template, side: qd.Template, rows: qd.Template):
     across, down = (a.shape[1] + side - 1) // side, (a.shape[0] + side - 1) // side
     qd.loop_config(block_dim=side * rows)
     for thread in range(across * down * side * rows):
-        tile = block.SharedArray((side, side + 1), dtype)
+        tile = block.SharedArray((side, side + 1), DTYPES[bits])
         x, y, number = thread % side, thread // side % rows, thread // (side * rows)
         row, col = number % down * side, number // down * side
         for k in qd.static(range(0, side, rows)):
@@ -114,7 +113,7 @@ class Quadrants(Contender):
         if job.operation == "transpose":
             if self.on_cpu:
                 return lambda: blocked_transpose(a, out, **configuration)
-            return lambda: shared_transpose(a, out, getattr(qd, job.dtype.name), **configuration)
+            return lambda: shared_transpose(a, out, job.dtype.bits, **configuration)
         out = out.reshape(-1)
         if configuration:
             return lambda: loop_sum(a, out, **configuration)

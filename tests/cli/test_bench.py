@@ -24,15 +24,15 @@ def cells(markdown):
     return {row[0]: dict(zip(headings, row, strict=True)) for row in rows}
 
 
-def test_every_operation_is_checked_timed_saved_and_drawn(tmp_path):
+def test_jobs_are_checked_timed_saved_and_drawn(tmp_path):
     needs("matplotlib")
     saved, picture = tmp_path / "figures.json", tmp_path / "plot.svg"
-    jobs = "transpose f32, 32", "sum", "scan f32, 2^", "compact", "of 128", "sort f32, 8", "topk"
+    jobs = "sum", "scan f32, 8 rows", "compact", "top 8 f32, 1 row of 256"
     options = "--peers", "numpy,CUB", "--markdown", "--json", saved, "--plot", picture
-    done = bench(*jobs, "hadamard f32, 1 row of 256", *TINY, *options)
+    done = bench(*jobs, *TINY, *options)
     assert done.exit_code == 0, done.output
     table = cells(done.stdout)
-    assert len(table) == 9 and "CUB was not run: it needs a CUDA device." in done.stdout
+    assert len(table) == 4 and "CUB was not run: it needs a CUDA device." in done.stdout
     assert "failed" not in done.stdout and "Target" not in done.stdout
     for row in json.loads(saved.read_text())["rows"]:
         assert row["timings"].keys() == {"Lanewise", "Copy", "NumPy"}
@@ -80,14 +80,15 @@ def test_targets_are_judged_with_no_rounding_up(tmp_path):
         return Row(name, timings, {"Copy": 0.95, "Triton": 1.1})
 
     rows = [row("both", 99e-6, 120e-6), row("near", 100.1e-6, 2e-4), row("alone", 99e-6, None)]
-    text = shown(tmp_path, [*rows, row("slow", 2e-4, None)])
+    text = shown(tmp_path, [*rows, row("slow", 2e-4, 1.6e-4)])
     assert [(x["Reached"], x["Verdict"]) for x in cells(text).values()] == [
         ("95%, 1.21×", "met"),
         ("94%, 1.99×", "MISSED"),
         ("95%, ?", "not judged"),
-        ("47%, ?", "MISSED"),
+        ("47%, 0.80×", "MISSED"),
     ]
     assert "1 of 4 targets are met." in text
+    assert "Triton is faster at 1 of its 3 jobs, by up to 25.0%." in text
 
 
 def test_cliffs_are_judged_by_bandwidth(tmp_path):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import multiprocessing
 import os
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cache
@@ -76,8 +76,9 @@ def _building(builds: list[Build]) -> Iterator[None]:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     pool = ProcessPoolExecutor(min(cores or 1, 16), multiprocessing.get_context("spawn"))
     try:
-        for function, arguments in dict.fromkeys(reversed(builds)):  # the slowest come last
-            pool.submit(function, *arguments)
+        with suppress(BrokenExecutor, OSError):
+            for function, arguments in dict.fromkeys(reversed(builds)):  # the slowest first
+                pool.submit(function, *arguments)
         yield
         pool.shutdown()
     finally:

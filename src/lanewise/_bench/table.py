@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from rich import table as rich_table
@@ -24,7 +25,8 @@ class Table(NamedTuple):
         rule = ["---", *["--:"] * (len(self.headings) - 1)]
         lines = (f"| {' | '.join(cells)} |" for cells in (self.headings, rule, *self.rows))
         notes = "\n".join(f"- {note}" for note in self.notes)
-        return "\n\n".join([self.caption, "\n".join(lines), notes]).strip()
+        table = "\n".join(lines) if self.rows else ""
+        return "\n\n".join(filter(None, [self.caption, table, notes]))
 
     def show(self) -> None:
         table = rich_table.Table(box=None, pad_edge=False)
@@ -61,7 +63,15 @@ def _comparison(results: Results) -> tuple[list[str], list[list[str]], list[str]
         for row in results.rows
     ]
     summary = [f"{judged.count(True)} of {len(judged)} targets are met."] if judged else []
-    return headings, rows, summary
+    return headings, rows, [*summary, *_losses(results)]
+
+
+def _losses(results: Results) -> Iterator[str]:
+    for name in results.peers:
+        ratios = [ratio for row in results.rows if (ratio := row.against(name))]
+        if lost := [ratio for ratio in ratios if ratio < 1]:
+            lead = 1 / min(lost) - 1
+            yield f"{name} is faster at {len(lost)} of its {len(ratios)} jobs, by up to {lead:.1%}."
 
 
 def _sweep(results: Results) -> tuple[list[str], list[list[str]], list[str]]:

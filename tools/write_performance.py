@@ -1,0 +1,32 @@
+"""Put runs of `lanewise bench --json` on docs/performance.md.
+
+python tools/write_performance.py figures.json sweep.json
+"""
+
+import re
+import sys
+from pathlib import Path
+
+from lanewise._bench.plot import draw
+from lanewise._bench.results import Results
+from lanewise._bench.table import tabulate
+
+PAGE = Path(__file__).parents[1] / "docs/performance.md"
+
+
+def write(results):
+    table = tabulate(results)
+    if results.is_sweep:
+        table = table._replace(rows=[cells for cells in table.rows if cells[-1]])  # the cliffs
+    else:
+        draw(results, PAGE.parent / "images/bench.svg")
+    mark = "sweep" if results.is_sweep else "comparison"
+    before, _, after = re.split(
+        f"(?s)(?<=<!-- {mark} -->)(.*?)(?=<!-- end -->)", PAGE.read_text("utf-8")
+    )
+    PAGE.write_text(f"{before}\n\n{table.markdown()}\n\n{after}", "utf-8")
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:]:
+        write(Results.load(Path(name)))
