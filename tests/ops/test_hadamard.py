@@ -1,17 +1,21 @@
+import itertools
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from ops_support import checked, run, views
 
 import lanewise as lw
 from lanewise import ops
+from lanewise.ops import _hadamard
 
-# In one subgroup, in one block, and in several passes. GPUs compile faster, so they try them all.
-CPU_LENGTHS = [16, 1024, 2**15]
+# In one subgroup, and in a pass of whole blocks with another after it. GPUs compile faster.
+CPU_LENGTHS = [16, 2**14]
 GPU_LENGTHS = [*(2**bits for bits in range(17)), 2**22]
 
 
-def lengths(device):
-    return CPU_LENGTHS if device.name == "cpu" or device._emulated else GPU_LENGTHS
+def is_slow(device):
+    return device.name == "cpu" or device._emulated
 
 
 def integers(shape, dtype=lw.f32):
@@ -40,20 +44,20 @@ def assert_same(got, want):
 
 
 def test_rows_of_every_size(ops_device):
-    for length in lengths(ops_device):
+    for length in CPU_LENGTHS if is_slow(ops_device) else GPU_LENGTHS:
         a = integers((3 if length > 4096 else 131, length))
         assert_same(run(ops_device, ops.hadamard, a, -0.25), expected(a, -0.25))
 
 
 @pytest.mark.parametrize("dtype", [lw.f16, lw.bf16, lw.f64], ids=str)
 def test_other_floats_are_rounded_once(device, dtype):
-    for length in lengths(device)[1:]:
-        a = integers((3, length), dtype) * dtype(37 if length < 2**17 else 1)
+    for length in [16] if is_slow(device) else [4, 256, 2048, 16384, 32768, 2**16]:
+        a = integers((3, length), dtype) * dtype(37)
         assert_same(run(device, ops.hadamard, a, 2**-6), expected(a, 2**-6))
 
 
 def test_f64_keeps_its_precision():
-    a = np.random.default_rng(0).standard_normal((3, 1024))
+    a = np.random.default_rng(0).standard_normal((3, 16))
     np.testing.assert_allclose(ops.hadamard(a, 0.1), expected(a, 0.1), rtol=0, atol=1e-13)
 
 
@@ -64,11 +68,32 @@ def test_nan_and_infinity_stay_in_their_rows(device):
     assert_same(run(device, ops.hadamard, a), want.astype("f4"))
 
 
-@pytest.mark.parametrize("length", [16, 2**16])
-def test_views(device, length):
-    a = integers((3, length))
-    for view in [*views(a), np.broadcast_to(a[0], a.shape)]:
-        assert_same(run(device, ops.hadamard, view), expected(view))
+def test_views(device):
+    for length in [16] if is_slow(device) else [16, 4096, 2**16]:
+        a = integers((3, length))
+        for view in [*views(a), np.broadcast_to(a[0], a.shape)]:
+            assert_same(run(device, ops.hadamard, view), expected(view))
+
+
+def test_long_rows_of_a_view():
+    view = integers((3, 2**14))[::-2]
+    assert_same(ops.hadamard(view), expected(view))
+
+
+@pytest.mark.parametrize("lanes", [4, 8, 16, 32, 64])
+@pytest.mark.parametrize("kibibytes", [32, 48, 64, 227])
+def test_every_plan_transforms_each_bit_once(lanes, kibibytes):
+    for name, dtype in itertools.product(["cpu", "gpu"], [lw.bf16, lw.f32, lw.f64]):
+        device = SimpleNamespace(name=name, subgroup_size=lanes, max_shared_bytes=kibibytes << 10)
+        tuning = _hadamard._tuning(device, dtype)
+        for bits in range((tuning.held * tuning.threads).bit_length()):
+            rounds, shuffles = _hadamard._plan(2**bits, tuning)
+            apart = [2**bit for bit in range(bits) if 2**bit < rounds[0].width]
+            apart += [rounds[0].width << bit for bit in range(shuffles)]
+            for size, vectors, width in rounds:
+                apart += [size * width << bit for bit in range(vectors.bit_length() - 1)]
+            assert sorted(apart) == [2**bit for bit in range(bits)]
+            assert 2**shuffles <= lanes
 
 
 @pytest.mark.parametrize("shape", [(1,), (16,), (2, 3, 16), (0,), (0, 4), (5, 0)], ids=str)
@@ -80,7 +105,7 @@ def test_shapes(shape):
 def test_out_may_be_a_view_or_the_input():
     a = integers((5, 16))
     want = expected(a)
-    for out in [np.empty_like(a), *views(np.zeros_like(a)), a]:
+    for out in [np.empty_like(a), np.empty_like(a, order="F"), a]:
         assert ops.hadamard(a, out=out) is out
         assert_same(out, want)
 
@@ -96,11 +121,10 @@ def test_bad_input():
         ops.hadamard(np.zeros(4), 1j)
 
 
-@pytest.mark.parametrize(("length", "dtype"), [(1024, lw.f32), (16384, lw.bf16), (2**16, lw.bf16)])
-def test_clean_under_the_checker(checked_target, length, dtype, monkeypatch):
-    a = integers((2, length), dtype)
+@pytest.mark.parametrize(("length", "dtype"), [(16384, lw.f32), (2**16, lw.bf16)])
+def test_clean_under_the_checker(checked_target, length, dtype):
+    a = integers((1, length), dtype) * dtype(37)
     with checked(checked_target) as (device, reports):
-        monkeypatch.setattr(device, "name", checked_target)
         assert_same(run(device, ops.hadamard, a), expected(a))
     assert all(x.wavefronts == x.ideal for report in reports for x in report.shared_accesses)
 

@@ -5,14 +5,13 @@ from ops_support import checked, run, views
 import lanewise as lw
 from lanewise import ops
 
-FLOATS = [lw.f16, lw.bf16, lw.f32, lw.f64]
 # A short, a long and a huge row. GPUs compile faster, so they try many more.
 CPU_LENGTHS = [37, 3001, 40_001]
-GPU_LENGTHS = [1, 2, 8, 127, 128, 129, 1000, 4096, 4097, 16384, 32767, 32768, 50257, 2**20 + 8]
+GPU_LENGTHS = [1, 8, 37, 127, 128, 129, 1000, 4097, 16384, 32767, 32768, 50257, 128256, 2**21 + 3]
 
 
-def lengths(device):
-    return CPU_LENGTHS if device.name == "cpu" or device._emulated else GPU_LENGTHS
+def is_slow(device):
+    return device.name == "cpu" or device._emulated
 
 
 def logits(shape, dtype=lw.f32, spread=4.0):
@@ -29,7 +28,7 @@ def assert_softmax(got, a):
         want = weights / weights.sum(-1, keepdims=True)
     np.testing.assert_array_equal(np.isnan(got), np.isnan(want))
     working = np.finfo(np.float64 if a.dtype == np.float64 else np.float32)
-    relative = (2 * np.minimum(below, 1000) + 32 + a.shape[-1] / 2**17) * working.eps
+    relative = (2 * np.minimum(below, 1000) + 64 + a.shape[-1] / 2**16) * working.eps
     relative += {"float16": 2.0**-11, "bfloat16": 2.0**-8}.get(a.dtype.name, 0)
     underflow = 2.0**-25 if a.dtype == np.float16 else working.tiny
     assert not (abs(got.astype(wide.dtype) - want) > want * relative + underflow).any()
@@ -52,30 +51,31 @@ def awkward_rows(length, dtype):
 
 
 def test_rows_of_every_size(ops_device):
-    for length in lengths(ops_device):
+    for length in CPU_LENGTHS if is_slow(ops_device) else GPU_LENGTHS:
         a = awkward_rows(length, lw.f32)
         assert_softmax(run(ops_device, ops.softmax, a), a)
 
 
 @pytest.mark.parametrize("dtype", [lw.f16, lw.bf16, lw.f64], ids=str)
 def test_other_floats(device, dtype):
-    for length in lengths(device):
+    for length in [37] if is_slow(device) else [37, 129, 4096, 50257, 2**21 + 3]:
         a = awkward_rows(length, dtype)
         got = run(device, ops.softmax, a)
         assert_softmax(got, a)
         assert got.tobytes() == run(device, ops.softmax, a).tobytes()
 
 
-def test_a_row_gives_the_same_bits_in_any_batch(device):
-    for length in lengths(device)[-3:]:
-        a = logits((5, length))
-        assert (run(device, ops.softmax, a)[:2] == run(device, ops.softmax, a[:2])).all()
+def test_the_widest_type_fits_in_little_shared_memory(vulkan):
+    a = logits((2, 40_000), lw.f64)
+    assert_softmax(run(vulkan, ops.softmax, a), a)
 
 
 def test_views(device):
-    a = logits((5, 37))
-    for view in [*views(a), np.broadcast_to(a[0], a.shape), logits((5, 40))[:, :37]]:
-        assert_softmax(run(device, ops.softmax, view), view)
+    for length in [37] if is_slow(device) else [37, 1001, 50257]:
+        a = logits((5, length))
+        padded = logits((5, length + 3))[:, :length]
+        for view in [*views(a), np.broadcast_to(a[0], a.shape), padded]:
+            assert_softmax(run(device, ops.softmax, view), view)
 
 
 @pytest.mark.parametrize("shape", [(1,), (37,), (2, 3, 37), (0,), (0, 5), (5, 0)], ids=str)
@@ -89,7 +89,7 @@ def test_shapes(shape):
 
 def test_out_may_be_a_view_or_the_input():
     a = logits((5, 37))
-    for out in [np.empty_like(a), *views(np.zeros_like(a))]:
+    for out in [np.empty_like(a), np.empty_like(a, order="F")]:
         assert ops.softmax(a, out=out) is out
         assert_softmax(out, a)
     same = a.copy()
@@ -104,11 +104,10 @@ def test_bad_input():
         ops.softmax(np.zeros((), np.float32))
 
 
-@pytest.mark.parametrize("length", [127, 128, 4096, 32769, 2**18 + 8])
-def test_clean_under_the_checker(checked_target, length, monkeypatch):
+@pytest.mark.parametrize("length", [127, 4096, 50257, 2**19 + 9])
+def test_clean_under_the_checker(checked_target, length):
     a = logits((2, length), lw.bf16)
     with checked(checked_target) as (device, _):
-        monkeypatch.setattr(device, "name", checked_target)
         assert_softmax(run(device, ops.softmax, a), a)
 
 

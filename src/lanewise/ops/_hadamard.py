@@ -10,15 +10,15 @@ depends on where those two are.
 
 So the work goes in rounds. In each, a thread does every butterfly among the elements that it holds.
 Between rounds the row is dealt out afresh through shared memory, which brings other bits into
-registers. Here are the bits of a row of 4096, with 64 elements to a thread:
+registers. Here are the bits of a row of 4096 halves, with 32 elements to a thread:
 
     bit       11 10  9  8  7  6  5  4  3  2  1  0
-    round 1    R  R  R  t  t  t  t  t  t  R  R  R     t: tells threads apart
-    round 2    t  t  t  t  t  t  R  R  R  r  r  r     r: tells a thread's elements apart
-    round 3    t  t  t  R  R  R  t  t  t  r  r  r     R: likewise, and is transformed now
+    round 1    R  R  t  t  t  t  t  t  t  R  R  R     t: tells threads apart
+    round 2    t  t  t  t  t  R  R  R  R  t  t  r     r: tells a thread's elements apart
+    round 3    t  t  R  R  R  t  t  t  t  t  r  r     R: likewise, and is transformed now
 
-The first and the last round keep low bits among the lanes, so that global accesses coalesce. No one
-padding suits all the rounds' shared accesses; the compiler finds the swizzle that does.
+The first and the last round keep low bits among the lanes, so that global accesses coalesce. The
+compiler finds one swizzle under which none of the rounds has a bank conflict.
 """
 
 from __future__ import annotations
@@ -35,17 +35,20 @@ from lanewise.ops._host import VECTOR_BYTES, Operand, Result, Scalar
 from lanewise.ops._teams import Team
 
 
-class Round(NamedTuple):
-    team: Team  # how each stretch of `team.reach()` columns is dealt out
-    distances: tuple[int, ...]  # of its butterflies, counted in a thread's own elements
+class _Plan(NamedTuple):
+    rounds: tuple[Team, ...]  # the first spans the row; the others repeat along it
+    shuffles: int  # how many of the first round's lane bits, from the lowest, are transformed too
 
 
 @lw.func
-def _butterfly(values: Scalar, distance: int) -> Scalar:
-    return tuple(
-        values[i ^ distance] - x if i & distance else x + values[i ^ distance]
-        for i, x in enumerate(values)
-    )
+def _butterflies(values: Scalar, nearest: int = 1) -> Scalar:
+    """Every butterfly between those of `values` that are at least `nearest` apart."""
+    for bit in lw.static(range(nearest.bit_length() - 1, len(values).bit_length() - 1)):
+        values = tuple(
+            values[i ^ 1 << bit] - x if i & 1 << bit else x + values[i ^ 1 << bit]
+            for i, x in enumerate(values)
+        )
+    return values
 
 
 @lw.func
@@ -55,34 +58,26 @@ def _butterfly_across_lanes(values: Scalar, distance: int) -> Scalar:
 
 
 @lw.kernel
-def _transform_rows(
-    a: lw.Array, out: lw.Array, scale: Scalar, rounds: lw.Const[Any], shuffles: lw.Const[int]
-) -> None:
-    whole = team = rounds[0].team
-    row, member = teams.number(whole), block.thread_id() % whole.size
-    start = 0
-    values = widened(teams.load(team, a, row, start, 0))
-    for distance in rounds[0].distances:
-        values = _butterfly(values, distance)
-    for bit in lw.static(range(shuffles)):
+def _transform_rows(a: lw.Array, out: lw.Array, scale: Scalar, plan: lw.Const[_Plan]) -> None:
+    first = team = plan.rounds[0]
+    row, start = teams.number(first), 0
+    values = _butterflies(widened(teams.load(team, a, row, start, 0)))
+    for bit in lw.static(range(plan.shuffles)):
         values = _butterfly_across_lanes(values, 1 << bit)
 
-    if len(rounds) > 1:
-        length = whole.size * len(values)
-        tile = lw.shared((block.size() // whole.size, length), scale.dtype)
-        tile_row = block.thread_id() // whole.size
-    for later in rounds[1:]:
+    if len(plan.rounds) > 1:
+        tile = lw.shared((block.size() // first.size, first.size * len(values)), scale.dtype)
+        tile_row, member = divmod(block.thread_id(), first.size)
+    for next_team in plan.rounds[1:]:
         # A thread overwrites only what it read itself, so one barrier a round is enough.
         store_flat(team, tile, tile_row, start, values)
-        if whole.size > subgroup.group_size():
+        if first.size > subgroup.group_size():
             block.sync()
         else:
             subgroup.sync()
-        team = later.team
+        team = next_team
         start = member // team.size * team.size * len(values)
-        values = widened(teams.load(team, tile, tile_row, start, 0))
-        for distance in later.distances:
-            values = _butterfly(values, distance)
+        values = _butterflies(widened(teams.load(team, tile, tile_row, start, 0)), team.width)
 
     store_flat(team, out, row, start, tuple(x * scale for x in values))
 
@@ -91,56 +86,54 @@ def _transform_rows(
 def _transform_columns(a: lw.Array, out: lw.Array, scale: Scalar, height: lw.Const[int]) -> None:
     """Each thread transforms `height` elements of a column, which are a longer row's high bits."""
     band, column = divmod(grid.thread_id(), a.shape[1])
-    values = tuple(a[band * height + i, column] for i in range(height))
-    for bit in lw.static(range(height.bit_length() - 1)):
-        values = _butterfly(values, 1 << bit)
+    values = _butterflies(tuple(a[band * height + i, column] for i in range(height)))
     for i, x in enumerate(values):
         out[band * height + i, column] = x * scale
 
 
 class _Tuning(NamedTuple):
     held: int  # elements in a thread
-    width: int  # elements in a global access
-    shuffles: int  # that are cheaper than another round
+    width: int  # elements in a load from global memory
+    lanes: tuple[int, int]  # so many are joined by shuffles, rather than by a second or third round
     threads: int  # in a block, at most
 
 
+_HELD_BYTES = 128
+
+
 def _tuning(device: lw.Device, dtype: lw.DType) -> _Tuning:
-    shuffles = min(3, device.subgroup_size.bit_length() - 1)
     if device.name == "cpu":  # a subgroup is itself a vector, and long code is slow to compile
-        return _Tuning(8, 1, device.subgroup_size.bit_length() - 1, 256)
-    held = 32 if dtype is lw.f64 else 64
-    fitting = device.max_shared_bytes // (held * WORKING_DTYPE[dtype].itemsize)
+        return _Tuning(held=8, width=1, lanes=(device.subgroup_size,) * 2, threads=256)
+    # Three rounds and the shuffles must cover a row, and shared memory must hold it.
+    fitting = min(128 * device.subgroup_size, device.max_shared_bytes // _HELD_BYTES)
     return _Tuning(
-        held, VECTOR_BYTES // dtype.itemsize, shuffles, min(512, 1 << fitting.bit_length() - 1)
+        held=_HELD_BYTES // WORKING_DTYPE[dtype].itemsize,
+        width=VECTOR_BYTES // dtype.itemsize,
+        lanes=(min(8, device.subgroup_size), 4),
+        threads=min(1024, 1 << _log2(fitting)),
     )
 
 
+def _log2(n: int) -> int:
+    return n.bit_length() - 1
+
+
 @cache
-def _plan(length: int, tuning: _Tuning) -> tuple[tuple[Round, ...], int]:
-    """The rounds, and how many of the first one's lowest lane bits are transformed by shuffles."""
+def _plan(length: int, tuning: _Tuning) -> _Plan:
     width = min(tuning.width, length)
     held = min(tuning.held, max(length // 4, width))
-    size = length // held
-    teams_ = [Team(size, held // width, width)]
-    if size > 1 << tuning.shuffles:
-        size = max(size * width // held, 4)
-        teams_.append(Team(size, held // width, width))
-    shuffles = size.bit_length() - 1
-    if shuffles > tuning.shuffles:
-        shuffles = 0 if width > 1 else tuning.shuffles
-        low, high = width << shuffles, width * size
-        while low < high:
-            narrow = min(max(held * low // high, 1), width)
-            teams_.insert(-1, Team(low // narrow, held // narrow, narrow))
-            low *= held // narrow
-    done, rounds = {width << bit for bit in range(shuffles)}, []
-    for team in teams_:
-        distances = [1 << bit for bit in range(held.bit_length() - 1)]
-        apart = {d if d < team.width else d * team.size: d for d in distances}
-        rounds.append(Round(team, tuple(d for columns, d in apart.items() if columns not in done)))
-        done.update(apart)
-    return tuple(rounds), shuffles
+    rounds = [Team(length // held, held // width, width)]
+    # The butterflies that are left join columns from `width` apart up to, but not, `limit` apart.
+    # Later rounds take them from the top, and shuffles take the rest.
+    limit = rounds[0].size * width
+    # The last round is planned first. Halves give up some width there, to cover one more bit.
+    for lanes, most in zip(tuning.lanes, (held // min(width, 4), held), strict=True):
+        if limit // width <= lanes:
+            break
+        vectors = min(most, limit // width)
+        rounds.insert(1, Team(limit // held, vectors, held // vectors))
+        limit //= vectors
+    return _Plan(tuple(rounds), _log2(limit // width))
 
 
 def _cut(rows: Operand, length: int) -> Operand:
@@ -150,18 +143,19 @@ def _cut(rows: Operand, length: int) -> Operand:
 
 
 def _launch(a: Operand, out: Operand, scale: float) -> None:
+    """A row too long for a block is cut into parts, and each later pass joins `held` of those."""
     length, working = a.shape[1], WORKING_DTYPE[a.dtype]
     tuning = _tuning(a.device, a.dtype)
     part = length
     while part > tuning.held * tuning.threads:
         part //= tuning.held
-    rounds, shuffles = _plan(part, tuning)
-    launch = _transform_rows[rounds[0].team.launch(a.size // part, a.device)]
+    plan = _plan(part, tuning)
+    launch = _transform_rows[plan.rounds[0].launch(a.size // part, a.device)]
     if part == length:
-        launch(a, out, working(scale), rounds, shuffles)
+        launch(a, out, working(scale), plan)
         return
     partial = out if out.dtype is working else a.empty(a.shape, working)
-    launch(_cut(a, part), _cut(partial, part), working(1), rounds, shuffles)
+    launch(_cut(a, part), _cut(partial, part), working(1), plan)
     while part < length:
         target, factor = (out, scale) if part * tuning.held == length else (partial, 1)
         threads = min(part, 128)
