@@ -154,6 +154,7 @@ def test_printing_from_many_threads_and_past_the_log(vulkan, capsys, monkeypatch
     make_kernel("", body).on(vulkan)[2, 64]()
     assert sorted(capsys.readouterr().out.splitlines()) == sorted(lines)
     monkeypatch.setattr(abi, "LOG_WORDS", 52)
+    monkeypatch.setenv("LANEWISE_CACHE_MIB", "0")  # the cached code has the usual size
     make_kernel("", body).on(vulkan)[2, 64]()
     *kept, last = capsys.readouterr().out.splitlines()
     assert len(lines.intersection(kept)) == len(kept) == 10 and "more than its log holds" in last
