@@ -22,6 +22,7 @@ from lanewise._jit.pipeline import Compilation, Specialisation, trace
 from lanewise._jit.tables import BoundedTable
 from lanewise._runtime import Device, registry
 from lanewise._runtime.base import Launcher
+from lanewise._runtime.dynamo import untraced
 from lanewise._targets import Dim3
 
 if TYPE_CHECKING:
@@ -68,7 +69,7 @@ class Kernel:
             raise LaunchError(self._usage())
         grid, block = dim3(configuration[0], "grid", 0), dim3(configuration[1], "block", 1)
         stream = stream_handle(configuration[2]) if len(configuration) == 3 else None
-        return functools.partial(self._launch, grid, block, stream)
+        return functools.partial(untraced(Kernel._launch), self, grid, block, stream)
 
     def __call__(self, *args: Any, **kwargs: Any) -> None:
         """Always an error, which shows how to give a grid and a block."""
