@@ -67,6 +67,26 @@ def shared_accesses(a, n: lw.Const):
 
 
 @lw.kernel
+def shared_loads(a, n: lw.Const):
+    table, t = lw.shared(1024, a.dtype), block.thread_id()
+    table[t] = a[t]
+    block.sync()
+    a[t] = sum(table[t ^ k] for k in lw.static(range(n)))
+
+
+@lw.kernel
+def shared_arrays(a, n: lw.Const):
+    t = block.thread_id()
+    x = a[t]
+    for k in lw.static(range(n)):
+        tile = lw.shared((16, 16), a.dtype)
+        tile[t // 16, t % 16] = x
+        block.sync()
+        x = tile[t % 16, t // 16] + k
+    a[t] = x
+
+
+@lw.kernel
 def local_elements(a, n: lw.Const):
     i, held = grid.thread_id(), lw.local(n, a.dtype)
     for k in lw.static(range(n)):
@@ -102,6 +122,8 @@ USUAL_SIZES = {
     early_exits: 32,
     loops: 8,
     shared_accesses: 16,
+    shared_loads: 96,
+    shared_arrays: 8,
     local_elements: 32,
     local_arrays: 32,
     collectives: 8,

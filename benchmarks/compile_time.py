@@ -1,6 +1,6 @@
 """How long the README's transpose takes from source to a finished run, beside Triton's.
 
-    python benchmarks/compile_time.py
+    python benchmarks/compile_time.py [ROUNDS]
 
 Each figure is the median over fresh processes, in which PyTorch has already made its CUDA context.
 Start-up is importing the package and having it find the GPU. Whatever it imports later counts
@@ -10,14 +10,18 @@ towards the kernel that needs it.
 import itertools
 import multiprocessing
 import os
-import statistics
+import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 
-PROCESSES = 5
+import numpy as np
+import torch
+
 SIDE = 256
 STAGES = ("start-up", "first kernel", "later kernel")
+# With `CUDA_CACHE_DISABLE`. The driver has a cache for PTX, which the second state fills.
+STATES = {"cold": "1", "own cache only": "0", "both caches": "0"}
 
 
 def import_lanewise():
@@ -68,9 +72,7 @@ def import_triton():
 
 def measure(importer, environment):
     """Milliseconds for each of `STAGES`. The later kernel has another dtype, and so other code."""
-    os.environ.update(environment)
-    import torch
-
+    os.environ.update(environment, LANEWISE_CACHE_DIR="", LANEWISE_CACHE_MIB="")
     counts = torch.arange(SIDE * SIDE).reshape(SIDE, SIDE)
     inputs = [counts.to(dtype).cuda() for dtype in (torch.float32, torch.float64)]
     outputs = [torch.empty_like(a) for a in inputs]
@@ -86,32 +88,25 @@ def measure(importer, environment):
     return [1e3 * (end - start) for start, end in itertools.pairwise(marks)]
 
 
-def in_new_process(importer, environment, start_method):
-    with ProcessPoolExecutor(1, multiprocessing.get_context(start_method)) as pool:
-        return pool.submit(measure, importer, environment).result()
-
-
-def cold_and_cached(importer, start_method="spawn"):
-    """The driver has a cache of its own, for PTX. It is off the first time, and filled the last."""
+def through_the_caches(importer):
+    """A row of times for each of `STATES`."""
+    rows = []
     with tempfile.TemporaryDirectory() as folder:
-        caches = dict.fromkeys(
-            ("LANEWISE_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH"), folder
-        )
-        cold, _, cached = (
-            in_new_process(importer, caches | {"CUDA_CACHE_DISABLE": off}, start_method)
-            for off in "100"
-        )
-    return cold, cached
+        caches = dict.fromkeys(("XDG_CACHE_HOME", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH"), folder)
+        for off in STATES.values():
+            with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as new_process:
+                job = new_process.submit(measure, importer, caches | {"CUDA_CACHE_DISABLE": off})
+                rows.append(job.result())
+    return rows
 
 
-def main():
-    print(f"{'ms':24}", *(f"{stage:>14}" for stage in STAGES))
+def main(rounds=5):
+    print(f"{'ms':28}", *(f"{stage:>14}" for stage in STAGES))
     for name, importer in (("Lanewise", import_lanewise), ("Triton", import_triton)):
-        rounds = [cold_and_cached(importer) for _ in range(PROCESSES)]
-        for state, rows in zip(("cold", "from its cache"), zip(*rounds, strict=True), strict=True):
-            medians = map(statistics.median, zip(*rows, strict=True))
-            print(f"{f'{name}, {state}':24}", *(f"{median:14.1f}" for median in medians))
+        medians = np.median([through_the_caches(importer) for _ in range(int(rounds))], axis=0)
+        for state, row in zip(STATES, medians, strict=True):
+            print(f"{f'{name}, {state}':28}", *(f"{ms:14.1f}" for ms in row), flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from functools import cached_property
+from typing import TYPE_CHECKING, TypeVar
 
 T = TypeVar("T")
 
@@ -12,18 +12,16 @@ T = TypeVar("T")
 IMPORTED_AT = time.time()
 
 
-class lazy(Generic[T]):
-    """`cached_property` without the lock that Python 3.11 holds for all instances at once.
+class lazy(cached_property[T]):
+    """Without the lock that Python 3.11 holds for all instances at once.
 
     That lock is slow, makes threads compile in turn, and can be inherited held by a fork.
     """
 
-    def __init__(self, compute: Callable[[Any], T]) -> None:
-        self.compute = compute
-        self.__doc__ = compute.__doc__
+    if not TYPE_CHECKING:
 
-    def __get__(self, instance: Any, owner: type | None = None) -> T:
-        if instance is None:
-            return self  # type: ignore[return-value]
-        value = instance.__dict__[self.compute.__name__] = self.compute(instance)
-        return value
+        def __get__(self, instance, owner=None):
+            if instance is None:
+                return self
+            value = instance.__dict__[self.attrname] = self.func(instance)
+            return value

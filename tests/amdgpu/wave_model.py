@@ -85,7 +85,7 @@ class ModelledDevice(CpuDevice):
 
 def pass_llvm_ir(monkeypatch):
     """Have the compiler stop before LLVM, for AMD targets."""
-    real = Compilation.binary.compute
+    real = Compilation.binary.func
 
     def binary(self):
         amd = self.traced.function.target.family == "amdgpu"

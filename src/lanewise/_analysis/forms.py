@@ -32,7 +32,7 @@ _CASTS = (ops.CAST, ops.BITCAST)
 def table_level(table: Table) -> Level:
     if not table.ndim:
         return Level.BLOCK
-    if (table != table[:, :1]).any():
+    if table[0, 0] != table[0, -1] or (table != table[:, :1]).any():
         return Level.VARYING
     return Level.SUBGROUP if (table[:, 0] != table[0, 0]).any() else Level.BLOCK
 
@@ -45,6 +45,8 @@ def _trailing_zeros(table: Table) -> int:
 class Form:
     def __init__(self, base_level: Level, alignment: int, offsets: Table) -> None:
         """The base is a multiple of `2**alignment`."""
+        if base_level is Level.VARYING and not alignment:
+            offsets = offsets.dtype.type(0)  # they say nothing, and a table costs time
         self.exact = alignment >= 8 * offsets.dtype.itemsize  # the base can only be zero
         self.base_level = Level.BLOCK if self.exact else base_level
         self.alignment = EXACT if self.exact else alignment

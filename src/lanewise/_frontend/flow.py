@@ -114,13 +114,11 @@ class _Arms:
 
     def merge(self, then: Path | None, otherwise: Path | None) -> Path:
         if then and otherwise:
-            absent = unset()
-            names = {
-                name: meet(
-                    then.names.get(name, absent), otherwise.names.get(name, absent), self.combine
-                )
-                for name in then.names | otherwise.names
-            }
+            absent, names = unset(), then.names | otherwise.names
+            for name in names:
+                a, b = then.names.get(name, absent), otherwise.names.get(name, absent)
+                if a is not b:
+                    names[name] = meet(a, b, self.combine)
             return Path(self.result(then.taken, otherwise.taken), names)
         path, order = (then, 1) if then else (otherwise, -1)
         assert path is not None
