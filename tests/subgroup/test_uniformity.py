@@ -265,3 +265,13 @@ out[i] = x + stride
         for stride in (64, 32, 16, 8, 4, 2, 1):
             x[:] = x * 3 + x[np.arange(128) ^ stride] if (number + stride) % 3 else x - stride
     np.testing.assert_array_equal(run(any_width_device, body, a), wanted.ravel())
+
+
+def test_a_local_stored_in_a_loop_that_a_reduction_bounds():
+    body = """
+        held, n = lw.local(4, lw.i32), subgroup.reduce(lw.i64(a[block.thread_id()]))
+        for k in range(n):
+            held[k % 4] = k
+        a[0] = held[a[1]]
+    """
+    assert make_kernel("a", body).compile("sm_90", 64)(np.zeros(64, np.int32)).local_bytes == 16

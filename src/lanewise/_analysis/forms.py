@@ -249,7 +249,7 @@ _RULES: dict[Kind, Callable[..., Form | None]] = {
 }
 
 
-@lru_cache(1024)  # unrolled code, and each pass over it, asks the same again and again
+@lru_cache(512)  # unrolled code, and each pass over it, asks the same again and again
 @np.errstate(all="ignore")
 def apply(kind: Kind, source: DType, dtype: DType, wraps: bool, *operands: Form) -> Form:
     """The result of arithmetic from `source` to `dtype`, which is no float. See `resize`."""

@@ -164,7 +164,8 @@ class Lanes:
             return opaque(dtype, Level.BLOCK) if table is None else exact(table)
         level = max([form.level for form in operands])
         if kind is ops.ASSUME_UNIFORM:
-            return opaque(dtype, min(level, op.attrs["level"]), operands[0].trailing_zeros)
+            claimed = Level(op.attrs["level"])  # the front end holds an enum as a plain int
+            return opaque(dtype, min(level, claimed), operands[0].trailing_zeros)
         if kind is ops.LOAD:
             level = max(level, self._locals.get(op.array, level))
         return opaque(dtype, level)

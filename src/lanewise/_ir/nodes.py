@@ -107,7 +107,7 @@ def _parts(cls: type, dtype: DType, number: Any) -> tuple[Any, Any, Hashable, in
     return scalar, plain, key, hash(key)
 
 
-_integer_parts: Callable[..., tuple[Any, Any, Hashable, int]] = lru_cache(4096, typed=True)(_parts)
+_integer_parts: Callable[..., tuple[Any, Any, Hashable, int]] = lru_cache(1024, typed=True)(_parts)
 
 
 class Undef(Const):
