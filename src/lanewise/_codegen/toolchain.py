@@ -86,7 +86,7 @@ class Toolchain:
             passes = builder.getModulePassManager()
             passes.run(module, builder)
             # `close` finds a base class's empty `_dispose` first, and so would leak 50 KB.
-            llvm.newpassmanagers.NewPassManager._dispose(passes)
+            getattr(llvm.newpassmanagers.NewPassManager, "_dispose", type(passes).close)(passes)
             passes.detach()
 
 
