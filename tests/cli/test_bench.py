@@ -88,7 +88,7 @@ def test_targets_are_judged_with_no_rounding_up(tmp_path):
         ("47%, 0.80×", "MISSED"),
     ]
     assert "1 of 4 targets are met." in text
-    assert "Triton is faster at 1 of its 3 jobs, by up to 25.0%." in text
+    assert "Triton is faster at 1 of its 3 jobs, by up to 1.25×." in text
 
 
 def test_cliffs_are_judged_by_bandwidth(tmp_path):

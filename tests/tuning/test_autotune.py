@@ -316,6 +316,19 @@ def test_pytorch_streams_and_graphs(cuda, choices_on_disk):
     assert memory.tolist() == [11, 0] * 100 and len(choices_on_disk) == 1
 
 
+@pytest.mark.filterwarnings("error:Dynamo")
+def test_under_torch_compile_a_call_is_one_graph_break():
+    torch, graphs = needs("torch"), []
+
+    @torch.compile(backend=lambda graph, inputs: graphs.append(graph) or graph.forward)
+    def function(x):
+        y = x * 2
+        increment(y)
+        return y * 3
+
+    assert function(torch.ones(100)).tolist() == [9] * 100 and len(graphs) == 2
+
+
 def test_it_is_pickled_by_name():
     assert pickle.loads(pickle.dumps(increment)) is increment
     pickle.loads(pickle.dumps(increment.on("cpu")))(a := numbers())

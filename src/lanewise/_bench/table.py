@@ -70,8 +70,8 @@ def _losses(results: Results) -> Iterator[str]:
     for name in results.peers:
         ratios = [ratio for row in results.rows if (ratio := row.against(name))]
         if lost := [ratio for ratio in ratios if ratio < 1]:
-            lead = 1 / min(lost) - 1
-            yield f"{name} is faster at {len(lost)} of its {len(ratios)} jobs, by up to {lead:.1%}."
+            jobs = f"{len(lost)} of its {len(ratios)} jobs"
+            yield f"{name} is faster at {jobs}, by up to {1 / min(lost):.2f}×."
 
 
 def _sweep(results: Results) -> tuple[list[str], list[list[str]], list[str]]:

@@ -35,7 +35,7 @@ def plain(key: Any) -> Hashable:
     return key
 
 
-def glance(value: Any) -> Hashable:
+def glance(value: Any) -> tuple[Any, ...]:
     """Facts that settle an argument's kind, buckets and device, and are far quicker to get."""
     kind = type(value)
     if kind is int:

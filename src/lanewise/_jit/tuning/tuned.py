@@ -20,6 +20,7 @@ from lanewise._jit.tuning.keys import glance, plain, size_buckets
 from lanewise._jit.tuning.search import Choice, Search
 from lanewise._jit.tuning.space import Space
 from lanewise._runtime import Device
+from lanewise._runtime.dynamo import untraced
 
 
 class TunedKernel:
@@ -44,7 +45,7 @@ class TunedKernel:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> None:
         """Launch the fastest configuration, timing them all first if that is not yet known."""
-        self._launch(None, *args, **kwargs)
+        untraced(TunedKernel._launch)(self, None, *args, **kwargs)
 
     def __getitem__(self, stream: Any) -> Callable[..., None]:
         """`tuned[stream]`, ready to call."""
@@ -53,7 +54,7 @@ class TunedKernel:
                 f"`lw.autotune` sets the grid and the block; launch as `{self._kernel._func.name}"
                 f"({', '.join(self.__signature__.parameters)})`"
             )
-        return functools.partial(self._launch, stream_handle(stream))
+        return functools.partial(untraced(TunedKernel._launch), self, stream_handle(stream))
 
     def on(self, device: Device | str) -> TunedKernel:
         """This tuned kernel, bound to a device as by `Kernel.on`."""
