@@ -255,3 +255,20 @@ def test_a_forked_child_gets_an_error(vulkan):
     child.start()
     child.join(60)
     assert child.exitcode == 0
+
+
+def test_subgroups_may_sync_unequally_often(vulkan):
+    @lw.kernel
+    def count(out):
+        seen = lw.shared(block.size(), lw.i32)
+        thread = block.thread_id()
+        seen[thread] = 0
+        for _ in range(subgroup.count() - subgroup.id()):
+            subgroup.sync()
+            seen[thread ^ 1] += 1
+        block.sync()
+        out[thread] = seen[block.size() - 1 - thread]
+
+    out = np.zeros(256, np.int32)
+    count.on(vulkan)[1, 256](out)
+    np.testing.assert_array_equal(out, np.arange(256) // vulkan.subgroup_size + 1)

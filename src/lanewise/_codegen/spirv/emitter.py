@@ -175,8 +175,9 @@ class SpirvEmitter(MemoryWriter):
 
     def emit_landmark(self, op: Op) -> None:
         """A barrier that orders nothing, on a path that whole subgroups take."""
-        subgroup = self.scope(Scope.SUBGROUP)
-        self.do("ControlBarrier", subgroup, subgroup, self.number(0))
+        if not self.has(abi.NO_SUBGROUP_BARRIERS):
+            subgroup = self.scope(Scope.SUBGROUP)
+            self.do("ControlBarrier", subgroup, subgroup, self.number(0))
 
     def region(self, region: Region) -> list[Id]:
         for op in region.ops:
@@ -277,7 +278,10 @@ class SpirvEmitter(MemoryWriter):
         self.barrier(Scope.WORKGROUP, SHARED_MEMORY | GLOBAL_MEMORY * self.global_memory_in_use)
 
     def emit_subgroup_sync(self, op: Op) -> None:
-        self.barrier(Scope.SUBGROUP, SHARED_MEMORY | GLOBAL_MEMORY)
+        if self.has(abi.NO_SUBGROUP_BARRIERS):
+            self.fence(Scope.SUBGROUP)
+        else:
+            self.barrier(Scope.SUBGROUP, SHARED_MEMORY | GLOBAL_MEMORY)
 
     def emit_subgroup_fence(self, op: Op) -> None:
         self.fence(Scope.SUBGROUP if self.uses_subgroups else Scope.WORKGROUP)

@@ -23,3 +23,5 @@ LOG_WORDS = 1 << 20
 HIDE_WIDE_CONSTANTS = "hide_wide_constants"
 # Likewise: it must not see that all lanes load from one address.
 HIDE_UNIFORM_ADDRESSES = "hide_uniform_addresses"
+# Likewise: it must not see a control barrier of subgroup scope.
+NO_SUBGROUP_BARRIERS = "no_subgroup_barriers"

@@ -10,7 +10,11 @@ from typing import Any
 
 from lanewise import _targets
 from lanewise._errors import DeviceError
-from lanewise._runtime.vulkan.abi import HIDE_UNIFORM_ADDRESSES, HIDE_WIDE_CONSTANTS
+from lanewise._runtime.vulkan.abi import (
+    HIDE_UNIFORM_ADDRESSES,
+    HIDE_WIDE_CONSTANTS,
+    NO_SUBGROUP_BARRIERS,
+)
 from lanewise._runtime.vulkan.driver import VERSION, api, call, fetch, fetch_all, instance
 
 _REQUIRED = (
@@ -197,6 +201,8 @@ class Hardware:
         if self.v12.driverID == api().VK_DRIVER_ID_MESA_LLVMPIPE:
             # It loads from a uniform address even in a branch that no lane takes.
             native.add(HIDE_UNIFORM_ADDRESSES)
+            # It treats them as the block's, which all must reach. Its lanes are in step anyway.
+            native.add(NO_SUBGROUP_BARRIERS)
             if high > 8:  # it splits some 64-bit masks, and overruns its stack in joining them
                 native.add(HIDE_WIDE_CONSTANTS)
         threads = min(self.limits.maxComputeWorkGroupInvocations, _targets.MAX_BLOCK_THREADS)
