@@ -31,6 +31,17 @@ _PTX_REWRITES = (
         r"{ .reg .\1 minus; neg.\1 minus, \3; max.\1 \2, \3, minus; }",
     ),
     (r"neg\.s16\s+(%?\w+), ([^;]+);", r"not.b16 \1, \2; add.s16 \1, \1, 1;"),
+    # It also compares twice for the `min` and `max` of one u64 pair, unless given halves to pick.
+    *(
+        (
+            rf"{name}\.(u64)\s+(%\w+), (%\w+), (%\w+);",
+            r"{ .reg .pred less; .reg .b32 a<2>, b<2>; setp.lt.\1 less, \3, \4; "
+            r"mov.b64 {a0, a1}, \3; mov.b64 {b0, b1}, \4; "
+            rf"selp.b32 a0, {x}0, {y}0, less; selp.b32 a1, {x}1, {y}1, less; "
+            r"mov.b64 \2, {a0, a1}; }",
+        )
+        for name, x, y in (("min", "a", "b"), ("max", "b", "a"))
+    ),
 )
 
 
