@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
-from ops_support import run
+from ops_support import checked, run, views
 
 import lanewise as lw
 from lanewise import ops
 
 INTEGERS = [lw.bool, lw.i8, lw.i16, lw.i32, lw.i64, lw.u8, lw.u16, lw.u32, lw.u64]
 DTYPES = [*INTEGERS, lw.f16, lw.bf16, lw.f32, lw.f64]
-GPUS = [x for x in lw.devices() if x.name.startswith(("cuda", "hip"))]
+NARROW_CPU = lw.device("cpu", subgroup_size=4)  # which compiles soonest
 
 
 def awkward(shape, dtype=lw.f32):
@@ -63,16 +63,114 @@ def check_topk(device, a, k):
     np.testing.assert_array_equal(bits(values), bits(np.take_along_axis(a, expected, -1)))
 
 
+def test_sort(ops_device):
+    for length in (20_001, 33_003):  # an odd and an even number of merges, with runs left over
+        check_sort(ops_device, awkward((3, length)), descending=True)
+
+
+def test_argsort(ops_device):
+    check_argsort(ops_device, awkward((70, 19), lw.bf16), descending=True)
+
+
+def test_topk(ops_device):
+    for length in (131, 1001, 2047):
+        check_topk(ops_device, awkward((35, length), lw.f16), 3)
+
+
+def test_indices_in_long_rows():
+    a = awkward((3, 4101), lw.i8)
+    check_argsort(NARROW_CPU, a)
+    for k in (3, 1001):  # selected in two rounds, the second by a pair of threads; and merged
+        check_topk(NARROW_CPU, a, k)
+
+
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
-@pytest.mark.parametrize("gpu", GPUS, ids=lambda x: x.name)
-def test_every_dtype_on_a_gpu(gpu, dtype):
-    a = awkward((11, 40001), dtype)
-    check_sort(gpu, a, DTYPES.index(dtype) % 2)
-    check_argsort(gpu, a, not DTYPES.index(dtype) % 2)
-    check_topk(gpu, a, 7)
+def test_every_dtype(dtype):
+    a, descending = awkward((2000, 3), dtype), DTYPES.index(dtype) % 2
+    check_sort(NARROW_CPU, a, descending)
+    if dtype in (lw.f32, lw.f64):
+        check_argsort(NARROW_CPU, a, not descending)
+        check_topk(NARROW_CPU, a, 3)
 
 
-def test_short_rows(ops_device):
-    a = awkward((70, 37))
-    check_sort(ops_device, a)
-    check_argsort(ops_device, a, descending=True)
+def test_views():
+    a = awkward((70, 3))
+    for view in [*views(a), np.broadcast_to(a[0], a.shape), awkward((4, 5, 3))[:, 1:]]:
+        check_sort(NARROW_CPU, view, descending=True)
+
+
+@pytest.mark.parametrize("shape", [(2, 2, 3), (0,), (0, 5), (5, 0)], ids=str)
+def test_shapes(shape):
+    a = awkward(shape)
+    check_argsort(NARROW_CPU, a)
+    for k in (0, shape[-1]):
+        check_topk(NARROW_CPU, a, k)
+
+
+def test_out_may_be_a_view_or_the_input():
+    a = np.random.default_rng(0).integers(0, 9, (5, 3), "u1")
+    values, indices = np.empty((5, 6), "u1")[:, ::2], np.empty((5, 3), "i8")
+    found = ops.topk(a, 3, out=(values, indices))
+    assert found[0] is values and found[1] is indices
+    assert (values == ~np.sort(~a)).all() and (indices == np.argsort(~a, stable=True)).all()
+    assert ops.sort(a, out=a) is a
+    assert (a == values[:, ::-1]).all()
+
+
+def test_bad_input():
+    a = np.zeros((2, 5), "f4")
+    for k in (-1, 6):
+        with pytest.raises(lw.LaunchError, match=f"from 0 to the row's length, 5, not {k}"):
+            ops.topk(a, k)
+    with pytest.raises(lw.LaunchError, match="`k` of `topk` must be an int"):
+        ops.topk(a, 2.0)
+    with pytest.raises(lw.LaunchError, match="must be a pair"):
+        ops.topk(a, 5, out=a)
+    with pytest.raises(lw.LaunchError, match="share memory"):
+        ops.topk(a.astype("i8"), 5, out=(np.empty((2, 5), "i8"),) * 2)
+    with pytest.raises(lw.LaunchError, match="must have dtype i64"):
+        ops.argsort(a, out=a)
+    with pytest.raises(lw.LaunchError, match="last axis"):
+        ops.sort(np.zeros(()))
+
+
+def test_clean_under_the_checker(checked_target):
+    with checked(checked_target) as (device, reports):
+        check_sort(device, awkward((5, 256)))
+        assert all(x.wavefronts == x.ideal for x in reports[0].shared_accesses)
+        check_argsort(device, awkward((1, 2101), lw.f64))
+        check_topk(device, awkward((3, 157)), 3)
+        check_topk(device, awkward((2, 1101), lw.f64), 17)
+
+
+# GPUs compile faster, and have configurations of their own.
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_every_dtype_on_a_gpu(cuda, dtype):
+    a, descending = awkward((11, 40_001), dtype), DTYPES.index(dtype) % 2
+    check_sort(cuda, a, descending)
+    check_argsort(cuda, a, not descending)
+    check_topk(cuda, a, 7)
+
+
+@pytest.mark.parametrize("length", [1, 6, 32, 33, 96, 255, 256, 700, 1024, 1025, 2560, 8192, 2**20])
+def test_every_length_on_a_gpu(cuda, length):
+    a = awkward((2**21 // length + 1, length))
+    check_sort(cuda, a)
+    check_argsort(cuda, a)
+    for k in (8, 16, 50, length // 2):
+        check_topk(cuda, a, min(k, length))
+
+
+@pytest.mark.parametrize("length", [1024, 2**31 + 9])
+def test_past_two_billion_elements(cuda, length):
+    torch = pytest.importorskip("torch")
+    a = torch.full((2**31 // length + 1, length), 5, dtype=torch.uint8, device="cuda")
+    a[-1, -4:] = torch.tensor([9, 1, 7, 9])
+    got = ops.sort(a)[-1]
+    assert got[:2].tolist() + got[-4:].tolist() == [1, 5, 5, 7, 9, 9]
+    assert (got[1:-3] == 5).all()
+    values, indices = ops.topk(a, 4)
+    assert values[-1].tolist() == [9, 9, 7, 5]
+    assert indices[-1].tolist() == [length - 4, length - 1, length - 2, 0]

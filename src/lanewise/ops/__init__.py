@@ -9,7 +9,7 @@ from lanewise.ops._hadamard import hadamard
 from lanewise.ops._reduce import argmax, max, min, sum
 from lanewise.ops._scan import cumsum
 from lanewise.ops._softmax import softmax
-from lanewise.ops._sort import argsort, sort, topk
+from lanewise.ops._sorting import argsort, sort, topk
 from lanewise.ops._transpose import transpose
 
 __all__ = [

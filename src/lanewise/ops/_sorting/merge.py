@@ -1,9 +1,9 @@
 """Merging the sorted runs of long rows in pairs.
 
-Each subgroup writes one piece of the result. A binary search finds how far each of the two runs is
-used up where the piece starts (the "merge path"). The piece is then the earlier half of the next
-entries of both runs. Taking the earlier of each pair, with one run backwards, picks that half out
-and leaves it bitonic.
+Each subgroup writes one piece of the result. A search finds how far each of the two runs is used up
+where the piece starts (the "merge path"). The piece is then the earlier half of the next entries of
+both runs. Taking the earlier of each pair, with one run backwards, picks that half out and leaves
+it bitonic.
 """
 
 from __future__ import annotations
@@ -12,39 +12,42 @@ from typing import Any
 
 import lanewise as lw
 from lanewise import block, subgroup
-from lanewise.ops import _networks as networks
 from lanewise.ops._host import Scalar, ceil_div
-from lanewise.ops._order import (
+from lanewise.ops._sorting import networks
+from lanewise.ops._sorting.matrices import Source, Target, write
+from lanewise.ops._sorting.order import (
     LAST_POSITION,
     Order,
-    Source,
-    Target,
     element,
     entry,
     padding,
     position,
     precedes,
     rank,
-    write,
 )
-from lanewise.ops._sort_tiles import held_entries
+from lanewise.ops._sorting.tiles import held_entries
 
 _THREADS = 128
 
 
 @lw.func
 def _merge_path(order: Order, a: Any, row: Scalar, bounds: Scalar, column: Scalar) -> Scalar:
-    """The first unused column of each run, once the result is complete up to `column`."""
+    """The first unused column of each run, once the result is complete up to `column`.
+
+    Each step waits for memory, so every lane tries a column of its own.
+    """
     first, middle, end = bounds
     total = column + middle  # of the two
     low, high = max(first, total - end), min(middle, column)
+    lanes, lane = subgroup.group_size(), subgroup.invocation_id()
     while low < high:
-        left = (low + high) // 2
-        x, y = rank(order, a[row, left]), rank(order, a[row, total - left - 1])
-        if precedes(entry(order, y, 0), entry(order, x, 0)):
-            high = left
-        else:
-            low = left + 1
+        step = (high - low + lanes - 1) // lanes
+        left, used = low + (lane + 1) * step - 1, False
+        if left < high:
+            x, y = rank(order, a[row, left]), rank(order, a[row, total - left - 1])
+            used = not precedes(entry(order, y, 0), entry(order, x, 0))
+        low = min(low + subgroup.reduce(used) * step, high)
+        high = min(low + step - 1, high)
     return low, total - low
 
 
@@ -102,7 +105,7 @@ def merge_runs(order: Order, source: Source, target: Target, run: int) -> None:
     """Merge sorted runs, a power of two long, in pairs into `target`, as far as it has room."""
     result = next(x for x in target if x is not None)
     (rows, length), lanes = result.shape, result.device.subgroup_size
-    held = held_entries(order, result.device) // 2
+    held = held_entries(order, result.device) // 2  # of each run
     pieces = ceil_div(length, held * lanes)
     blocks = ceil_div(rows * pieces * lanes, _THREADS)
     _merge_runs[blocks, _THREADS](*source, *target, run, pieces, order, held)

@@ -6,20 +6,16 @@ had back. For ascending floats:
     element   -inf ... -1 ... -0  +0 ... 1 ... +inf  +NaN ...  -NaN ...
     rank         0                                                     all ones
 
-An *entry* is a tuple of words. It is `(rank,)` where only values are wanted. Otherwise it ends with
-the element's position, which makes every entry distinct, and so any sort stable.
+An *entry* is a tuple of one or two words. It is `(rank,)` where only values are wanted. Otherwise
+it ends with the element's position, which makes every entry distinct, and so any sort stable.
 """
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import lanewise as lw
-from lanewise.ops._host import Operand, Scalar
-
-# Matrices of values and of their indices. See `write` for what None means.
-Source = tuple[Operand, Operand | None]
-Target = tuple[Operand | None, Operand | None]
+from lanewise.ops._host import Scalar
 
 _FRACTION_BITS = {lw.f16: 10, lw.bf16: 7, lw.f32: 23, lw.f64: 52}
 LAST_POSITION = 0xFFFF  # a position counts from the start of a tile, so this is enough
@@ -39,10 +35,16 @@ class Order(NamedTuple):
         return dtype
 
     @property
+    def word(self) -> lw.DType:
+        """The type of a rank."""
+        return lw.u64 if self.bits is lw.u64 else lw.u32
+
+    @property
     def words(self) -> tuple[lw.DType, ...]:
-        """The types in an entry. A narrow rank has room below it for the position."""
-        rank = lw.u64 if self.bits is lw.u64 else lw.u32
-        return (rank, lw.u32) if self.stable and rank is self.bits else (rank,)
+        """The types in an entry. Where one word has room for both, the position is its low end."""
+        if not self.stable or self.bits is not self.word:
+            return (self.word,)
+        return (lw.u64,) if self.word is lw.u32 else (lw.u64, lw.u32)
 
     @property
     def entry_bytes(self) -> int:
@@ -51,11 +53,11 @@ class Order(NamedTuple):
     @property
     def unit(self) -> int:
         """The step between ranks, which fill their word from the top."""
-        return 1 << self.words[0].bits - self.bits.bits
+        return 1 << self.word.bits - self.bits.bits
 
     @property
     def sign(self) -> int:
-        return 1 << self.words[0].bits - 1
+        return 1 << self.word.bits - 1
 
     @property
     def highest(self) -> int:
@@ -87,7 +89,7 @@ def _ones_if_negative(x: Scalar) -> Scalar:
 
 @lw.func
 def rank(order: Order, bits: Scalar) -> Scalar:
-    x = order.words[0](bits) * order.unit ^ order.flips
+    x = order.word(bits) * order.unit ^ order.flips
     if order.dtype.is_float:
         x = (x ^ (_ones_if_negative(x) & order.highest | order.sign)) + order.turn
     return x
@@ -105,7 +107,7 @@ def element(order: Order, x: Scalar) -> Scalar:
 @lw.func
 def padding(order: Order) -> Scalar:
     """The element that sorts last, which stands in for those past the end of a row."""
-    return element(order, order.words[0](order.highest))
+    return element(order, order.word(order.highest))
 
 
 @lw.func
@@ -120,31 +122,20 @@ def entry(order: Order, x: Scalar, position: Scalar) -> Scalar:
             x = max(x, 2 * order.nans - order.unit)
         else:
             x = min(x, order.highest - 2 * order.nans + order.unit)
-    return (x, lw.u32(position)) if len(order.words) > 1 else (x | lw.u32(position),)
+    if len(order.words) > 1:
+        return x, lw.u32(position)
+    if order.words[0] is order.word:
+        return (x | lw.u32(position),)
+    return (lw.bitcast((lw.u32(position), x), lw.u64),)
 
 
 @lw.func
 def position(entry: Scalar) -> Scalar:
-    return entry[-1] & LAST_POSITION
+    return lw.u32(entry[-1]) & LAST_POSITION
 
 
 @lw.func
 def precedes(a: Scalar, b: Scalar) -> Scalar:
     if len(a) == 1:
         return a[0] < b[0]
-    if a[0].dtype is lw.u32:
-        return lw.bitcast(a[::-1], lw.u64) < lw.bitcast(b[::-1], lw.u64)
     return (a[0] < b[0]) | (a[0] == b[0]) & (a[1] < b[1])
-
-
-@lw.func
-def write(source: Any, target: Any, to: Scalar, columns: Scalar) -> None:
-    """Copy these columns of a row to consecutive ones, from the index `to` on.
-
-    `source` and `target` are each (values, indices). A target that is None is not wanted, and
-    source indices that are None are the columns themselves.
-    """
-    for old, new in zip(source, target, strict=True):
-        if new is not None:
-            found = tuple(c if old is None else lw.load(old, (to[0], c))[0] for c in columns)
-            lw.store(new, to, found)

@@ -7,11 +7,11 @@ from __future__ import annotations
 
 import lanewise as lw
 from lanewise.ops._host import Scalar
-from lanewise.ops._order import precedes
+from lanewise.ops._sorting.order import precedes
 
 
 @lw.func
-def ordered(a: Scalar, b: Scalar) -> Scalar:
+def _ordered(a: Scalar, b: Scalar) -> Scalar:
     if len(a) == 1:
         return (min(a[0], b[0]),), (max(a[0], b[0]),)
     return (a, b) if precedes(a, b) else (b, a)
@@ -20,19 +20,19 @@ def ordered(a: Scalar, b: Scalar) -> Scalar:
 @lw.func
 def keep(a: Scalar, b: Scalar, earlier: Scalar) -> Scalar:
     """The earlier of each pair if `earlier`, else the later."""
-    if len(a[0]) == 1:
-        pairs = tuple(ordered(x, y) for x, y in zip(a, b, strict=True))
-        return tuple(first if earlier else second for first, second in pairs)
-    return tuple(x if precedes(x, y) == earlier else y for x, y in zip(a, b, strict=True))
+    pairs = zip(a, b, strict=True)
+    if a[0][0].dtype is lw.u32:  # for which `min` and `max` are an instruction each
+        return tuple((min(x, y) if earlier else max(x, y),) for (x,), (y,) in pairs)
+    return tuple(x if precedes(x, y) == earlier else y for x, y in pairs)
 
 
 @lw.func
 def _merge(a: Scalar, b: Scalar) -> Scalar:
     """Batcher's odd-even merge of two sorted runs, of any lengths."""
     if len(a) * len(b) <= 1:
-        return ordered(a[0], b[0]) if len(a) == len(b) else a + b
+        return _ordered(a[0], b[0]) if len(a) == len(b) else a + b
     even, odd = _merge(a[::2], b[::2]), _merge(a[1::2], b[1::2])
-    middle = tuple(x for pair in zip(odd, even[1:], strict=False) for x in ordered(*pair))
+    middle = tuple(x for pair in zip(odd, even[1:], strict=False) for x in _ordered(*pair))
     return even[:1] + middle + odd[len(even) - 1 :] + even[len(odd) + 1 :]
 
 
@@ -51,6 +51,6 @@ def sort_bitonic(entries: Scalar) -> Scalar:
     if len(entries) % 2:
         return sort(entries)
     half = len(entries) // 2
-    pairs = tuple(ordered(entries[i], entries[half + i]) for i in range(half))
+    pairs = tuple(_ordered(entries[i], entries[half + i]) for i in range(half))
     early, late = zip(*pairs, strict=True)
     return sort_bitonic(early) + sort_bitonic(late)

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import lanewise as lw
-from lanewise.ops._host import Operand, Result, whole_number
-from lanewise.ops._order import Order, Source, Target
-from lanewise.ops._select import MOST_SELECTED, part_length, select
-from lanewise.ops._sort_merge import merge_runs
-from lanewise.ops._sort_tiles import sort_tiles, tile_length
+from lanewise.ops._host import Operand, Result, next_power_of_two, whole_number
+from lanewise.ops._sorting.groups import leaders, members
+from lanewise.ops._sorting.matrices import Source, Target, scratch
+from lanewise.ops._sorting.merge import merge_runs
+from lanewise.ops._sorting.order import Order
+from lanewise.ops._sorting.select import select_few, suits
+from lanewise.ops._sorting.tiles import sort_tiles, tile_length
 
-_LONGEST_SORTED_FOR_FEW = 64  # selecting has a cost per row, which short rows do not repay
+_SHORTEST_GROUPED = 32  # times `k`
+_LARGEST_GROUP = 32
+_ASCENDING_INDICES = Order(lw.u64, descending=False, stable=False)
 
 
 def sort(a: Any, *, descending: bool = False, out: Any = None) -> Any:
@@ -23,10 +28,10 @@ def sort(a: Any, *, descending: bool = False, out: Any = None) -> Any:
     """
     source = Operand.of(a, "sort")
     order = _order(source, bool(descending), stable=False)
-    matrix = source.rows("sort").as_dtype(order.bits)
+    matrix = source.rows("sort").as_bits()
     result = Result("sort", source.shape, source.dtype, out, source)
     if source.size:
-        _sort_rows(order, (matrix, None), (result.target.merged(1).as_dtype(order.bits), None))
+        _sort_rows(order, (matrix, None), (result.target.merged(1).as_bits(), None))
     return result.finish()
 
 
@@ -39,7 +44,7 @@ def argsort(a: Any, *, descending: bool = False, out: Any = None) -> Any:
     """
     source = Operand.of(a, "argsort")
     order = _order(source, bool(descending), stable=True)
-    matrix = source.rows("argsort").as_dtype(order.bits)
+    matrix = source.rows("argsort").as_bits()
     result = Result("argsort", source.shape, lw.i64, out, source)
     if source.size:
         _sort_rows(order, (matrix, None), (None, result.target.merged(1)))
@@ -50,12 +55,13 @@ def topk(a: Any, k: int, *, out: Any = None) -> tuple[Any, Any]:
     """The `k` largest elements along the last axis, largest first, and their i64 indices.
 
     NaN counts as largest, -0 equals +0, and the lowest index wins a tie. `out` is a pair of arrays.
-    Scratch: none for rows of up to 2048. Longer ones take values and indices for `k` in about every
-    thousand elements or more, and at most twice for every element when `k` is over 512.
+    Scratch: for `k` up to 16 (8 on the CPU), none for rows of up to 2048, and about `k` values and
+    indices for each 2048 elements of longer ones. A larger `k` takes at most two of each per
+    element.
     """
     source, k = Operand.of(a, "topk"), whole_number(k, "argument `k` of `topk`")
     order = _order(source, descending=True, stable=True)._replace(nan_first=True)
-    matrix = source.rows("topk").as_dtype(order.bits)
+    matrix = source.rows("topk").as_bits()
     if not 0 <= k <= matrix.shape[1]:
         raise lw.LaunchError(
             f"argument `k` of `topk` must be from 0 to the row's length, {matrix.shape[1]}, not {k}"
@@ -66,22 +72,15 @@ def topk(a: Any, k: int, *, out: Any = None) -> tuple[Any, Any]:
     values = Result("topk", shape, source.dtype, outs[0], source)
     indices = Result("topk", shape, lw.i64, outs[1], source)
     if values.target.size:
-        target = values.target.merged(1).as_dtype(order.bits), indices.target.merged(1)
-        _first_of_rows(order, (matrix, None), target, k)
+        if values.target.overlaps(indices.target):
+            raise lw.LaunchError("the two arrays in argument `out` of `topk` share memory")
+        target = values.target.merged(1).as_bits(), indices.target.merged(1)
+        _first_of_rows(order, matrix, target, k)
     return values.finish(), indices.finish()
 
 
 def _order(a: Operand, descending: bool, stable: bool) -> Order:
     return Order(lw.u8 if a.dtype is lw.bool else a.dtype, descending, stable)
-
-
-def _scratch(order: Order, a: Operand, length: int, spare: Target = (None, None)) -> Source:
-    """Values, and indices if `order` has them, for rows of `length`. `spare` is used if it fits."""
-    shape = a.shape[0], length
-    values, indices = (x if x and x.shape == shape else None for x in spare)
-    if order.stable:
-        indices = indices or a.empty(shape, lw.i64)
-    return values or a.empty(shape, order.bits), indices
 
 
 def _sort_rows(order: Order, source: Source, target: Target) -> None:
@@ -93,27 +92,22 @@ def _sort_rows(order: Order, source: Source, target: Target) -> None:
         return
     passes = ((length - 1) // run).bit_length()
     # Passes go to and fro between two sets of arrays, so that the last one reads `sets[0]`.
-    sets = [_scratch(order, a, length, spare) for spare in ((None, None), target)[:passes]]
-    sort_tiles(order, source, sets[(passes - 1) % 2], run)
+    sets = [scratch(order, a, length, spare) for spare in ((None, None), target)[:passes]]
+    sort_tiles(order, source, sets[(passes - 1) % 2])
     for left in reversed(range(passes)):
         merge_runs(order, sets[left % 2], sets[(left - 1) % 2] if left else target, run)
         run *= 2
 
 
-def _first_of_rows(order: Order, source: Source, target: Target, k: int) -> None:
-    """Keep the first `k` of each part of a row, and so on among those, until one part is left.
-
-    Equal elements stay in the order of their indices, so each round breaks ties rightly.
-    """
-    a = source[0]
-    length = a.shape[1]
-    few = k <= MOST_SELECTED and length > _LONGEST_SORTED_FOR_FEW
-    part = part_length(order, k, length) if few else tile_length(order, a.device)
-    if length > part >= 4 * k:
-        survivors = _scratch(order, a, length // part * k + min(length % part, k))
-        (select if few else sort_tiles)(order, source, survivors, k)
-        _first_of_rows(order, survivors, target, k)
-    elif few:
-        select(order, source, target, k)
+def _first_of_rows(order: Order, a: Operand, target: Target, k: int) -> None:
+    if suits(a, k):
+        select_few(order, (a, None), target, k)
+    elif a.shape[1] < _SHORTEST_GROUPED * k:
+        _sort_rows(order, (a, None), target)
     else:
-        _sort_rows(order, source, target)
+        # The groups with the first `k` leaders hold the answer. They are sorted for the ties' sake.
+        size = min(next_power_of_two(math.isqrt(a.shape[1] // k)), _LARGEST_GROUP)
+        ranked, chosen = (a.empty((a.shape[0], k), lw.i64) for _ in range(2))
+        _first_of_rows(order, leaders(order, a, size), (None, ranked), k)
+        _sort_rows(_ASCENDING_INDICES, (ranked.as_bits(), None), (chosen.as_bits(), None))
+        _sort_rows(order, members(order, a, chosen, size), target)

@@ -15,20 +15,11 @@ from typing import Any
 
 import lanewise as lw
 from lanewise import block, subgroup
-from lanewise.ops import _networks as networks
 from lanewise.ops import _teams as teams
 from lanewise.ops._host import Scalar, ceil_div, next_power_of_two
-from lanewise.ops._order import (
-    Order,
-    Source,
-    Target,
-    element,
-    entry,
-    padding,
-    position,
-    rank,
-    write,
-)
+from lanewise.ops._sorting import networks
+from lanewise.ops._sorting.matrices import Source, Target, write
+from lanewise.ops._sorting.order import Order, element, entry, padding, position, rank
 from lanewise.ops._teams import Team, vector_width
 
 
@@ -56,8 +47,7 @@ def _partners(team: Team, tiles: Any, entries: Scalar, mask: Scalar) -> Scalar:
     if team.size <= subgroup.group_size() or mask < subgroup.group_size():
         return subgroup.shuffle_xor(entries, mask)
     _publish(team, tiles, entries)
-    partner = (block.thread_id() ^ mask) % team.size
-    theirs = _read(team, tiles, partner * len(entries), len(entries))
+    theirs = _read(team, tiles, (teams.member(team) ^ mask) * len(entries), len(entries))
     block.sync()
     return theirs
 
@@ -86,14 +76,12 @@ def _sort_tiles(
     origins: Any,
     values: Any,
     indices: Any,
-    kept: Any,
+    parts: Any,  # tiles in a row, or None for one
     order: lw.Const[Order],
     team: lw.Const[Team],
     writers: lw.Const[Team],  # the same threads, with the width of the results' vectors
 ) -> None:
-    row, part = teams.number(team), 0
-    if kept is not None:
-        row, part = divmod(row, (a.shape[1] + team.reach() - 1) // team.reach())
+    row, part = (teams.number(team), 0) if parts is None else divmod(teams.number(team), parts)
     start = part * team.reach()
     entries = tuple(
         entry(order, rank(order, x), teams.column(team, vector) + i)
@@ -105,14 +93,11 @@ def _sort_tiles(
 
     for vector in range(writers.vectors):
         column = teams.column(writers, vector)
-        found = _read(team, tiles, column, writers.width)
-        if kept is None or column < kept:
-            to = row, column if kept is None else part * kept + column
-            if order.stable:
-                columns = tuple(start + position(x) for x in found)
-                write((a, origins), (values, indices), to, columns)
-            else:
-                lw.store(values, to, tuple(element(order, x) for (x,) in found))
+        found, to = _read(team, tiles, column, writers.width), (row, start + column)
+        if order.stable:
+            write((a, origins), (values, indices), to, tuple(start + position(x) for x in found))
+        else:
+            lw.store(values, to, tuple(element(order, x) for (x,) in found))
 
 
 # Tuning
@@ -144,17 +129,14 @@ def _shape(length: int, usual: int) -> tuple[int, int]:
     return members, next(held for held in steps if held >= needed)
 
 
-def sort_tiles(order: Order, source: Source, target: Target, kept: int | None = None) -> None:
-    """Sort each row into `target`, as far as that has room.
-
-    Rows longer than `tile_length` need `kept`: so many entries of each tile are set side by side.
-    """
+def sort_tiles(order: Order, source: Source, target: Target) -> None:
+    """Sort each `tile_length` of each row into `target`, as far as that has room."""
     a = source[0]
     rows, length = a.shape
     reach = min(length, tile_length(order, a.device))
+    parts = ceil_div(length, reach)
     members, held = _shape(reach, held_entries(order, a.device))
-    results = (x for x in target if x is not None)
-    widths = math.gcd(vector_width(a), held), math.gcd(vector_width(*results), held, kept or 0)
+    widths = (math.gcd(vector_width(*filter(None, x)), held) for x in ((a,), target))
     team, writers = (Team(members, held // width, width) for width in widths)
-    launch = team.launch(rows * ceil_div(length, reach), a.device)
-    _sort_tiles[launch](*source, *target, kept, order, team, writers)
+    launch = _sort_tiles[team.launch(rows * parts, a.device)]
+    launch(*source, *target, parts if parts > 1 else None, order, team, writers)
