@@ -162,6 +162,7 @@ class MockCuda:
         ctypes.memset(target, value, size)
 
     def cuModuleLoadDataEx(self, image, count, keys, values):
+        self.jit_options = {key.name: value for key, value in zip(keys, values, strict=True)}
         assert image.endswith(b"\0") and self.thread.contexts
         self.modules[handle := next(self._handles)] = image.decode()
         return handle

@@ -122,6 +122,13 @@ def test_copies_of_host_arrays_are_waited_for_even_if_the_launch_fails(mock_cuda
     assert mock_cuda.count("cuStreamSynchronize") == 1 and set(mock_cuda.waits) == {(0, SIDE)}
 
 
+@pytest.mark.parametrize("wanted", [0, 1])
+def test_the_driver_keeps_python_lines_when_asked(mock_cuda, kernel, monkeypatch, wanted):
+    monkeypatch.setenv("LANEWISE_LINE_INFO", str(wanted))
+    kernel[1, 1](vector(), vector())
+    assert mock_cuda.jit_options.get("CU_JIT_GENERATE_LINE_INFO", 0) == wanted
+
+
 def test_freed_memory_is_reused_without_the_driver(mock_cuda):
     own(1000)
     mock_cuda.calls.clear()

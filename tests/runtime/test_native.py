@@ -13,7 +13,7 @@ from unittest import mock
 import numpy as np
 import pytest
 from runtime.cuda_mock import Elsewhere
-from support import load_module, make_kernel
+from support import DTYPES, load_module, make_kernel
 
 import lanewise as lw
 from lanewise._jit import checking
@@ -124,7 +124,9 @@ def test_pytorch_tensors(mock_cuda, gpu_torch):
 def test_scalars(mock_cuda, annotation):
     edges = (0, 1, 16, 128, 256, 2**30, 2**31, 2**63, 2**64)
     numbers = [sign * (edge + step) for edge in edges for step in (-1, 0, 1) for sign in (1, -1)]
-    numbers += [True, False, 0.0, -0.0, 0.1, 1e300, 1e-42, math.inf, np.float32(2), np.int8(3)]
+    numbers += [True, False, 0.0, -0.0, 0.1, 1e300, 1e-42, math.inf]
+    numbers += [kind(x) for kind in DTYPES.values() for x in (0, 3, 16)]
+    numbers += [np.int8(-128), np.int32(-1), np.int64(-(2**63)), np.uint64(2**64 - 1), np.half(-1)]
     cases = [(vector(), number) for number in [*numbers, None, "1", vector()] * 3]
     share = compare(mock_cuda, make_kernel(f"a, x{annotation}", "pass"), cases)
     assert share > 0 or annotation == ": lw.f16"
@@ -148,6 +150,10 @@ def test_grids_blocks_streams_and_devices(mock_cuda):
     kernel = make_kernel("a, b", "a[0] = b[0]")
     for bound in (kernel, kernel.on("cuda:0"), kernel.on("cuda:1")):
         assert compare(mock_cuda, bound, cases, configurations) > 0.01
+
+
+def test_numpy_scalars_are_read_natively(mock_cuda):
+    warm(mock_cuda, make_kernel("a, x, c: lw.Const", "pass"), vector(), np.int8(-3), np.float32(1))
 
 
 def test_every_subscript(mock_cuda):

@@ -142,9 +142,16 @@ def _flush_c_stdout() -> None:
 
 def _load_module(ptx: bytes) -> Any:
     options, log = driver().CUjit_option, bytearray(_LOG_BYTES)
-    keys = [options.CU_JIT_ERROR_LOG_BUFFER, options.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]
+    settings = {
+        options.CU_JIT_ERROR_LOG_BUFFER: log,
+        options.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES: _LOG_BYTES,
+    }
+    if b"\n\t.file" in ptx:
+        settings[options.CU_JIT_GENERATE_LINE_INFO] = 1
     try:
-        return call("cuModuleLoadDataEx", ptx + b"\0", len(keys), keys, [log, _LOG_BYTES])
+        return call(
+            "cuModuleLoadDataEx", ptx + b"\0", len(settings), [*settings], [*settings.values()]
+        )
     except DeviceError as error:
         details = log.split(b"\0")[0].decode(errors="replace")
         raise DeviceError(f"{error}\n{details}".strip()) from None

@@ -33,7 +33,7 @@ _UNKNOWN = -1
 _TYPE = object.__basicsize__ // 8 - 1
 _LENGTH = object.__basicsize__ // 8
 _ITEMS = tuple.__basicsize__ // 8
-_FLOAT_BITS = float.__basicsize__ // 8 - 1
+_NUMBER = object.__basicsize__ // 8  # in a float, and in a NumPy scalar
 _DESCRIBE = dlpack.EXCHANGE_DESCRIBE // 8
 _CURRENT_STREAM = dlpack.EXCHANGE_CURRENT_STREAM // 8
 _View: Word = View._make(range(len(View._fields)))
@@ -226,6 +226,7 @@ def _read_geometry(configuration: Word, sizes: Word) -> Word:
 
 
 def _read_values(found: Word, values: Word, count: Word) -> Word:
+    number = stack(1)
     roles = c.PyBytes_AsString(_item(found[_Found.NATIVE], _Native.roles))
     for i in range(count):
         value = values[i]
@@ -236,11 +237,14 @@ def _read_values(found: Word, values: Word, count: Word) -> Word:
         elif not _note(found, kind):
             readable = False
         elif kind == c.PyLong_Type or kind == c.PyBool_Type:
-            readable = _read_integer(found, value, roles[3 * i + 1], roles[3 * i + 2])
+            readable = _read_int(value, number) and _add_number(found, number[0])
+            readable = readable and number[0] >= roles[3 * i + 1] and number[0] <= roles[3 * i + 2]
         elif kind == c.PyFloat_Type:
-            bits = value[_FLOAT_BITS]
+            bits = value[_NUMBER]
             _add_slot(found, to_single(bits) if role == Role.SINGLE else bits)
             readable = role != Role.HALF
+        elif _read_numpy_scalar(found, value, number):
+            readable = role == Role.ANY and _add_number(found, number[0])
         else:
             readable = _read_array(found, value)
         if not readable:
@@ -250,10 +254,13 @@ def _read_values(found: Word, values: Word, count: Word) -> Word:
 
 def _read_constant(found: Word, value: Word, depth: Word) -> Word:
     """Like `fingerprint`, it tells 1 from 1.0 and 0.0 from -0.0, also inside tuples."""
+    number = stack(1)
     if not _note(found, value[_TYPE]):
         return False
     if value[_TYPE] == c.PyFloat_Type:
-        return _note(found, value[_FLOAT_BITS])
+        return _note(found, value[_NUMBER])
+    if _read_numpy_scalar(found, value, number):
+        return _note(found, number[0])
     if not _is_tuple(value):
         return _note_object(found, value)
     readable = depth and _note_object(found, value[_TYPE]) and _note(found, value[_LENGTH])
@@ -262,13 +269,18 @@ def _read_constant(found: Word, value: Word, depth: Word) -> Word:
     return readable
 
 
-def _read_integer(found: Word, value: Word, lowest: Word, highest: Word) -> Word:
-    number = stack(1)
-    if not _read_int(value, number) or number[0] < lowest or number[0] > highest:
+def _read_numpy_scalar(found: Word, value: Word, word: Word) -> Word:
+    entry = c.PyDict_GetItem(_item(found[_Found.NATIVE], _Native.scalars), value[_TYPE])
+    if not entry:
         return False
-    _add_slot(found, number[0])
-    small = number[0] >= 0 and number[0] < SMALL
-    return _note(found, small << 1 | _is_multiple(number[0], DIVISOR))
+    masks = c.PyBytes_AsString(entry)
+    word[0] = (value[_NUMBER] & masks[0]) - 2 * (value[_NUMBER] & masks[1])
+    return True
+
+
+def _add_number(found: Word, number: Word) -> Word:
+    _add_slot(found, number)
+    return _note(found, (number >= 0 and number < SMALL) << 1 | _is_multiple(number, DIVISOR))
 
 
 def _is_multiple(number: Word, power_of_two: Word) -> Word:

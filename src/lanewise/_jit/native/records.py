@@ -18,10 +18,11 @@ Reader = tuple[Callable[[Any], object], int | None]
 class Role(enum.IntEnum):
     """What a parameter's annotation asks for."""
 
-    PLAIN = 0
+    ANY = 0
     CONST = 1
-    SINGLE = 2  # a float is rounded to f32
-    HALF = 3  # left to the plain path
+    TYPED = 2  # an array, an integer type or f64
+    SINGLE = 3  # a float is rounded to f32
+    HALF = 4  # left to the plain path
 
 
 class Native(NamedTuple):
@@ -35,6 +36,7 @@ class Native(NamedTuple):
     complete: int  # as in `Parameters`
     roles: bytes  # three words for each parameter: its `Role`, and its lowest and highest int
     readers: dict[type, Reader]
+    scalars: dict[type, bytes]  # NumPy's. Two words: a mask of the value's bits, and of its sign
     itemsizes: dict[DType, int]
     misses: tuple[type[Exception], ...]  # errors in reading, which the plain path is to explain
     hooks: dict[str, object]  # a namespace, in which

@@ -34,6 +34,13 @@ _MISSES = (views.Unsupported, BufferError, RuntimeError, TypeError, ValueError)
 _VARARGS, _FAST_WITH_KEYWORDS = 0x1, 0x82  # CPython's calling conventions
 _FUNCTIONS = {"subscript": _VARARGS, "launch": _FAST_WITH_KEYWORDS, "attempt": _VARARGS}
 
+# All but bf16, whose class is slow to import and is not NumPy's own.
+_SCALARS = {
+    x.numpy.type: struct.pack("2Q", 256**x.itemsize - 1, -x.min if x.kind == "signed" else 0)
+    for x in dtypes.ALL
+    if x is not dtypes.bf16
+}
+
 _launches = itertools.count(1)
 _readers: dict[type, Reader] = {}
 
@@ -81,6 +88,7 @@ class Shortcuts:
             complete=self._complete,
             roles=struct.pack(f"{len(words)}q", *words),
             readers=_readers,
+            scalars=_SCALARS,
             itemsizes={dtype: dtype.itemsize for dtype in dtypes.ALL},
             misses=_MISSES,
             hooks=vars(checking),
@@ -92,7 +100,9 @@ def _is_told_apart(constant: object) -> bool:
     """Whether the key distinguishes this constant from all others that compile differently."""
     if isinstance(constant, tuple):
         return all(map(_is_told_apart, constant))
-    return type(constant) is float or not isinstance(constant, float | np.generic | list | dict)
+    if type(constant) is float or type(constant) in _SCALARS:
+        return True
+    return not isinstance(constant, float | np.generic | list | dict)
 
 
 def _tensor_reader(kind: type) -> Reader | None:
@@ -109,8 +119,8 @@ def _role(annotation: Annotation) -> tuple[int, int, int]:
         return Role.CONST, 0, 0
     dtype = annotation if isinstance(annotation, DType) else dtypes.i64
     if dtype.is_float:  # no int is in this range, so converting one is left to the plain path
-        return {64: Role.PLAIN, 32: Role.SINGLE, 16: Role.HALF}[dtype.bits], 1, 0
-    return Role.PLAIN, dtype.min, min(dtype.max, dtypes.i64.max)
+        return {64: Role.TYPED, 32: Role.SINGLE, 16: Role.HALF}[dtype.bits], 1, 0
+    return Role.ANY if annotation is None else Role.TYPED, dtype.min, min(dtype.max, dtypes.i64.max)
 
 
 class _MethodDefinition(ctypes.Structure):
