@@ -86,7 +86,7 @@ def test_every_plan_transforms_each_bit_once(lanes, kibibytes):
     for name, dtype in itertools.product(["cpu", "gpu"], [lw.bf16, lw.f32, lw.f64]):
         device = SimpleNamespace(name=name, subgroup_size=lanes, max_shared_bytes=kibibytes << 10)
         tuning = _hadamard._tuning(device, dtype)
-        for bits in range((tuning.held * tuning.threads).bit_length()):
+        for bits in range(tuning.longest.bit_length()):
             rounds, shuffles = _hadamard._plan(2**bits, tuning)
             apart = [2**bit for bit in range(bits) if 2**bit < rounds[0].width]
             apart += [rounds[0].width << bit for bit in range(shuffles)]
@@ -121,9 +121,9 @@ def test_bad_input():
         ops.hadamard(np.zeros(4), 1j)
 
 
-@pytest.mark.parametrize(("length", "dtype"), [(16384, lw.f32), (2**16, lw.bf16)])
+@pytest.mark.parametrize(("length", "dtype"), [(16384, lw.f16), (2**16, lw.bf16)])
 def test_clean_under_the_checker(checked_target, length, dtype):
-    a = integers((1, length), dtype) * dtype(37)
+    a = integers((1, length), dtype) * dtype(19)
     with checked(checked_target) as (device, reports):
         assert_same(run(device, ops.hadamard, a), expected(a))
     assert all(x.wavefronts == x.ideal for report in reports for x in report.shared_accesses)

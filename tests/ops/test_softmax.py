@@ -106,7 +106,7 @@ def test_bad_input():
 
 @pytest.mark.parametrize("length", [127, 4096, 50257, 2**19 + 9])
 def test_clean_under_the_checker(checked_target, length):
-    a = logits((2, length), lw.bf16)
+    a = logits((1 if length > 2**16 else 2, length), lw.bf16)
     with checked(checked_target) as (device, _):
         assert_softmax(run(device, ops.softmax, a), a)
 

@@ -34,6 +34,9 @@ from lanewise.ops._float_rows import WORKING_DTYPE, float_operand, store_flat, w
 from lanewise.ops._host import VECTOR_BYTES, Operand, Result, Scalar
 from lanewise.ops._teams import Team
 
+_LINE_BYTES = 128
+_ROWS_AHEAD = 64
+
 
 class _Plan(NamedTuple):
     rounds: tuple[Team, ...]  # the first spans the row; the others repeat along it
@@ -61,13 +64,18 @@ def _butterfly_across_lanes(values: Scalar, distance: int) -> Scalar:
 def _transform_rows(a: lw.Array, out: lw.Array, scale: Scalar, plan: lw.Const[_Plan]) -> None:
     first = team = plan.rounds[0]
     row, start = teams.number(first), 0
-    values = _butterflies(widened(teams.load(team, a, row, start, 0)))
+    values = widened(teams.load(team, a, row, start, 0))
+    if a.dtype.bits == 16 and len(values) * a.dtype.itemsize == _LINE_BYTES:
+        # The longest rows of halves compute the most, with the fewest other blocks loading
+        # meanwhile. So each thread asks for one cache line of a row whose block starts soon.
+        lw.prefetch(a, (row + _ROWS_AHEAD, teams.member(first) * len(values)))
+    values = _butterflies(values)
     for bit in lw.static(range(plan.shuffles)):
         values = _butterfly_across_lanes(values, 1 << bit)
 
     if len(plan.rounds) > 1:
         tile = lw.shared((block.size() // first.size, first.size * len(values)), scale.dtype)
-        tile_row, member = divmod(block.thread_id(), first.size)
+        tile_row = block.thread_id() // first.size
     for next_team in plan.rounds[1:]:
         # A thread overwrites only what it read itself, so one barrier a round is enough.
         store_flat(team, tile, tile_row, start, values)
@@ -76,7 +84,7 @@ def _transform_rows(a: lw.Array, out: lw.Array, scale: Scalar, plan: lw.Const[_P
         else:
             subgroup.sync()
         team = next_team
-        start = member // team.size * team.size * len(values)
+        start = teams.member(first) // team.size * team.size * len(values)
         values = _butterflies(widened(teams.load(team, tile, tile_row, start, 0)), team.width)
 
     store_flat(team, out, row, start, tuple(x * scale for x in values))
@@ -95,22 +103,23 @@ class _Tuning(NamedTuple):
     held: int  # elements in a thread
     width: int  # elements in a load from global memory
     lanes: tuple[int, int]  # so many are joined by shuffles, rather than by a second or third round
-    threads: int  # in a block, at most
+    longest: int  # row that one block takes
 
 
 _HELD_BYTES = 128
+_THREADS = 256  # above this, a row gets fuller threads before it gets more of them
 
 
 def _tuning(device: lw.Device, dtype: lw.DType) -> _Tuning:
     if device.name == "cpu":  # a subgroup is itself a vector, and long code is slow to compile
-        return _Tuning(held=8, width=1, lanes=(device.subgroup_size,) * 2, threads=256)
-    # Three rounds and the shuffles must cover a row, and shared memory must hold it.
-    fitting = min(128 * device.subgroup_size, device.max_shared_bytes // _HELD_BYTES)
+        return _Tuning(held=8, width=1, lanes=(device.subgroup_size,) * 2, longest=8 * _THREADS)
+    itemsize = WORKING_DTYPE[dtype].itemsize
+    tile_bytes = min(4 * _THREADS * _HELD_BYTES, 1 << _log2(device.max_shared_bytes))
     return _Tuning(
-        held=_HELD_BYTES // WORKING_DTYPE[dtype].itemsize,
+        held=_HELD_BYTES // itemsize,
         width=VECTOR_BYTES // dtype.itemsize,
         lanes=(min(8, device.subgroup_size), 4),
-        threads=min(1024, 1 << _log2(fitting)),
+        longest=tile_bytes // itemsize,
     )
 
 
@@ -122,6 +131,8 @@ def _log2(n: int) -> int:
 def _plan(length: int, tuning: _Tuning) -> _Plan:
     width = min(tuning.width, length)
     held = min(tuning.held, max(length // 4, width))
+    if length > held * _THREADS:
+        held *= 2
     rounds = [Team(length // held, held // width, width)]
     # The butterflies that are left join columns from `width` apart up to, but not, `limit` apart.
     # Later rounds take them from the top, and shuffles take the rest.
@@ -147,7 +158,7 @@ def _launch(a: Operand, out: Operand, scale: float) -> None:
     length, working = a.shape[1], WORKING_DTYPE[a.dtype]
     tuning = _tuning(a.device, a.dtype)
     part = length
-    while part > tuning.held * tuning.threads:
+    while part > tuning.longest:
         part //= tuning.held
     plan = _plan(part, tuning)
     launch = _transform_rows[plan.rounds[0].launch(a.size // part, a.device)]
