@@ -13,7 +13,7 @@ import numpy as np
 import lanewise as lw
 from lanewise import block, grid, subgroup
 
-REPEATS = 3
+REPEATS = 2
 
 
 @lw.kernel
