@@ -1,4 +1,3 @@
-import itertools
 import math
 
 import ml_dtypes
@@ -11,7 +10,8 @@ from lanewise import ops
 from lanewise.ops import _transpose
 from lanewise.ops._transpose_kernels import Tile
 
-HAS_CUDA = any(device.name.startswith("cuda") for device in lw.devices())
+GPUS = [device for device in lw.devices() if device.name != "cpu"]
+HAS_CUDA = any(device.name.startswith("cuda") for device in GPUS)
 ONE_PATCH_EACH = {1: Tile(256, 64, 256), 2: Tile(128, 32, 256), 4: Tile(64, 16, 256)}
 
 
@@ -86,25 +86,29 @@ def test_odd_rows_write_all_of_out_and_nothing_else(ops_device, dtypes):
             )
 
 
-@pytest.mark.parametrize("shape", [(3, 40001), (40001, 3), (700, 5, 7)], ids=str)
-def test_thin_and_small_matrices(ops_device, shape):
-    assert_transposes(ops_device, noise(shape, "u1"))
+def test_thin_and_small_matrices(device):
+    for shape in [(3, 40001), (40001, 3), (700, 5, 7)]:
+        assert_transposes(device, noise(shape, "u1"))
 
 
-def test_fitted_tiles(ops_device, dtypes):
+def test_small_aligned_matrices(ops_device, dtypes):
     for dtype in dtypes:
-        for shape in [(701, 16, 48), (701, 33, 21)]:
-            assert_transposes(ops_device, noise(shape, dtype))
+        assert_transposes(ops_device, noise((701, 16, 48), dtype))
 
 
-def test_fitted_tiles_are_mostly_full_and_divide_among_their_threads():
-    sides = [*range(2, 140, 3), 1_000_003]
-    for shape in itertools.product([100_000], sides, sides):
-        fitted = _transpose._fitted(_transpose._ELEMENT_TILES[1], shape)
-        tile = _transpose._trimmed(fitted, shape)
-        volume = tile.depth * tile.rows * tile.columns
-        assert volume % tile.threads == 0
-        assert math.prod(shape) > 0.64 * volume * math.prod(_transpose._grid(tile, shape))
+def test_trimmed_tiles(monkeypatch):
+    monkeypatch.setattr(_transpose, "_choose_for_cpu", _transpose._choose)
+    for device in [lw.device("cpu", subgroup_size=8), *GPUS]:
+        assert_transposes(device, noise((17, 40001), "u1"))
+
+
+def test_tiles_of_thin_bytes_are_mostly_full_and_nest_with_their_threads():
+    for short in range(2, 300):
+        for shape in [(1, short, 1_000_003), (1, 1_000_003, short)]:
+            tile = _transpose._trimmed(_transpose._fitted(Tile(64, 64, 256), shape), shape)
+            covered = tile.rows * tile.columns * math.prod(_transpose._grid(tile, shape))
+            assert math.prod(shape) > 0.75 * covered
+            assert all(n % tile.threads == 0 or tile.threads % n == 0 for n in tile[:2])
 
 
 def test_grids_past_the_limit_are_split(device, monkeypatch):
@@ -132,9 +136,8 @@ def test_bad_arguments_are_named():
     ("kernel", "shape", "dtype"),
     [
         ("by_elements", (70, 40), "u8"),
-        ("by_vectors", (160, 144), "u1"),
-        ("by_vectors", (72, 68), "u4"),
-        ("by_windows", (131, 131), "u2"),
+        *(("by_vectors", (96, 80), dtype) for dtype in ("u1", "u2", "u4")),
+        *(("by_windows", (131, 67), dtype) for dtype in ("u1", "u2", "u4")),
     ],
     ids=str,
 )
@@ -145,6 +148,13 @@ def test_clean_and_free_of_bank_conflicts(checked_target, kernel, shape, dtype):
     assert report.kernel == kernel
     assert report.shared_accesses
     assert all(access.wavefronts == access.ideal for access in report.shared_accesses)
+
+
+@pytest.mark.skipif(not HAS_CUDA, reason="only such a GPU gets the large tiles")
+@pytest.mark.parametrize("dtype", ["u1", "u2", "u4"])
+def test_large_matrices(dtype):
+    for shape in [(4128, 4112), (4099, 4101)]:
+        assert_transposes(lw.device("cuda"), noise(shape, dtype))
 
 
 @pytest.mark.skipif(not HAS_CUDA, reason="needs 5 GB on a GPU")

@@ -18,12 +18,15 @@ _ELEMENT_TILES = {
     4: Tile(64, 64, 256),
     8: Tile(64, 32, 256),
 }
-_WINDOW_TILES = {1: Tile(256, 128, 512), 2: Tile(128, 128, 512), 4: Tile(64, 64, 512)}
 _VECTOR_TILES = {1: Tile(64, 256, 256), 2: Tile(128, 128, 512), 4: Tile(64, 64, 512)}
-# Longer runs gain a last percent, for large matrices on devices that hold several such blocks.
+_WINDOW_TILES = {1: Tile(256, 128, 512), 2: Tile(128, 128, 512), 4: Tile(64, 64, 512)}
+_CPU_TILE = Tile(64, 64, 512)
+
+# These gain a last percent on large matrices, where a multiprocessor holds two such blocks.
 _LARGE_VECTOR_TILES = {1: Tile(256, 256, 512), 2: Tile(128, 128, 1024), 4: Tile(64, 128, 1024)}
+_LARGE_WINDOW_TILES = {1: Tile(256, 128, 512), 2: Tile(128, 128, 1024), 4: Tile(64, 128, 1024)}
 _LARGE_SIDE, _LARGE_SHARED_BYTES = 4096, 160 * 1024
-_CPU_TILE = Tile(64, 64, 1024)
+
 _FEW_BLOCKS = 256  # so few take no longer than their launch, and are not worth a new compile
 _MOST_TILES = 65535  # along the second and third axes of a grid
 
@@ -71,20 +74,24 @@ def _choose_for_cpu(src: Operand, dst: Operand) -> tuple[_Launch, Tile]:
 def _choose(src: Operand, dst: Operand) -> tuple[_Launch, Tile]:
     size, (_, rows, columns) = src.dtype.itemsize, src.shape
     if size in _VECTOR_TILES:
+        roomy = src.device.max_shared_bytes >= _LARGE_SHARED_BYTES
+        large = roomy and min(rows, columns) >= _LARGE_SIDE
         aligned = src.is_aligned() and dst.is_aligned()
-        if (not aligned or rows * size % SECTOR_BYTES) and _suits_windows(src, _WINDOW_TILES[size]):
-            return _launch_windows, _WINDOW_TILES[size]
+        tile = (_LARGE_WINDOW_TILES if large else _WINDOW_TILES)[size]
+        if (not aligned or rows * size % SECTOR_BYTES) and _suits_windows(src, tile):
+            return _launch_windows, tile
         if aligned:
-            roomy = src.device.max_shared_bytes >= _LARGE_SHARED_BYTES
-            large = roomy and min(rows, columns) >= _LARGE_SIDE
-            tiles = _LARGE_VECTOR_TILES if large else _VECTOR_TILES
-            return _launch_vectors, _fitted(tiles[size], src.shape)
+            tile = (_LARGE_VECTOR_TILES if large else _VECTOR_TILES)[size]
+            return _launch_vectors, _fitted(tile, src.shape)
     tile = _fitted(_ELEMENT_TILES[size], src.shape)
-    return _launch_elements, _trimmed(tile, src.shape) if size < 4 else tile
+    return _launch_elements, _trimmed(tile, src.shape) if size == 1 else tile
 
 
 def _suits_windows(src: Operand, tile: Tile) -> bool:
-    """Whether rows are runs that go up through memory, and fill most of a tile."""
+    """Whether rows are runs that go up through memory, and fill most of a tile.
+
+    That makes each longer than a sector, which `by_windows` relies on.
+    """
     (_, rows, columns), (matrix_stride, row_stride, column_stride) = src.shape, src.strides
     in_order = column_stride == 1 and row_stride >= columns and matrix_stride >= 0
     return in_order and rows > tile.rows // 2 and columns > tile.columns // 2
@@ -125,20 +132,21 @@ def _fitted(tile: Tile, shape: tuple[int, ...]) -> Tile:
 
 
 def _trimmed(tile: Tile, shape: tuple[int, ...]) -> Tile:
-    """The smallest tile that needs no more blocks, in eighths of each side: 40 rows for 33.
+    """For thin matrices that leave a quarter of `tile` idle, a tighter one: 40 rows for 33.
 
-    Narrow elements are limited by instructions and not by memory, so idle lanes cost bandwidth.
+    Single bytes are limited by instructions and not by memory, so idle lanes cost bandwidth.
     """
-    down, across, _ = grid = _grid(tile, shape)
-    if math.prod(grid) <= _FEW_BLOCKS:
+    _, rows, columns = shape
+    wide = columns > rows
+    short, side = (rows, tile.rows) if wide else (columns, tile.columns)
+    eighths = ceil_div(8 * short, side * ceil_div(short, side))
+    few = math.prod(_grid(tile, shape)) <= _FEW_BLOCKS
+    if few or eighths > 6 or max(rows, columns) < _LARGE_SIDE:
         return tile
-    rows, columns = (
-        ceil_div(size, tiles * (eighth := ceil_div(side, 8))) * eighth
-        for size, tiles, side in [(shape[1], down, tile.rows), (shape[2], across, tile.columns)]
-    )
-    # With both sides trimmed, the elements would not divide among all the threads.
-    threads = tile.threads * columns // tile.columns if rows < tile.rows else tile.threads
-    return Tile(rows, columns, threads, tile.depth)
+    # Threads shrink with the short side, and each takes whole columns or rows, of about 32 bytes.
+    threads = tile.threads * eighths // 8
+    thin, long = side * eighths // 8, threads * ceil_div(32, side)
+    return Tile(thin, long, threads) if wide else Tile(long, thin, threads)
 
 
 def _pieces(src: Operand, dst: Operand, tile: Tile) -> Iterator[tuple[Operand, Operand]]:

@@ -46,12 +46,12 @@ def _unravel(n: Scalar, rows: int, columns: int) -> Scalar:
 @lw.func
 def _share(depth: int, rows: int, columns: int) -> Scalar:
     """This thread's indices into an array of this shape. Threads take its elements in turn."""
-    turns = range(0, depth * rows * columns, block.size())
-    if any(n % block.size() != 0 and block.size() % n != 0 for n in (columns, rows * columns)):
-        return tuple(_unravel(n + block.thread_id(), rows, columns) for n in turns)
-    # Nothing carries, so every index is a constant away from the first.
+    for span in (columns, rows * columns):
+        assert lw.static(span % block.size() == 0 or block.size() % span == 0)
+    # So nothing carries, and every index is a constant away from the first.
     m, r, c = _unravel(block.thread_id(), rows, columns)
-    return tuple((m + i, r + j, c + k) for i, j, k in [_unravel(n, rows, columns) for n in turns])
+    turns = [_unravel(n, rows, columns) for n in range(0, depth * rows * columns, block.size())]
+    return tuple((m + i, r + j, c + k) for i, j, k in turns)
 
 
 @lw.kernel
@@ -117,11 +117,15 @@ def by_vectors(src: Any, dst: Any, tile: lw.Const[Tile], dtype: lw.Const[lw.DTyp
 #     output 0    |=======|=======|=======|=======|
 #     output 1         |=======|=======|=======|=======|
 #     output 2      |=======|=======|=======|=======|
+#
+# The words around the input's first and last rows may lie outside it, so tiles start at row 1 and
+# windows stop short of the last. The ends of the output's rows are copied element by element.
 
 
 @lw.func
 def _window(words: Scalar, skip: Scalar) -> Scalar:
-    """The vector that starts `skip` bytes into two. Registers have no index, so they are moved."""
+    """The vector that starts `skip` bytes into these two."""
+    # Registers cannot be indexed: move down by 8 bytes, then by 4, then shift out the rest.
     words = tuple(words[k + 2] if skip & 8 != 0 else words[k] for k in range(6))
     words = tuple(words[k + 1] if skip & 4 != 0 else words[k] for k in range(5))
     return tuple(lw.u32(lw.bitcast(words[k : k + 2], lw.u64) >> skip % 4 * 8) for k in range(4))
@@ -129,7 +133,7 @@ def _window(words: Scalar, skip: Scalar) -> Scalar:
 
 @lw.func
 def _load_window(words: Any, offset: Scalar) -> Scalar:
-    """The vector at any byte offset. The next thread loads half the same, so the cache has that."""
+    """The vector at any byte offset. The next thread's load overlaps this one, in the cache."""
     vector, skip = lw.i64(offset // 16), lw.i32(offset % 16)
     return _window(lw.load(words, (vector, 0), 4) + lw.load(words, (vector + 1, 0), 4), skip)
 
@@ -156,7 +160,6 @@ def by_windows(
     step = tile.rows - sector
     turned = lw.shared((1, tile.columns, tile.rows // pack), lw.u32)
     _, rows, columns = src.shape
-    # The words around the first and last rows may lie outside the array, so those are left out.
     matrix, row, column = _corner(tile, step)
     src_start = offset(matrix * matrix_stride - src_skipped)
     dst_start = offset(matrix * columns * rows - dst_skipped)
@@ -172,27 +175,23 @@ def by_windows(
     )
     _scatter(turned, places, patches, src.dtype)
     block.sync()
+
     width, vectors = 4 * pack, tile.rows // (4 * pack)
     for _, c, v in _share(1, tile.columns, vectors):
         start = dst_start + offset(column + c) * offset(rows) + offset(1 + row)
         ahead = lw.i32(-start % sector)  # elements to the next sector
         r = v * width + ahead % width
-        if (
-            (ahead <= r)
-            & (r < ahead + step)
-            & (row + r + width + 1 < rows)
-            & (column + c < columns)
-        ):
+        inside = (column + c < columns) & (1 + row + r + width < rows)
+        if inside & (ahead <= r) & (r < ahead + step):
             words = tuple(turned[0, c, (4 * v + k) % (4 * vectors)] for k in range(8))
             vector = _window(words, ahead % width * size)
             lw.store(dst_words, (lw.i64((start + offset(r)) // width), 0), vector)
 
-    # What is left is at most a sector at each end of an output row.
+    # What is left is at most a sector at the start of an output row, and a vector at its end.
     first, last = row == 0, row + step >= rows - 2
     if first or last:
-        for n in range(
-            block.thread_id(), min(tile.columns, columns - column) * sector, block.size()
-        ):
+        count = min(tile.columns, columns - column) * sector
+        for n in range(block.thread_id(), count, block.size()):
             c, r = column + n // sector, n % sector
             start = dst_start + offset(c) * offset(rows)
             if first and r <= lw.i32(-(start + 1) % sector):
