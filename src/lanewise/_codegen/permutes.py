@@ -45,6 +45,8 @@ def origins(value: Value, depth: int = _DEEPEST) -> list[Byte | None]:
 def assemble(parts: Sequence[tuple[Word, int]], permute: Callable[[Word, Word, int], Word]) -> Word:
     """The word of these four bytes. `permute(a, b, selector)` numbers bytes 0 to 7 by nibbles."""
     words = list(dict.fromkeys(word for word, _ in parts))
+    if list(parts) == [(words[0], byte) for byte in range(4)]:
+        return words[0]
     if len(words) <= 2:
         picks = [4 * words.index(word) + byte for word, byte in parts]
         return permute(words[0], words[-1], sum(pick << 4 * k for k, pick in enumerate(picks)))

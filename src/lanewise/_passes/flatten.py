@@ -46,6 +46,7 @@ class _Flattener(Rewriter):
     def __init__(self, function: Function, layouts: Mapping[Array, Solution]) -> None:
         super().__init__(function)
         self.layouts = layouts
+        self.linear = {array for array, layout in layouts.items() if _is_linear(layout)}
         self.storage: dict[Array, Array] = {}
 
     def storage_of(self, array: Array) -> Array:
@@ -91,7 +92,7 @@ class _Flattener(Rewriter):
     def offset(self, op: Op, indices: Sequence[Term]) -> Value:
         array = op.array
         if layout := self.layouts.get(array):
-            linear = _is_linear(layout)
+            linear = array in self.linear
             return (self.swizzled(layout, op) if linear else self.laid_out(layout, indices)).value
         # An offset that is in range fits in 32 bits, whatever its terms overflow to on the way.
         return element_offset(self.builder, array, indices).cast(i32 if array.small else i64).value

@@ -29,6 +29,7 @@ def find_neighbours(function: Function) -> list[Run]:
 def _groups(region: Region) -> Iterator[dict[int, Op]]:
     """Accesses that differ only by a constant in the last index, and may pass each other."""
     pending: dict[tuple[Array, bool, Hashable], dict[int, Op]] = {}
+    stored: dict[Array, bool] = {}
     for op in region.ops:
         if op.kind not in (ops.LOAD, ops.STORE):
             if op.regions or op.kind.effect is Effect.WRITE:
@@ -40,7 +41,9 @@ def _groups(region: Region) -> Iterator[dict[int, Op]]:
         variable, constant = split_index(op.indices[-1])
         storing, single = op.kind is ops.STORE, op.attrs["count"] == 1
         key = op.array, storing, (*op.indices[:-1], variable)
-        for other, group in list(pending.items()):
+        # A load can only end runs of stores, and only the array's last access can have left one.
+        crosses, stored[op.array] = storing or stored.get(op.array), storing
+        for other, group in list(pending.items()) if crosses else ():
             joins = single and other == key and constant not in group
             if other[0] is op.array and (storing or other[1]) and not joins:
                 yield pending.pop(other)

@@ -7,6 +7,7 @@ from typing import Any
 
 from lanewise import _dtypes as dtypes
 from lanewise._ir import FALSE, TRUE, Builder, Const, Kind, Undef, Value, ops
+from lanewise._ir.builder import all_constant
 
 _NEGATED = {ops.EQ: ops.NE, ops.NE: ops.EQ, ops.LT: ops.LE, ops.LE: ops.LT}
 
@@ -50,7 +51,7 @@ class Simplifier(Builder):
         if kind.commutative and isinstance(operands[0], Const):
             operands = operands[::-1]
         rule: Callable[..., Value | None] | None = getattr(self, f"_{kind.name}", None)
-        if rule is not None and not all(isinstance(operand, Const) for operand in operands):
+        if rule is not None and not all_constant(operands):
             simpler = rule(*operands, **attrs)
             if simpler is not None:
                 return (simpler,)

@@ -167,7 +167,7 @@ class CpuEmitter(Subgroup):
         if whole:
             counter = self.slot("i32")
             self.store(counter, integer(0))
-            head = self.enter(self.fresh("subgroup"))
+            head = self.enter_loop("subgroup")
             self.run_subgroup(self.load(counter, "i32"), operations, copies)
             self.store(counter, self.binary("add", self.subgroup, 1))
             self.jump_if(self.binary("icmp ult", self.load(counter, "i32"), whole), head)

@@ -165,6 +165,13 @@ class Subgroup(Memory):
         self.enter(end)
         return [*map(self.read, slots)]
 
+    def enter_loop(self, name: str) -> str:
+        """The empty call makes LLVM skip an analysis that compares every pair of accesses."""
+        head = self.enter(self.fresh(name))
+        effects = "nounwind willreturn memory(inaccessiblemem: readwrite)"
+        self.do(f'call void asm sideeffect "", ""() {effects}')
+        return head
+
     def emit_loop(self, op: Op) -> Sequence[Reg]:
         body = op.regions[0]
         proceed, *following = body.yields
@@ -186,7 +193,7 @@ class Subgroup(Memory):
         running = self.mask
         end = self.fresh("end")
         if not diverges or running is None:
-            head = self.enter(self.fresh("loop"))
+            head = self.enter_loop("loop")
             iterate()
             self.jump_if(self.on_all_lanes(proceed), head)
         if diverges:
@@ -195,7 +202,7 @@ class Subgroup(Memory):
                 self.jump_if(self.binary("xor", self.any_of(running), -1), end)
             remaining = self.slot(running.type)
             self.store(remaining, running)
-            head = self.enter(self.fresh("masked"))
+            head = self.enter_loop("masked")
             with self.under(self.load(remaining, "i1", self.width)):
                 iterate()
                 running = self.active(self.vector(proceed))
