@@ -52,6 +52,8 @@ def test_ctrl_c_all_along_a_first_compile(tmp_path):
         # Python looks for signals at these events. It drops an error in a generator's clean-up.
         if event not in ("call", "c_return") or (event == "call" and code.co_flags & 0x20):
             return
+        if getattr(function, "__name__", "") == "__enter__":  # 3.15 reports it, but does not look
+            return
         if (code, frame.f_lineno) in seen or not module.startswith(("lanewise.", "llvmlite.")):
             return
         seen.add((code, frame.f_lineno))
