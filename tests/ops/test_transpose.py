@@ -12,7 +12,7 @@ from lanewise.ops._transpose_kernels import Tile
 
 GPUS = [device for device in lw.devices() if device.name != "cpu"]
 HAS_CUDA = any(device.name.startswith("cuda") for device in GPUS)
-ONE_PATCH_EACH = {1: Tile(256, 64, 256), 2: Tile(128, 32, 256), 4: Tile(64, 16, 256)}
+ONE_PATCH_EACH = {1: Tile(256, 64, 256), 2: Tile(128, 32, 256, prefetch=512), 4: Tile(64, 16, 256)}
 
 
 def noise(shape, dtype="u4"):

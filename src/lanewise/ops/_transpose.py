@@ -24,7 +24,11 @@ _CPU_TILE = Tile(64, 64, 512)
 
 # These gain a last percent on large matrices, where a multiprocessor holds two such blocks.
 _LARGE_VECTOR_TILES = {1: Tile(256, 256, 512), 2: Tile(128, 128, 1024), 4: Tile(64, 128, 1024)}
-_LARGE_WINDOW_TILES = {1: Tile(256, 128, 512), 2: Tile(128, 128, 1024), 4: Tile(64, 128, 1024)}
+_LARGE_WINDOW_TILES = {
+    1: Tile(256, 128, 512),
+    2: Tile(128, 128, 1024, prefetch=512),
+    4: Tile(64, 128, 1024),
+}
 _LARGE_SIDE, _LARGE_SHARED_BYTES = 4096, 160 * 1024
 
 _FEW_BLOCKS = 256  # so few take no longer than their launch, and are not worth a new compile

@@ -30,6 +30,7 @@ class Tile(NamedTuple):
     columns: int
     threads: int
     depth: int = 1  # matrices
+    prefetch: int = 0  # `by_windows` has each row cached up to a multiple of so many bytes
 
 
 @lw.func
@@ -173,6 +174,13 @@ def by_windows(
         tuple(_load_window(src_words, (start + k * offset(row_stride)) * size) for k in range(pack))
         for start in starts
     )
+    if tile.prefetch:  # memory prefers long, aligned reads, and the tile to the right needs these
+        for start, (_, _, c) in zip(starts, places, strict=True):
+            for k in lw.static(range(pack)):
+                end = (start + k * offset(row_stride) + offset(tile.columns - 1) - offset(c)) * size
+                beyond = end + offset(c * size + 16)
+                if beyond // tile.prefetch == end // tile.prefetch:
+                    lw.prefetch(src_words, (lw.i64(beyond // 16), 0))
     _scatter(turned, places, patches, src.dtype)
     block.sync()
 
