@@ -111,7 +111,7 @@ class Device(ABC):
 
     @abstractmethod
     def _download(self, target: int, source: int, size: int) -> None:
-        """Copy to the host. The caller has waited for the work that writes `source`."""
+        """Copy to the host, after the work on stream 0. The caller has waited for any other."""
 
     @abstractmethod
     def _zero(self, target: int, size: int) -> None:

@@ -190,8 +190,10 @@ class Operand:
     def first(self) -> Any:
         """The first element, once the work queued before is done."""
         view, number = self._lanewise_view, np.empty((), self.dtype.numpy)
-        self.device._wait(view.stream)
-        self.device._download(number.ctypes.data, view.address, number.itemsize)
+        target = number.ctypes.data
+        if view.stream:
+            self.device._wait(view.stream)
+        self.device._download(target, view.address, number.itemsize)
         return number.item()
 
 
