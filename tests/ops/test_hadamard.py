@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from ops_support import checked, run, views
+from ops_support import checked, place, run, views
 
 import lanewise as lw
 from lanewise import ops
@@ -108,6 +108,20 @@ def test_out_may_be_a_view_or_the_input():
     for out in [np.empty_like(a), np.empty_like(a, order="F"), a]:
         assert ops.hadamard(a, out=out) is out
         assert_same(out, want)
+
+
+def into_misaligned_out(device, a):
+    out = place(device, views(np.zeros_like(a))[0])
+    ops.hadamard(place(device, a), out=out)
+    return lw.to_device(out, device).numpy()
+
+
+@pytest.mark.parametrize("length", [8, 512])
+def test_a_misaligned_out(device, checked_target, length):
+    a = integers((11, length), lw.f16)
+    assert_same(into_misaligned_out(device, a), expected(a))
+    with checked(checked_target) as (stand_in, _):
+        assert_same(into_misaligned_out(stand_in, a), expected(a))
 
 
 def test_bad_input():

@@ -13,7 +13,7 @@ from lanewise import block, grid, subgroup
 from lanewise.ops import _chain as chains
 from lanewise.ops import _teams as teams
 from lanewise.ops._chain import Chain
-from lanewise.ops._host import Operand, Result, ceil_div
+from lanewise.ops._host import Operand, Result, ceil_div, ready
 from lanewise.ops._scan import scan_rows
 from lanewise.ops._teams import Team
 
@@ -74,6 +74,7 @@ def _compact_row(values: Operand, mask: Operand, out: Operand) -> int:
     return int(count.first())
 
 
+@ready
 def compact(x: Any, mask: Any, *, out: Any = None) -> Any:
     """The elements of `x` where `mask` is not zero, in order: NumPy's `x[mask]`.
 

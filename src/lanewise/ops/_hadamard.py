@@ -31,7 +31,7 @@ import lanewise as lw
 from lanewise import block, grid, subgroup
 from lanewise.ops import _teams as teams
 from lanewise.ops._float_rows import WORKING_DTYPE, float_operand, store_flat, widened
-from lanewise.ops._host import VECTOR_BYTES, Operand, Result, Scalar
+from lanewise.ops._host import VECTOR_BYTES, Operand, Result, Scalar, ready
 from lanewise.ops._teams import Team
 
 _LINE_BYTES = 128
@@ -41,6 +41,7 @@ _ROWS_AHEAD = 64
 class _Plan(NamedTuple):
     rounds: tuple[Team, ...]  # the first spans the row; the others repeat along it
     shuffles: int  # how many of the first round's lane bits, from the lowest, are transformed too
+    aligned: bool = True  # whether the result takes vector stores
 
 
 @lw.func
@@ -73,7 +74,7 @@ def _transform_rows(a: lw.Array, out: lw.Array, scale: Scalar, plan: lw.Const[_P
     for bit in lw.static(range(plan.shuffles)):
         values = _butterfly_across_lanes(values, 1 << bit)
 
-    if len(plan.rounds) > 1:
+    if len(plan.rounds) > 1 or not plan.aligned:
         tile = lw.shared((block.size() // first.size, first.size * len(values)), scale.dtype)
         tile_row = block.thread_id() // first.size
     for next_team in plan.rounds[1:]:
@@ -87,7 +88,21 @@ def _transform_rows(a: lw.Array, out: lw.Array, scale: Scalar, plan: lw.Const[_P
         start = teams.member(first) // team.size * team.size * len(values)
         values = _butterflies(widened(teams.load(team, tile, tile_row, start, 0)), team.width)
 
-    store_flat(team, out, row, start, tuple(x * scale for x in values))
+    values = tuple(x * scale for x in values)
+    if plan.aligned:
+        store_flat(team, out, row, start, values)
+    else:
+        store_flat(team, tile, tile_row, start, values)
+        _copy_out(tile, out)
+
+
+@lw.func
+def _copy_out(tile: Any, out: Any) -> None:
+    """With one element to a store, only neighbouring threads can fill a sector of memory."""
+    block.sync()
+    for first in lw.static(range(0, tile.size, block.size())):
+        row, column = divmod(first + block.thread_id(), tile.shape[1])
+        lw.store(out, (block.id() * tile.shape[0] + row, column), (tile[row, column],))
 
 
 @lw.kernel
@@ -163,7 +178,8 @@ def _launch(a: Operand, out: Operand, scale: float) -> None:
     plan = _plan(part, tuning)
     launch = _transform_rows[plan.rounds[0].launch(a.size // part, a.device)]
     if part == length:
-        launch(a, out, working(scale), plan)
+        aligned = out.is_aligned(plan.rounds[0].width * out.dtype.itemsize)
+        launch(a, out, working(scale), plan._replace(aligned=aligned))
         return
     partial = out if out.dtype is working else a.empty(a.shape, working)
     launch(_cut(a, part), _cut(partial, part), working(1), plan)
@@ -176,6 +192,7 @@ def _launch(a: Operand, out: Operand, scale: float) -> None:
         part *= tuning.held
 
 
+@ready
 def hadamard(a: Any, scale: float = 1.0, *, out: Any = None) -> Any:
     """`a @ H * scale` for an array of floats, where `H[i, j] = (-1) ** (i & j).bit_count()`.
 

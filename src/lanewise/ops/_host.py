@@ -5,24 +5,40 @@ This is the only file in `ops` that looks under the public API, and it holds no 
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
 import lanewise as lw
 from lanewise import grid
 from lanewise._runtime import allocation, registry
+from lanewise._runtime.dynamo import untraced
 from lanewise._runtime.views import Misaligned, Unsupported, View, reader, row_major_strides
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 VECTOR_BYTES = 16
 Scalar = Any  # a number in a kernel, or a tuple of them
 _THREADS = 256
 _MOST_BLOCKS = 1 << 16
 _MOST_SLACK = 4  # a result may keep alive so many times its own memory
+
+
+def ready(function: Callable[P, R]) -> Callable[P, R]:
+    """Marks a public function. `torch.compile` calls it as it is, and does not trace it."""
+
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        result: R = untraced(function)(*args, **kwargs)
+        return result
+
+    return call
 
 
 def ceil_div(a: int, b: int) -> int:

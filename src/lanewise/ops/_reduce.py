@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 import lanewise as lw
-from lanewise.ops._host import Operand, Result, sum_dtypes
+from lanewise.ops._host import Operand, Result, ready, sum_dtypes
 from lanewise.ops._reduce_rows import add, argmax_rows, larger, reduce_rows, smaller
 
 
@@ -30,6 +30,7 @@ def _register_dtype(dtype: lw.DType) -> lw.DType:
     return dtype if dtype.itemsize >= 4 else lw.f32 if dtype.is_float else lw.i32
 
 
+@ready
 def sum(a: Any, axis: int | None = None, *, out: Any = None) -> Any:
     """The sum of all elements, or with `axis=-1` of each row. It repeats bit for bit on a device.
 
@@ -50,16 +51,19 @@ def _extreme(function: str, op: Any, a: Any, axis: Any, out: Any) -> Any:
     return result.finish()
 
 
+@ready
 def max(a: Any, axis: int | None = None, *, out: Any = None) -> Any:
     """The largest element, or with `axis=-1` that of each row. It is NaN if any element is."""
     return _extreme("max", larger, a, axis, out)
 
 
+@ready
 def min(a: Any, axis: int | None = None, *, out: Any = None) -> Any:
     """The smallest element, or with `axis=-1` that of each row. It is NaN if any element is."""
     return _extreme("min", smaller, a, axis, out)
 
 
+@ready
 def argmax(a: Any, axis: int | None = None, *, out: Any = None) -> Any:
     """The i64 position of the first largest element, or of the first NaN.
 

@@ -13,7 +13,7 @@ from lanewise import block, subgroup
 from lanewise.ops import _chain as chains
 from lanewise.ops import _teams as teams
 from lanewise.ops._chain import Chain
-from lanewise.ops._host import Operand, Result, Scalar, ceil_div, sum_dtypes
+from lanewise.ops._host import Operand, Result, Scalar, ceil_div, ready, sum_dtypes
 from lanewise.ops._teams import Team
 
 _ROW_BYTES = 32  # of totals that a thread holds, in a short row
@@ -88,6 +88,7 @@ def scan_rows(matrix: Operand, out: Operand, dtype: lw.DType | None = None) -> N
     chains.run(launch, matrix, tiles, dtype, scan_rows)
 
 
+@ready
 def cumsum(a: Any, axis: int | None = None, *, out: Any = None) -> Any:
     """The running sums of the flattened array, or with `axis=-1` of each row.
 

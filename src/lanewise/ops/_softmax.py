@@ -22,7 +22,7 @@ import lanewise as lw
 from lanewise import block, subgroup
 from lanewise.ops import _teams as teams
 from lanewise.ops._float_rows import WORKING_DTYPE, float_operand, store_flat, widened
-from lanewise.ops._host import VECTOR_BYTES, Operand, Result, Scalar, ceil_div
+from lanewise.ops._host import VECTOR_BYTES, Operand, Result, Scalar, ceil_div, ready
 from lanewise.ops._teams import Team
 
 
@@ -190,6 +190,7 @@ def _launch(a: Operand, out: Operand) -> None:
     _long_rows[rows, threads](a, out, team, room - room % team.reach())
 
 
+@ready
 def softmax(a: Any, *, out: Any = None) -> Any:
     """`e / e.sum(-1)`, where `e = exp(a - a.max(-1))`, for an array of floats.
 

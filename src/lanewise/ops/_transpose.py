@@ -8,7 +8,7 @@ from itertools import product
 from typing import Any
 
 import lanewise as lw
-from lanewise.ops._host import VECTOR_BYTES, Operand, Result, ceil_div, next_power_of_two
+from lanewise.ops._host import VECTOR_BYTES, Operand, Result, ceil_div, next_power_of_two, ready
 from lanewise.ops._transpose_kernels import SECTOR_BYTES, Tile, by_elements, by_vectors, by_windows
 
 # By element size, as timed on an H100. None takes more than 32 KiB, which every device has.
@@ -37,6 +37,7 @@ _MOST_TILES = 65535  # along the second and third axes of a grid
 _Launch = Callable[[Operand, Operand, Tile], None]
 
 
+@ready
 def transpose(a: Any, *, out: Any = None) -> Any:
     """`a` with its last two axes swapped, bit for bit. With fewer than two axes, a copy.
 

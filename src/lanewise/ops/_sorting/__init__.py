@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 import lanewise as lw
-from lanewise.ops._host import Operand, Result, next_power_of_two, whole_number
+from lanewise.ops._host import Operand, Result, next_power_of_two, ready, whole_number
 from lanewise.ops._sorting.groups import leaders, members
 from lanewise.ops._sorting.matrices import Source, Target, scratch
 from lanewise.ops._sorting.merge import merge_runs
@@ -19,6 +19,7 @@ _LARGEST_GROUP = 32
 _ASCENDING_INDICES = Order(lw.u64, descending=False, stable=False)
 
 
+@ready
 def sort(a: Any, *, descending: bool = False, out: Any = None) -> Any:
     """`a` sorted along its last axis. `out` may be `a` itself.
 
@@ -35,6 +36,7 @@ def sort(a: Any, *, descending: bool = False, out: Any = None) -> Any:
     return result.finish()
 
 
+@ready
 def argsort(a: Any, *, descending: bool = False, out: Any = None) -> Any:
     """The i64 indices that sort `a` along its last axis.
 
@@ -51,6 +53,7 @@ def argsort(a: Any, *, descending: bool = False, out: Any = None) -> Any:
     return result.finish()
 
 
+@ready
 def topk(a: Any, k: int, *, out: Any = None) -> tuple[Any, Any]:
     """The `k` largest elements along the last axis, largest first, and their i64 indices.
 
