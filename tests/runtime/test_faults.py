@@ -217,7 +217,7 @@ def test_constants_cannot_grow_a_kernel_without_bound(mock_cuda, eager, monkeypa
     assert not mock_cuda.modules
 
 
-def test_launches_and_compiles_leak_nothing(device):
+def test_launches_and_compiles_leak_nothing(device, eager):
     """`benchmarks/leaks.py` does many more, and also watches memory outside Python's."""
     kernel, out = lw.kernel(fill), lw.zeros(64, lw.f32, device)
 
