@@ -20,6 +20,8 @@ import lanewise as lw
 from lanewise import _critical, block
 from lanewise._frontend import context
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
+
 def reverse(a):
     tile, t = lw.shared(4, a.dtype), block.thread_id()
     tile[t] = a[t]

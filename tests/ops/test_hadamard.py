@@ -87,7 +87,7 @@ def test_every_plan_transforms_each_bit_once(lanes, kibibytes):
         device = SimpleNamespace(name=name, subgroup_size=lanes, max_shared_bytes=kibibytes << 10)
         tuning = _hadamard._tuning(device, dtype)
         for bits in range(tuning.longest.bit_length()):
-            rounds, shuffles = _hadamard._plan(2**bits, tuning)
+            rounds, shuffles, _ = _hadamard._plan(2**bits, tuning)
             apart = [2**bit for bit in range(bits) if 2**bit < rounds[0].width]
             apart += [rounds[0].width << bit for bit in range(shuffles)]
             for size, vectors, width in rounds:
