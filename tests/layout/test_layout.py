@@ -221,7 +221,6 @@ def test_parse(text, wanted):
         (lambda: parse("(" * 2000), "at most 16 deep"),
         (lambda: parse("1" * 10**6), "at most 4096 characters"),
         (lambda: parse(b"8:1"), "takes a string"),
-        (lambda: Layout.parse("Sw<3,3,3>"), "not a plain layout"),
     ],
 )
 def test_refusals(make, cause):

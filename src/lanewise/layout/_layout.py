@@ -70,16 +70,6 @@ class Layout:
         strides = running_products(_tuples.leaves(extents)[::-1])
         return Layout(extents, _tuples.refill(extents, reversed(strides)))
 
-    @staticmethod
-    def parse(text: str) -> Layout:
-        """Read CuTe's notation, such as `(_8,_64):(_64,_1)`."""
-        from lanewise.layout._parse import parse
-
-        value = parse(text)
-        if not isinstance(value, Layout):
-            raise LayoutError(f"{value} is not a plain layout; read it with lanewise.layout.parse")
-        return value
-
     def __call__(self, *coord: Any) -> Any:
         """The offset of one index, or of one coordinate per mode.
 
