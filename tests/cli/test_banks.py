@@ -1,27 +1,13 @@
 """`lanewise banks`, and the expressions that it shares with `lanewise swizzle`."""
 
-import json
 import random
 
 import pytest
-import typer
-from typer.testing import CliRunner
+from cli.runners import runners
 
 from lanewise import LayoutError
-from lanewise._cli.banks import banks
 
-app = typer.Typer()
-app.command()(banks)
-
-
-def run(*arguments):
-    result = CliRunner().invoke(app, list(arguments), catch_exceptions=False)
-    assert result.exit_code == 0, result.output
-    return result.output
-
-
-def report(*arguments):
-    return json.loads(run(*arguments, "--json"))
+run, report = runners("banks")
 
 
 def test_it_names_the_lanes_the_bank_and_the_phase():

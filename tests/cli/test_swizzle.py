@@ -1,27 +1,13 @@
 """`lanewise swizzle`, as people would type it."""
 
-import json
 import re
 
 import pytest
-import typer
-from typer.testing import CliRunner
+from cli.runners import runners
 
 from lanewise import LayoutError
-from lanewise._cli.swizzle import swizzle
 
-app = typer.Typer()
-app.command()(swizzle)
-
-
-def run(*arguments):
-    result = CliRunner().invoke(app, list(arguments), catch_exceptions=False)
-    assert result.exit_code == 0, result.output
-    return result.output
-
-
-def report(*arguments):
-    return json.loads(run(*arguments, "--json"))
+run, report = runners("swizzle")
 
 
 def test_a_transpose():
