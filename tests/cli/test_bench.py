@@ -1,4 +1,6 @@
 import json
+import os
+import subprocess
 import sys
 from xml.etree import ElementTree
 
@@ -89,6 +91,44 @@ def test_targets_are_judged_with_no_rounding_up(tmp_path):
     ]
     assert "1 of 4 targets are met." in text
     assert "Triton is faster at 1 of its 3 jobs, by up to 1.25×." in text
+
+
+FORMAT_1 = """{
+ "format": 1, "hardware": "A GPU", "versions": {"Lanewise": "0.1.0"}, "missing": {"CUB": "no nvcc"},
+ "rows": [{"job": "sum", "targets": {"Copy": 0.5}, "nearest": null, "timings": {
+  "Lanewise": {"seconds": 2e-4, "bytes": 400000, "configuration": "", "error": null,
+               "tuning": {"": 2e-4}},
+  "Copy": {"seconds": 3e-4, "bytes": 800000, "configuration": "", "error": null, "tuning": {}}}}]
+}"""
+
+
+def test_figures_in_format_1_open(tmp_path):
+    (path := tmp_path / "figures.json").write_text(FORMAT_1)
+    row = cells(bench("--load", path, "--markdown").stdout)["sum"]
+    assert (row["Lanewise"], row["Copy"], row["Verdict"]) == ("200", "300", "met")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"format": 1', '"format": 2', "is in format 2, which needs a newer Lanewise"),
+        ('"format": 1,', "", "it has no 'format'"),
+        ("3e-4", '"3e-4"', "`seconds` is '3e-4', and must be a finite number"),
+        ("3e-4", "NaN", "`seconds` is nan"),
+        ("800000", "null", "`bytes` is None"),
+    ],
+)
+def test_figures_that_cannot_be_read_are_refused_with_the_cause(tmp_path, old, new, message):
+    (path := tmp_path / "figures.json").write_text(FORMAT_1.replace(old, new))
+    with pytest.raises(lw.Error, match=message):
+        bench("--load", path)
+
+
+def test_the_table_prints_where_the_encoding_lacks_its_signs(tmp_path):
+    (path := tmp_path / "figures.json").write_text(FORMAT_1)
+    command = sys.executable, "-c", "from lanewise._cli import main; main()", "bench", "--load"
+    ascii_only = os.environ | {"PYTHONIOENCODING": "ascii"}
+    assert b"Times are in ?s" in subprocess.check_output([*command, path], env=ascii_only)
 
 
 def test_cliffs_are_judged_by_bandwidth(tmp_path):

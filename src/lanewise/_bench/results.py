@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import lanewise as lw
 from lanewise._bench.jobs import COPY, OURS
 
 CLIFF = 0.5  # of the nearest listed size's bandwidth
+FORMAT = 1  # of the saved JSON. Users keep those files, so `load` must read every earlier one
 
 
 @dataclass
@@ -22,6 +24,11 @@ class Timing:
     error: str | None = None
     # Each configuration's time in the tuning, or why it failed.
     tuning: dict[str, float | str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.seconds is not None:
+            _check_figure("seconds", self.seconds)
+        _check_figure("bytes", self.bytes)
 
     @property
     def bandwidth(self) -> float | None:
@@ -55,6 +62,11 @@ class Row:
         return None if any(ratio is None for ratio, _ in ratios) else True
 
 
+def _check_figure(name: str, value: object) -> None:
+    if not (isinstance(value, int | float) and 0 <= value < math.inf):
+        raise ValueError(f"`{name}` is {value!r}, and must be a finite number from 0 up")
+
+
 def _ratio(a: float | None, b: float | None) -> float | None:
     return a / b if a and b else None
 
@@ -79,14 +91,17 @@ class Results:
         return _ratio(row.timing(OURS).bandwidth, next(nearest, None))
 
     def save(self, path: Path) -> None:
-        path.write_text(json.dumps(asdict(self), indent=1) + "\n")
+        path.write_text(json.dumps({"format": FORMAT} | asdict(self), indent=1) + "\n")
 
     @classmethod
     def load(cls, path: Path) -> Results:
         try:
             saved = json.loads(path.read_bytes())
+            if (version := saved.pop("format")) > FORMAT:
+                raise lw.Error(f"{path} is in format {version}, which needs a newer Lanewise")
             for row in saved["rows"]:
                 row["timings"] = {name: Timing(**x) for name, x in row["timings"].items()}
             return cls(**saved | {"rows": [Row(**row) for row in saved["rows"]]})
         except (ValueError, TypeError, KeyError, AttributeError) as error:
-            raise lw.Error(f"{path} was not written by `lanewise bench --json`: {error}") from None
+            cause = f"it has no {error}" if isinstance(error, KeyError) else error
+            raise lw.Error(f"{path} was not written by `lanewise bench --json`: {cause}") from None

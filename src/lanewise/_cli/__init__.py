@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import sys
 from typing import Annotated
 
@@ -9,6 +10,8 @@ import typer
 
 import lanewise as lw
 from lanewise._cli import banks, bench, cache, check, demo, devices, swizzle
+
+_FAILING_HANDLERS = "strict", "surrogateescape"
 
 app = typer.Typer(
     help="GPU kernels in Python, with portable subgroups and self-swizzling shared memory.",
@@ -42,6 +45,8 @@ def _options(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors in _FAILING_HANDLERS:
+        sys.stdout.reconfigure(errors="replace")  # not every encoding has µ or ×
     try:
         app(prog_name="lanewise")
     except lw.Error as error:
