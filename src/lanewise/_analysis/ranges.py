@@ -132,9 +132,8 @@ class Ranges:
                 self._record(result, None if result.dtype.is_float else self._interval(op))
 
     def _record(self, value: Value, interval: Interval | None) -> None:
-        whole = _whole(value.dtype)
-        fits = interval is not None and whole.low <= interval.low and interval.high <= whole.high
-        self._known[value] = interval if interval and fits else whole
+        dtype = value.dtype
+        self._known[value] = interval if interval and interval.fits(dtype) else _whole(dtype)
 
     def _counter(self, loop: Op) -> Interval:
         start, stop, step = (self[bound] for bound in loop.bounds)

@@ -102,6 +102,10 @@ class Inlined(KernelCallable[P, R]):
         super().__init__(function)
         self._func = definition
 
+    @lazy
+    def _signature(self) -> inspect.Signature:
+        return self._func.signature
+
     def __repr__(self) -> str:
         return f"<lanewise.func {self.__qualname__}>"
 
