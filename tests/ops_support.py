@@ -24,6 +24,10 @@ def cpu_like(target):
 STAND_INS = {target: cpu_like(target) for target in ("sm_90", "gfx942")}
 
 
+def is_slow(device):
+    return device.name == "cpu" or device._emulated
+
+
 def place(device, a):
     """`a` on `device`, with the same strides and the same distance from a 16-byte boundary."""
     low, high = np.lib.array_utils.byte_bounds(a) if a.size else (a.ctypes.data,) * 2

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from ops_support import checked, place, run, views
+from ops_support import checked, is_slow, place, run, views
 
 import lanewise as lw
 from lanewise import ops
@@ -12,10 +12,6 @@ from lanewise.ops import _hadamard
 # In one subgroup, and in a pass of whole blocks with another after it. GPUs compile faster.
 CPU_LENGTHS = [16, 2**14]
 GPU_LENGTHS = [*(2**bits for bits in range(17)), 2**22]
-
-
-def is_slow(device):
-    return device.name == "cpu" or device._emulated
 
 
 def integers(shape, dtype=lw.f32):

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from ops_support import checked, run, views
+from ops_support import checked, is_slow, run, views
 
 import lanewise as lw
 from lanewise import ops
@@ -8,10 +8,6 @@ from lanewise import ops
 # A short, a long and a huge row. GPUs compile faster, so they try many more.
 CPU_LENGTHS = [37, 3001, 40_001]
 GPU_LENGTHS = [1, 8, 37, 127, 128, 129, 1000, 4097, 16384, 32767, 32768, 50257, 128256, 2**21 + 3]
-
-
-def is_slow(device):
-    return device.name == "cpu" or device._emulated
 
 
 def logits(shape, dtype=lw.f32, spread=4.0):
