@@ -80,10 +80,7 @@ def _transform_rows(a: lw.Array, out: lw.Array, scale: Scalar, plan: lw.Const[_P
     for next_team in plan.rounds[1:]:
         # A thread overwrites only what it read itself, so one barrier a round is enough.
         store_flat(team, tile, tile_row, start, values)
-        if first.size > subgroup.group_size():
-            block.sync()
-        else:
-            subgroup.sync()
+        teams.sync(first)
         team = next_team
         start = teams.member(first) // team.size * team.size * len(values)
         values = _butterflies(widened(teams.load(team, tile, tile_row, start, 0)), team.width)

@@ -87,6 +87,14 @@ def store(team: Team, matrix: Any, row: Scalar, start: Scalar, vectors: Scalar) 
 
 
 @lw.func
+def sync(team: Team) -> None:
+    if team.size > subgroup.group_size():
+        block.sync()
+    else:
+        subgroup.sync()
+
+
+@lw.func
 def reduce(team: Team, x: Scalar, op: Any = "add") -> Scalar:
     """Combine `x` over the team. Every member gets the result."""
     if team.size > subgroup.group_size():

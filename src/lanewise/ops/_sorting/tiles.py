@@ -29,10 +29,7 @@ def _publish(team: Team, tiles: Any, entries: Scalar) -> None:
     row, member = divmod(block.thread_id(), team.size)
     for word, tile in enumerate(tiles):
         lw.store(tile, (row, member * len(entries)), tuple(x[word] for x in entries))
-    if team.size > subgroup.group_size():
-        block.sync()
-    else:
-        subgroup.sync()
+    teams.sync(team)
 
 
 @lw.func
