@@ -3,7 +3,8 @@ import pytest
 from ops_support import checked, run, views
 
 import lanewise as lw
-from lanewise import ops
+from lanewise import grid, ops
+from lanewise.ops._sorting import networks
 
 INTEGERS = [lw.bool, lw.i8, lw.i16, lw.i32, lw.i64, lw.u8, lw.u16, lw.u32, lw.u64]
 DTYPES = [*INTEGERS, lw.f16, lw.bf16, lw.f32, lw.f64]
@@ -61,6 +62,23 @@ def check_topk(device, a, k):
     np.testing.assert_array_equal(indices, expected, strict=True)
     assert values.dtype == a.dtype
     np.testing.assert_array_equal(bits(values), bits(np.take_along_axis(a, expected, -1)))
+
+
+@lw.kernel
+def sort_bitonic_rows(a, length: lw.Const):
+    row = grid.thread_id()
+    entries = networks.sort_bitonic(tuple((x,) for x in lw.load(a, (row, 0), length)))
+    lw.store(a, (row, 0), tuple(x for (x,) in entries))
+
+
+@pytest.mark.parametrize("length", [3, 5, 6, 9, 15, 36, 40])
+def test_the_bitonic_network_sorts_every_bitonic_row_of_bits(length):
+    """A network that does so sorts all bitonic rows."""
+    rising = np.tri(length + 1, length, -1, "u4")
+    a = np.concatenate([np.roll(rising, turn, 1) for turn in range(length)])
+    expected = np.sort(a)
+    assert sort_bitonic_rows.check()[length, length + 1](a, length).ok
+    np.testing.assert_array_equal(a, expected)
 
 
 def test_sort(ops_device):
@@ -143,6 +161,12 @@ def test_clean_under_the_checker(checked_target):
         check_topk(device, awkward((2, 1101), lw.f64), 17)
 
 
+@pytest.mark.parametrize("length", [260, 4097])  # a subgroup's rows, and a block's
+def test_rows_just_past_a_power_of_two(checked_target, length):
+    with checked(checked_target) as (device, _):
+        check_sort(device, awkward((3, length)))
+
+
 # GPUs compile faster, and have configurations of their own.
 
 
@@ -154,7 +178,9 @@ def test_every_dtype_on_a_gpu(cuda, dtype):
     check_topk(cuda, a, 7)
 
 
-@pytest.mark.parametrize("length", [1, 6, 32, 33, 96, 255, 256, 700, 1024, 1025, 2560, 8192, 2**20])
+@pytest.mark.parametrize(
+    "length", [1, 6, 32, 33, 96, 255, 256, 700, 1024, 1025, 2560, 4097, 8192, 2**20]
+)
 def test_every_length_on_a_gpu(cuda, length):
     a = awkward((2**21 // length + 1, length))
     check_sort(cuda, a)

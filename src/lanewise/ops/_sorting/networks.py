@@ -46,11 +46,12 @@ def sort(entries: Scalar) -> Scalar:
 def sort_bitonic(entries: Scalar) -> Scalar:
     """Sort entries that rise and then fall, or a rotation of such.
 
-    Exchanging across the halves leaves each half like that, and all of one ahead of the other.
+    Write them in two or three rows. Sorting the columns leaves each row like that, and all of it
+    ahead of the next row.
     """
-    if len(entries) % 2:
+    rows = 3 if len(entries) % 2 else 2
+    if len(entries) % rows:
         return sort(entries)
-    half = len(entries) // 2
-    pairs = tuple(_ordered(entries[i], entries[half + i]) for i in range(half))
-    early, late = zip(*pairs, strict=True)
-    return sort_bitonic(early) + sort_bitonic(late)
+    width = len(entries) // rows
+    columns = tuple(sort(entries[i::width]) for i in range(width))
+    return tuple(x for row in zip(*columns, strict=True) for x in sort_bitonic(row))

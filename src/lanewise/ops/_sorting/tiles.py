@@ -41,11 +41,13 @@ def _read(team: Team, tiles: Any, column: Scalar, count: int) -> Scalar:
 @lw.func
 def _partners(team: Team, tiles: Any, entries: Scalar, mask: Scalar) -> Scalar:
     """The entries of the member whose number differs from this one's by `mask`."""
+    # One `return`: with two, each trip of the caller's loop would zero a set of registers.
     if team.size <= subgroup.group_size() or mask < subgroup.group_size():
-        return subgroup.shuffle_xor(entries, mask)
-    _publish(team, tiles, entries)
-    theirs = _read(team, tiles, (teams.member(team) ^ mask) * len(entries), len(entries))
-    block.sync()
+        theirs = subgroup.shuffle_xor(entries, mask)
+    else:
+        _publish(team, tiles, entries)
+        theirs = _read(team, tiles, (teams.member(team) ^ mask) * len(entries), len(entries))
+        block.sync()
     return theirs
 
 
@@ -122,7 +124,9 @@ def _shape(length: int, usual: int) -> tuple[int, int]:
     enough, most = (next_power_of_two(ceil_div(length, x * 5 // 4)) for x in (usual, _FEWEST_HELD))
     members = max(enough, min(most, _COALESCED_TEAM))
     needed = max(ceil_div(length, members), _FEWEST_HELD)
-    steps = (next_power_of_two(needed) * eighths // 8 for eighths in (5, 6, 8))
+    whole = next_power_of_two(needed)
+    sixteenths = (10, 12, 16) if whole < 64 else (9, 10, 12, 16)  # 18 entries would split vectors
+    steps = (whole * x // 16 for x in sixteenths)
     return members, next(held for held in steps if held >= needed)
 
 
