@@ -146,4 +146,9 @@ def _for_host(llvm: Any) -> Toolchain:
         features = llvm.get_host_cpu_features().flatten()
     except RuntimeError:  # some systems do not tell, and the CPU's name then implies them
         features = ""
-    return Toolchain(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+    triple = llvm.get_process_triple()
+    if triple.startswith("x86_64"):
+        # LLVM 22 can give a masked `vpternlog` the wrong truth table (llvm-project issue 157929).
+        # Coming last, this also turns off every feature that builds on AVX-512.
+        features = f"{features},-avx512f".lstrip(",")
+    return Toolchain(triple, llvm.get_host_cpu_name(), features)
