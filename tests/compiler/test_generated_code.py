@@ -178,3 +178,20 @@ def test_python_lines_reach_the_ptx_when_asked_for(monkeypatch, ptxas):
     for instruction, text in [("ld.global", "x = square"), ("mul", "x * x"), ("shfl", "reduce(x)")]:
         before = result.asm[: re.search(rf"\t{instruction}\S*[fb]32", result.asm).start()]
         assert text in source[int(re.findall(r"\.loc\s+1 (\d+)", before)[-1]) - 1]
+
+
+def test_a_while_loop_keeps_one_copy_of_its_variables():
+    body = """
+x = tuple(a[16 * i + k] for k in range(16))
+run = 1
+while run < n:
+    gap = run
+    while gap:
+        x = tuple(p * q for p, q in zip(x, subgroup.shuffle_xor(x[::-1], gap)))
+        gap //= 2
+    run *= 2
+out[i] = sum(x)
+"""
+    ptx = compiled(body, np.int32).asm
+    assert ptx.count("shfl.sync") == 16
+    assert ptx.count("mov.b32") < 8

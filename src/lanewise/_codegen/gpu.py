@@ -11,7 +11,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from lanewise._codegen.llvm import Module, Reg, Writer, constant, element_type, integer
-from lanewise._ir import Array, Const, Function, Kind, Op, Region, Value, ops
+from lanewise._ir import Array, Const, Effect, Function, Kind, Op, Region, Value, ops
 from lanewise._passes.peephole import split_constant
 from lanewise._targets import SHARED_ALIGNMENT
 
@@ -39,6 +39,14 @@ class Field(NamedTuple):
 
     word: Reg
     shift: int
+
+
+def _while_test(body: Region) -> Op | None:
+    """The `if` that ends a loop's body, but for arithmetic, and also decides whether it repeats."""
+    last = next(
+        (op for op in reversed(body.ops) if op.kind.effect is not Effect.NONE or op.regions), None
+    )
+    return last if last and last.kind is ops.IF and last.operands[0] is body.yields[0] else None
 
 
 class GpuEmitter(Writer, ABC):
@@ -194,11 +202,27 @@ class GpuEmitter(Writer, ABC):
         self.fill(slots, initial)
         head = self.enter(self.fresh("loop"))
         self.values.update(zip(op.carried, self.read(slots, op.carried), strict=True))
-        self.region(op.regions[0])
-        proceed, *following = map(self.get, op.regions[0].yields)
-        self.fill(slots, following)
-        self.jump_if(proceed, head)
-        return following
+        body = op.regions[0]
+        if (test := _while_test(body)) is None:
+            self.region(body)
+            proceed, *following = map(self.get, body.yields)
+            self.fill(slots, following)
+            self.jump_if(proceed, head)
+            return following
+
+        # Joining the arms would keep each variable's old value in a register beside its new one.
+        position = body.ops.index(test)
+
+        def finish(arm: Region) -> list[Reg]:
+            self.region(arm)
+            self.values.update(zip(test.results, map(self.get, arm.yields), strict=True))
+            self.region(Region(ops=body.ops[position + 1 :]))
+            return [*map(self.get, body.yields[1:])]
+
+        self.region(Region(ops=body.ops[:position]))
+        with self.when(self.get(body.yields[0]), then_go_to=head):
+            self.fill(slots, finish(test.regions[0]))
+        return finish(test.regions[1])
 
     # Ids
 
