@@ -161,10 +161,30 @@ def test_clean_under_the_checker(checked_target):
         check_topk(device, awkward((2, 1101), lw.f64), 17)
 
 
-@pytest.mark.parametrize("length", [260, 4097])  # a subgroup's rows, and a block's
-def test_rows_just_past_a_power_of_two(checked_target, length):
-    with checked(checked_target) as (device, _):
-        check_sort(device, awkward((3, length)))
+# A few lanes, a subgroup, a power of two of those, and a team whose last runs are short or missing.
+@pytest.mark.parametrize("length", [260, 1025, 4097, 11_000])
+def test_each_kind_of_team(checked_target, length):
+    with checked(checked_target) as (device, reports):
+        check_sort(device, awkward((2, length)))
+    assert len(reports) == 1
+    if checked_target == "sm_90":  # AMD serves other groups of lanes together
+        costs = reports[0].shared_accesses
+        assert sum(x.wavefronts for x in costs) < 1.3 * sum(x.ideal for x in costs)
+
+
+def test_a_row_of_two_tiles(checked_target):
+    with checked(checked_target) as (device, reports):
+        check_argsort(device, awkward((1, device.max_shared_bytes // 8)))
+    assert len(reports) == 2
+
+
+@pytest.mark.parametrize("length", [130, 384, 625, 1024])
+def test_runs_that_tie_or_do_not_overlap(length):
+    rng = np.random.default_rng(length)
+    rows = [rng.integers(0, kinds, (50, length), "i4") for kinds in (1, 2, 5, 40, 2**31)]
+    ramp = np.arange(length, dtype="i4")
+    rows.append([np.roll(x, turn) for x in (ramp, -ramp) for turn in range(0, length, 7)])
+    check_sort(NARROW_CPU, np.concatenate(rows))
 
 
 # GPUs compile faster, and have configurations of their own.
@@ -179,7 +199,7 @@ def test_every_dtype_on_a_gpu(cuda, dtype):
 
 
 @pytest.mark.parametrize(
-    "length", [1, 6, 32, 33, 96, 255, 256, 700, 1024, 1025, 2560, 4097, 8192, 2**20]
+    "length", [1, 6, 32, 33, 96, 255, 256, 700, 1024, 1025, 2560, 4097, 8192, 32769, 36865, 2**20]
 )
 def test_every_length_on_a_gpu(cuda, length):
     a = awkward((2**21 // length + 1, length))

@@ -22,7 +22,7 @@ _BLOCK_OF_TEAMS = 128
 class Team(NamedTuple):
     """A kernel's `lw.Const` argument. A kernel can read the fields."""
 
-    size: int  # threads; a power of two
+    size: int  # threads; a power of two, or whole subgroups
     vectors: int  # that each thread holds
     width: int  # elements in a vector
 

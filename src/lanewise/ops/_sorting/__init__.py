@@ -24,8 +24,8 @@ def sort(a: Any, *, descending: bool = False, out: Any = None) -> Any:
     """`a` sorted along its last axis. `out` may be `a` itself.
 
     NaN goes last in both directions. Elements keep their bits, and -0 counts as below +0.
-    Scratch: none for rows that fit in a block (8192 elements of up to 4 bytes on a GPU, or 4096 of
-    8), and the size of `a` for longer ones.
+    Scratch: none for rows that fit in a block (on an H100 36864 elements of up to 4 bytes, or 18432
+    of 8), and the size of `a` for longer ones.
     """
     source = Operand.of(a, "sort")
     order = _order(source, bool(descending), stable=False)
@@ -41,8 +41,8 @@ def argsort(a: Any, *, descending: bool = False, out: Any = None) -> Any:
     """The i64 indices that sort `a` along its last axis.
 
     Equal elements keep their order, and NaN goes last, in both directions. -0 equals +0.
-    Scratch: none for rows that fit in a block (on a GPU 8192 elements of up to 2 bytes, 4096 of 4,
-    or 2048 of 8). Longer ones take up to twice the size of `a`, and that of the result.
+    Scratch: none for rows that fit in a block (on an H100 36864 elements of up to 2 bytes, 18432
+    of 4, or 8192 of 8). Longer ones take up to twice the size of `a`, and that of the result.
     """
     source = Operand.of(a, "argsort")
     order = _order(source, bool(descending), stable=True)
@@ -89,14 +89,15 @@ def _order(a: Operand, descending: bool, stable: bool) -> Order:
 def _sort_rows(order: Order, source: Source, target: Target) -> None:
     """Sort tiles, and merge them until a row is one run. `target` may have shorter rows."""
     a = source[0]
-    length, run = a.shape[1], tile_length(order, a.device)
+    length = a.shape[1]
+    run = tile_length(order, a.device, length)
     if length <= run:
-        sort_tiles(order, source, target)
+        sort_tiles(order, source, target, run)
         return
     passes = ((length - 1) // run).bit_length()
     # Passes go to and fro between two sets of arrays, so that the last one reads `sets[0]`.
     sets = [scratch(order, a, length, spare) for spare in ((None, None), target)[:passes]]
-    sort_tiles(order, source, sets[(passes - 1) % 2])
+    sort_tiles(order, source, sets[(passes - 1) % 2], run)
     for left in reversed(range(passes)):
         merge_runs(order, sets[left % 2], sets[(left - 1) % 2] if left else target, run)
         run *= 2

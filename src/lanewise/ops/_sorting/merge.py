@@ -79,7 +79,7 @@ def _merge_runs(
     if row >= a.shape[0]:
         return
     start = piece * size
-    first = start & -2 * run
+    first = start - start % (2 * run)
     middle, end = min(first + run, a.shape[1]), min(first + 2 * run, a.shape[1])
     left, right = _merge_path(order, a, row, (first, middle, end), start)
 
@@ -102,7 +102,7 @@ def _merge_runs(
 
 
 def merge_runs(order: Order, source: Source, target: Target, run: int) -> None:
-    """Merge sorted runs, a power of two long, in pairs into `target`, as far as it has room."""
+    """Merge sorted runs in pairs into `target`, as far as it has room."""
     result = next(x for x in target if x is not None)
     (rows, length), lanes = result.shape, result.device.subgroup_size
     held = held_entries(order, result.device) // 2  # of each run

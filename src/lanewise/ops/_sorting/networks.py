@@ -38,6 +38,11 @@ def _merge(a: Scalar, b: Scalar) -> Scalar:
 
 @lw.func
 def sort(entries: Scalar) -> Scalar:
+    if len(entries) == 3 and entries[0][0].dtype is lw.u32:
+        # Four instructions for six, where `min`, `max` and `^` take three operands, as on Hopper.
+        (a,), (b,), (c,) = entries
+        low, high = min(a, b, c), max(a, b, c)
+        return (low,), (a ^ b ^ c ^ low ^ high,), (high,)
     half = len(entries) // 2
     return _merge(sort(entries[:half]), sort(entries[half:])) if half else entries
 

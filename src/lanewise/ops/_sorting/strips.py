@@ -1,0 +1,143 @@
+"""Sorting the entries that a team holds in its registers.
+
+Each member sorts its own few dozen, which are its *strip*. Runs of strips are then merged in pairs.
+A merge deals each member the entries of one strip of the result, in bitonic order, and a network
+inside the thread does the rest.
+
+Short runs are dealt by shuffles: one an entry for each doubling of the run. Longer ones go through
+shared memory, at three loads an entry however long they are. The second run is written backwards,
+so that the pair rises and falls, and a merge would eat it from both ends:
+
+    strip          0     1     2     3  |  4     5     6     7
+    last entry    11    25    40    62  | 70    48    31    19
+                      gone  left                    right
+
+It uses strips up in the order of their last entries. Once three are gone (0, 7 and then 1), strip 3
+of the result is `max(gone, min(left, right))`, entry by entry. A binary search finds those three.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import lanewise as lw
+from lanewise import block, subgroup
+from lanewise.ops import _teams as teams
+from lanewise.ops._host import Scalar
+from lanewise.ops._sorting import networks
+from lanewise.ops._sorting.order import precedes
+from lanewise.ops._teams import Team
+
+_VECTOR = 4  # entries
+
+
+@lw.func
+def _put(team: Team, tiles: Any, column: Scalar, entries: Scalar) -> None:
+    """There is a tile for each word of an entry, with a row for each team of the block."""
+    for word, tile in enumerate(tiles):
+        lw.store(tile, (block.thread_id() // team.size, column), tuple(x[word] for x in entries))
+
+
+@lw.func
+def get(team: Team, tiles: Any, column: Scalar, count: int) -> Scalar:
+    index = block.thread_id() // team.size, column
+    return tuple(zip(*(lw.load(tile, index, count) for tile in tiles), strict=True))
+
+
+@lw.func
+def _start(team: Team, strip: Scalar, held: int) -> Scalar:
+    """A strip's first column. Clamping shows the compiler that its entries need no bounds test."""
+    return lw.i32(min(lw.u32(strip), team.size - 1)) * held
+
+
+@lw.func
+def _sync(team: Team, members: Scalar) -> None:
+    if team.size > subgroup.group_size() and members > subgroup.group_size():
+        block.sync()
+    else:
+        subgroup.sync()
+
+
+@lw.func
+def _deal_by_shuffles(entries: Scalar, run: int) -> Scalar:
+    """The stages of a bitonic merge that join different members."""
+    theirs = subgroup.shuffle_xor(entries, 2 * run - 1)[::-1]
+    for bit in lw.static(reversed(range(run.bit_length()))):
+        entries = networks.keep(entries, theirs, block.thread_id() & 1 << bit == 0)
+        if bit:
+            theirs = subgroup.shuffle_xor(entries, 1 << bit - 1)
+    return entries
+
+
+@lw.func
+def _ends_before(team: Team, lasts: Any, a: Scalar, b: Scalar) -> Scalar:
+    row = block.thread_id() // team.size
+    return precedes(tuple(x[row, a] for x in lasts), tuple(x[row, b] for x in lasts))
+
+
+@lw.func
+def _search(team: Team, lasts: Any, bounds: Scalar, run: Scalar, strip: Scalar) -> Scalar:
+    """`left`, `right` and `gone` for a strip of the result. The first has no use for `gone`."""
+    first, middle, end = bounds
+    remaining = end - strip
+    left, limit, step = max(first, middle - remaining), min(middle, strip), run
+    while step:
+        probe = min(left + step, limit)
+        if probe > left and _ends_before(team, lasts, probe - 1, probe - 1 + remaining):
+            left = probe
+        step //= 2
+    right = left + remaining - 1
+    before, after = max(left - 1, first), min(right + 1, end - 1)
+    after_went_last = (after > right) & (
+        (before == left) | _ends_before(team, lasts, before, after)
+    )
+    return left, right, after if after_went_last else before
+
+
+@lw.func
+def _deal_through_tiles(
+    team: Team, tiles: Any, lasts: Any, entries: Scalar, strip: Scalar, run: Scalar
+) -> Scalar:
+    """Gives this member's new entries, and which strip they are."""
+    held, member = len(entries), teams.member(team)
+    first = member & -2 * run
+    middle, end = min(first + run, team.size), min(first + 2 * run, team.size)
+    rising = strip < middle
+    place = strip if rising else middle + end - 1 - strip
+    _put(team, lasts, _start(team, place, 1), entries[-1:])
+    _sync(team, 2 * run)  # the last merge has also finished with the tiles
+
+    start = _start(team, place, held)
+    if rising:
+        _put(team, tiles, start, entries)
+    else:
+        # From the far end, or the two arms would be joined, at the cost of a select for each entry.
+        for i in lw.static(range(0, held, _VECTOR)):
+            _put(team, tiles, start + max(held - i - _VECTOR, 0), entries[i : i + _VECTOR][::-1])
+
+    # Members take their neighbours' strips, which on NVIDIA keeps `gone` free of bank conflicts.
+    strip = member + 1 if member + 1 < end else first
+    sources = _search(team, lasts, (first, middle, end), run, strip)
+    _sync(team, 2 * run)
+    left, right, gone = (get(team, tiles, _start(team, x, held), held) for x in sources)
+    earlier = networks.keep(left, right, True)
+    pairs = zip(earlier, networks.keep(earlier, gone, False), strict=True)
+    return tuple(x if strip == first else y for x, y in pairs), strip
+
+
+@lw.func
+def sort_into(team: Team, tiles: Any, entries: Scalar, shuffled: int) -> None:
+    """Lay the team's entries out in order. Shuffles join runs of up to `shuffled` members."""
+    entries, strip = networks.sort(entries), teams.member(team)
+    for bit in lw.static(range(shuffled.bit_length() - 1)):
+        entries = networks.sort_bitonic(_deal_by_shuffles(entries, 1 << bit))
+    if team.size > shuffled:
+        lasts = tuple(lw.shared((tile.shape[0], team.size), tile.dtype) for tile in tiles)
+        run = shuffled
+        while run < team.size:
+            entries, strip = _deal_through_tiles(team, tiles, lasts, entries, strip, run)
+            entries = networks.sort_bitonic(entries)
+            run *= 2
+        teams.sync(team)
+    _put(team, tiles, _start(team, strip, len(entries)), entries)
+    teams.sync(team)
