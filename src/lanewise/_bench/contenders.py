@@ -10,9 +10,9 @@ from typing import Any
 
 import lanewise as lw
 from lanewise import ops
-from lanewise._bench import kernels
 from lanewise._bench.jobs import COPY, OURS, TOP_K, Job
 from lanewise._bench.workspace import Arrays, address
+from lanewise._jit import bulk
 from lanewise._runtime.cuda import CudaDevice
 
 # Each is a class of this name in `peers`, in a module of the same name in lower case.
@@ -75,7 +75,7 @@ class Copy(Contender):
         if isinstance(self.device, CudaDevice):
             arguments = address(out), address(source), job.size * job.dtype.itemsize, 0
             return partial(self.device._context.call, "cuMemcpyDtoDAsync", *arguments)
-        return partial(kernels.copy, source, out)
+        return partial(bulk.copy[bulk.covering(out._bytes)], source, out)
 
 
 def require_cuda(device: lw.Device) -> int:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -11,8 +10,8 @@ import numpy as np
 
 import lanewise as lw
 from lanewise._bench.jobs import TOP_K, Job
-from lanewise._bench.kernels import set_bits
 from lanewise._bench.references import Host, in_pieces
+from lanewise._jit import bulk
 from lanewise._runtime.views import row_major_strides
 
 # Normal numbers are rounded to multiples of 1/64 for sums. f32 then holds every partial sum up to
@@ -37,7 +36,6 @@ def window(
 ) -> lw.DeviceArray:
     """A contiguous array that begins `offset` of its own elements into `buffer`."""
     array, start = copy.copy(buffer), address(buffer) + offset * dtype.itemsize
-    array._bytes = math.prod(shape) * dtype.itemsize
     array._view = buffer._view._replace(
         address=start, shape=shape, strides=row_major_strides(shape), dtype=dtype
     )
@@ -100,7 +98,7 @@ class Workspace:
 
     def poison(self, array: lw.DeviceArray) -> None:
         """Set every bit, which makes a float NaN and an index -1."""
-        set_bits(window(array, (array._bytes,), lw.u8))
+        bulk.set_bits[bulk.covering(array._bytes)](window(array, (array._bytes,), lw.u8))
 
     def fetch(self, array: lw.DeviceArray) -> Host:
         """Like `array.numpy()`, but into the same memory each time, which is much faster."""

@@ -36,13 +36,17 @@ class DeviceArray:
     def __init__(self, shape: int | Sequence[int], dtype: Any, device: Device | str | None) -> None:
         self._device = place = registry.device(device)
         sizes, element = _checked_shape(shape), dtypes.require(dtype, DeviceError)
-        self._bytes = math.prod(sizes) * element.itemsize
-        memory, strides = place._allocate(self._bytes), row_major_strides(sizes)
+        memory = place._allocate(math.prod(sizes) * element.itemsize)
+        strides = row_major_strides(sizes)
         self._view = View(memory.address, sizes, strides, element, True, place._gpu, 0, memory)
 
     @property
     def _lanewise_view(self) -> View:
         return self._view
+
+    @property
+    def _bytes(self) -> int:
+        return self.size * self.dtype.itemsize
 
     @property
     def device(self) -> Device:

@@ -5,17 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from lanewise import grid
 from lanewise._dtypes import u8
-from lanewise._frontend import Array
-from lanewise._jit.kernel import kernel
-from lanewise._language import load, store
+from lanewise._jit import bulk
 from lanewise._runtime import Device
 from lanewise._runtime.staging import Stretch, stretches
 from lanewise._runtime.views import View
 
 _LINE_BYTES = 128  # a copy keeps its original's place in a cache line, and so its speed
-_THREADS, _VECTOR_BYTES = 256, 16
 
 
 class StandIn:
@@ -31,12 +27,6 @@ class _Copy(NamedTuple):
     original: View  # of bytes
     copy: View
     written: bool
-
-
-@kernel
-def _copy_bytes(source: Array, target: Array) -> None:
-    i = grid.thread_id() * _VECTOR_BYTES
-    store(target, i, load(source, i, count=_VECTOR_BYTES))
 
 
 class StandIns:
@@ -79,5 +69,5 @@ class StandIns:
         if pair.original.gpu is None:
             self._device._upload(pair.copy.address, pair.original.address, size)
         else:
-            launch = _copy_bytes.on(self._device)[-(-size // (_THREADS * _VECTOR_BYTES)), _THREADS]
+            launch = bulk.copy.on(self._device)[bulk.covering(size)]
             launch(StandIn(pair.original), StandIn(pair.copy))
