@@ -1,10 +1,13 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from ops_support import checked, run, views
 
 import lanewise as lw
 from lanewise import grid, ops
-from lanewise.ops._sorting import networks
+from lanewise.ops._sorting import networks, tiles
+from lanewise.ops._sorting.order import Order
 
 INTEGERS = [lw.bool, lw.i8, lw.i16, lw.i32, lw.i64, lw.u8, lw.u16, lw.u32, lw.u64]
 DTYPES = [*INTEGERS, lw.f16, lw.bf16, lw.f32, lw.f64]
@@ -176,6 +179,21 @@ def test_a_row_of_two_tiles(checked_target):
     with checked(checked_target) as (device, reports):
         check_argsort(device, awkward((1, device.max_shared_bytes // 8)))
     assert len(reports) == 2
+
+
+@pytest.mark.parametrize(("lanes", "kib"), [(4, 32), (32, 48), (32, 99), (32, 227), (64, 64)])
+@pytest.mark.parametrize("dtype", [lw.f16, lw.f32, lw.f64], ids=str)
+def test_every_length_has_a_tile_that_fits(lanes, kib, dtype):
+    device = SimpleNamespace(name="gpu", subgroup_size=lanes, max_shared_bytes=kib * 1024)
+    order = Order(dtype, descending=False, stable=True)
+    usual = tiles.held_entries(order, device)
+    for length in range(1, 200_000, 67):
+        tile = tiles.tile_length(order, device, length)
+        members, held = tiles._shape(tile, usual, tiles._team_step(device))
+        assert members <= 1024 and members * (held + 1) * order.entry_bytes <= kib * 1024
+        assert tile <= members * held <= max(tile * 4 / 3, 4)
+        if tile < length:  # runs lie end to end, and a merge's pieces fill each pair
+            assert members * held == tile and 2 * tile % (usual // 2 * lanes) == 0
 
 
 @pytest.mark.parametrize("length", [130, 384, 625, 1024])

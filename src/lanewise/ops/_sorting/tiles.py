@@ -85,7 +85,7 @@ def tile_length(order: Order, device: lw.Device, length: int) -> int:
     with_room = device.max_shared_bytes // ((held + 1) * order.entry_bytes)
     members = min(with_room, 256 if device.name == "cpu" else 1024)
     step = 2 * _team_step(device) * held  # so that no piece of a merge straddles two pairs of runs
-    parts = next_power_of_two(ceil_div(length, members * held // step * step))
+    parts = next_power_of_two(ceil_div(length, max(members * held // step, 1) * step))
     return length if parts == 1 else _round_up(ceil_div(length, parts), step)
 
 
