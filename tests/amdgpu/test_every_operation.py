@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from amdgpu.toolbox import require_comgr
 from random_programs.generator import Generator
-from support import DTYPES, make_kernel
+from support import DTYPES, make_kernel, unavailable
 
 import lanewise as lw
 from lanewise import _dtypes, _targets
@@ -49,7 +49,12 @@ def check_links(kernel):
     require_comgr()
     # comgr 2 predates gfx950. The name serves only bitcode, so another will do for an object file.
     too_new = kernel.target == "gfx950" and comgr.major_version() < 3
-    linked = comgr.link(kernel.binary, "gfx942" if too_new else kernel.target)
+    try:
+        linked = comgr.link(kernel.binary, "gfx942" if too_new else kernel.target)
+    except lw.DeviceError as error:
+        if "comgr does not know" in str(error):
+            unavailable(str(error))
+        raise
     assert elf_header(linked) == (SHARED_OBJECT, AMDGPU, MACHINES[kernel.target])
 
 
