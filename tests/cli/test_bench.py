@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 
 import lanewise as lw
 from lanewise import ops
+from lanewise._bench import measure
 from lanewise._bench.results import Results, Row, Timing
 from lanewise._cli import app
 
@@ -69,6 +70,41 @@ def test_a_peer_that_is_missing_or_fails_is_only_reported(monkeypatch):
     assert "NumPy failed at sum f32, 2^10: ZeroDivisionError" in done.stdout
 
 
+def interrupt_after(monkeypatch, finished):
+    trial, started = measure.Trial, []
+
+    def start(job, workspace):
+        if job.operation != "copy":
+            started.append(job)
+        if len(started) > finished:
+            raise KeyboardInterrupt
+        return trial(job, workspace)
+
+    monkeypatch.setattr(measure, "Trial", start)
+
+
+@pytest.mark.parametrize(
+    ("jobs", "finished", "total"),
+    [(["sum", "compact"], 1, 2), (["sum", "--sweep"], 1, 5), (["sum", "--sweep"], 3, 5)],
+)
+def test_an_interrupted_run_keeps_its_finished_jobs(monkeypatch, tmp_path, jobs, finished, total):
+    needs("matplotlib")
+    interrupt_after(monkeypatch, finished)
+    saved, picture = tmp_path / "figures.json", tmp_path / "plot.svg"
+    done = bench(*jobs, *TINY, "--peers", "none", "--markdown", "--json", saved, "--plot", picture)
+    assert done.exit_code == 130 and len(cells(done.stdout)) == finished and picture.exists()
+    assert f"interrupted after {finished} of its {total} jobs" in done.stdout
+    again = bench("--load", saved, "--markdown")
+    assert again.exit_code == 0 and again.stdout == done.stdout
+
+
+def test_a_run_that_finished_nothing_leaves_older_figures(monkeypatch, tmp_path):
+    interrupt_after(monkeypatch, 0)
+    (saved := tmp_path / "figures.json").write_text(FORMAT_1)
+    assert bench("sum", *TINY, "--peers", "none", "--json", saved).exit_code == 130
+    assert saved.read_text() == FORMAT_1
+
+
 def shown(tmp_path, rows, *options):
     path = tmp_path / "figures.json"
     Results("A GPU", {"Lanewise": "1", "Triton": "3"}, {}, rows).save(path)
@@ -116,6 +152,7 @@ def test_figures_in_format_1_open(tmp_path):
         ("3e-4", '"3e-4"', "`seconds` is '3e-4', and must be a finite number"),
         ("3e-4", "NaN", "`seconds` is nan"),
         ("800000", "null", "`bytes` is None"),
+        ('"format": 1', '"format": 1, "unfinished": "2"', "`unfinished` is '2'"),
     ],
 )
 def test_figures_that_cannot_be_read_are_refused_with_the_cause(tmp_path, old, new, message):

@@ -41,15 +41,17 @@ def compare(device: lw.Device, jobs: list[Job], peers: Sequence[str], say: Progr
             with suppress(Exception):  # it is reported when it is measured
                 ours.bind(job, arrays, {})()
     copy_of = cache(lambda job: Trial(job, workspace).measure(Copy(device)))
-    rows = []
-    for job in jobs:
+
+    def row(job: Job) -> Row:
         say(job.name)
         trial = Trial(job, workspace)
         timings = {x.name: trial.measure(x) for x in (ours, *found) if x.configurations(job)}
         timings[COPY] = copy_of(Job("copy", job.dtype, (job.size,)))
-        rows.append(Row(job.name, timings, job.targets))
+        return Row(job.name, timings, job.targets)
+
+    rows = _until_interrupted(map(row, jobs))
     versions = {contender.name: contender.version for contender in (ours, *found)}
-    return Results(_hardware(device), versions, missing, rows)
+    return Results(_hardware(device), versions, missing, rows, len(jobs) - len(rows))
 
 
 def sweep(device: lw.Device, listed: list[Job], wanted: list[Job], say: Progress) -> Results:
@@ -57,12 +59,26 @@ def sweep(device: lw.Device, listed: list[Job], wanted: list[Job], say: Progress
     around = neighbourhoods(listed)
     plan = [(job, center) for center in wanted for job in (center, *around[center])]
     ours, workspace = Lanewise(device), Workspace(device, [job for job, _ in plan])
-    rows = []
-    for job, center in plan:
+
+    def row(job: Job, center: Job) -> Row:
         say(job.name)
         timing = Trial(job, workspace).measure(ours)
-        rows.append(Row(job.name, {OURS: timing}, nearest=None if job is center else center.name))
-    return Results(_hardware(device), {OURS: ours.version}, {}, rows)
+        return Row(job.name, {OURS: timing}, nearest=None if job is center else center.name)
+
+    rows = _until_interrupted(row(job, center) for job, center in plan)
+    return Results(_hardware(device), {OURS: ours.version}, {}, rows, len(plan) - len(rows))
+
+
+def _until_interrupted(rows: Iterator[Row]) -> list[Row]:
+    """A run takes minutes, so Ctrl-C keeps the rows that are finished, if there are any."""
+    finished = []
+    try:
+        for row in rows:
+            finished.append(row)
+    except KeyboardInterrupt:
+        if not finished:
+            raise
+    return finished
 
 
 def _hardware(device: lw.Device) -> str:

@@ -77,6 +77,10 @@ class Results:
     versions: dict[str, str]  # of Lanewise, and of each peer that ran
     missing: dict[str, str]  # why the other peers did not
     rows: list[Row]
+    unfinished: int = 0  # jobs that an interrupted run left
+
+    def __post_init__(self) -> None:
+        _check_figure("unfinished", self.unfinished)
 
     @property
     def peers(self) -> list[str]:

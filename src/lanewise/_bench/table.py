@@ -50,6 +50,9 @@ def tabulate(results: Results) -> Table:
         for name, timing in row.timings.items()
         if timing.error
     ]
+    if left := results.unfinished:
+        done = len(results.rows)
+        summary.append(f"The run was interrupted after {done} of its {done + left} jobs.")
     caption = f"{results.hardware}; {versions}. Times are in µs."
     return Table(caption, headings, rows, [*summary, *missing, *failures])
 

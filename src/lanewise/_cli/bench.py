@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from lanewise._bench.results import Results
 
 _CPU_SIZE = 22
+_INTERRUPTED = 130  # a shell's exit status for Ctrl-C
 _PLOT_SUFFIXES = ".svg", ".png", ".pdf"
 
 
@@ -77,6 +78,8 @@ def bench(
         raise lw.Error(f"{error.filename} cannot be written: {error.strerror}") from None
     if any(row.timing(OURS).error for row in results.rows):
         raise typer.Exit(1)
+    if results.unfinished and not load:
+        raise typer.Exit(_INTERRUPTED)
 
 
 def _check_outputs(json: Path | None, plot: Path | None) -> None:
