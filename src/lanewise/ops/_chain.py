@@ -128,8 +128,9 @@ def _look_back(
         levels += ((digit, node, first + tile, _peek(state, node, lane < digit, chain.dtype)),)
     before, closes = chain.dtype(0), True
     for digit, node, parent, words in levels:
-        while any(word < _PUBLISHED for word in words):
-            words = _peek(state, node, True, chain.dtype)
+        # Lanes leave together: a loop that diverges costs the whole kernel registers.
+        while subgroup.any_true(any(word < _PUBLISHED for word in words)):
+            words = _peek(state, node, lane < digit, chain.dtype)
         before += subgroup.reduce(lw.bitcast(tuple(lw.u32(word) for word in words), chain.dtype))
         closes &= digit == lanes - 1
         if closes:
