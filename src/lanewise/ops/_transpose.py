@@ -23,7 +23,7 @@ _WINDOW_TILES = {1: Tile(256, 128, 512), 2: Tile(128, 128, 512), 4: Tile(64, 64,
 _CPU_TILE = Tile(64, 64, 512)
 
 # These gain a last percent on large matrices, where a multiprocessor holds two such blocks.
-_LARGE_VECTOR_TILES = {1: Tile(256, 256, 512), 2: Tile(128, 128, 1024), 4: Tile(64, 128, 1024)}
+_LARGE_VECTOR_TILES = {1: Tile(256, 256, 512), 2: Tile(128, 128, 1024), 4: Tile(128, 64, 1024)}
 _LARGE_WINDOW_TILES = {
     1: Tile(256, 128, 512),
     2: Tile(128, 128, 1024, prefetch=512),
