@@ -259,7 +259,9 @@ def test_sync_orders_shared_memory_within_a_subgroup(any_width_device):
     np.testing.assert_array_equal(per_thread(any_width_device, reverse, a), a ^ size - 1)
 
 
-@pytest.mark.parametrize("threads", [(64, 1), (64, 3), (32, 8), (1024, 1), (7, 7), (1, 1)])
+@pytest.mark.parametrize(
+    "threads", [(64, 1), (64, 3), (32, 8), (64, 11), (1024, 1), (7, 7), (1, 1)]
+)
 def test_block_collectives(any_width_device, threads):
     @lw.kernel
     def kernel(scales, shifts, out):

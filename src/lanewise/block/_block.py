@@ -23,6 +23,7 @@ from lanewise._language.toolkit import (
     typed,
 )
 
+_MOST_FOLDED_IN_TURN = 8  # beyond, a scan with a group in each lane takes fewer instructions
 _MAX_UNROLLED_GROUPS = 32
 
 
@@ -133,7 +134,13 @@ def _publish(group_total: Scalar) -> Any:
 def _fold_groups(totals: Any, op: Operator) -> Scalar:
     """The combined totals of the groups before this one (unspecified in the first), and of all."""
     width = _group_width()
-    later = range(1, _threads() // width)
+    groups = _threads() // width
+    if _MOST_FOLDED_IN_TURN < groups <= width:
+        own = _get(totals, min(subgroup.invocation_id(), groups - 1))
+        scanned = subgroup.inclusive_scan(own, op)
+        earlier = max(_rank() // width - 1, 0)
+        return subgroup.shuffle(scanned, earlier), subgroup.broadcast(scanned, groups - 1)
+    later = range(1, groups)
     before = running = _get(totals, 0)
     for group in static(later) if len(later) < _MAX_UNROLLED_GROUPS else later:
         before = select(group == _rank() // width, running, before)
