@@ -30,6 +30,25 @@ def awkward(shape, dtype=lw.f32):
     return np.where(special, rng.choice(seams, shape), anything).view(dtype.numpy)
 
 
+def spread_out(length):
+    """Rows that counting can sort: smooth ones, and some with many ties."""
+    x = np.random.default_rng(length).standard_normal(length, "f4")
+    masked = np.where(np.roll(x, 1) > 0, x, -np.inf)
+    return np.stack(
+        [x, np.sort(x), 1000 + x, np.round(3 * x), x * (x > 0), masked, np.ones_like(x)]
+    )
+
+
+def crowded(length):
+    """Rows that it cannot: with one far outlier, and with a crowd of each size about the limit."""
+    rng = np.random.default_rng(length)
+    rows = rng.standard_normal((12, length), "f4")
+    rows[0, 1:] += 1000
+    for row, size in zip(rows[1:], range(15, 70, 5), strict=True):
+        row[rng.choice(length, size, replace=False)] = row[0] * (1 + 1e-6 * rng.random(size))
+    return rows
+
+
 def numbers(a):
     with np.errstate(invalid="ignore"):
         return a if a.dtype.kind in "biu" else a.astype("f8")
@@ -87,6 +106,10 @@ def test_the_bitonic_network_sorts_every_bitonic_row_of_bits(length):
 def test_sort(ops_device):
     for length in (20_001, 33_003):  # an odd and an even number of merges, with runs left over
         check_sort(ops_device, awkward((3, length)), descending=True)
+
+
+def test_rows_long_enough_to_count(ops_device):
+    check_sort(ops_device, np.concatenate([spread_out(4301), crowded(4301)]))
 
 
 def test_argsort(ops_device):
@@ -166,13 +189,41 @@ def test_clean_under_the_checker(checked_target):
 
 # A few lanes, a subgroup, a power of two of those, and a team whose last runs are short or missing.
 @pytest.mark.parametrize("length", [260, 1025, 4097, 11_000])
-def test_each_kind_of_team(checked_target, length):
+def test_each_kind_of_team(checked_target, length, monkeypatch):
+    monkeypatch.setattr(tiles, "_tables", lambda *_: None)  # counting has conflicts by its nature
     with checked(checked_target) as (device, reports):
         check_sort(device, awkward((2, length)))
     assert len(reports) == 1
     if checked_target == "sm_90":  # AMD serves other groups of lanes together
         costs = reports[0].shared_accesses
         assert sum(x.wavefronts for x in costs) < 1.3 * sum(x.ideal for x in costs)
+
+
+def merged(report):
+    return any(x.array.startswith("lasts") for x in report.shared_accesses)
+
+
+@pytest.mark.parametrize(("length", "descending"), [(7001, False), (8192, True)])
+def test_rows_are_merged_only_where_counting_fails(checked_target, length, descending):
+    with checked(checked_target) as (device, reports):
+        for rows in (spread_out(length), crowded(length), awkward((4, length))):
+            check_sort(device, rows, descending)
+    assert [merged(report) for report in reports[:2]] == [False, True]
+
+
+@pytest.mark.parametrize("dtype", [lw.bool, lw.i8, lw.u16, lw.bf16, lw.i32], ids=str)
+def test_counting_suits_each_kind_of_rank(dtype):
+    rng = np.random.default_rng(0)
+    rows = 40 * rng.standard_normal(8000), rng.integers(-(2**31), 2**31, 8000)
+    with checked("sm_90") as (device, reports):
+        check_sort(device, np.array(rows, "i8").astype(dtype.numpy), descending=True)
+    assert not merged(reports[0])
+
+
+def test_counting_in_each_tile_of_a_long_row():
+    with checked("sm_90") as (device, reports):
+        check_sort(device, spread_out(36_867)[:1])
+    assert len(reports) == 2 and not merged(reports[0])
 
 
 def test_a_row_of_two_tiles(checked_target):
@@ -211,6 +262,7 @@ def test_runs_that_tie_or_do_not_overlap(length):
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 def test_every_dtype_on_a_gpu(cuda, dtype):
     a, descending = awkward((11, 40_001), dtype), DTYPES.index(dtype) % 2
+    a[0] = (40 * spread_out(a.shape[1])[0]).astype("i4").astype(a.dtype)
     check_sort(cuda, a, descending)
     check_argsort(cuda, a, not descending)
     check_topk(cuda, a, 7)
@@ -222,6 +274,7 @@ def test_every_dtype_on_a_gpu(cuda, dtype):
 def test_every_length_on_a_gpu(cuda, length):
     a = awkward((2**21 // length + 1, length))
     check_sort(cuda, a)
+    check_sort(cuda, spread_out(length))
     check_argsort(cuda, a)
     for k in (8, 16, 50, length // 2):
         check_topk(cuda, a, min(k, length))

@@ -21,12 +21,11 @@ from typing import Any, NamedTuple
 
 import lanewise as lw
 from lanewise import atomic, block, subgroup
+from lanewise.ops import _teams as teams
 from lanewise.ops._host import Operand, Scalar, ceil_div
 from lanewise.ops._teams import Team
 
 ALONE, WAIT, COUNT, LOOK_UP = "alone", "wait", "count", "look up"
-_AHEAD_BYTES = 2 << 20  # of totals; much further, and the cache drops them before they are read
-_LINE_BYTES = 128
 _PUBLISHED = 1 << 32  # above each 32 bits of a total, so that one atomic access moves both
 
 
@@ -83,15 +82,9 @@ def stretch(team: Team, tile: Scalar, length: Scalar) -> Scalar:
 
 @lw.func
 def read_ahead(chain: Chain, matrix: Any, span: int, tiles: Scalar) -> None:
-    """Start a later block's tile, of `span` elements, on its way to the cache.
-
-    Blocks that wait for each other move in a convoy, and memory would idle while they wait.
-    """
+    """Blocks that wait for each other move in a convoy, and memory would idle while they wait."""
     if chain.method == WAIT:
-        row, tile = divmod(block.id() + _AHEAD_BYTES // (span * chain.dtype.itemsize), tiles)
-        line = _LINE_BYTES // matrix.dtype.itemsize
-        for offset in range(block.thread_id() * line, span, block.size() * line):
-            lw.prefetch(matrix, (row, tile * span + offset))
+        teams.read_ahead(matrix, span, tiles, chain.dtype)
 
 
 @lw.func

@@ -17,6 +17,8 @@ from lanewise import block, subgroup
 from lanewise.ops._host import VECTOR_BYTES, Operand, Scalar, ceil_div, next_power_of_two
 
 _BLOCK_OF_TEAMS = 128
+_AHEAD_BYTES = 2 << 20  # much further, and the cache drops them before they are read
+_LINE_BYTES = 128
 
 
 class Team(NamedTuple):
@@ -78,6 +80,18 @@ def load(team: Team, matrix: Any, row: Scalar, start: Scalar, fill: Scalar) -> S
         lw.load(matrix, (row, start + column(team, vector)), team.width, fill)
         for vector in range(team.vectors)
     )
+
+
+@lw.func
+def read_ahead(matrix: Any, span: int, tiles: Scalar, held: lw.DType) -> None:
+    """Start a later block's tile on its way to the cache.
+
+    Blocks take tiles of `span` elements in turn, `tiles` to a row, and hold them as `held`.
+    """
+    row, tile = divmod(block.id() + _AHEAD_BYTES // (span * held.itemsize), tiles)
+    line = _LINE_BYTES // matrix.dtype.itemsize
+    for offset in range(block.thread_id() * line, span, block.size() * line):
+        lw.prefetch(matrix, (row, tile * span + offset))
 
 
 @lw.func

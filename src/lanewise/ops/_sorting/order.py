@@ -74,6 +74,11 @@ class Order(NamedTuple):
         return self.nans if self.nan_first else 2 * self.sign - self.nans
 
     @property
+    def second_zero(self) -> int:
+        """The rank of the later of a float's two zeros. For integers, the middle one."""
+        return (self.sign + self.turn) % (2 * self.sign) if self.dtype.is_float else self.sign
+
+    @property
     def flips(self) -> int:
         """The bits that are inverted in every element."""
         if self.dtype.is_float:
@@ -116,8 +121,7 @@ def entry(order: Order, x: Scalar, position: Scalar) -> Scalar:
     if not order.stable:
         return (x,)
     if order.dtype.is_float:  # the zeros tie, and so do all NaNs
-        second_zero = (order.sign + order.turn) % (2 * order.sign)
-        x = second_zero - order.unit if x == second_zero else x
+        x = order.second_zero - order.unit if x == order.second_zero else x
         if order.nan_first:
             x = max(x, 2 * order.nans - order.unit)
         else:

@@ -28,11 +28,11 @@ from lanewise.ops._sorting import networks
 from lanewise.ops._sorting.order import precedes
 from lanewise.ops._teams import Team
 
-_VECTOR = 4  # entries
+VECTOR = 4  # entries
 
 
 @lw.func
-def _put(team: Team, tiles: Any, column: Scalar, entries: Scalar) -> None:
+def put(team: Team, tiles: Any, column: Scalar, entries: Scalar) -> None:
     """There is a tile for each word of an entry, with a row for each team of the block."""
     for word, tile in enumerate(tiles):
         lw.store(tile, (block.thread_id() // team.size, column), tuple(x[word] for x in entries))
@@ -45,7 +45,7 @@ def get(team: Team, tiles: Any, column: Scalar, count: int) -> Scalar:
 
 
 @lw.func
-def _start(team: Team, strip: Scalar, held: int) -> Scalar:
+def start(team: Team, strip: Scalar, held: int) -> Scalar:
     """A strip's first column. Clamping shows the compiler that its entries need no bounds test."""
     return lw.i32(min(lw.u32(strip), team.size - 1)) * held
 
@@ -104,31 +104,31 @@ def _deal_through_tiles(
     middle, end = min(first + run, team.size), min(first + 2 * run, team.size)
     rising = strip < middle
     place = strip if rising else middle + end - 1 - strip
-    _put(team, lasts, _start(team, place, 1), entries[-1:])
+    put(team, lasts, start(team, place, 1), entries[-1:])
     _sync(team, 2 * run)  # the last merge has also finished with the tiles
 
-    start = _start(team, place, held)
+    column = start(team, place, held)
     if rising:
-        _put(team, tiles, start, entries)
+        put(team, tiles, column, entries)
     else:
         # From the far end, or the two arms would be joined, at the cost of a select for each entry.
-        for i in lw.static(range(0, held, _VECTOR)):
-            _put(team, tiles, start + max(held - i - _VECTOR, 0), entries[i : i + _VECTOR][::-1])
+        for i in lw.static(range(0, held, VECTOR)):
+            put(team, tiles, column + max(held - i - VECTOR, 0), entries[i : i + VECTOR][::-1])
 
     # Members take their neighbours' strips, which on NVIDIA keeps `gone` free of bank conflicts.
     strip = member + 1 if member + 1 < end else first
     sources = _search(team, lasts, (first, middle, end), run, strip)
     _sync(team, 2 * run)
-    left, right, gone = (get(team, tiles, _start(team, x, held), held) for x in sources)
+    left, right, gone = (get(team, tiles, start(team, x, held), held) for x in sources)
     earlier = networks.keep(left, right, True)
     pairs = zip(earlier, networks.keep(earlier, gone, False), strict=True)
     return tuple(x if strip == first else y for x, y in pairs), strip
 
 
 @lw.func
-def sort_into(team: Team, tiles: Any, entries: Scalar, shuffled: int) -> None:
-    """Lay the team's entries out in order. Shuffles join runs of up to `shuffled` members."""
-    entries, strip = networks.sort(entries), teams.member(team)
+def merge_into(team: Team, tiles: Any, entries: Scalar, shuffled: int) -> None:
+    """Lay the team's sorted strips out in order. Shuffles join runs of up to `shuffled` members."""
+    strip = teams.member(team)
     for bit in lw.static(range(shuffled.bit_length() - 1)):
         entries = networks.sort_bitonic(_deal_by_shuffles(entries, 1 << bit))
     if team.size > shuffled:
@@ -139,5 +139,5 @@ def sort_into(team: Team, tiles: Any, entries: Scalar, shuffled: int) -> None:
             entries = networks.sort_bitonic(entries)
             run *= 2
         teams.sync(team)
-    _put(team, tiles, _start(team, strip, len(entries)), entries)
+    put(team, tiles, start(team, strip, len(entries)), entries)
     teams.sync(team)

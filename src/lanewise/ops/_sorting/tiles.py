@@ -14,7 +14,8 @@ import lanewise as lw
 from lanewise import block
 from lanewise.ops import _teams as teams
 from lanewise.ops._host import ceil_div, next_power_of_two
-from lanewise.ops._sorting import strips
+from lanewise.ops._sorting import buckets, networks, strips
+from lanewise.ops._sorting.buckets import Tables
 from lanewise.ops._sorting.matrices import Source, Target, write
 from lanewise.ops._sorting.order import Order, element, entry, padding, position, rank
 from lanewise.ops._teams import Team, vector_width
@@ -31,16 +32,26 @@ def _sort_tiles(
     team: lw.Const[Team],
     writers: lw.Const[Team],  # the same threads, with the width of the results' vectors
     shuffled: lw.Const[int],
+    tables: lw.Const[Tables | None],  # None for merges alone
 ) -> None:
     row, part = (teams.number(team), 0) if parts is None else divmod(teams.number(team), parts)
     start = part * team.reach()
-    entries = tuple(
-        entry(order, rank(order, x), teams.column(team, vector) + i)
-        for vector, loaded in enumerate(teams.load(team, a, row, start, padding(order)))
-        for i, x in enumerate(loaded)
-    )
+    vectors = teams.load(team, a, row, start, padding(order) if tables is None else a[row, start])
     tiles = tuple(lw.shared((block.size() // team.size, team.reach()), x) for x in order.words)
-    strips.sort_into(team, tiles, entries, shuffled)
+    if tables is not None:
+        # A multiprocessor has few such blocks, so none may be there to fill a wait for memory.
+        teams.read_ahead(a, team.reach(), 1 if parts is None else parts, order.word)
+        ranks = tuple(rank(order, x) for loaded in vectors for x in loaded)
+        length = lw.i32(min(a.shape[1] - start, team.reach()))
+        buckets.spread(order, team, tables, tiles[0], ranks, length)
+        buckets.settle(team, tiles, shuffled)
+    else:
+        entries = tuple(
+            entry(order, rank(order, x), teams.column(team, vector) + i)
+            for vector, loaded in enumerate(vectors)
+            for i, x in enumerate(loaded)
+        )
+        strips.merge_into(team, tiles, networks.sort(entries), shuffled)
 
     for vector in range(writers.vectors):
         column = teams.column(writers, vector)
@@ -56,6 +67,9 @@ def _sort_tiles(
 _COALESCED_TEAM = 8  # fewer members would scatter each access over too many rows
 _FEWEST_HELD = 4
 _HELD_BYTES = 128
+_SMALLEST_COUNTING_TEAM = 128
+_MOST_BINS = 2048
+_COLLECTIVES_BYTES = 2048  # at most, in the shared memory of a block that counts
 
 
 def held_entries(order: Order, device: lw.Device) -> int:
@@ -107,6 +121,16 @@ def _shuffled(members: int, device: lw.Device) -> int:
     return min(wanted, device.subgroup_size)
 
 
+def _tables(order: Order, team: Team, device: lw.Device) -> Tables | None:
+    """For a team that should count. Stable sorts do not: it would shuffle their ties."""
+    long = team.size >= _SMALLEST_COUNTING_TEAM and device.name != "cpu"
+    if not long or order.stable or order.word is not lw.u32:
+        return None
+    tables = Tables.of(team, min(next_power_of_two(3 * team.size), _MOST_BINS))
+    words = team.reach() + team.size * (1 + tables.bin_share + tables.bucket_share)
+    return tables if 4 * words + _COLLECTIVES_BYTES <= device.max_shared_bytes else None
+
+
 def sort_tiles(order: Order, source: Source, target: Target, tile: int) -> None:
     """Sort each `tile_length` of each row into `target`, as far as that has room."""
     a = source[0]
@@ -115,7 +139,7 @@ def sort_tiles(order: Order, source: Source, target: Target, tile: int) -> None:
     members, held = _shape(tile, held_entries(order, device), _team_step(device))
     widths = (math.gcd(vector_width(*filter(None, x)), held) for x in ((a,), target))
     team, writers = (Team(members, held // width, width) for width in widths)
-    plan = order, team, writers, _shuffled(members, device)
+    plan = order, team, writers, _shuffled(members, device), _tables(order, team, device)
     _sort_tiles[team.launch(rows * parts, device)](
         *source, *target, parts if parts > 1 else None, *plan
     )
