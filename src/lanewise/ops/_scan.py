@@ -25,22 +25,14 @@ _CPU_PER_THREAD = 4
 
 
 @lw.func
-def _running(vector: Scalar, dtype: lw.DType) -> Scalar:
-    totals: Scalar = (dtype(vector[0]),)
-    for x in vector[1:]:
-        totals += (totals[-1] + dtype(x),)
-    return totals
-
-
-@lw.func
 def _scan(team: Team, vectors: Scalar, dtype: lw.DType) -> Scalar:
     """The running totals of a team's vectors, and the last of them all."""
-    within = tuple(_running(vector, dtype) for vector in vectors)
+    within = tuple(teams.running_totals(vector, dtype) for vector in vectors)
     # Scanning a tuple interleaves its shuffles, which then hide each other's latency.
     before = subgroup.exclusive_scan(tuple(x[-1] for x in within), width=team.size)
     ends = tuple(start + x[-1] for start, x in zip(before, within, strict=True))
     last = subgroup.invocation_id() | team.size - 1
-    carries = _running((0, *subgroup.shuffle(ends, last)), dtype)
+    carries = teams.running_totals((0, *subgroup.shuffle(ends, last)), dtype)
     running = [[carries[v] + before[v] + x for x in within[v]] for v in range(team.vectors)]
     return running, carries[-1]
 

@@ -109,6 +109,15 @@ def sync(team: Team) -> None:
 
 
 @lw.func
+def running_totals(own: Scalar, dtype: lw.DType) -> Scalar:
+    """Of one thread's values."""
+    totals: Scalar = (dtype(own[0]),)
+    for x in own[1:]:
+        totals += (totals[-1] + dtype(x),)
+    return totals
+
+
+@lw.func
 def reduce(team: Team, x: Scalar, op: Any = "add") -> Scalar:
     """Combine `x` over the team. Every member gets the result."""
     if team.size > subgroup.group_size():

@@ -54,10 +54,7 @@ def _zeros(share: int) -> Any:
 @lw.func
 def _starts(sizes: Scalar) -> Scalar:
     """The sum of all before each of this thread's sizes, over the block."""
-    starts: Scalar = (block.exclusive_scan(sum(sizes)),)
-    for size in sizes[:-1]:
-        starts += (starts[-1] + size,)
-    return starts
+    return teams.running_totals((block.exclusive_scan(sum(sizes)), *sizes[:-1]), lw.u32)
 
 
 @lw.func
@@ -126,8 +123,8 @@ def spread(
         for bucket in _buckets(lw.load(tile, (0, column), VECTOR), scale, bins, cuts):
             atomic.add(counts, bucket, 1)
     block.sync()
-    own = member * bucket_share
-    lw.store(counts, own, _starts(lw.load(counts, own, bucket_share)))
+    counted = lw.load(counts, member * bucket_share, bucket_share)
+    lw.store(counts, member * bucket_share, _starts(counted))
 
     columns = tuple(first + offset for offset in range(0, team.reach(), step))
     vectors = tuple(lw.load(tile, (0, column), VECTOR) for column in columns)
