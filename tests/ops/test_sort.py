@@ -190,12 +190,14 @@ def test_clean_under_the_checker(checked_target):
 # A few lanes, a subgroup, a power of two of those, and a team whose last runs are short or missing.
 @pytest.mark.parametrize("length", [260, 1025, 4097, 11_000])
 def test_each_kind_of_team(checked_target, length, monkeypatch):
-    monkeypatch.setattr(tiles, "_tables", lambda *_: None)  # counting has conflicts by its nature
     with checked(checked_target) as (device, reports):
         check_sort(device, awkward((2, length)))
-    assert len(reports) == 1
+        # Counting has conflicts by its nature, so the bound is on merges alone.
+        monkeypatch.setattr(tiles, "_tables", lambda *_: None)
+        check_sort(device, awkward((2, length)))
+    assert len(reports) == 2
     if checked_target == "sm_90":  # AMD serves other groups of lanes together
-        costs = reports[0].shared_accesses
+        costs = reports[1].shared_accesses
         assert sum(x.wavefronts for x in costs) < 1.3 * sum(x.ideal for x in costs)
 
 
@@ -262,7 +264,7 @@ def test_runs_that_tie_or_do_not_overlap(length):
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 def test_every_dtype_on_a_gpu(cuda, dtype):
     a, descending = awkward((11, 40_001), dtype), DTYPES.index(dtype) % 2
-    a[0] = (40 * spread_out(a.shape[1])[0]).astype("i4").astype(a.dtype)
+    a = np.concatenate([a, (40 * spread_out(a.shape[1])[:1]).astype("i4").astype(a.dtype)])
     check_sort(cuda, a, descending)
     check_argsort(cuda, a, not descending)
     check_topk(cuda, a, 7)
