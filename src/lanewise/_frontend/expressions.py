@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import ast
-import builtins
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from types import CellType, ModuleType
 from typing import Any, ClassVar
 
 from lanewise._errors import CompileError, Span
-from lanewise._frontend import advice, arithmetic, arrays, static
+from lanewise._frontend import arithmetic, arrays, host, static
 from lanewise._frontend import typing_rules as rules
-from lanewise._frontend.captures import MISSING, adopt
+from lanewise._frontend.captures import MISSING
 from lanewise._frontend.context import current
 from lanewise._frontend.flow import Names, choose
 from lanewise._frontend.functions import Func
@@ -51,18 +49,10 @@ _OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
     ast.Gt: operator.gt,
     ast.GtE: operator.ge,
 }
-_STABLE_MODULES = ("lanewise", "math", "numpy")
 
 
 class Text(tuple[Any, ...]):
     """An f-string with run-time numbers in it, which only `print` accepts."""
-
-
-def _read_cell(cell: CellType) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:
-        return MISSING
 
 
 def _runs_later(a: Any, b: Any = None) -> bool:
@@ -140,24 +130,7 @@ class Expressions:
         """One that is not a usable variable."""
         if node.id in names:
             raise names[node.id].error(f"`{node.id}`")
-        return self._capture(node.id)
-
-    def _capture(self, name: str) -> Any:
-        function, source = self.func.function, self.func.source
-        code, scope = function.__code__, function.__globals__
-        if name in source.assigned:
-            raise CompileError(f"`{name}` is unset here", "assign it before this line")
-        owner: object = scope
-        read = partial(scope.get, name, MISSING)
-        if function.__closure__ and name in code.co_freevars:
-            owner = cell = function.__closure__[code.co_freevars.index(name)]
-            read = partial(_read_cell, cell)
-        value = read() if source.in_library else current().captures.watch(owner, name, read)
-        if value is MISSING and owner is scope:
-            value = getattr(builtins, name, MISSING)
-        if value is MISSING:
-            raise CompileError(f"`{name}` is not defined", "define or import it before the launch")
-        return adopt(value)
+        return host.read_name(self.func, node.id)
 
     def visit_Attribute(self, node: ast.Attribute, names: Names) -> Any:
         owner, name = self.visit(node.value, names), node.attr
@@ -171,15 +144,7 @@ class Expressions:
                 "a run-time number has only `dtype`; cast with `lw.f32(x)` and the like",
             )
         owner = to_python(owner) if isinstance(owner, Const) else owner
-        read = partial(getattr, owner, name, MISSING)
-        stable = isinstance(owner, ModuleType) and owner.__name__.split(".")[0] in _STABLE_MODULES
-        if stable or self.func.source.in_library or static.is_immutable(owner):
-            value = read()
-        else:
-            value = current().captures.watch(owner, name, read)
-        if value is MISSING:
-            raise advice.no_attribute(owner, name)
-        return adopt(value)
+        return host.read_attribute(self.func, owner, name)
 
     # Operators
 

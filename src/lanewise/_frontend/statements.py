@@ -9,10 +9,9 @@ from typing import Any
 
 from lanewise._dtypes import DType
 from lanewise._errors import CompileError, Span
-from lanewise._frontend import advice, arrays, static
+from lanewise._frontend import advice, arrays, host, static
 from lanewise._frontend import typing_rules as rules
 from lanewise._frontend.annotations import Annotation, ArraySpec, ConstSpec
-from lanewise._frontend.captures import adopt
 from lanewise._frontend.context import Context, current
 from lanewise._frontend.expressions import Expressions
 from lanewise._frontend.flow import (
@@ -148,10 +147,10 @@ class _Frame(Expressions):
         for name, parameter in func.signature.parameters.items():
             if name in given:
                 value = given[name]
+            elif parameter.kind is parameter.VAR_POSITIONAL:
+                value = ()
             else:
-                value = (
-                    () if parameter.kind is parameter.VAR_POSITIONAL else adopt(parameter.default)
-                )
+                value = host.read_default(func, name)
             names[name] = _annotated(name, value, func.annotations.get(name))
         self.growth.count_call(func, self.calls)
         result = _Frame(func, self.builder.span, (*self.calls, func)).run(names)
