@@ -24,7 +24,7 @@ def assert_softmax(got, a):
         want = weights / weights.sum(-1, keepdims=True)
     np.testing.assert_array_equal(np.isnan(got), np.isnan(want))
     working = np.finfo(np.float64 if a.dtype == np.float64 else np.float32)
-    relative = (2 * np.minimum(below, 1000) + 64 + a.shape[-1] / 2**16) * working.eps
+    relative = (2 * np.minimum(below, 1000) + 64) * working.eps
     relative += {"float16": 2.0**-11, "bfloat16": 2.0**-8}.get(a.dtype.name, 0)
     underflow = 2.0**-25 if a.dtype == np.float16 else working.tiny
     assert not (abs(got.astype(wide.dtype) - want) > want * relative + underflow).any()

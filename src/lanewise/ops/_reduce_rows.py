@@ -3,6 +3,9 @@
 A team folds its share of a row into registers, and then its members combine what they hold. A row
 that is long beside the number of rows is dealt out to several teams, and a second launch reduces
 their results. No step depends on timing or on addresses, so the same values give the same bits.
+
+A running total of floats rounds at every step, so its error grows with their number. Where a thread
+takes more than a few, it carries what each one lost into the next, by Kahan's method.
 """
 
 from __future__ import annotations
@@ -12,12 +15,13 @@ from typing import Any
 import lanewise as lw
 from lanewise import block, grid
 from lanewise.ops import _teams as teams
-from lanewise.ops._host import VECTOR_BYTES, Operand, Scalar
+from lanewise.ops._host import VECTOR_BYTES, Operand, Scalar, ceil_div
 from lanewise.ops._teams import Team
 
 _THREADS = 512
 _VECTORS = 4  # in flight for each thread
 _BLOCKS_PER_MULTIPROCESSOR = 32
+_MOST_PLAIN_STEPS = 16  # the length of NumPy's running totals
 
 
 @lw.func
@@ -61,12 +65,27 @@ def _share(team: Team, length: Scalar) -> Scalar:
     return start, min(start + span, length), reach
 
 
+@lw.func
+def _compensated_add(total: Scalar, lost: Scalar, x: Scalar) -> Scalar:
+    """The sum of all three, and the part of it that rounding has lost."""
+    addend = x + lost
+    rounded = total + addend
+    lost = addend - (rounded - total)
+    return rounded, lost if lw.math.isfinite(lost) else 0  # an infinity must not become NaN
+
+
 @lw.kernel
-def _reduce(matrix: Any, out: Any, team: lw.Const, op: lw.Const, neutral: lw.Const) -> None:
-    row, total = teams.number(team), neutral
+def _reduce(
+    matrix: Any, out: Any, team: lw.Const, op: lw.Const, neutral: lw.Const, compensated: lw.Const
+) -> None:
+    row, total, lost = teams.number(team), neutral, neutral
     for start in range(*_share(team, matrix.shape[1])):
         vectors = teams.load(team, matrix, row, start, matrix.dtype(neutral))
-        total = op(total, _tree(op, tuple(neutral.dtype(x) for v in vectors for x in v)))
+        piece = _tree(op, tuple(neutral.dtype(x) for v in vectors for x in v))
+        if compensated:
+            total, lost = _compensated_add(total, lost, piece)
+        else:
+            total = op(total, piece)
     total = teams.reduce(team, total, op)
     if teams.member(team) == 0:
         lw.store(out, (row, block.id(1)), (total,))
@@ -112,14 +131,17 @@ def _plan(matrix: Operand, may_split: bool = True) -> tuple[Team, tuple[int, int
     return team, (blocks, max(parts, 1)), threads
 
 
-def reduce_rows(matrix: Operand, out: Operand, op: Any, dtype: lw.DType, neutral: float) -> None:
-    team, blocks, threads = _plan(matrix)
-    if blocks[1] > 1:
-        partials = matrix.empty((matrix.shape[0], blocks[1]), dtype)
-        _reduce[blocks, threads](matrix, partials, team, op, dtype(neutral))
-        matrix = partials
-        team, blocks, threads = _plan(matrix, may_split=False)
-    _reduce[blocks, threads](matrix, out, team, op, dtype(neutral))
+def reduce_rows(
+    matrix: Operand, out: Operand, op: Any, dtype: lw.DType, neutral: float, may_split: bool = True
+) -> None:
+    team, blocks, threads = _plan(matrix, may_split)
+    (rows, length), parts = matrix.shape, blocks[1]
+    steps = ceil_div(length, parts * team.reach())
+    compensated = op is add and dtype.is_float and steps > _MOST_PLAIN_STEPS
+    partials = matrix.empty((rows, parts), dtype) if parts > 1 else out
+    _reduce[blocks, threads](matrix, partials, team, op, dtype(neutral), compensated)
+    if partials is not out:
+        reduce_rows(partials, out, op, dtype, neutral, may_split=False)
 
 
 def argmax_rows(matrix: Operand, out: Operand, lowest: Any) -> None:

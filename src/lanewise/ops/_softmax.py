@@ -133,6 +133,19 @@ def _summarise_parts(a: lw.Array, out: lw.Array, summaries: lw.Array, team: lw.C
 
 
 @lw.kernel
+def _pool_parts(summaries: lw.Array, pooled: lw.Array, group: int, dtype: lw.Const) -> None:
+    """A block makes one summary of `group` neighbouring ones."""
+    row, place = divmod(block.id(), pooled.shape[1])
+    part = place * group + block.thread_id()
+    summary = _empty_summary(dtype)
+    if block.thread_id() < group and part < summaries.shape[1]:
+        summary = lw.load(summaries, (row, part, 0), 2)
+    summary = _pooled(summary, dtype)
+    if block.thread_id() == 0:
+        lw.store(pooled, (row, place, 0), summary)
+
+
+@lw.kernel
 def _normalise_parts(a: lw.Array, out: lw.Array, summaries: lw.Array, team: lw.Const[Team]) -> None:
     parts = summaries.shape[1]
     summary = _empty_summary(a.dtype)
@@ -153,7 +166,7 @@ _PEELED_LENGTH = 64  # from here on, a team has a member for each element of a h
 # A lap is one step by every subgroup of a block.
 _PARKED_LAPS = 3
 _LAPS_OF_A_PART = 4
-_MOST_LAPS = 32  # of a long row
+_MOST_LAPS = 32  # for one block, whose running totals round at each
 _REDUCTION_BYTES = 8192  # of shared memory, left for `block.reduce`
 
 
@@ -164,6 +177,20 @@ def _width(a: Operand, out: Operand) -> int:
     if a.shape[1] < _PEELED_LENGTH:
         return teams.vector_width(out)
     return VECTOR_BYTES // a.dtype.itemsize
+
+
+def _launch_parts(a: Operand, out: Operand, team: Team, threads: int, laps: int) -> None:
+    rows, working = a.shape[0], WORKING_DTYPE[a.dtype]
+    parts = max(min(laps // _LAPS_OF_A_PART, threads), ceil_div(laps, _MOST_LAPS))
+    summaries = a.empty((rows, parts, 2), working)
+    _summarise_parts[rows * parts, threads](a, out, summaries, team)
+    while parts > threads:  # the last launch has one thread for each summary
+        group = min(ceil_div(parts, threads), threads)
+        parts = ceil_div(parts, group)
+        pooled = a.empty((rows, parts, 2), working)
+        _pool_parts[rows * parts, threads](summaries, pooled, group, a.dtype)
+        summaries = pooled
+    _normalise_parts[rows * parts, threads](a, out, summaries, team)
 
 
 def _launch(a: Operand, out: Operand) -> None:
@@ -178,10 +205,7 @@ def _launch(a: Operand, out: Operand) -> None:
     team = Team(device.subgroup_size, step_bytes // (width * itemsize), width)
     laps = ceil_div(length * itemsize, threads * step_bytes)
     if laps > _MOST_LAPS:
-        parts = min(laps // _LAPS_OF_A_PART, threads)
-        summaries = a.empty((rows, parts, 2), WORKING_DTYPE[a.dtype])
-        _summarise_parts[rows * parts, threads](a, out, summaries, team)
-        _normalise_parts[rows * parts, threads](a, out, summaries, team)
+        _launch_parts(a, out, team, threads, laps)
         return
     if laps > _PARKED_LAPS + 1:  # one large block to a multiprocessor has twice the room of two
         threads *= 2
@@ -197,8 +221,8 @@ def softmax(a: Any, *, out: Any = None) -> Any:
     A row that holds a NaN or +inf, or only -inf, gives NaN throughout. Elsewhere -inf gives 0.
 
     Halves are computed in f32 and rounded once. Until then, an element that lies `d` below its
-    row's maximum has a relative error within `2 * d + 64 + length / 2**16` times the epsilon of f32
-    or f64, however large the elements are. A subnormal bf16 result may become 0.
+    row's maximum has a relative error within `2 * d + 64` times the epsilon of f32 or f64, however
+    large or many the elements are. A subnormal bf16 result may become 0.
 
     Only rows of tens of thousands of elements take scratch memory: under 1% of the input's size.
     """

@@ -23,12 +23,12 @@ _ASCENDING_INDICES = Order(lw.u64, descending=False, stable=False)
 def sort(a: Any, *, descending: bool = False, out: Any = None) -> Any:
     """`a` sorted along its last axis. `out` may be `a` itself.
 
-    NaN goes last in both directions. Elements keep their bits, and -0 counts as below +0.
+    NaN goes last in both directions. Numbers keep their bits, and -0 counts as below +0.
     Scratch: none for rows that fit in a block (on an H100 36864 elements of up to 4 bytes, or 18432
     of 8), and the size of `a` for longer ones.
     """
     source = Operand.of(a, "sort")
-    order = _order(source, bool(descending), stable=False)
+    order = Order(source.dtype, bool(descending), stable=False)
     matrix = source.rows("sort").as_bits()
     result = Result("sort", source.shape, source.dtype, out, source)
     if source.size:
@@ -45,7 +45,7 @@ def argsort(a: Any, *, descending: bool = False, out: Any = None) -> Any:
     of 4, or 8192 of 8). Longer ones take up to twice the size of `a`, and that of the result.
     """
     source = Operand.of(a, "argsort")
-    order = _order(source, bool(descending), stable=True)
+    order = Order(source.dtype, bool(descending), stable=True)
     matrix = source.rows("argsort").as_bits()
     result = Result("argsort", source.shape, lw.i64, out, source)
     if source.size:
@@ -63,7 +63,7 @@ def topk(a: Any, k: int, *, out: Any = None) -> tuple[Any, Any]:
     element.
     """
     source, k = Operand.of(a, "topk"), whole_number(k, "argument `k` of `topk`")
-    order = _order(source, descending=True, stable=True)._replace(nan_first=True)
+    order = Order(source.dtype, descending=True, stable=True, nan_first=True)
     matrix = source.rows("topk").as_bits()
     if not 0 <= k <= matrix.shape[1]:
         raise lw.LaunchError(
@@ -80,10 +80,6 @@ def topk(a: Any, k: int, *, out: Any = None) -> tuple[Any, Any]:
         target = values.target.merged(1).as_bits(), indices.target.merged(1)
         _first_of_rows(order, matrix, target, k)
     return values.finish(), indices.finish()
-
-
-def _order(a: Operand, descending: bool, stable: bool) -> Order:
-    return Order(lw.u8 if a.dtype is lw.bool else a.dtype, descending, stable)
 
 
 def _sort_rows(order: Order, source: Source, target: Target) -> None:

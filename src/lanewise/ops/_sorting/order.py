@@ -94,6 +94,8 @@ def _ones_if_negative(x: Scalar) -> Scalar:
 
 @lw.func
 def rank(order: Order, bits: Scalar) -> Scalar:
+    if order.dtype is lw.bool:  # every byte but 0 is true, and they all tie
+        bits = bits != 0
     x = order.word(bits) * order.unit ^ order.flips
     if order.dtype.is_float:
         x = (x ^ (_ones_if_negative(x) & order.highest | order.sign)) + order.turn
