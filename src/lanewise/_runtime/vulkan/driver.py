@@ -11,6 +11,7 @@ from lanewise._errors import DeviceError
 from lanewise._runtime.forks import starting_process
 
 VERSION = 1 << 22 | 3 << 12  # 1.3
+_PORTABILITY = "VK_KHR_portability_enumeration"
 
 _STATUSES = {
     -1: "the host is out of memory",
@@ -83,11 +84,22 @@ def fetch_all(name: str, type: str, *args: Any) -> Any:
             return items
 
 
+def extensions(name: str, *args: Any) -> set[str]:
+    """Call a function that lists extensions, for the names of those that need no layer."""
+    listed = fetch_all(name, "VkExtensionProperties", *args, None)
+    return {api().ffi.string(item.extensionName).decode() for item in listed}
+
+
 @cache
 def instance() -> Any:
     vk = api()
     application = vk.VkApplicationInfo(pEngineName="Lanewise", apiVersion=VERSION)
-    info = vk.VkInstanceCreateInfo(pApplicationInfo=application)
+    options = {}
+    # The loader hides drivers that run on another API, such as MoltenVK, unless it is asked.
+    if _PORTABILITY in extensions("vkEnumerateInstanceExtensionProperties"):
+        flags = vk.VK_INSTANCE_CREATE_ENUMERATE_PORTABILITY_BIT_KHR
+        options = {"flags": flags, "ppEnabledExtensionNames": [_PORTABILITY]}
+    info = vk.VkInstanceCreateInfo(pApplicationInfo=application, **options)
     handle = fetch("vkCreateInstance", "VkInstance", info, None)
     atexit.register(_destroy_instance, handle, starting_process("Vulkan"))
     return handle

@@ -15,7 +15,15 @@ from lanewise._runtime.vulkan.abi import (
     HIDE_WIDE_CONSTANTS,
     NO_SUBGROUP_BARRIERS,
 )
-from lanewise._runtime.vulkan.driver import VERSION, api, call, fetch, fetch_all, instance
+from lanewise._runtime.vulkan.driver import (
+    VERSION,
+    api,
+    call,
+    extensions,
+    fetch,
+    fetch_all,
+    instance,
+)
 
 _REQUIRED = (
     *("shaderInt64", "bufferDeviceAddress", "timelineSemaphore", "vulkanMemoryModel"),
@@ -29,6 +37,8 @@ _OPTIONAL_GROUP_OPERATIONS = {
 _EXPLICIT_LAYOUT = "workgroupMemoryExplicitLayout"
 _RECONVERGENCE = "shaderMaximalReconvergence"
 _RECONVERGENCE_STRUCTURE_TYPE = 1000434000
+# A device that offers this must be opened with it. What it may lack is for graphics, and events.
+_PORTABILITY_SUBSET = "VK_KHR_portability_subset"
 
 # The features that we turn on where they exist, by extension and structure.
 _FEATURES: dict[tuple[str | None, str], tuple[str, ...]] = {
@@ -83,15 +93,13 @@ class Hardware:
         self.emulated: bool = self.properties.deviceType == vk.VK_PHYSICAL_DEVICE_TYPE_CPU
         if self.properties.apiVersion < VERSION:
             raise DeviceError(f"{self.name} lacks Vulkan 1.3; update its driver")
-        listed = fetch_all(
-            "vkEnumerateDeviceExtensionProperties", "VkExtensionProperties", handle, None
-        )
-        self._offered = {vk.ffi.string(item.extensionName).decode() for item in listed}
+        self._offered = extensions("vkEnumerateDeviceExtensionProperties", handle)
         self.v11, self.v12, self.v13 = (self._query(f"Vulkan1{n}Properties") for n in (1, 2, 3))
         self.memory = fetch(
             "vkGetPhysicalDeviceMemoryProperties", "VkPhysicalDeviceMemoryProperties", handle
         )
-        self.extensions = [name for name, _ in _FEATURES if name in self._offered]
+        wanted = *(name for name, _ in _FEATURES), _PORTABILITY_SUBSET
+        self.extensions = [name for name in wanted if name in self._offered]
         chain = self._feature_chain(frozenset())
         call("vkGetPhysicalDeviceFeatures2", handle, chain[0][0])
         self.features = frozenset(
