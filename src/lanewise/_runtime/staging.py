@@ -8,7 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from lanewise._dtypes import u8
 from lanewise._runtime.base import Device
+from lanewise._runtime.changes import store_changes
 from lanewise._runtime.views import View
 
 _ALIGNMENT = 16  # the kernel was specialised on host addresses modulo this
@@ -36,6 +38,38 @@ def stretches(views: Sequence[View], gpu: str | None = None) -> list[Stretch]:
     return found
 
 
+class _Loan:
+    """A stretch of host memory, and its copy on a device."""
+
+    def __init__(self, device: Device, stretch: Stretch, outputs: Sequence[View]) -> None:
+        self._device, self._outputs = device, outputs
+        self._start, self._size = stretch.start, stretch.end - stretch.start
+        self._memory = device._allocate(self._size + _ALIGNMENT)
+        self._address = self._memory.address + stretch.start % _ALIGNMENT
+        # Another thread may be writing, so what is sent must be what is later compared with.
+        whole = View(self._start, (self._size,), (1,), u8, False, None, 0, None).as_numpy()
+        self._sent = whole.copy() if outputs else whole
+
+    def send(self, stream: int) -> None:
+        self._device._upload(self._address, self._sent.ctypes.data, self._size, stream)
+
+    def address_of(self, view: View) -> int:
+        return self._address + view.address - self._start
+
+    def fetch_changes(self) -> None:
+        if not self._outputs:
+            return
+        fetched = np.empty(self._size, np.uint8)
+        self._device._download(fetched.ctypes.data, self._address, self._size)
+        unit = min(view.dtype.itemsize for view in self._outputs)
+        for view in self._outputs:
+            before, after = (
+                view._replace(address=x.ctypes.data + view.address - self._start).as_numpy()
+                for x in (self._sent, fetched)
+            )
+            store_changes(view.as_numpy(), before, after, unit)
+
+
 @contextmanager
 def staged(
     device: Device,
@@ -44,29 +78,17 @@ def staged(
     slots: list[object],
     stream: int,
 ) -> Iterator[None]:
-    """Copy the host arrays over, and point `slots` at the copies. Then fetch those written."""
-    copies = []
+    """Copy the host arrays over, and point `slots` at the copies. Then fetch what was written."""
+    loans = []
     try:
         for stretch in stretches(views):
-            size = stretch.end - stretch.start
-            memory = device._allocate(size + _ALIGNMENT)
-            start = memory.address + stretch.start % _ALIGNMENT
-            copies.append((stretch, start, memory))
-            device._upload(start, stretch.start, size, stream)
+            loan = _Loan(device, stretch, [views[i] for i in stretch.members if arrays[i][1]])
+            loans.append(loan)
+            loan.send(stream)
             for index in stretch.members:
-                slots[arrays[index][0]] = start + views[index].address - stretch.start
+                slots[arrays[index][0]] = loan.address_of(views[index])
         yield
     finally:
         device._wait(stream)  # before the memory can have another owner
-    for stretch, start, _ in copies:
-        for view in (views[index] for index in stretch.members if arrays[index][1]):
-            low, high = view.extent()
-            source, target = start + low - stretch.start, view.as_numpy()
-            if target.flags.c_contiguous or target.flags.f_contiguous:
-                device._download(low, source, high - low)
-                continue
-            # The gaps between its elements belong to someone else, and must be left alone.
-            fetched = np.empty(high - low, np.uint8)
-            device._download(fetched.ctypes.data, source, high - low)
-            moved = view._replace(address=fetched.ctypes.data + view.address - low, owner=fetched)
-            target[...] = moved.as_numpy()
+    for loan in loans:
+        loan.fetch_changes()
