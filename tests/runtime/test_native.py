@@ -71,7 +71,7 @@ def gpu_torch(torch, monkeypatch):
 @pytest.mark.parametrize(("rank", "dtype"), [(0, lw.u8), (1, lw.u8), (1, lw.f64), (2, lw.f32)])
 def test_every_layout(mock_cuda, rank, dtype):
     rng = random.Random(rank)
-    sizes = (0, 1, 2, 3, 4, 16, 48, 2**30 - 1, 2**30)
+    sizes = (0, 1, 2, 3, 4, 16, 48, 2**30 - 1, 2**30, 2**31, 2**31 + 16)
     steps = (1, 1, 1, 0, -1, 2, 4, -16, 2**28)
 
     def array():
@@ -125,6 +125,7 @@ def test_scalars(mock_cuda, annotation):
     edges = (0, 1, 16, 128, 256, 2**30, 2**31, 2**63, 2**64)
     numbers = [sign * (edge + step) for edge in edges for step in (-1, 0, 1) for sign in (1, -1)]
     numbers += [True, False, 0.0, -0.0, 0.1, 1e300, 1e-42, math.inf]
+    numbers += [math.nextafter(x, to) for x in (2.0**-40, -(2.0**40)) for to in (0, x)]
     numbers += [kind(x) for kind in DTYPES.values() for x in (0, 3, 16)]
     numbers += [np.int8(-128), np.int32(-1), np.int64(-(2**63)), np.uint64(2**64 - 1), np.half(-1)]
     cases = [(vector(), number) for number in [*numbers, None, "1", vector()] * 3]

@@ -25,7 +25,10 @@ from lanewise._runtime.views import Misaligned, Unsupported, View, reader
 
 # Sizes, offsets and integers below this leave room to add two of them in 32 bits.
 SMALL = 1 << 30
+LONG_AXIS = 1 << 31  # a 32-bit index reaches every element of an axis up to this size
 _LARGEST = 1 << 62
+# A plain float within so many binary places of 1 is far from the ends of f32's range.
+MODERATE_EXPONENT = 40
 VECTOR_BYTES = 16
 DIVISOR = 16
 
@@ -37,6 +40,7 @@ class ArrayKind(NamedTuple):
     last_size_multiple: int
     # Per axis: 0 for a stride of one element, else what the stride is a multiple of.
     stride_multiples: tuple[int, ...]
+    long_axes: tuple[int, ...] = ()  # those above `LONG_AXIS`
 
     def bind(self, name: str, params: list[Param]) -> Array:
         def add(suffix: str, dtype: DType, multiple: int, bounds: tuple[int, int] | None) -> Param:
@@ -46,9 +50,10 @@ class ArrayKind(NamedTuple):
         limit = (SMALL if self.small else _LARGEST) - 1
         address = add("address", u64, VECTOR_BYTES if self.aligned else self.dtype.itemsize, None)
         last = len(self.stride_multiples) - 1
+        most = [limit if n in self.long_axes else min(limit, LONG_AXIS) for n in range(last + 1)]
         shape = tuple(
-            add(f"shape{axis}", i64, self.last_size_multiple if axis == last else 1, (0, limit))
-            for axis in range(last + 1)
+            add(f"shape{axis}", i64, self.last_size_multiple if axis == last else 1, (0, size))
+            for axis, size in enumerate(most)
         )
         strides = tuple(
             add(f"stride{axis}", i64, multiple, (-limit, limit)) if multiple else Const(i64, 1)
@@ -61,8 +66,9 @@ class ArrayKind(NamedTuple):
 
 class ScalarKind(NamedTuple):
     dtype: DType | None  # None for a plain float
-    small: bool = False
+    small: bool = False  # an integer from 0 to `SMALL`, or a plain float that is 0 or moderate
     multiple_of: int = 1
+    plain: bool = False  # a Python int or float, for a parameter with no annotation
 
     def bind(self, name: str, params: list[Param]) -> Any:
         bounds = (0, min(SMALL - 1, self.dtype.max)) if self.small and self.dtype else None
@@ -81,8 +87,9 @@ class ConstKind:
 
 ArgumentKind = ArrayKind | ScalarKind | ConstKind
 _NONE = ConstKind(fingerprint(None), None)
-_PLAIN_FLOAT = ScalarKind(None)
-_PLAIN_INTS = [[ScalarKind(i64, small, n) for n in (1, DIVISOR)] for small in (False, True)]
+_PLAIN_FLOATS = [ScalarKind(None, small, plain=True) for small in (False, True)]
+_LEAST_MODERATE, _MODERATE_LIMIT = 2.0**-MODERATE_EXPONENT, 2.0**MODERATE_EXPONENT
+_PLAIN_INTS = [[ScalarKind(i64, small, n, True) for n in (1, DIVISOR)] for small in (False, True)]
 # Equal values of one of these types compile alike.
 _SIMPLE_CONSTANTS = frozenset({int, bool, str, type(None), DType, Func})
 _SIMPLE_KINDS = type, type(None)
@@ -111,8 +118,9 @@ def _scalar(value: Any, annotation: DType | None, slots: list[object]) -> Scalar
         )
     if dtype is None and isinstance(value, float):
         slots.append(value)
-        return _PLAIN_FLOAT
-    dtype = dtype or (dtypes.bool if isinstance(value, bool) else i64)
+        return _PLAIN_FLOATS[value == 0 or _LEAST_MODERATE <= abs(value) < _MODERATE_LIMIT]
+    plain = dtype is None and not isinstance(value, bool)  # an `IntEnum`, for example
+    dtype = dtype or (i64 if plain else dtypes.bool)
     if dtype.is_float:
         if isinstance(value, int) and abs(value) > f64.max:
             raise Unsupported(f"does not fit in {dtype}")
@@ -128,7 +136,7 @@ def _scalar(value: Any, annotation: DType | None, slots: list[object]) -> Scalar
     slots.append(value)
     if not dtype.is_integer:
         return ScalarKind(dtype)
-    return ScalarKind(dtype, 0 <= value < SMALL, 1 if value % DIVISOR else DIVISOR)
+    return ScalarKind(dtype, 0 <= value < SMALL, 1 if value % DIVISOR else DIVISOR, plain)
 
 
 class Arguments:
@@ -250,6 +258,7 @@ def _layout(
         high - low < SMALL * dtype.itemsize and max(shape, default=0) < SMALL,
         (1 if last % per_vector else per_vector) if last % DIVISOR else DIVISOR,
         tuple(multiples),
+        tuple(axis for axis, size in enumerate(shape) if size > LONG_AXIS),
     )
     return kind, tuple(slots), low, high
 

@@ -13,7 +13,7 @@ from __future__ import annotations
 
 import enum
 
-from lanewise._jit.arguments import DIVISOR, SMALL, VECTOR_BYTES
+from lanewise._jit.arguments import DIVISOR, LONG_AXIS, MODERATE_EXPONENT, SMALL, VECTOR_BYTES
 from lanewise._jit.geometry import USUAL_GRID
 from lanewise._jit.native.records import MAX_PARAMETERS, Native, Role
 from lanewise._jit.native.translation import Word, c, int32, stack, to_single
@@ -28,6 +28,7 @@ _MAX_FACTS = 512
 _MAX_NESTING = 8
 _MAX_X, _MAX_Y, _MAX_Z = USUAL_GRID
 _UNKNOWN = -1
+_FRACTION_BITS, _EXPONENT_MASK, _EXPONENT_BIAS = 52, 0x7FF, 1023  # of an f64
 
 # Positions of words in CPython's objects, and of fields in our own records.
 _TYPE = object.__basicsize__ // 8 - 1
@@ -242,7 +243,7 @@ def _read_values(found: Word, values: Word, count: Word) -> Word:
         elif kind == c.PyFloat_Type:
             bits = value[_NUMBER]
             _add_slot(found, to_single(bits) if role == Role.SINGLE else bits)
-            readable = role != Role.HALF
+            readable = role != Role.HALF and _note(found, role == Role.ANY and _is_moderate(bits))
         elif _read_numpy_scalar(found, value, number):
             readable = role == Role.ANY and _add_number(found, number[0])
         else:
@@ -281,6 +282,11 @@ def _read_numpy_scalar(found: Word, value: Word, word: Word) -> Word:
 def _add_number(found: Word, number: Word) -> Word:
     _add_slot(found, number)
     return _note(found, (number >= 0 and number < SMALL) << 1 | _is_multiple(number, DIVISOR))
+
+
+def _is_moderate(bits: Word) -> Word:
+    exponent = (bits >> _FRACTION_BITS & _EXPONENT_MASK) - _EXPONENT_BIAS
+    return bits << 1 == 0 or (exponent + MODERATE_EXPONENT >= 0 and exponent < MODERATE_EXPONENT)
 
 
 def _is_multiple(number: Word, power_of_two: Word) -> Word:
@@ -363,7 +369,7 @@ def _shares_stream(found: Word, stream: Word) -> Word:
 def _read_layout(
     found: Word, address: Word, itemsize: Word, rank: Word, shape: Word, strides: Word
 ) -> Word:
-    """The twin of `arguments._layout`. Empty arrays are left to that."""
+    """The twin of `arguments._layout`. Empty arrays and long axes are left to that."""
     if not (address and itemsize and _is_multiple(address, itemsize)):
         return False
     if rank > _MAX_RANK or (rank and not strides):
@@ -379,7 +385,7 @@ def _read_layout(
     facts = 0
     for axis in range(rank):
         size = shape[axis]
-        if size == 0:
+        if size == 0 or size > LONG_AXIS:
             return False
         stride = strides[axis] if size > 1 else axis == rank - 1
         if stride != 1:
