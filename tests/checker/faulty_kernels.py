@@ -543,7 +543,7 @@ def mean_of_nothing(mended: Switch, a, out):
 @case("arithmetic")
 def shift_by_the_width(mended: Switch, a, out):
     t = block.thread_id()
-    out[t] = a[t] << t % (32 if mended else 33)  # !
+    out[t] = a[t] << (t % 24 if mended else 32 + t % 2)  # !
 
 
 @case("arithmetic")

@@ -22,8 +22,9 @@ def run_checker(program, kernel, lanes):
     arguments = program.arguments()
     checked = kernel.check("sm_90" if lanes == 32 else "cpu", subgroup_size=lanes)
     for finding in checked[program.blocks, program.block](*arguments).findings:
-        # The one fault that the generator allows: `/` by an integer that is zero.
-        assert "divides by zero" in finding.message and " / " in finding.message, finding
+        # The generator allows integers that wrap, and `/` by an integer that is zero.
+        divides = "divides by zero" in finding.message and " / " in finding.message
+        assert divides or "if that is meant" in finding.message, finding
     return arguments
 
 

@@ -163,3 +163,38 @@ def test_each_block_has_its_own_steps():
 def test_a_bad_limit_is_refused(limit):
     with pytest.raises(lw.LaunchError, match="`max_steps` must be a positive int"):
         relay.check(max_steps=limit)
+
+
+SPIN = "if t == {}:\n    while atomic.load(flag, 0) == 0:\n        {}\n"
+SET = "if t == {}:\n    atomic.store(flag, 0, 1)\n"
+
+
+@pytest.mark.parametrize("target", ["cpu", "vulkan"])
+@pytest.mark.parametrize(
+    "body",
+    [
+        SPIN.format(0, "pass") + SET.format(32),
+        SET.format(32) + SPIN.format(0, "pass"),
+        "block.sync()\n" + SET.format(95) + SPIN.format(33, "flag[1] += 1") + "block.sync()",
+    ],
+)
+def test_a_wait_for_a_later_subgroup_is_endless_where_they_run_in_turn(body, target):
+    kernel = make_kernel("flag", "t = block.thread_id()\n" + body)
+    assert_clean(kernel.check("sm_90")[1, 96](np.zeros(2, np.int32)))
+    with pytest.raises(lw.LaunchError, match=r"(?s)does not end.*while atomic.*`block.sync\(\)`"):
+        kernel.check(target, max_steps=100)[1, 96](np.zeros(2, np.int32))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        SPIN.format(64, "pass") + SET.format(3),
+        SET.format(69) + "block.sync()\n" + SPIN.format(0, "pass"),
+    ],
+)
+def test_a_wait_that_ends_on_the_cpu_is_clean(body):
+    kernel = make_kernel("flag, out", f"t = block.thread_id()\n{body}out[t] = block.reduce(t)")
+    for launch in (kernel.check("cpu"), kernel.on("cpu")):
+        out = np.zeros(70, np.int32)
+        report = launch[1, 70](np.zeros(1, np.int32), out)
+        assert (report is None or report.ok) and (out == sum(range(70))).all()

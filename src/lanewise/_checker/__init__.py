@@ -7,6 +7,7 @@ happens-before, so that schedule hides none of them.
 - `program` prepares a kernel once, and `launch` runs it batch by batch.
 - `interpreter` has control flow and scheduling, `collectives` and `memory` the other operations.
 - `races` compares each access with the `history` of its cell; `ordering` says what is ordered.
+- `contracts` has the other operations' conditions, and `wraps` follows integers that overflow.
 - `costs` prices accesses. If the compiler changes their widths, each batch first rehearses the
   compiler's code for that, and undoes its writes.
 - `faults` words the findings, and `report` is what the user gets.
@@ -14,10 +15,20 @@ happens-before, so that schedule hides none of them.
 
 from lanewise._checker.launch import run
 from lanewise._checker.program import Program
-from lanewise._checker.report import Finding, GlobalAccess, Report, SharedAccess, merge
+from lanewise._checker.report import (
+    F64_ADVICE,
+    F64Arithmetic,
+    Finding,
+    GlobalAccess,
+    Report,
+    SharedAccess,
+    merge,
+)
 from lanewise._checker.storage import overlapping
 
 __all__ = [
+    "F64_ADVICE",
+    "F64Arithmetic",
     "Finding",
     "GlobalAccess",
     "Program",

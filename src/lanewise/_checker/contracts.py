@@ -44,23 +44,23 @@ class Contracts:
 
     def shift(self, op: Op, operands: Sequence[Table], mask: Table) -> None:
         span, dtype, amount = span_of(op), op.operands[0].dtype, operands[1]
-        is_lane_mask = span.in_library and span.function.startswith("lanemask")
-        if span.in_library and not is_lane_mask:  # the library discards such results
-            return
-        oversized = (amount < 0) | (amount >= dtype.bits)
-        if not oversized.any():
-            return
-        if is_lane_mask:
+        if not span.in_library:  # the library discards such results
+            self.shift_count(op, amount, mask)
+        elif span.function.startswith("lanemask"):
+            outside = mask & ((amount < 0) | (amount >= dtype.bits))
             deed = f"names lane {{}} in a {dtype} lane mask"
-            fix = f"use a lane from 0 to {dtype.bits - 1}" + ", or pass `lw.u64`" * (
-                dtype.bits < 64
-            )
-            self.forbid("out_of_bounds", op, mask & oversized, amount, deed, fix)
-        else:
-            fix = f"shift by 0 to {dtype.bits - 1}, or cast to a wider type first"
-            self.forbid(
-                "arithmetic", op, mask & oversized, amount, f"shifts a {dtype} by {{}}", fix
-            )
+            fix = f"use a lane from 0 to {dtype.bits - 1}"
+            fix += ", or pass `lw.u64`" * (dtype.bits < 64)
+            self.forbid("out_of_bounds", op, outside, amount, deed, fix)
+
+    def cast(self, op: Op, operands: Sequence[Table], mask: Table) -> None:
+        """The front end makes a shift's count unsigned, to compare it with the width."""
+        if op.attrs.get("implicit") == "count" and not span_of(op).in_library:
+            self.shift_count(op, operands[0], mask)
+
+    def shift_count(self, op: Op, count: Table, mask: Table) -> None:
+        fix = "a count cannot be negative; shift the other way"
+        self.forbid("arithmetic", op, mask & (count < 0), count, "shifts by {}", fix)
 
     def zero_step(self, op: Op, step: Table, mask: Table) -> None:
         deed = "loops over a range whose step is zero"
@@ -139,6 +139,7 @@ class Contracts:
 _CHECKS: dict[Kind, Callable[[Contracts, Op, Sequence[Table], Table], None]] = {
     **dict.fromkeys((ops.DIV, ops.FLOORDIV, ops.MOD), Contracts.division),
     **dict.fromkeys((ops.SHL, ops.SHR), Contracts.shift),
+    ops.CAST: Contracts.cast,
     ops.ASSERT: Contracts.assertion,
     ops.BROADCAST: Contracts.broadcast,
     ops.ASSUME_UNIFORM: Contracts.claim,

@@ -1,7 +1,8 @@
-"""Pricing accesses: wavefronts for shared memory, sectors for global memory."""
+"""Pricing a launch: wavefronts of shared memory, sectors of global memory, and f64 arithmetic."""
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -11,7 +12,7 @@ from lanewise import banks
 from lanewise._checker.batch import Batch, Ints, Table
 from lanewise._checker.faults import array_name, span_of
 from lanewise._checker.program import Program
-from lanewise._checker.report import Direction, GlobalAccess, SharedAccess, fold
+from lanewise._checker.report import Direction, F64Arithmetic, GlobalAccess, SharedAccess, fold
 from lanewise._checker.storage import Storage
 from lanewise._ir import Array, Op, ops
 from lanewise.banks._count import INACTIVE, lanes_for, passes, rules
@@ -44,6 +45,7 @@ class Costs:
         # Small requests are priced in bulk: a row of addresses each, by width and repeats.
         self._queued: dict[tuple[Op, int, int], list[Ints]] = {}
         self._queued_lanes = 0
+        self.f64_counts = Counter[Op]()
 
     def add(self, op: Op, batch: Batch, storage: Storage, offsets: Table, active: Table) -> None:
         """`offsets` are within one block's copy of the array, with a leading axis for a vector."""
@@ -124,3 +126,8 @@ class Costs:
             else:
                 in_shared.append(SharedAccess(*place, *totals, tally.worst))
         return fold(in_shared), fold(in_global)
+
+    def f64_arithmetic(self) -> list[F64Arithmetic]:
+        """The totals by line, in the order in which they first ran."""
+        frames = ((span_of(op).user_frame(), count) for op, count in self.f64_counts.items())
+        return fold(F64Arithmetic(frame.file, frame.line, int(count)) for frame, count in frames)

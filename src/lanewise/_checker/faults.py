@@ -49,6 +49,23 @@ def _verb(op: Op) -> str:
     )
 
 
+def _race_fix(earlier: Op, later: Op, barrier: str) -> str:
+    """`barrier` is the advice for ordering two threads that are as far apart as these."""
+    plain, other = (later, earlier) if earlier.kind in ops.ATOMICS else (earlier, later)
+    if other.kind not in ops.ATOMICS:
+        return barrier
+    function = (
+        "write it with `lw.atomic.store`"
+        if plain.kind in ops.WRITES
+        else "read it with `lw.atomic.load`"
+    )
+    fix = f"{function}, since other threads access it atomically"
+    # Threads try a compare-and-exchange until it holds, and a barrier cannot stand in such a loop.
+    if other.kind is ops.COMPARE_EXCHANGE and not span_of(other).in_library:
+        return fix
+    return f"{fix}; or, if one must come first, {barrier}"
+
+
 class Faults:
     def __init__(self) -> None:
         self._found: dict[Hashable, Finding] = {}
@@ -125,7 +142,7 @@ class Faults:
         shown = int(reaches.argmax())  # the pair that needs the strongest fix
         first, second = batch.name(races.threads[shown]), batch.name(threads[shown])
         element = _element(op.array, touched.at(races.positions[shown], indices))
-        fix = _RACE_FIXES[reaches[shown]]
+        fix = _race_fix(earlier, op, _RACE_FIXES[reaches[shown]])
         if at_once:
             cause = f"{first} and {second} both write {element}"
             fix = "give each thread its own element, let one thread write, or use `lw.atomic`"

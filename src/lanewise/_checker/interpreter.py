@@ -3,14 +3,17 @@
 All its threads move through the program together, under masks. That would hang if some of them
 waited in a loop for others, so a waiting loop splits the subgroups inside it off as a *strand* with
 its own position. Strands take turns, and join again at a block's barrier.
+
+A CPU runs each subgroup as far as the next barrier before it starts another, and so may a Vulkan
+device. For those, each subgroup of a kernel that may wait is a strand, and none gives up its turn.
 """
 
 from __future__ import annotations
 
 import sys
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -21,6 +24,7 @@ from lanewise._checker.contracts import Contracts
 from lanewise._checker.faults import span_of
 from lanewise._checker.memory import Memory
 from lanewise._checker.program import Code, Step
+from lanewise._checker.wraps import Marks, Wraps
 from lanewise._errors import LaunchError
 from lanewise._ir import Const, Op, Region, Undef, Value, ops
 
@@ -37,6 +41,7 @@ class _Strand:
     masks: dict[Region, Table]  # who is in each region
     # For each loop: the iterations begun, and `Memory.changes` when the last began.
     rounds: dict[Op, tuple[int, int]]
+    marks: Marks = field(default_factory=Marks)
 
     def get(self, value: Value) -> Table:
         return value.scalar if isinstance(value, Const) else self.values[value]
@@ -44,7 +49,8 @@ class _Strand:
     def part(self, members: Table) -> _Strand:
         masks = {region: mask & members for region, mask in self.masks.items()}
         members = self.members & members
-        return _Strand(self.position, members, dict(self.values), masks, dict(self.rounds))
+        values, rounds = dict(self.values), dict(self.rounds)
+        return _Strand(self.position, members, values, masks, rounds, Marks(self.marks))
 
     def absorb(self, other: _Strand) -> None:
         for key, theirs in other.values.items():
@@ -53,6 +59,7 @@ class _Strand:
                 self.values[key] = np.where(other.members, theirs, ours)
         for region, mask in other.masks.items():
             self.masks[region] = self.masks.get(region, NOBODY) | mask
+        self.marks.absorb(other.marks, other.members)
         self.members = self.members | other.members
 
 
@@ -86,8 +93,10 @@ class Interpreter:
         self.code, self.batch, self.memory = code, batch, memory
         self.contracts = Contracts(batch, memory.faults)
         self.max_steps, self.pulse = max_steps, pulse
-        self.steps_taken = np.zeros(batch.shape[0], np.int64)
+        counters = batch.shape[0], batch.shape[1] if code.runs_in_turn else 1, 1
+        self.steps_taken = np.zeros(counters, np.int64)
         self.open_ended: dict[Op | None, bool] = {None: False}  # which loops count their steps
+        self.f64_counts = Counter[Op]()  # how many threads have run each
         self.ready: deque[_Strand] = deque()
         self.at_barriers: dict[int, _Strand] = {}
 
@@ -96,10 +105,12 @@ class Interpreter:
         self.memory.begin(self.batch)
         masks = {self.code.function.body: self.batch.everyone}
         self.ready.append(_Strand(0, np.True_, dict(arguments), masks, {}))
+        self.wraps = Wraps(self.batch, self.memory.faults, self.ready[0].get)
         steps = self.code.steps
         while self.ready or self.at_barriers:
             # With nothing else left to run, those at a barrier wait for threads that never come.
             strand = self.ready.popleft() if self.ready else self.pass_barrier()
+            strand = self.first_in_turn(strand) if self.code.runs_in_turn else strand
             paused = False
             while not paused and strand.position < len(steps):
                 step = steps[strand.position]
@@ -113,9 +124,14 @@ class Interpreter:
         if op.kind is ops.BLOCK_SYNC and strand.members is not np.True_:
             return self.wait_at_barrier(strand)
         operands = [*map(strand.get, op.operands)]
-        if self.memory.journal is None:
+        if watched := self.memory.journal is None:
             self.contracts.check(op, operands, mask)
-        strand.values.update(zip(op.results, self.execute(op, operands, mask), strict=True))
+        results = self.execute(op, operands, mask)
+        strand.values.update(zip(op.results, results, strict=True))
+        if watched:
+            self.wraps.observe(op, operands, results, mask, strand.marks)
+            if op in self.code.f64_arithmetic:
+                self.f64_counts[op] += np.count_nonzero(self.batch.spread(mask))
         return False
 
     def execute(self, op: Op, operands: Sequence[Table], mask: Table) -> Sequence[Table]:
@@ -193,6 +209,7 @@ class Interpreter:
             if len(tables) == 2:
                 tables = [np.where(strand.get(op.operands[0]), *tables)]
             strand.values[result] = tables[0] if tables else result.dtype.numpy.type(0)
+        strand.marks.choose(op.results, strand.get(op.operands[0]), *(x.yields for x in op.regions))
 
     # Loops
 
@@ -200,6 +217,9 @@ class Interpreter:
         op, body = step.op, step.op.regions[0]
         strand.masks[body], strand.rounds[op] = strand.masks[step.region], (0, 0)
         strand.values.update(zip(op.carried, [*map(strand.get, op.initial)], strict=True))
+        strand.marks.move(op.carried, op.initial)
+        for bound in op.bounds:
+            self.wraps.use(bound, strand.masks[body], strand.marks)
         self.open_ended[op] = not op.bounds or self.open_ended[self.code.loops[op].outer]
         if op.bounds:
             start, stop, stride = map(strand.get, op.bounds)
@@ -213,16 +233,18 @@ class Interpreter:
         self.enter(strand, step, body, running)
         if running is NOBODY:
             strand.values.update(zip(op.results, [*map(strand.get, op.carried)], strict=True))
+            strand.marks.move(op.results, op.carried)
             return
         strand.rounds[op] = strand.rounds[op][0] + 1, self.memory.changes
         if not self.open_ended[op]:
             return
-        blocks = running.any(axis=(1, 2)) if running.ndim else 1
-        self.steps_taken += blocks * self.code.loops[op].steps
+        together = 2 if self.code.runs_in_turn else (1, 2)
+        counted = running.any(axis=together, keepdims=True) if running.ndim else 1
+        self.steps_taken += counted * self.code.loops[op].steps
         if self.steps_taken.max() > self.max_steps:
             raise self.endless(
                 op,
-                running & (self.steps_taken > self.max_steps)[:, None, None],
+                running & (self.steps_taken > self.max_steps),
                 f"is still in this loop after its block has taken {self.max_steps:,} steps",
                 "if the kernel does end, raise `max_steps` or check a smaller input",
             )
@@ -235,6 +257,7 @@ class Interpreter:
             pairs = zip(after, before, strict=True)
             after = [new if new is old else np.where(running, new, old) for new, old in pairs]
         strand.values.update(zip(op.carried, after, strict=True))
+        strand.marks.choose(op.carried, running, body.yields[1:], op.carried)
         if op.bounds:
             strand.values[body.params[0]] = strand.get(body.params[0]) + strand.get(op.bounds[2])
             strand.values[op] = strand.values[op] - 1
@@ -251,19 +274,24 @@ class Interpreter:
 
     # Scheduling
 
+    def first_in_turn(self, strand: _Strand) -> _Strand:
+        """The first subgroup of `strand`. The others are to run next."""
+        subgroups = np.arange(self.batch.shape[1]).reshape(1, -1, 1)
+        members = self.batch.spread(strand.members).any(axis=(0, 2))
+        first = subgroups == members.argmax()
+        if members.sum() > 1:
+            self.ready.appendleft(strand.part(~first))
+        return strand.part(first) if len(members) > 1 else strand
+
     def let_others_run(self, strand: _Strand, loop: Op, waiting: Table, stalled: bool) -> bool:
         inside = self.batch.spread(waiting).any(axis=2, keepdims=True)
         if (strand.members & ~inside).any():
             self.ready += strand.part(~inside), strand.part(inside)
-        elif self.ready:
+        elif self.ready and not self.code.runs_in_turn:
             self.ready.append(strand)
         elif stalled:
             raise self.endless(
-                loop,
-                waiting,
-                "can never leave this loop: its iterations change nothing",
-                "a thread may wait for an earlier block or for another subgroup, but not for a "
-                "later block or for a lane of its own subgroup",
+                loop, waiting, "can never leave this loop: its iterations change nothing"
             )
         else:
             return False
@@ -293,7 +321,17 @@ class Interpreter:
         self.memory.block_barrier(strand.masks[step.region])
         return strand
 
-    def endless(self, loop: Op, stuck: Table, cause: str, fix: str) -> LaunchError:
+    def endless(self, loop: Op, stuck: Table, cause: str, fix: str = "") -> LaunchError:
+        target = self.code.function.target
+        if self.code.runs_in_turn:
+            fix += "; " * bool(fix) + (
+                f"on {target.name}, a subgroup may not start until the one before it has reached a "
+                "barrier, so use `block.sync()` to wait for a thread of the same block"
+            )
+        fix = fix or (
+            "a thread may wait for an earlier block or for another subgroup, but not for a later "
+            "block or for a lane of its own subgroup"
+        )
         thread = self.batch.name(Selection(self.batch, stuck).threads[0])
         earlier = "".join(f"\n\nFound before that, {x}" for x in self.memory.faults.findings)
         return LaunchError(

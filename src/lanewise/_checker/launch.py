@@ -63,9 +63,11 @@ def run(
                     Interpreter(program.priced, batch, rehearsal, max_steps, pulse).run(arguments)
             finally:
                 journal.undo()
-        Interpreter(program.checked, batch, memory, max_steps, pulse).run(arguments)
+        interpreter = Interpreter(program.checked, batch, memory, max_steps, pulse)
+        interpreter.run(arguments)
+        costs.f64_counts += interpreter.f64_counts
         done += blocks
         progress(done, total)
     target, threads = function.target, total * function.threads
-    results = memory.faults.findings, *costs.accesses()
+    results = memory.faults.findings, *costs.accesses(), costs.f64_arithmetic()
     return Report(function.name, target.name, target.subgroup_size, threads, *results)

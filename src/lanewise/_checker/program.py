@@ -8,14 +8,18 @@ from typing import Literal, NamedTuple
 
 from lanewise import _passes
 from lanewise._analysis.liveness import backward_slice
+from lanewise._checker.faults import span_of
+from lanewise._dtypes import f64
 from lanewise._errors import CompileError, Span
-from lanewise._ir import Function, Level, Op, Region, ops
+from lanewise._ir import Array, Effect, Function, Level, Op, Region, ops
 
 Action = Literal["run", "enter_if", "leave_then", "leave_else", "enter_loop", "test", "repeat"]
 
 _BATCH_THREADS = 1 << 15
 _BATCH_BYTES = 1 << 27
 _SHADOW_BYTES = 48  # for an element of shared memory
+_SUBGROUPS_MAY_RUN_IN_TURN = ("cpu", "vulkan")
+_ONLY_MOVE = (ops.CAST, ops.BITCAST, ops.SELECT)
 
 
 class Step(NamedTuple):
@@ -56,6 +60,10 @@ class Code:
         self._flatten(function.body)
         self.loops: dict[Op, Loop] = {}
         self._survey_loops(function.body, None)
+        # The library's own loops retry an update, and wait for nobody.
+        waits = any(x.may_wait and not span_of(op).in_library for op, x in self.loops.items())
+        self.runs_in_turn = waits and function.target.family in _SUBGROUPS_MAY_RUN_IN_TURN
+        self.f64_arithmetic = _unexpected_f64(function, self.ops)
 
     def _flatten(self, region: Region) -> None:
         steps = self.steps
@@ -112,6 +120,29 @@ def _may_wait(loop: Op) -> bool:
         return False
     deciding, _ = backward_slice(Region(ops=[loop]), lambda op: () if op is loop else None)
     return any(op.kind in ops.ATOMICS and op in deciding for op in body.walk())
+
+
+def _unexpected_f64(function: Function, all_ops: list[Op]) -> set[Op]:
+    """The f64 arithmetic whose result is used, unless the kernel has an array of f64."""
+    found = {
+        op
+        for op in all_ops
+        if op.kind.evaluate is not None
+        and op.kind not in _ONLY_MOVE
+        and op.operands[0].dtype is f64
+    }
+    if not found or any(
+        op.array.dtype is f64 and not _is_scratch(op.array) for op in all_ops if "array" in op.attrs
+    ):
+        return set()
+    live, _ = backward_slice(
+        function.body, lambda op: op.operands if op.kind.effect is Effect.WRITE else None
+    )
+    return found & live
+
+
+def _is_scratch(array: Array) -> bool:
+    return array.span is not None and array.span.in_library
 
 
 def _weaken_claims(function: Function, all_ops: list[Op]) -> None:

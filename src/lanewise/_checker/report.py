@@ -14,6 +14,10 @@ FindingKind = Literal[
 ]
 Direction = Literal["load", "store", "atomic"]
 
+F64_ADVICE = (
+    "f64 is slow on most GPUs; where f32 is precise enough, put an operand in `lw.f32(...)`"
+)
+
 
 @dataclass(frozen=True)
 class Finding:
@@ -100,7 +104,25 @@ class GlobalAccess(_Access):
         )
 
 
-_Foldable = TypeVar("_Foldable", Finding, SharedAccess, GlobalAccess)
+@dataclass(frozen=True)
+class F64Arithmetic:
+    """One line that computes in f64, in a kernel with no f64 array."""
+
+    __module__ = "lanewise"
+
+    file: str
+    line: int
+    operations: int
+    """Over the launch, counting one for each thread."""
+
+    def _key(self) -> Hashable:
+        return self.file, self.line
+
+    def _plus(self, other: F64Arithmetic) -> F64Arithmetic:
+        return replace(self, operations=self.operations + other.operations)
+
+
+_Foldable = TypeVar("_Foldable", Finding, SharedAccess, GlobalAccess, F64Arithmetic)
 
 
 def fold(items: Iterable[_Foldable]) -> list[_Foldable]:
@@ -113,7 +135,7 @@ def fold(items: Iterable[_Foldable]) -> list[_Foldable]:
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """The faults and the memory costs of one launch. Print it to read it."""
+    """The faults and the costs of one launch. Print it to read it."""
 
     __module__ = "lanewise"
 
@@ -127,6 +149,8 @@ class Report:
     """Empty for a target with no model of its banks."""
     global_accesses: list[GlobalAccess]
     """Empty for the CPU."""
+    f64_arithmetic: list[F64Arithmetic] = field(default_factory=list)
+    """Empty for a kernel that has an array of f64."""
 
     @property
     def ok(self) -> bool:
@@ -140,7 +164,11 @@ class Report:
         count = len(self.findings)
         verdict = f"{count or 'no'} finding{'s' * (count != 1)}"
         title = f"`{self.kernel}` for {self.target}, {self.threads:,} threads: {verdict}"
-        tables = shared_table(self.shared_accesses), global_table(self.global_accesses)
+        tables = (
+            shared_table(self.shared_accesses),
+            global_table(self.global_accesses),
+            _f64_table(self.f64_arithmetic),
+        )
         return "\n\n".join([title, *map(str, self.findings), *filter(None, tables)])
 
 
@@ -152,6 +180,7 @@ def merge(a: Report, b: Report) -> Report:
         findings=fold(a.findings + b.findings),
         shared_accesses=fold(a.shared_accesses + b.shared_accesses),
         global_accesses=fold(a.global_accesses + b.global_accesses),
+        f64_arithmetic=fold(a.f64_arithmetic + b.f64_arithmetic),
     )
 
 
@@ -173,14 +202,29 @@ def global_table(accesses: Sequence[GlobalAccess]) -> str:
     return _table(("Global memory", "sectors", "used"), rows)
 
 
+def _f64_table(lines: Sequence[F64Arithmetic]) -> str:
+    if not lines:
+        return ""
+    cells = [(_place(x), f"{x.operations:,}") for x in lines]
+    return f"{_aligned([('Arithmetic in f64', 'operations'), *cells], '<>')}\n{F64_ADVICE}"
+
+
+def _place(cost: _Access | F64Arithmetic) -> str:
+    return f"  {os.path.basename(cost.file)}:{cost.line}"
+
+
 def _table(heads: tuple[str, str, str], rows: Sequence[tuple[_Access, int, int, str]]) -> str:
     if not rows:
         return ""
     cells = [(heads[0], "", *heads[1:], "")]
     for access, cost, ideal, remark in rows:
-        place = f"  {os.path.basename(access.file)}:{access.line}"
-        cells.append((place, f"{access.op} {access.array}", f"{cost:,}", f"{ideal:,}", remark))
+        deed = f"{access.op} {access.array}"
+        cells.append((_place(access), deed, f"{cost:,}", f"{ideal:,}", remark))
+    return _aligned(cells, "<<>><")
+
+
+def _aligned(cells: Sequence[Sequence[str]], sides: str) -> str:
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join(
-        "  ".join(map(format, row, map("{}{}".format, "<<>><", widths))).rstrip() for row in cells
+        "  ".join(map(format, row, map("{}{}".format, sides, widths))).rstrip() for row in cells
     )
