@@ -21,6 +21,7 @@ from lanewise._frontend.annotations import ArraySpec, ConstSpec
 from lanewise._frontend.captures import adopt, fingerprint
 from lanewise._frontend.values import Untyped
 from lanewise._ir import Array, Const, Param
+from lanewise._runtime.repacking import Repacked
 from lanewise._runtime.views import Misaligned, Unsupported, View, reader
 
 # Sizes, offsets and integers below this leave room to add two of them in 32 bits.
@@ -144,24 +145,40 @@ class Arguments:
 
     __slots__ = (
         "array_names",
-        "copied",
         "disjoint",
         "extents",
         "kinds",
+        "misaligned",
+        "repacked",
         "slots",
         "values",
         "views",
     )
 
     def __init__(
-        self, parameters: Parameters, args: tuple[Any, ...], kwargs: Mapping[str, Any]
+        self,
+        parameters: Parameters,
+        args: tuple[Any, ...],
+        kwargs: Mapping[str, Any],
+        gather: bool = False,
+        outputs: Collection[int] = (),
     ) -> None:
+        """`gather` and `outputs` are as for `Repacked`."""
+        self.values = parameters.bind(args, kwargs)
+        self.misaligned: dict[int, np.ndarray[Any, Any]] = {}  # by position in `views`
+        self.repacked: Repacked | None = None
+        self._classify_all(parameters)
+        if self.misaligned or (gather and any(view.gpu is None for view in self.views)):
+            repacked = Repacked(self.views, self.misaligned, gather, outputs)
+            if repacked.views:
+                self.repacked = repacked
+                self._classify_all(parameters)
+
+    def _classify_all(self, parameters: Parameters) -> None:
         self.slots: list[object] = []
         self.views: list[View] = []
         self.array_names: list[str] = []
         self.extents: list[tuple[int, int]] = []
-        self.copied: dict[int, np.ndarray[Any, Any]] = {}  # originals, by position in `views`
-        self.values = parameters.bind(args, kwargs)
         kinds: list[ArgumentKind] = []
         for (name, annotation), value in zip(parameters.annotations, self.values, strict=True):
             try:
@@ -180,6 +197,12 @@ class Arguments:
             end = high
 
     def check_writable(self, written: Sequence[bool]) -> None:
+        if self.repacked is not None and (separated := self.repacked.separated(written)):
+            names = " and ".join(f"`{self.array_names[position]}`" for position in separated)
+            raise LaunchError(
+                f"the kernel writes to {names}, whose elements overlap and are not aligned to "
+                "their size; pass aligned copies"
+            )
         for name, view, is_written in zip(self.array_names, self.views, written, strict=True):
             if not is_written:
                 continue
@@ -196,9 +219,8 @@ class Arguments:
                 )
 
     def write_back(self, written: Sequence[bool]) -> None:
-        for position, original in self.copied.items():
-            if written[position]:
-                original[...] = self.views[position].as_numpy()
+        if self.repacked is not None:
+            self.repacked.write_back(written)
 
     def _classify(
         self, name: str, annotation: ArraySpec | DType | None, value: Any
@@ -216,9 +238,12 @@ class Arguments:
         except Misaligned:
             if not isinstance(value, np.ndarray):
                 raise
-            # A field of a packed record. No machine can be trusted to access it in place.
-            view = read(value.copy())._replace(writable=value.flags.writeable)
-            self.copied[len(self.views)] = value
+            # A field of a packed record. This view holds its place until it has been copied.
+            placeholder = np.broadcast_to(np.empty((), value.dtype), value.shape)
+            view = read(placeholder)._replace(writable=value.flags.writeable)
+            self.misaligned[len(self.views)] = value
+        if self.repacked is not None:
+            view = self.repacked.views.get(len(self.views), view)
         if annotation is not None and (
             mismatch := annotation.mismatch(view.dtype, len(view.shape))
         ):

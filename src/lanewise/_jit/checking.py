@@ -99,6 +99,7 @@ class CheckedKernel:
         progress = functools.partial(supervisor.progress, self._func.name) if supervisor else None
         with _on_host(traced.arrays, arguments.views, traced.written) as views:
             report = _checker.run(program, grid, arguments.slots, views, self._max_steps, progress)
+        arguments.write_back(traced.written)
         if supervisor is not None:
             supervisor.record(self._func, report)
         return report

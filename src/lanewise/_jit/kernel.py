@@ -156,7 +156,8 @@ class Kernel:
             key = native.attempt(request, self._parameters.bind(args, kwargs))
             if key is True:
                 return
-        arguments = Arguments(self._parameters, args, kwargs)
+        gather = self._device is not None and self._device._gpu is not None
+        arguments = Arguments(self._parameters, args, kwargs, gather)
         device = self._choose_device(arguments)
         if 0 in grid:
             return
@@ -167,6 +168,11 @@ class Kernel:
         bound = grid_bound(grid, device._target)
         special = Specialisation(block, bound, arguments.kinds, arguments.disjoint)
         loaded = self._find(device, special) or self._load(device, special)
+        if gather and arguments.repacked and arguments.repacked.separated(loaded.written):
+            outputs = [position for position, written in enumerate(loaded.written) if written]
+            arguments = Arguments(self._parameters, args, kwargs, gather, outputs)
+            special = Specialisation(block, bound, arguments.kinds, arguments.disjoint)
+            loaded = self._find(device, special) or self._load(device, special)
         arguments.check_writable(loaded.written)
         loaded.launcher(grid, arguments.slots, arguments.views, stream)
         arguments.write_back(loaded.written)
