@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextvars import ContextVar, copy_context
 from typing import Any
 
-from lanewise._frontend.captures import Captures
+from lanewise._frontend.captures import Captures, recording
 from lanewise._frontend.growth import Growth
 from lanewise._ir import Builder
 from lanewise._targets import Dim3, Target
@@ -29,6 +29,7 @@ class Context:
         """Call `lower` with this as the current compilation."""
         variables = copy_context()  # so that there is nothing to undo, however it ends
         variables.run(_active.set, self)
+        variables.run(recording.set, self.captures)
         variables.run(lower)
 
 

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import builtins
 from functools import partial
+from operator import getitem
 from types import CellType, ModuleType
 from typing import Any
 
 from lanewise._errors import CompileError
-from lanewise._frontend import advice, static
-from lanewise._frontend.captures import MISSING, adopt
+from lanewise._frontend import advice
+from lanewise._frontend.captures import MISSING, adopt, is_inert, is_ours, reveal
 from lanewise._frontend.context import current
-from lanewise._frontend.functions import Func
+from lanewise._frontend.functions import Func, KernelCallable
 
-_STABLE_MODULES = ("lanewise", "math", "numpy")
+_BUILT_IN = frozenset({bool, int, float, str, tuple, range})
 
 
 def _read_cell(cell: CellType) -> Any:
@@ -23,38 +23,78 @@ def _read_cell(cell: CellType) -> Any:
         return MISSING
 
 
+class Table(dict[Any, Any]):
+    """A dict of the library's own. It never changes, so intrinsics may read it directly."""
+
+
+def _adopt_from_library(value: Any) -> Any:
+    if type(value) is dict:
+        return Table({key: _adopt_from_library(item) for key, item in value.items()})
+    return adopt(value)
+
+
+def _look_up(func: Func[..., Any], scope: dict[str, Any] | CellType, name: str) -> Any:
+    if isinstance(scope, CellType):
+        read = partial(_read_cell, scope)
+    else:
+        read = partial(scope.get, name, MISSING)
+    if func.source.in_library:
+        return _adopt_from_library(read())
+    return current().captures.watch((id(scope), name), read)
+
+
 def read_name(func: Func[..., Any], name: str) -> Any:
     """The global, closure variable or built-in that `name` means inside `func`."""
-    function, source = func.function, func.source
-    code, scope = function.__code__, function.__globals__
-    if name in source.assigned:
+    function = func.function
+    free = function.__code__.co_freevars
+    if name in func.source.assigned:
         raise CompileError(f"`{name}` is unset here", "assign it before this line")
-    owner: object = scope
-    read = partial(scope.get, name, MISSING)
-    if function.__closure__ and name in code.co_freevars:
-        owner = cell = function.__closure__[code.co_freevars.index(name)]
-        read = partial(_read_cell, cell)
-    value = read() if source.in_library else current().captures.watch(owner, name, read)
-    if value is MISSING and owner is scope:
-        value = getattr(builtins, name, MISSING)
+    if function.__closure__ and name in free:
+        value = _look_up(func, function.__closure__[free.index(name)], name)
+    elif (value := _look_up(func, function.__globals__, name)) is MISSING:
+        value = _look_up(func, function.__builtins__, name)
     if value is MISSING:
         raise CompileError(f"`{name}` is not defined", "define or import it before the launch")
-    return adopt(value)
+    return value
+
+
+def _is_settled(owner: Any, name: str) -> bool:
+    """Whether that attribute of `owner` can never be anything else."""
+    kind = type(owner)
+    if kind is ModuleType or isinstance(owner, type):
+        home: str = owner.__name__ if kind is ModuleType else owner.__module__
+        return home.split(".")[0] == "lanewise"
+    if kind in _BUILT_IN or (is_ours(owner) and not isinstance(owner, KernelCallable)):
+        return True
+    if isinstance(owner, tuple) and type(getattr(kind, name, None)).__name__ == "_tuplegetter":
+        return True
+    return kind.__module__.startswith("lanewise.ops") and is_inert(owner)
 
 
 def read_attribute(func: Func[..., Any], owner: Any, name: str) -> Any:
     """An attribute of a compile-time value, as `func` reads it."""
-    read = partial(getattr, owner, name, MISSING)
-    stable = isinstance(owner, ModuleType) and owner.__name__.split(".")[0] in _STABLE_MODULES
-    if stable or func.source.in_library or static.is_immutable(owner):
-        value = read()
+    if func.source.in_library and type(owner) is ModuleType:
+        value = _adopt_from_library(getattr(owner, name, MISSING))
+    elif _is_settled(owner, name):
+        value = adopt(getattr(owner, name, MISSING))
     else:
-        value = current().captures.watch(owner, name, read)
+        value = current().captures.ask(getattr, owner, name, MISSING)
     if value is MISSING:
-        raise advice.no_attribute(owner, name)
-    return adopt(value)
+        raise advice.no_attribute(reveal(owner), name)
+    return value
+
+
+def _positional_default(function: Any, from_end: int) -> Any:
+    return function.__defaults__[from_end]
 
 
 def read_default(func: Func[..., Any], name: str) -> Any:
     """The default value of the parameter `name` of `func`."""
-    return adopt(func.signature.parameters[name].default)
+    function, parameter = func.function, func.signature.parameters[name]
+    if func.source.in_library or parameter.default is parameter.empty:
+        return adopt(parameter.default)
+    captures = current().captures
+    if parameter.kind is parameter.KEYWORD_ONLY:
+        return captures.ask(getitem, captures.ask(getattr, function, "__kwdefaults__"), name)
+    from_end = [*func.signature.parameters].index(name) - function.__code__.co_argcount
+    return captures.ask(_positional_default, function, from_end)

@@ -7,11 +7,13 @@ import inspect
 import linecache
 import re
 import tokenize
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from types import FunctionType
 
 from lanewise._errors import CompileError, Span
+from lanewise._frontend import loaded
+from lanewise._frontend.loaded import Text
 from lanewise._lazy import lazy
 
 # The modules that make up the language. Errors skip their frames, and their globals never change.
@@ -34,31 +36,48 @@ def assigned_names(node: ast.AST) -> Collection[str]:
 
 
 class Source:
-    """A function's text as it stood when it was defined, parsed on first use."""
+    """The text that Python made a function from, parsed on first use."""
 
     def __init__(self, function: FunctionType) -> None:
         self._code = code = function.__code__
         self._places: dict[ast.AST, tuple[object, ...]] = {}
         self.in_library = str(function.__module__).startswith(_LIBRARY)
-        if not self.in_library:
-            linecache.checkcache(code.co_filename)
-        self._lines = linecache.getlines(code.co_filename, function.__globals__)
-        if not self._lines:
-            try:
-                self._lines = inspect.findsource(code)[0]  # the interactive prompt, since 3.13
-            except OSError:
-                raise self._missing() from None
+        self._globals = function.__globals__
+        if self.in_library:
+            self._texts = [Text(linecache.getlines(code.co_filename, self._globals), True)]
+        else:
+            self._texts = loaded.texts(function)
+        if not self._texts:
+            raise self._missing()
+        self._lines = self._texts[0].lines
 
     @lazy
     def tree(self) -> ast.FunctionDef:
-        lines = self._lines[self._code.co_firstlineno - 1 :]
-        # The tokenizer is slow, and needed only if a string or a bracket hides the end.
-        for block in (self._indented_block, inspect.getblock):
-            with suppress(SyntaxError, IndexError, tokenize.TokenError):
-                node = self._parse("".join(block(lines)))
-                if isinstance(node, ast.FunctionDef) and node.name == self._code.co_name:
+        for text in self._texts:
+            for block, node in self._definitions(text.lines):
+                if self.in_library or loaded.matches(self._code, self._globals, text, block, node):
+                    self._lines = text.lines
                     return node
-        raise self._missing()
+        if all(text.is_as_loaded for text in self._texts) and not any(
+            self._definitions(self._lines)
+        ):
+            raise self._missing()
+        raise CompileError(
+            f"{self._code.co_filename} has changed since Python loaded `{self._code.co_name}`, so "
+            "its source is lost",
+            "reload the module, or start the program again",
+        )
+
+    def _definitions(self, lines: list[str]) -> Iterator[tuple[str, ast.FunctionDef]]:
+        """The function's text and its tree, by each way of finding where it ends."""
+        lines = lines[self._code.co_firstlineno - 1 :]
+        # The tokenizer is slow, and needed only if a string or a bracket hides the end.
+        for find_block in (self._indented_block, inspect.getblock):
+            with suppress(SyntaxError, IndexError, ValueError, tokenize.TokenError):
+                block = "".join(find_block(lines))
+                node = self._parse(block)
+                if isinstance(node, ast.FunctionDef) and node.name == self._code.co_name:
+                    yield block, node
 
     def _indented_block(self, lines: list[str]) -> list[str]:
         """Up to the first line, past all the code, that is indented no more than the `def`."""

@@ -1,28 +1,23 @@
-"""Running ordinary Python at compile time: only what is pure, and within limits."""
+"""Running ordinary Python at compile time: only what cannot go stale, and within limits."""
 
 from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable
-from types import MappingProxyType
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from lanewise._dtypes import DType
 from lanewise._errors import CompileError, LayoutError
-from lanewise._frontend.captures import adopt
+from lanewise._frontend import sizes
+from lanewise._frontend.captures import Foreign, adopt, failure, is_inert, reveal
+from lanewise._frontend.context import current
+from lanewise._frontend.fingerprints import has_value
 from lanewise._frontend.values import Range, describe, is_static, static_value, to_python
 from lanewise._ir import Array
 
-MAX_UNROLL = 1 << 16
-_MAX_INTEGER_BITS = 1 << 16
-
-# About how many bits each result has.
-_GROWING: dict[Callable[..., Any], Callable[[int, int], int]] = {
-    operator.lshift: lambda a, b: b,
-    operator.pow: lambda a, b: b * (abs(a) - 1).bit_length() * (a != 0),
-    operator.mul: lambda a, b: a.bit_length() + b.bit_length(),
-}
+MAX_UNROLL = sizes.MAX_LENGTH
+_ITEMS_PER_STATEMENT = 256  # going through this many counts toward the kernel's size as a statement
 
 _PURE_BUILTINS = (
     abs,
@@ -41,15 +36,16 @@ _PURE_BUILTINS = (
     str,
 )
 _PURE_IDS = {*map(id, _PURE_BUILTINS)}  # what a kernel calls need not be hashable
+_READING_A_MAPPING = ("get", "items", "keys", "values")
+# These only move a tuple's items about, so the items may be anything.
+_REARRANGING = (operator.add, operator.mul, operator.getitem)
+_FAILURES = ArithmeticError, AttributeError, LookupError, TypeError, ValueError, LayoutError
+_WORD = range(-(1 << 64), 1 << 64)
 
 
 def _in_layout_module(x: object) -> bool:
-    return str(getattr(x, "__module__", "")).startswith("lanewise.layout")
-
-
-def is_immutable(x: object) -> bool:
-    simple = (int, float, str, tuple, range, DType, MappingProxyType)
-    return isinstance(x, simple) or _in_layout_module(x)
+    module = str(getattr(x, "__module__", ""))
+    return module.startswith("lanewise.layout") and not isinstance(x, Foreign)
 
 
 def is_layout(x: object) -> bool:
@@ -58,55 +54,98 @@ def is_layout(x: object) -> bool:
 
 
 def is_pure(function: object) -> bool:
-    """Whether `function` gives the same for the same arguments, so that it cannot go stale."""
+    """Whether a kernel may call `function` at compile time, because that changes nothing."""
+    if id(function) in _PURE_IDS or _in_layout_module(function):
+        return True
+    function = reveal(function)
+    owner, name = getattr(function, "__self__", None), str(getattr(function, "__name__", ""))
+    if name.startswith("__"):  # it would get around the limits on its operator
+        return False
     return (
-        id(function) in _PURE_IDS
-        or getattr(function, "__self__", None) is math
-        or is_immutable(getattr(function, "__self__", None))
-        or _in_layout_module(function)
+        owner is math
+        or isinstance(owner, int | float | str | tuple | range | DType)
+        or (isinstance(owner, Mapping) and name in _READING_A_MAPPING)
+        or _in_layout_module(owner)
     )
 
 
-def evaluate(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def _charge(items: int) -> None:
+    for _ in range(items // _ITEMS_PER_STATEMENT):
+        current().growth.count_statement()
+
+
+def _run(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     try:
-        result = function(*args, **kwargs)
-    except ZeroDivisionError:
-        raise CompileError("division by zero", "the divisor is a constant; change it") from None
-    except (ArithmeticError, LookupError, TypeError, ValueError, LayoutError) as error:
-        raise CompileError(
-            f"this fails at compile time, with {type(error).__name__}: {error}",
-            "correct the constant operands",
-        ) from None
-    if isinstance(result, complex):
+        return adopt(function(*args, **kwargs))
+    except _FAILURES as error:
+        raise failure(error) from None
+
+
+def _depends_on_host(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    if function in _REARRANGING and any(isinstance(x, tuple) for x in args):
+        return not all(isinstance(x, tuple) or is_inert(x) for x in args)
+    # A template such as "{0.scale}" reads attributes.
+    is_template = getattr(function, "__qualname__", None) == "str.format"
+    operands = *args, *kwargs.values()
+    return isinstance(function, Foreign) or is_template or not all(map(is_inert, operands))
+
+
+def evaluate(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call `function` now. If the result could change, every launch calls it again."""
+    if function is sorted and "key" in kwargs and is_pure(kwargs["key"]) and len(args) == 1:
+        for item in unroll(args[0]):  # each call must keep within the limits too
+            evaluate(kwargs["key"], to_python(item))
+    if _depends_on_host(function, args, kwargs):
+        keywords = {name: reveal(value) for name, value in kwargs.items()}
+        work = sizes.check_call(reveal(function), (*map(reveal, args),), keywords)
+        result = current().captures.ask(function, *args, **kwargs)
+    else:
+        work = sizes.check_call(function, args, kwargs)
+        result = _run(function, *args, **kwargs)
+    made = result.hidden if isinstance(result, Foreign) else result
+    if isinstance(made, complex):
         raise CompileError("the result is a complex number", "keep the operands real")
-    return adopt(result)
-
-
-def _length(x: object) -> int:
-    return len(x) if isinstance(x, tuple | str) else 0
+    if function is not operator.getitem or isinstance(args[1], slice):  # else it was there before
+        _charge(work + sizes.check_result(made))
+    return result
 
 
 def binary(op: Callable[..., Any], a: Any, b: Any) -> Any:
-    too_big = False
-    if isinstance(a, int) and isinstance(b, int):
-        too_big = op in _GROWING and _GROWING[op](a, b) > _MAX_INTEGER_BITS
-    elif op is operator.mul and (isinstance(a, tuple | str) or isinstance(b, tuple | str)):
-        sizes = [x if isinstance(x, int) else _length(x) for x in (a, b)]
-        too_big = max(*sizes, sizes[0] * sizes[1]) > MAX_UNROLL
-    elif op is operator.add:
-        too_big = _length(a) + _length(b) > MAX_UNROLL
-    if too_big:
-        raise CompileError(
-            "this constant is too large to compute",
-            f"keep integers within {_MAX_INTEGER_BITS} bits, and tuples within {MAX_UNROLL} items",
-        )
+    """`op(a, b)`, for operands that are known at compile time or are tuples."""
+    are_words = type(a) is int and type(b) is int and a in _WORD and b in _WORD
+    if are_words and op is not operator.pow and op is not operator.lshift:
+        return _run(op, a, b)  # most are of this kind, and none of these can grow large
     return evaluate(op, a, b)
 
 
+def bounded(items: tuple[Any, ...]) -> tuple[Any, ...]:
+    """A tuple that a kernel has built, which must be within the limits."""
+    _charge(sizes.check_result(items))
+    return items
+
+
+def identical(a: Any, b: Any) -> bool:
+    """`a is b`. Equal containers and records share code, so their identities are not known."""
+    first, second = (x.hidden if isinstance(x, Foreign) else x for x in (a, b))
+    is_record = isinstance(a, tuple | Foreign) and has_value(first)
+    if is_record and type(first) is type(second):
+        raise CompileError(
+            f"`is` cannot compare {describe(a)} with {describe(b)}, since equal ones share code",
+            "write `==`",
+        )
+    return a is b
+
+
 def subscript(container: Any, index: Any) -> Any:
-    if type(container) is tuple and type(index) is int and 0 <= index < len(container):
+    if isinstance(container, tuple) and type(index) is int and 0 <= index < len(container):
         return container[index]
-    if not is_immutable(container):
+    if isinstance(container, Foreign):
+        kind = type(container.hidden)
+        is_ours = kind.__module__.split(".")[0] == "lanewise"  # as a kernel is, which would launch
+        can_be_indexed = hasattr(kind, "__getitem__") and not is_ours
+    else:
+        can_be_indexed = isinstance(container, str | tuple | range | dict) or is_layout(container)
+    if not can_be_indexed:
         raise CompileError(
             f"{describe(container)} cannot be indexed", "index an array, a tuple or a dict"
         )
@@ -116,7 +155,24 @@ def subscript(container: Any, index: Any) -> Any:
             "a tuple's index must be known at compile time",
             "loop with `lw.static(range(...))`, or keep the values in a `lw.local` array",
         )
+    if isinstance(index, slice) and not is_inert(parts):
+        index = slice(*(None if x is None else evaluate(operator.index, x) for x in parts))
     return evaluate(operator.getitem, container, to_python(index))
+
+
+def _too_many_iterations() -> CompileError:
+    return CompileError(
+        f"this would unroll more than {MAX_UNROLL} iterations",
+        "use a plain `for ... in range(...)`, which stays a loop",
+    )
+
+
+def _unroll_foreign(collection: Foreign) -> tuple[Any, ...]:
+    captures = current().captures
+    if captures.ask(len, collection) > MAX_UNROLL:
+        raise _too_many_iterations()
+    items = captures.ask(tuple, collection)
+    return tuple(map(captures.adopt, items.hidden) if isinstance(items, Foreign) else items)
 
 
 def unroll(iterable: Any) -> tuple[Any, ...]:
@@ -128,13 +184,13 @@ def unroll(iterable: Any) -> tuple[Any, ...]:
         raise CompileError(
             f"{describe(iterable)} cannot be iterated over", "loop over `range(len(a))`"
         )
+    if isinstance(iterable, Foreign) and isinstance(iterable.hidden, Collection):
+        iterable = _unroll_foreign(iterable)
     if not isinstance(iterable, tuple | range | str):
         raise CompileError(
             f"{describe(iterable)} cannot be iterated over", "use a range or a tuple"
         )
     if iterable[MAX_UNROLL:]:
-        raise CompileError(
-            f"this would unroll more than {MAX_UNROLL} iterations",
-            "use a plain `for ... in range(...)`, which stays a loop",
-        )
+        raise _too_many_iterations()
+    _charge(0 if isinstance(iterable, tuple) else len(iterable))
     return tuple(iterable)

@@ -22,10 +22,9 @@ def size_buckets(arguments: Arguments) -> Hashable:
     return tuple(map(int.bit_length, sizes))
 
 
-def plain(key: Any) -> Hashable:
-    """The user's key, in a form whose text is the same in every process."""
+def _plain(key: Any) -> Hashable:
     if isinstance(key, tuple | list):
-        return tuple(map(plain, key))
+        return tuple(map(_plain, key))
     if isinstance(key, np.generic):
         key = key.item()
     if not isinstance(key, int | float | str | None):
@@ -33,6 +32,11 @@ def plain(key: Any) -> Hashable:
             f"`key` must give numbers, strings, None or tuples of them, not a {type(key).__name__}"
         )
     return key
+
+
+def as_text(key: Any) -> str:
+    """The user's key, as text that is the same in every process and tells 1 from 1.0."""
+    return repr(_plain(key))
 
 
 def glance(value: Any) -> tuple[Any, ...]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -38,7 +39,7 @@ class Candidate(NamedTuple):
 
 class Choice(NamedTuple):
     settings: Values
-    captures: Captures  # of its code
+    captures: Captures  # of the code and settings of all that it was chosen from
     lasts: bool  # whether it stands for later launches like this one
 
 
@@ -58,7 +59,13 @@ class Search:
 
     def choice(self, bucket: Hashable, stream: int | None) -> Choice:
         best, lasts = self._best(bucket, stream)
-        return Choice(self._space.settings[best.number], best.traced.captures, lasts)
+        captures = Captures()
+        for candidate in self._candidates:
+            captures.include(candidate.traced.captures)
+        for settings in self._space.settings:
+            with suppress(CompileError):  # a setting that only `grid` takes may be an array
+                captures.adopt(settings)  # so that a list among them is watched
+        return Choice(self._space.settings[best.number], captures, lasts)
 
     def _trace(self, number: int) -> Candidate:
         space, settings = self._space, self._space.settings[number]

@@ -16,7 +16,7 @@ from lanewise._jit.arguments import Arguments
 from lanewise._jit.geometry import stream_handle
 from lanewise._jit.kernel import Kernel
 from lanewise._jit.tables import BoundedTable
-from lanewise._jit.tuning.keys import glance, plain, size_buckets
+from lanewise._jit.tuning.keys import as_text, glance, size_buckets
 from lanewise._jit.tuning.search import Choice, Search
 from lanewise._jit.tuning.space import Space
 from lanewise._runtime import Device
@@ -79,7 +79,7 @@ class TunedKernel:
     def _launch(self, stream: int | None, /, *args: Any, **kwargs: Any) -> None:
         space = self._space
         given = space.parameters.bind(args, kwargs)
-        own_key = None if space.key is None else plain(space.key(given))
+        own_key = None if space.key is None else as_text(space.key(given))
         try:
             seen = self._kernel._device, own_key, *map(operator.call, self._glances, given)
         except Exception:  # `Arguments` says what is wrong with them
@@ -96,7 +96,7 @@ class TunedKernel:
     def _choice(self, arguments: Arguments, stream: int | None) -> Choice:
         kernel, space = self._kernel, self._space
         device = kernel._choose_device(arguments)
-        bucket = plain(space.key(arguments.values)) if space.key else size_buckets(arguments)
+        bucket = as_text(space.key(arguments.values)) if space.key else size_buckets(arguments)
         key = device, arguments.kinds, bucket
         with python_stages:  # which also keeps two searches from spoiling each other's times
             choice = self._recalled(self._choices, key)
