@@ -93,6 +93,29 @@ def test_an_odd_tile_is_padded_only_if_that_is_the_only_cure():
     assert f"({best.padding_bytes} of padding)" in str(best)
 
 
+@pytest.mark.parametrize(
+    ("shape", "lanes"),
+    [
+        ((6, 10, 10), (1, 4, 8)),
+        ((10, 10, 10), (1, 4, 8)),
+        ((6, 3, 18), (2, 1, 16)),
+        ((10, 3, 6), (8, 1, 4)),
+        ((2, 3, 10, 10), (1, 1, 4, 8)),
+    ],
+)
+def test_a_tile_does_as_well_as_with_its_axes_merged(shape, lanes):
+    corners = np.ndindex(*np.minimum(np.subtract(shape, lanes) + 1, 3))
+    window = np.indices(lanes).reshape(len(shape), -1)
+    flat = [np.ravel_multi_index(window + np.c_[list(corner)], shape) for corner in corners]
+
+    def cost(extents):
+        accesses = [Access(zip(*np.unravel_index(at, extents), strict=True)) for at in flat]
+        return solve(extents, "f32", accesses).wavefronts
+
+    merged = [(math.prod(shape[:cut]), math.prod(shape[cut:])) for cut in range(1, len(shape))]
+    assert cost(shape) <= min(map(cost, merged))
+
+
 def random_problem(rng):
     dtype, itemsize = rng.choice([("u8", 1), ("bf16", 2), ("f32", 4), ("i64", 8)])
     extents = rng.choice([[1, 2, 4, 8, 16, 32, 64], [1, 3, 4, 6, 8, 12, 17, 24, 32, 40]])

@@ -161,6 +161,40 @@ def test_the_benchmark_kernels_are_right_and_improved(any_pipeline_device, case)
         np.testing.assert_array_equal(arguments[-1], case.reference(*arguments[:-1]))
 
 
+def test_a_halo_tile_of_three_axes(any_pipeline_device):
+    @lw.kernel
+    def blur(a, out):
+        tile, t = lw.shared((6, 10, 10), a.dtype), lw.block.thread_id()
+        for i in range(t, 600, 32):
+            tile[i // 100, i // 10 % 10, i % 10] = a[i]
+        lw.block.sync()
+        for z in range(3):
+            for y in range(3):
+                for x in range(3):
+                    out[t] += tile[z, y + t // 8, x + t % 8]
+
+    a, out = np.arange(600, dtype="i4") ** 2, np.zeros(32, "i4")
+    reads = [[(z, y + t // 8, x + t % 8) for t in LANES] for z, y, x in np.ndindex(3, 3, 3)]
+    solution = blur.compile("sm_90", 32)(a, out).layouts["tile"]
+    assert solution.wavefronts < solution.row_major and cost(solution, reads) == len(reads)
+    blur.on(any_pipeline_device)[1, 32](a, out)
+    expected = [sum(a.reshape(6, 10, 10)[read[t]] for read in reads) for t in LANES]
+    assert out.tolist() == expected
+
+
+def test_a_tile_that_has_no_room_for_padding_leaves_another_its_own():
+    @lw.kernel
+    def kernel(out):
+        t = lw.block.thread_id()
+        small, large = lw.shared((60, 10), lw.f32), lw.shared((150, 10, 10), lw.f32)
+        for y in lw.static(range(3)):
+            for x in lw.static(range(3)):
+                out[t] += small[y + t // 8, x + t % 8] + large[1, y + t // 8, x + t % 8]
+
+    chosen = kernel.compile("sm_75", 32)(np.zeros(32, "f4")).layouts
+    assert (chosen["small"].wavefronts, chosen["large"].padding_bytes) == (9, 0)
+
+
 def test_merging_keeps_the_order_of_accesses_that_may_overlap(any_pipeline_device):
     @lw.kernel
     def kernel(where, out):

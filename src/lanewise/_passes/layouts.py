@@ -12,7 +12,7 @@ from lanewise._analysis import Lanes
 from lanewise._analysis.patterns import Patterns, shared_patterns
 from lanewise._errors import CompileError, LayoutError
 from lanewise._ir import Array, Function, ops
-from lanewise._targets import Target, place_shared
+from lanewise._targets import SHARED_ALIGNMENT, Target, place_shared
 from lanewise.banks import Solution
 
 
@@ -62,6 +62,12 @@ def choose_layouts(function: Function) -> dict[Array, Solution]:
     chosen = {array: solve(array, None) for array in arrays}
     if shared_bytes(chosen.values()) > target.max_shared_bytes:
         # Padding is for speed only, so it must not be what makes a kernel too large.
-        chosen = {array: solve(array, 0) for array in arrays}
+        # The room that is left without any goes first to the arrays that gain most from it.
+        padded, chosen = chosen, {array: solve(array, 0) for array in arrays}
+        for array in sorted(arrays, key=lambda a: padded[a].wavefronts - chosen[a].wavefronts):
+            room = target.max_shared_bytes - shared_bytes(chosen.values())
+            room -= room % SHARED_ALIGNMENT
+            if room > 0 and padded[array].bytes > chosen[array].bytes:
+                chosen[array] = solve(array, min(padded[array].bytes, chosen[array].bytes + room))
     _require_room({array: chosen[array].bytes for array in arrays}, target)
     return chosen

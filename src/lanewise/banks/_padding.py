@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from lanewise.banks import _xor
@@ -11,7 +13,8 @@ from lanewise.banks._models import WORD_BYTES
 from lanewise.banks._search import TOLERANCE
 from lanewise.layout import Layout, SwizzledLayout
 
-_EFFORT_SHARE = 0.25  # up to three searches run
+_EFFORT_SHARE = 0.25  # several searches run
+_MAX_REGROUPINGS = 6  # all that a tile of four axes has
 
 
 class _Candidate(NamedTuple):
@@ -35,6 +38,8 @@ class _Chooser:
         self.max_size = max_size
         self.effort = effort
         self.plain = Layout.row_major(traffic.shape)
+        self.prices: dict[Layout | SwizzledLayout, _Candidate] = {}
+        self.swizzled = {self.plain}
         self.best = self._priced(self.plain)
         self.floor = traffic.floor(vector)
         self.bank_row = (
@@ -48,12 +53,31 @@ class _Chooser:
         self._swizzle(self.plain, block)
         if block < self.bank_row and not self._unbeatable(size):
             self._swizzle(self.plain, self.bank_row)
-        if not self._unbeatable(size):
-            self._pad()
-        rounded = self._rounded()
-        if rounded is not None and rounded != self.plain and not self._unbeatable(rounded.cosize()):
-            self._swizzle(rounded, self.bank_row)
+        outer_axes = tuple(reversed(range(len(self.traffic.shape) - 1)))
+        self._lengthen(outer_axes)
+        # Lengthening every stride may take too much room where lengthening some would do. A
+        # 6×10×10 tile is then treated as 60×10 or as 6×100, so its spelling costs it nothing.
+        for axes in itertools.islice(self._regroupings(outer_axes), _MAX_REGROUPINGS):
+            if self._unbeatable(self.best.size):
+                break
+            self._lengthen(axes)
         return self.best.layout
+
+    def _regroupings(self, axes: tuple[int, ...]) -> Iterator[tuple[int, ...]]:
+        """The ways to pick some of `axes` but not all; the fewest and the innermost first."""
+        stepped = [axis for axis in axes if self.traffic.shape[axis] > 1]
+        for count in range(1, len(axes)):
+            yield from itertools.combinations(stepped, count)
+
+    def _lengthen(self, axes: tuple[int, ...]) -> None:
+        """Try longer strides for `axes`: with padding alone, then rounded up and swizzled."""
+        if not self._unbeatable(self.plain.size()):
+            self._pad(axes)
+        rounded = self._rounded(axes)
+        if rounded is None or rounded in self.swizzled or self._unbeatable(rounded.cosize()):
+            return
+        self.swizzled.add(rounded)
+        self._swizzle(rounded, self.bank_row)
 
     def _unbeatable(self, size: int) -> bool:
         """Whether no layout of `size` elements or more can be better than the best."""
@@ -66,12 +90,12 @@ class _Chooser:
             swizzle = _xor.best_map(self.traffic, offsets, self.vector, self.effort, block).swizzle
             self._offer(layout if swizzle is None else SwizzledLayout(swizzle, layout))
 
-    def _pad(self) -> None:
-        """Lengthen each stride in turn, innermost first, by less than a row of banks."""
+    def _pad(self, axes: tuple[int, ...]) -> None:
+        """Lengthen the stride of each of `axes` in turn, by less than a row of banks."""
         shape = self.traffic.shape
         padding = [0] * len(shape)
         leader = self._priced(self.plain)
-        for axis in reversed(range(len(shape) - 1)):
+        for axis in axes:
             for extra in range(self.vector, self.bank_row if shape[axis] > 1 else 0, self.vector):
                 trial = [*padding[:axis], extra, *padding[axis + 1 :]]
                 layout = _padded(shape, trial)
@@ -80,11 +104,13 @@ class _Chooser:
                 if _better(candidate := self._offer(layout), leader):
                     leader, padding = candidate, trial
 
-    def _rounded(self) -> Layout | None:
-        """Strides that are powers of two, which make bit fields of the coordinates again."""
+    def _rounded(self, axes: tuple[int, ...]) -> Layout | None:
+        """Powers of two as the strides of `axes`, which make bit fields of coordinates again."""
         shape = self.traffic.shape
-        extents = [1 << (extent - 1).bit_length() for extent in shape]
-        strides = [math.prod(extents[axis + 1 :]) for axis in range(len(shape))]
+        strides = [1]
+        for axis in reversed(range(len(shape) - 1)):
+            compact = strides[0] * shape[axis + 1]
+            strides.insert(0, 1 << (compact - 1).bit_length() if axis in axes else compact)
         moves = [stride - math.prod(shape[axis + 1 :]) for axis, stride in enumerate(strides)]
         return None if any(move % self.vector for move in moves) else Layout(shape, strides)
 
@@ -95,10 +121,12 @@ class _Chooser:
         return candidate
 
     def _priced(self, layout: Layout | SwizzledLayout) -> _Candidate:
-        offsets = layout.offsets().ravel()
-        cost = float(self.traffic.weights @ self.traffic.costs(offsets))
-        terms = len(layout.swizzle.terms) if isinstance(layout, SwizzledLayout) else 0
-        return _Candidate(cost, int(offsets.max()) + 1, terms, layout)
+        if layout not in self.prices:
+            offsets = layout.offsets().ravel()
+            cost = float(self.traffic.weights @ self.traffic.costs(offsets))
+            terms = len(layout.swizzle.terms) if isinstance(layout, SwizzledLayout) else 0
+            self.prices[layout] = _Candidate(cost, int(offsets.max()) + 1, terms, layout)
+        return self.prices[layout]
 
 
 def _padded(shape: tuple[int, ...], padding: list[int]) -> Layout:
