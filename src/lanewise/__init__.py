@@ -24,6 +24,7 @@ if _TYPE_CHECKING:
 
 from lanewise._dtypes import DType, bf16, bool, f16, f32, f64, i8, i16, i32, i64, u8, u16, u32, u64
 from lanewise._errors import CompileError, DeviceError, Error, LaunchError, LayoutError
+from lanewise._missing import no_attribute as _no_attribute
 
 __version__ = "0.1.0"
 
@@ -137,7 +138,7 @@ else:
                 return globals()[name]
         if name in __all__:
             return _import_module(f"lanewise.{name}")
-        raise AttributeError(f"module 'lanewise' has no attribute {name!r}")
+        raise _no_attribute(__name__, name)
 
     def __dir__() -> list[str]:
         return __all__

@@ -1,0 +1,116 @@
+"""What Lanewise lacks, by the names under which people look for it.
+
+Each feature here is in the first table of docs/limits.md.
+"""
+
+from __future__ import annotations
+
+import re
+from typing import Any, NamedTuple, NoReturn
+
+
+class Missing(NamedTuple):
+    feature: str
+    instead: str
+
+    @property
+    def cause(self) -> str:
+        return f"Lanewise has no {self.feature}"
+
+
+MATRICES = Missing(
+    "tensor cores or matrix products",
+    "write the loop, or use cuBLAS, CUTLASS or Triton for a large product",
+)
+COMPLEX = Missing(
+    "complex numbers",
+    "keep the real and imaginary parts in a tuple, and in two arrays or a view as floats",
+)
+CLASSES = Missing(
+    "structured dtypes or classes in a kernel", "use tuples, and an array for each field"
+)
+VIEWS = Missing(
+    "slices, views or whole-array functions in a kernel",
+    "make the view on the host, or loop over the elements",
+)
+LAUNCHES = Missing("launches from a kernel", "launch it from the host, or make it a `@lw.func`")
+RANDOM = Missing(
+    "random numbers in a kernel", "draw them on the host and pass an array, or hash a counter"
+)
+FOREIGN_CODE = Missing(
+    "inline assembly or calls to C",
+    "write it as a `@lw.func`; `lw.math` and `lw.subgroup` have the usual instructions",
+)
+
+# Each pattern is matched against `module.name`, in lower case and without underscores.
+_BY_NAME = {
+    r"(wg|w|u)?mma\w*|mfma\w*|tcgen05\w*|tensorcores?|(ld|st|load|store)matrix\w*|\w*matmul|dot"
+    r"|b?mm|gemm|einsum": MATRICES,
+    r"cpasync\w*|\w*asynccopy\w*|(mem)?co?pyasync|tma\w*|\w*tensor(map|descriptor)|mbarrier\w*"
+    r"|pipeline\w*": Missing(
+        "asynchronous copies or TMA", "copy with `lw.load` and `lw.store`, then `block.sync()`"
+    ),
+    r"(this)?cluster\w*": Missing(
+        "clusters", "share data between blocks through a global array, and another launch"
+    ),
+    r"(valueand|custom)?(grad|vjp|jvp)|gradient|backward|auto(diff|grad)|jacobian|tape": Missing(
+        "automatic differentiation", "write the backward kernel, and register both with PyTorch"
+    ),
+    r"complex\d*|c(32|64|128)|cfloat|cdouble|conj(ugate)?|real|imag": COMPLEX,
+    r"(b?f|fp|float)8\w*|e4m3\w*|e5m2\w*": Missing(
+        "8-bit floats", "view the array as `lw.u8` and decode it, or convert it to `lw.bf16` first"
+    ),
+    r"struct(ure)?|record|dataclass|jitclass": CLASSES,
+    r"slice|(sub)?view|reshape|ravel|flatten|(un)?squeeze|permute|arange": VIEWS,
+    r"(dyn(amic)?|extern)(shared|smem|local)\w*|shareddyn\w*|malloc|alloca": Missing(
+        "shared or local arrays of a run-time size", "make the size a `lw.Const`"
+    ),
+    r"match(any|all)(sync)?": Missing(
+        "`match_any` or `match_all`",
+        "compare values with `subgroup.shuffle` and `subgroup.ballot`, or `subgroup.all_equal`",
+    ),
+    r"activemask|coalesced(threads|group)|\w+partition|masked(reduce|scan|shuffle)\w*": Missing(
+        "collectives over only some lanes",
+        "let every lane take part, with a neutral value on the others; `width=` splits a subgroup",
+    ),
+    r"(atomic\.|atomic|threadfence)\w*system\w*": Missing(
+        "atomics shared with the host or another GPU", "use separate launches"
+    ),
+    r"grid\.?(sync\w*|barrier)|syncgrid|thisgrid|cg|cooperative\w*": Missing(
+        "barrier across the grid", "end the kernel there, and do the rest in another launch"
+    ),
+    r"(grid\.|device|child)launch\w*|launchdevice": LAUNCHES,
+    r"(cu)?rand(om\w*|n|int\w*|4x|n4x|uniform|normal|init)?|rng|philox\w*|xoroshiro\w*": RANDOM,
+    r"textures?\w*|tex[123]d\w*|surface\w*|surf[123]d\w*": Missing(
+        "textures", "pass an array, and interpolate in the kernel"
+    ),
+    r"(inline)?(asm|ptx)\w*|extern(al)?(call|elementwise)?|c?ffi|libdevice|declaredevice": (
+        FOREIGN_CODE
+    ),
+}
+
+
+def find(name: str, module: str = "") -> Missing | None:
+    """The feature that someone who writes `name`, or `module.name`, is looking for."""
+    path = f"{module}.{name}".lower().replace("_", "")
+    matches = (what for names, what in _BY_NAME.items() if re.search(rf"\.({names})$", path))
+    return next(matches, None)
+
+
+def no_attribute(module: str, name: str) -> AttributeError:
+    message = f"module {module!r} has no attribute {name!r}"
+    # Imports and tools ask for private names all the time.
+    missing = None if name.startswith("_") else find(name, module)
+    if missing is None:
+        return AttributeError(message)
+    # With a name and no object, Python adds no guess at a misspelling.
+    return AttributeError(f"{message}. {missing.cause}: {missing.instead}", name=name)
+
+
+def explain_unknown_names(namespace: dict[str, Any]) -> None:
+    """Give a public package a `__getattr__`. Type checkers do not see it, so they stay strict."""
+
+    def refuse(name: str) -> NoReturn:
+        raise no_attribute(namespace["__name__"], name)
+
+    namespace["__getattr__"] = refuse

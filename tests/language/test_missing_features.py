@@ -1,0 +1,71 @@
+"""A name for something that docs/limits.md lists as missing is told so, and what to do."""
+
+import pkgutil
+
+import numpy as np
+import pytest
+from support import make_kernel
+
+import lanewise as lw
+
+PRELUDE = """
+import cmath, random
+import ml_dtypes
+import numpy as np
+
+class Point: ...
+
+@lw.kernel
+def other(a): ...
+"""
+
+NAMES = [
+    ("lw.mma", "tensor cores", "cuBLAS"),
+    ("lw.subgroup.ldmatrix", "tensor cores", "cuBLAS"),
+    ("lw.ops.matmul", "matrix products", "cuBLAS"),
+    ("lw.cp_async", "asynchronous copies", "lw.load"),
+    ("lw.block.cluster_id", "clusters", "another launch"),
+    ("lw.grad", "automatic differentiation", "backward kernel"),
+    ("lw.complex64", "complex numbers", "two arrays"),
+    ("lw.float8_e4m3fn", "8-bit floats", "lw.u8"),
+    ("lw.struct", "structured dtypes", "tuples"),
+    ("lw.reshape", "views", "on the host"),
+    ("lw.dynamic_shared", "run-time size", "lw.Const"),
+    ("lw.subgroup.match_any", "`match_any`", "subgroup.ballot"),
+    ("lw.subgroup.activemask", "only some lanes", "neutral value"),
+    ("lw.atomic.add_system", "another GPU", "separate launches"),
+    ("lw.grid.sync", "barrier across the grid", "another launch"),
+    ("lw.random", "random numbers", "pass an array"),
+    ("lw.math.rand", "random numbers", "pass an array"),
+    ("lw.tex2D", "textures", "pass an array"),
+    ("lw.inline_ptx", "inline assembly", "@lw.func"),
+]
+EXPRESSIONS = [
+    ("random.random()", "random numbers", "pass an array"),
+    ("np.random.rand()", "random numbers", "pass an array"),
+    ("cmath.exp(a[1])", "complex numbers", "two arrays"),
+    ("complex(a[1], 1)", "complex numbers", "two arrays"),
+    ("ml_dtypes.float8_e5m2(a[1])", "8-bit floats", "lw.u8"),
+    ("Point(a[1])", "classes", "tuples"),
+    ("other(a)", "launches from a kernel", "from the host"),
+]
+
+
+@pytest.mark.parametrize(("name", "feature", "advice"), NAMES)
+def test_on_the_host(name, feature, advice):
+    with pytest.raises(AttributeError, match=f"Lanewise has no .*{feature}.*{advice}"):
+        pkgutil.resolve_name("lanewise:" + name.removeprefix("lw."))
+
+
+@pytest.mark.parametrize(("expression", "feature", "advice"), NAMES + EXPRESSIONS)
+def test_in_a_kernel(expression, feature, advice):
+    kernel = make_kernel("a", f"a[0] = {expression}", PRELUDE)
+    with pytest.raises(lw.CompileError, match=f"(?s)Lanewise has no .*{feature}.*{advice}"):
+        kernel[1, 32](np.zeros(4, "f4"))
+
+
+@pytest.mark.parametrize("module", [lw, lw.subgroup, lw.grid, lw.ops])
+def test_other_names_are_plainly_absent(module):
+    with pytest.raises(AttributeError, match=r"has no attribute 'shufle'$"):
+        _ = module.shufle
+    assert not hasattr(module, "mma") and not hasattr(module, "__wrapped__")
