@@ -32,6 +32,13 @@ def test_json():
         ["lane * 128", "--op", "ldmatrix.sync.aligned.m8n8.x1.trans.shared.b16"],
         ["[0, 128, 256, 384, 512, 640, 768, 896, null]", "-w", "16"],
         ["0 128 256 384 512 640 768 896", "-w", "16"],
+        ["lane * 8 * sizeof(float4) if lane < 8"],
+        ["lane * 8 * sizeof(float4) if lane < 8", "--dtype", "float4"],
+        ["lane * 128 / sizeof(double2) if lane < 8", "--dtype", "double2"],
+        ["lane * warpSize * sizeof(float) if lane < 8", "-w", "4 * sizeof(float)"],
+        ["lane * 128 if lane < 8", "-w", "float4"],
+        ["if (tid < 8) s[threadIdx.x * 8] = v;", "--dtype", "float4"],
+        ["v = *(float4 *)&s[tid * 32];", "--dtype", "float", "--lanes", "8"],
         ["lane * 64, count=8", "--dtype", "half", "--lanes", "8"],
         ["ldmatrix.x1: lane, 0", "--shape", "8x64", "--dtype", "half"],
     ],
@@ -47,6 +54,18 @@ def test_through_a_layout_and_into_a_file(tmp_path):
     path = tmp_path / "passes.svg"
     assert report("ldmatrix.x1: lane, 0", *tile, "--svg", str(path))["wavefronts"] == 2
     assert "2 wavefronts, ideal 1" in path.read_text("utf-8")
+
+
+def test_a_subscript_counts_elements():
+    answer = report("s[threadIdx.x*4]", "--dtype", "float")
+    assert (answer["addresses"], answer["wavefronts"]) == (list(range(0, 512, 16)), 4)
+
+
+def test_the_worst_access_of_a_block_is_shown():
+    arguments = "s[tid] += s[lane * (warp + 1)]", "--dtype", "float", "--block", "160"
+    answer = report(*arguments)
+    assert (answer["op"], answer["subgroup"], answer["wavefronts"]) == ("load", 3, 4)
+    assert "the worst of 15 accesses: s[lane*(warp+1)], by subgroup 3" in run(*arguments)
 
 
 def test_amd_phases_and_estimates():
@@ -94,6 +113,14 @@ def test_conditions(condition, lanes):
         (["k for k in range(2)"], "one access"),
         (["store: lane * 4", "--op", "load"], "given twice"),
         (["lane * 4, count=4"], "needs --dtype"),
+        (["s[threadIdx.x*4]"], "counts elements.*--dtype"),
+        (["s[threadIdx.x*4]", "-w", "4"], "counts elements.*--dtype"),
+        (["x = s[8];"], "counts elements.*--dtype"),
+        (["[lane * 4]"], "counts elements.*--dtype"),
+        (["tile[0][4]", "--dtype", "f32"], "need the tile's --shape"),
+        (["lane * 4 if tid > 40"], "no thread meets its condition"),
+        (["lane * 4", "-w", "4 +"], "expected a number"),
+        (["lane * 4", "-w", "4 / 0"], "a width is a number of bytes"),
         (["lane, 0", "--shape", "32x32"], "needs the tile's --dtype"),
         (["lane", "--layout", "3,3,3"], "needs the tile's --shape"),
         (["lane", "--dtype", "f64", "-w", "4"], "no whole number"),

@@ -6,7 +6,7 @@ import pytest
 from typer.testing import CliRunner
 
 import lanewise as lw
-from lanewise._cli import _supervisor, app
+from lanewise._cli import _supervisor, app, main
 
 SCRIPT = """\
 import sys
@@ -56,6 +56,62 @@ def test_a_clean_script_runs_unchanged(script, tmp_path):
     assert done.stdout.endswith("Checked 1 launch of 1 kernel: no findings.\n")
 
 
+def command(*arguments, folder=None):
+    line = [sys.executable, "-m", "lanewise", *arguments]
+    return subprocess.run(line, capture_output=True, text=True, cwd=folder)
+
+
+def test_a_script_keeps_options_that_resemble_ours(script):
+    its_own = ["-t", "80", "--arch", "resnet50", "-m", "fast", "-h", "-batch", "-threads=2"]
+    result = check(script("print(sys.argv[1:])"), *its_own, "--max-steps", "9")
+    assert result.stdout.startswith(f"{its_own}\n")
+
+
+def test_a_module_such_as_pytest(tmp_path):
+    tests = "def test_safe(): reverse[1, 128](a, True)\ndef test_racy(): reverse[1, 128](a, False)"
+    (tmp_path / "test_it.py").write_text(SCRIPT + tests)
+    done = command("check", "-t", "H100", "-m", "pytest", "-q", "-m", "not slow", folder=tmp_path)
+    assert done.returncode == 1 and "2 passed" in done.stdout
+    assert done.stdout.endswith("Checked 2 launches of 1 kernel: 1 finding.\n")
+
+
+def test_a_module_of_the_current_folder(script, tmp_path, monkeypatch):
+    script("reverse[1, 128](a, True)\nprint(__name__, sys.argv[1:])")
+    monkeypatch.chdir(tmp_path)
+    result = check("-m", "script", "-x")
+    assert result.exit_code == 0 and result.stdout.startswith("__main__ ['-x']\n")
+    result = check("-m", "no_such_module")
+    assert (
+        result.exit_code == 2 and result.stderr == "ImportError: No module named no_such_module\n"
+    )
+
+
+@pytest.mark.parametrize(
+    "name", ["", "check", "swizzle", "banks", "bench", "demo", "devices", "cache", "cache info"]
+)
+@pytest.mark.parametrize("flag", ["-h", "--help"])
+def test_every_command_has_help(name, flag):
+    result = CliRunner().invoke(app, [*name.split(), flag], catch_exceptions=False)
+    assert result.exit_code == 0 and "Usage:" in result.output
+
+
+@pytest.mark.parametrize(
+    ("options", "told"),
+    [
+        (["--target", "sm_9"], "unknown target"),
+        (["--subgroup-size", "7"], "no subgroup size 7"),
+        (["--targt", "sm_90"], "No such option"),
+        (["--max-steps", "0"], "max-steps"),
+    ],
+)
+def test_a_usage_error_does_not_exit_like_a_finding(script, options, told, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["lanewise", "check", *options, script("print('ran')")])
+    with pytest.raises(SystemExit) as stopped:
+        main()
+    printed = capsys.readouterr()
+    assert stopped.value.code == 2 and told in printed.err and "ran" not in printed.out
+
+
 def test_a_finding_fails_the_command(script):
     result = check(script("reverse[1, 128](a, False)"))
     assert result.exit_code == 1
@@ -91,12 +147,18 @@ def test_a_script_written_for_a_gpu_needs_none(script):
         ([], "'cpu'", ("sm_90", 32)),
         ([], "lw.device('cpu', subgroup_size=8)", ("cpu", 8)),
         (["--target", "sm_75"], "'cpu'", ("sm_75", 32)),
+        (["--target", "A100"], "'cpu'", ("sm_80", 32)),
+        (["--arch", "sm_80"], "'cpu'", ("sm_80", 32)),
+        (["--arch=MI300X"], "'cpu'", ("gfx942", 64)),
+        (["-t", "RTX 4090"], "'cpu'", ("sm_89", 32)),
         (["--target", "cpu", "--subgroup-size", "64"], "'cpu'", ("cpu", 64)),
     ],
 )
-def test_the_target(script, options, device, expected):
+@pytest.mark.parametrize("options_first", [True, False])
+def test_the_target(script, options, device, expected, options_first):
     ending = f"reverse.on({device})[1, 128](a, True)\nprint(subgroup.group_size({device}))"
-    result = check(script(ending), "--json", *options)
+    arguments = [*options, script(ending)] if options_first else [script(ending), *options]
+    result = check(*arguments, "--json")
     (report,) = json.loads(result.stdout)["reports"]
     assert (report["target"], report["subgroup_size"]) == expected
     assert result.stderr.split()[-1] == str(expected[1])

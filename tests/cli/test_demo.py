@@ -23,5 +23,5 @@ def test_devices_lists_what_is_there_and_why_the_rest_is_not():
 
 def test_an_error_is_a_message_and_not_a_traceback():
     done = lanewise("demo", "--device", "abacus")
-    assert done.returncode == 1
+    assert done.returncode == 2
     assert done.stderr.startswith("error: there is no device 'abacus'")

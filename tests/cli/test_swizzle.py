@@ -43,6 +43,22 @@ def test_padding_and_estimates_are_reported():
     assert "estimates" in run("64x64", "f32", "lane, 0", "-t", "MI250X")
 
 
+@pytest.mark.parametrize(("shape", "plane"), [("6x10x10", "1, y"), ("60x10", "10 + y")])
+def test_a_halo_tile_however_it_is_spelt(shape, plane):
+    access = f"{plane} + lane / 8, x + lane % 8 for y in range(3) for x in range(3)"
+    answer = report(shape, "f32", access)
+    assert (answer["row_major"], answer["wavefronts"]) == (18, 9)
+
+
+@pytest.mark.parametrize("dtype", ["float4", "double2"])
+def test_elements_of_16_bytes_are_indexed_as_wholes(dtype):
+    answer = report("32x8", dtype, "tile[lane / 8][lane % 8] = v", "tile[lane][0]")
+    assert (answer["row_major"], answer["wavefronts"], answer["bytes"]) == (4 + 32, 4 + 4, 4096)
+    offsets = [eval(answer["c_expression"], {"row": row, "col": 0}) for row in range(8)]
+    assert sorted(offset % 8 for offset in offsets) == list(range(8))
+    assert "Row-major: 32 wavefronts" in run("32x8", dtype, "lane, 0", "--picture")
+
+
 def test_pictures(tmp_path):
     path = tmp_path / "tile.svg"
     output = run("8x64", "f16", "ldmatrix.x1: lane, 0", "--picture", "--svg", str(path))
@@ -62,6 +78,7 @@ def test_pictures(tmp_path):
         "[64][32]",
         "0x40x0x20",
         " 64 32\r",
+        "__shared__ float tile[64][31 + 1];",
     ],
 )
 def test_shapes(text):
@@ -77,7 +94,9 @@ def test_shapes(text):
         ("f64", "double float64"),
         ("i32", "int int32_t"),
         ("u8", "uint8_t uchar fp8 torch.float8_e4m3fn __nv_fp8_e5m2"),
-        ("u32", "unsigned half2 std::uint32_t"),
+        ("u32", "unsigned half2 std::uint32_t uchar4 __nv_bfloat162 f16x2 __nv_fp8x4_e4m3"),
+        ("u64", "float2 int2 half4 size_t torch.complex64"),
+        ("b128", "float4 double2 int4 uint4 ulonglong2 half8 f32x4 complex128"),
     ],
 )
 def test_dtypes(wanted, spellings):
@@ -93,6 +112,7 @@ def test_dtypes(wanted, spellings):
         ("sm_89", ["GeForce RTX 4090", "L40S"]),
         ("sm_100", ["sm_100f", "B200", "10.0"]),
         ("gfx942", ["MI300X", "AMD Instinct MI325X", "GFX942", "gfx942:sramecc+:xnack-"]),
+        ("vulkan", ["vulkan", "Vulkan"]),
         ("gfx1100", ["Radeon RX 7900 XTX", "RDNA 3"]),
     ],
 )
@@ -128,7 +148,8 @@ def test_accesses(text):
         (["1  " * 60 + "!", "f32", "lane"], "as a shape"),
         (["9" * 5000, "f32", "lane"], "as a shape"),
         (["99999x99999", "f32", "0, lane"], "at most 1,048,576 elements"),
-        (["32", "float4", "lane"], "count=4"),
+        (["32", "float3", "lane"], "12 bytes.*the dtype of its members"),
+        (["32", "torch.int4", "lane"], "unknown dtype"),
         (["32", "f32", "lane", "-t", "sm_70"], "unknown target 'sm_70'"),
         (["32", "f32", "atomic: lane"], "unknown operation 'atomic'"),
         (["32", "f32", ""], "expected a number or a name, found the end"),

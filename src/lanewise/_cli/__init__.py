@@ -11,17 +11,19 @@ import typer
 import lanewise as lw
 from lanewise._cli import banks, bench, cache, check, demo, devices, swizzle
 
+_USAGE_ERROR = 2  # as for a bad option; 1 is kept for a finding or a wrong result
 _FAILING_HANDLERS = "strict", "surrogateescape"
 
 app = typer.Typer(
     help="GPU kernels in Python, with portable subgroups and self-swizzling shared memory.",
     no_args_is_help=True,
     add_completion=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
     pretty_exceptions_enable=False,
 )
 app.command()(demo.demo)
 app.command()(devices.devices)
-app.command(context_settings=check.SETTINGS)(check.check)
+app.command(cls=check.Command)(check.check)
 app.command()(swizzle.swizzle)
 app.command()(banks.banks)
 app.command()(bench.bench)
@@ -50,4 +52,5 @@ def main() -> None:
     try:
         app(prog_name="lanewise")
     except lw.Error as error:
-        sys.exit(f"error: {error}")
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(_USAGE_ERROR)

@@ -1,4 +1,4 @@
-"""Integer expressions in `lane`, as C or Python spells them. They are parsed, never executed."""
+"""Integer expressions, as C or Python spells them. They are parsed, never executed."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import NoReturn
 
+from lanewise._cli import _spelling
 from lanewise._errors import LayoutError
 
 Expression = Callable[[Mapping[str, int]], int]
@@ -16,11 +17,14 @@ MAX_DEPTH = 40
 MAX_TERMS = 200
 MAX_BITS = 64
 
-LANE_NAMES = ("lane", "laneid", "lane_id", "laneId", "tid", "threadIdx.x")
-
 _TOKEN = re.compile(r"\d[\w.]*|[A-Za-z_][\w.]*|//|\*\*|<<|>>|[<>=!]=|&&|\|\||\S")
 _INTEGER = re.compile(r"(0x[0-9a-f_]+|0b[01_]+|[0-9_]+)(u?l{0,2}|l{1,2}u)")
-_LOOKALIKES = str.maketrans("×−–⊕", "*--^")
+_LOOKALIKES = str.maketrans("×−–⊕", "*--^", "\ufeff\u200b")
+# Elsewhere `//` divides.
+_COMMENT = re.compile(r"/\*.*?\*/|#[^\n]*|(?:(?<=[;{}])|^)[ \t]*//[^\n]*", re.S | re.M)
+_OUR_IDS = re.compile(r"(?:lw\.)?block\.thread_id\(([012]?)\)")
+_OUR_LANE = re.compile(r"(?:lw\.)?subgroup\.invocation_id\(\)")
+_END_OF_LINE = re.compile(r"(?<=[\w)\]])[ \t\r]*\n\s*(?=[A-Za-z_])")
 
 
 def _divide(a: int, b: int) -> int:
@@ -60,15 +64,31 @@ _UNARY: dict[str, Callable[[int], int]] = {
 _FUNCTIONS = {"min": min, "max": max}
 
 
-class Reader:
-    """Reads expressions and the punctuation around them. `names` collects the variables used."""
+def is_name(token: str) -> bool:
+    return token[:1].isidentifier()
 
-    def __init__(self, text: str) -> None:
+
+class Reader:
+    """Reads expressions and the punctuation around them. `names` collects the variables used.
+
+    `constant` gives the value of a name that is no variable, and None for the others.
+    """
+
+    def __init__(self, text: str, constant: Callable[[str], int | None] = lambda _: None) -> None:
         if len(text) > MAX_TEXT:
             raise LayoutError(f"an access may have at most {MAX_TEXT} characters, not {len(text)}")
         self.text = text
         self.names: set[str] = set()
-        self.tokens: list[str] = _TOKEN.findall(text.translate(_LOOKALIKES))
+        self.sizes: set[int] = set()  # what each `sizeof` gave
+        self._constant = constant
+        code = _COMMENT.sub(" ", text.translate(_LOOKALIKES))
+        code = _OUR_IDS.sub(lambda call: f"threadIdx.{'xyz'[int(call[1] or 0)]}", code)
+        code = _OUR_LANE.sub("lane", code)
+        self.start(_TOKEN.findall(_END_OF_LINE.sub(";", code)))
+
+    def start(self, tokens: list[str]) -> None:
+        """Go on with `tokens`, which stand for a part of the text."""
+        self.tokens = tokens
         self.position = 0
         self._depth = self._terms = 0
 
@@ -130,6 +150,9 @@ class Reader:
 
     def _atom(self) -> Expression:
         token = self.peek()
+        if self.tokens[self.position : self.position + 3] == ["(", "int", ")"]:
+            self.position += 3
+            return self._operand()
         if self.accept("("):
             inner = self.expression()
             self.expect(")")
@@ -137,18 +160,32 @@ class Reader:
         if token[:1].isdigit():
             value = self._integer(self.take())
             return lambda _: value
-        if not token[:1].isidentifier() or token in ("if", "for", "in", *_LEVEL_OF):
+        if not is_name(token) or token in ("if", "for", "in", *_LEVEL_OF):
             self.unexpected("a number or a name")
         self.take()
         if self.accept("("):
             return self._call(token)
-        name = "lane" if token in LANE_NAMES or token.lower() == "lane" else token
-        self.names.add(name)
-        return operator.itemgetter(name)
+        if self.peek() == "[":
+            self.fail(f"an index or a condition cannot depend on data, such as {token}[...]")
+        if (constant := self._constant(token)) is not None:
+            return lambda _: constant
+        self.names.add(token)
+        return operator.itemgetter(token)
+
+    def _size_of(self) -> Expression:
+        words = []
+        while self.peek() not in (")", ""):
+            words.append(self.take())
+        self.expect(")")
+        size = _spelling.size_of("".join(words))
+        self.sizes.add(size)
+        return lambda _: size
 
     def _call(self, name: str) -> Expression:
+        if name == "sizeof":
+            return self._size_of()
         if name not in _FUNCTIONS:
-            self.fail(f"unknown function {name!r}; there are {' and '.join(_FUNCTIONS)}")
+            self.fail(f"unknown function {name!r}; there are {', '.join(_FUNCTIONS)} and sizeof")
         first = self.expression()
         self.expect(",")
         second = self.expression()

@@ -2,78 +2,181 @@
 
     [OP:] INDEX, ... [, count=N] [, weight=W] [for NAME in range(...)]... [if CONDITION]
 
-The indices may also be written `(i, j)`, `[i, j]`, `[i][j]` or `tile[i][j]`.
+The indices may also be written `(i, j)`, `[i, j]` or `[i][j]`, or be those of a pasted statement.
 """
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple, NoReturn
 
 from lanewise._cli import _spelling
-from lanewise._cli._expression import LANE_NAMES, Expression, Reader
+from lanewise._cli._expression import Expression, Reader, is_name
+from lanewise._cli._statement import Statement, Subscript
+from lanewise._cli._threads import AXES, Launch, Thread, block_size_axis, role
+from lanewise._targets import MAX_BLOCK_THREADS
 
-MAX_ACCESSES = 1024
+MAX_REPEATS = 1024
 
 Lanes = list[tuple[int, ...] | None]
 
 _OP_PREFIX = re.compile(
-    r"\s*([A-Za-z][\w.]*)\s*:|\s*(load|store|read|write|ldmatrix[\w.]*)\s", re.I
+    r"\s*([A-Za-z][\w.]*)\s*:(?!:)|\s*(load|store|read|write|ldmatrix[\w.]*)\s(?!\s*=)", re.I
 )
 _NOBODY = ("none", "null", "_")
 
 
-class Pattern:
-    """One typed access, which its loops may turn into several."""
+class Reference(NamedTuple):
+    """One load or store in a typed access. Only a statement can have several."""
 
-    def __init__(self, text: str) -> None:
+    text: str
+    op: str | None
+    indices: list[Expression | None]
+    width: int | None  # in bytes, if a cast gives it
+
+
+class Pattern:
+    """One typed access, which its loops and the block's subgroups may turn into several."""
+
+    def __init__(self, text: str, launch: Launch, array: str | None, rank: int) -> None:
         self.text = text.strip()
-        self._reader = reader = Reader(self.text)
-        self.op: str | None = None
+        self._reader = reader = Reader(self.text, launch.constant)
         self.count: int | None = None
         self.weight: float = 1
         self._loops: dict[str, range] = {}
         self._conditions: list[Expression] = []
 
+        op = None
         if prefix := _OP_PREFIX.match(text):
-            self.op = _spelling.op(reader.take())
+            op = _spelling.op(reader.take())
             reader.position += prefix[1] is not None
-        self.indices = self._read_indices()
+        statement = Statement(reader, array, rank)
+        self.references = [self._reference(found, op) for found in statement.subscripts]
+        reader.start(statement.bare_indices + statement.clauses)
+        in_brackets = reader.peek() == "["
+        if not self.references:
+            self.references = [Reference(self.text, op, self._read_indices(), None)]
+        index_names = set(reader.names)
+        self.is_subscript = bool(statement.subscripts or (in_brackets and index_names))
+        """Whether the indices are an array's, and so count elements."""
+        self.scale = None if self.is_subscript else self._scale()
+        """The size of an element, if the index is a byte address made with `sizeof`."""
         while reader.peek():
             self._read_clause()
-        for name in sorted(reader.names - {"lane", *self._loops}):
-            reader.fail(f"unknown name {name!r}; use lane, or add 'for {name} in range(...)'")
+
+        self.assumption: str | None = None
+        """What had to be assumed about the block."""
+        self.subgroups = launch.subgroups(self._take_axes(launch, index_names))
+        self._roles = {
+            name: role(name) or self._unknown(name)
+            for name in sorted(reader.names - set(self._loops))
+        }
+        self.loops_over_threads = bool(index_names) and not self._roles
+        """Whether it looks as if loops stood for threads: its names are all loop variables."""
 
     def repeats(self) -> Iterator[dict[str, int]]:
         """The values of the loop variables in each repeat."""
         bindings: list[dict[str, int]] = [{}]
         for name, values in self._loops.items():
-            if len(bindings) * len(values[: MAX_ACCESSES + 1]) > MAX_ACCESSES:
-                self._reader.fail(f"its loops make over {MAX_ACCESSES} accesses")
+            if len(bindings) * len(values[: MAX_REPEATS + 1]) > MAX_REPEATS:
+                self._reader.fail(f"its loops make over {MAX_REPEATS} accesses")
             bindings = [{**outer, name: value} for outer in bindings for value in values]
         return iter(bindings)
 
-    def lanes(self, count: int, repeat: Mapping[str, int]) -> Lanes:
-        """The indices of each of `count` lanes, or None where a condition fails."""
+    def lanes(
+        self, reference: Reference, threads: list[Thread], repeat: Mapping[str, int]
+    ) -> Lanes:
+        """The indices of each thread of a subgroup, or None where a condition fails."""
         result: Lanes = []
-        for lane in range(count):
-            names = {**repeat, "lane": lane}
+        indices = list(self._all_indices(reference))
+        for thread in threads:
+            names = {**repeat, **{name: getattr(thread, of) for name, of in self._roles.items()}}
             if all(self._value(condition, names) for condition in self._conditions):
-                result.append(tuple(self._value(index, names) for index in self._all_indices()))
+                result.append(tuple(self._value(index, names) for index in indices))
             else:
                 result.append(None)
         return result
 
-    def listed(self) -> list[int | None]:
+    def listed(self, reference: Reference) -> list[int | None]:
         """The indices taken as a list of constants, one for each lane."""
+        if self.is_subscript:
+            self.fail(f"{len(reference.indices)} indices need the tile's --shape")
         if self._reader.names or self._conditions:
             self._reader.fail(
                 "a list of addresses holds only numbers; for coordinates give --shape"
             )
-        return [index and self._value(index, {}) for index in self.indices]
+        return [index and self._value(index, {}) for index in reference.indices]
 
-    def _all_indices(self) -> Iterator[Expression]:
-        for index in self.indices:
+    def elements(self, reference: Reference, itemsize: int) -> int | None:
+        """How many elements a lane moves, if `count=` or a cast says so."""
+        if reference.width is None:
+            return self.count
+        count, spare = divmod(reference.width, itemsize)
+        if spare:
+            self.fail(f"its cast moves {reference.width} bytes, and an element has {itemsize}")
+        if self.count not in (None, count):
+            self.fail(f"its cast moves {count} elements, not {self.count}")
+        return count
+
+    def fail(self, cause: str) -> NoReturn:
+        self._reader.fail(cause)
+
+    def _reference(self, subscript: Subscript, op: str | None) -> Reference:
+        if op and subscript.op and (op == "store") != (subscript.op == "store"):
+            self.fail(f"the statement makes a {subscript.op}, so leave out '{op}:'")
+        self._reader.start(subscript.tokens)
+        return Reference(subscript.text, op or subscript.op, self._read_indices(), subscript.width)
+
+    def _scale(self) -> int | None:
+        """Dividing by a `sizeof` turns bytes into elements, and any other use does the reverse."""
+        reader = self._reader
+        divides = re.search(r"/ (\( )*sizeof", " ".join(reader.tokens[: reader.position]))
+        return None if divides else min(reader.sizes, default=None)
+
+    def _take_axes(self, launch: Launch, index_names: set[str]) -> list[range]:
+        """The values of x, y and z. A loop over one of them describes the block, and is no repeat.
+
+        Without `--block` that takes a loop over x, in an access with no other name for the lane.
+        """
+        looped = {role(name): name for name in self._loops if role(name) in AXES}
+        if launch.block is not None:
+            axes = list(map(range, launch.block))
+            for axis, values in zip(AXES, axes, strict=True):
+                if axis in looped and self._loops.pop(looped[axis]) != values:
+                    self.fail(f"--block runs {looped[axis]} over {len(values)}; drop its loop")
+            return axes
+        others = {role(name) for name in index_names - set(self._loops)}
+        unbound = {role(name) for name in self._reader.names - set(self._loops)}
+        axes = [range(launch.subgroup_size), range(1), range(1)]
+        if "x" in looped and not others & {"x", "number", "lane"}:
+            given = {axis: self._loops.pop(name) for axis, name in looped.items()}
+            sizes = [len(values[: MAX_BLOCK_THREADS + 1]) for values in given.values()]
+            if math.prod(sizes) > MAX_BLOCK_THREADS:
+                self.fail(f"a block has at most {MAX_BLOCK_THREADS:,} threads")
+            rows = -(-launch.subgroup_size // len(given["x"])) if "y" in unbound else 1
+            axes = [given["x"], given.get("y", range(rows)), given.get("z", range(1))]
+        elif "x" in unbound and "y" in looped:
+            unbound.add("y")
+        if unbound & {"y", "z", "subgroup"}:
+            self.assumption = (
+                f"The block is taken to be {len(axes[0])} threads wide. "
+                "Give its shape, as in --block 16x16, to count all its subgroups."
+            )
+        return axes
+
+    def _unknown(self, name: str) -> NoReturn:
+        if block_size_axis(name) is not None:
+            self.fail(f"{name} needs the block's shape, as in --block 32x8")
+        self.fail(
+            f"unknown name {name!r}. If it differs between threads, define it first from lane, "
+            f"tid, tx or ty, as in '{name} = tx; ...'. If they all share it, begin with "
+            f"'{name} = 4; ...', or end with 'for {name} in range(4)'"
+        )
+
+    def _all_indices(self, reference: Reference) -> Iterator[Expression]:
+        for index in reference.indices:
             yield index or self._reader.fail("to leave lanes out, add a condition: 'if lane < 16'")
 
     def _value(self, expression: Expression, names: Mapping[str, int]) -> int:
@@ -86,8 +189,6 @@ class Pattern:
 
     def _read_indices(self) -> list[Expression | None]:
         reader = self._reader
-        if reader.peek().isidentifier() and reader.peek(1) == "[":
-            reader.take()
         if self._at_tuple():
             reader.take()
             indices = self._read_list()
@@ -142,12 +243,16 @@ class Pattern:
                 self.weight = self._read_float()
             else:
                 self.weight = self._read_constant()
+        elif reader.peek(-1) == ";":
+            reader.fail("give each statement as an access of its own")
         else:
             reader.unexpected("an operator, a comma, 'count=', 'weight=', 'for' or 'if'")
 
     def _read_loop(self) -> None:
         reader = self._reader
-        if not reader.peek().isidentifier() or reader.peek() in (*LANE_NAMES, *self._loops):
+        if role(reader.peek()) in ("lane", "number"):
+            reader.fail(f"{reader.peek()} needs no loop; for a whole block, give --block 256")
+        if not is_name(reader.peek()) or reader.peek() in self._loops:
             reader.unexpected("a new name after 'for'")
         name = reader.take()
         for token in ("in", "range", "("):
@@ -164,6 +269,9 @@ class Pattern:
         reader = self._reader
         outside, reader.names = reader.names, set()
         expression = reader.expression()
+        for name in sorted(reader.names):
+            if role(name) is None and name not in self._loops:
+                self.fail(f"{name} has no value here; write a number, or begin '{name} = 4; ...'")
         if reader.names:
             reader.fail(
                 f"a count, weight or range is constant, so it cannot use {min(reader.names)}"

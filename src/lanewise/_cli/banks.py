@@ -4,28 +4,52 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import typer
 from rich.console import Console
 
 from lanewise import viz
 from lanewise._cli import _spelling, _tiles
-from lanewise._cli._pattern import Pattern
+from lanewise._cli._expression import Reader
+from lanewise._cli._pattern import Pattern, Reference
+from lanewise._cli._threads import Launch, Thread
 from lanewise._errors import LayoutError
 from lanewise.banks import Access, Explanation, Phase, explain, solve
 
 _ACCESS_HELP = (
     "Each lane's byte address: an expression in lane, such as 'lane * 128 if lane < 16', or a "
-    "list. With --dtype it counts elements, and with --shape it is a coordinate: 'lane, 0'."
+    "list. With --dtype it counts elements, and with --shape it is a coordinate: 'lane, 0'. "
+    "A subscript or a statement, such as 's[threadIdx.x * 4] = x', needs --dtype."
 )
+
+
+class _Options(NamedTuple):
+    width: int | None
+    op: str | None
+    target: str
+    dtype: str | None
+    shape: tuple[int, ...] | None
+    layout: str
+
+
+class _Answer(NamedTuple):
+    """One load or store, by one subgroup."""
+
+    text: str
+    subgroup: int
+    op: str
+    addresses: list[int | None]
+    explanation: Explanation
 
 
 def banks(
     access: Annotated[str, typer.Argument(help=_ACCESS_HELP)],
     width: Annotated[
-        int | None,
-        typer.Option("--width", "-w", help="Bytes a lane moves.", show_default="4, or an element"),
+        str | None,
+        typer.Option(
+            "--width", "-w", help="Bytes a lane moves: 16, float4.", show_default="4, or an element"
+        ),
     ] = None,
     op: Annotated[
         str | None, typer.Option(help="load, store or ldmatrix.x1, .x2, .x4.", show_default="load")
@@ -36,7 +60,9 @@ def banks(
     layout: Annotated[
         str | None, typer.Option(help="The tile's layout or swizzle.", show_default="row-major")
     ] = None,
+    block: _tiles.BlockOption = None,
     lanes: _tiles.LanesOption = None,
+    array: _tiles.ArrayOption = None,
     svg: _tiles.SvgOption = None,
     as_json: _tiles.JsonOption = False,
 ) -> None:
@@ -44,7 +70,9 @@ def banks(
 
     Example: lanewise banks 'lane * 8'
     """
-    target, pattern = _spelling.target(target), Pattern(access)
+    target, extents = _spelling.target(target), None if shape is None else _spelling.shape(shape)
+    launch = Launch.from_options(target, lanes, block)
+    pattern = Pattern(access, launch, array, len(extents) if extents else 1)
     if list(pattern.repeats()) != [{}]:
         raise LayoutError("banks explains one access; put a number in place of the loop variable")
     if layout is not None and shape is None:
@@ -53,37 +81,91 @@ def banks(
         raise LayoutError("--shape needs the tile's --dtype")
     if pattern.count is not None and dtype is None:
         raise LayoutError("count= counts elements, so it needs --dtype; or give --width in bytes")
-    operation = _agreed("operation", op and _spelling.op(op), pattern.op, "load")
-    itemsize = 1 if dtype is None else _spelling.dtype(dtype).itemsize
-    usual = 16 if operation.startswith("ldmatrix") else 4 if dtype is None else itemsize
-    counted = None if pattern.count is None else pattern.count * itemsize
-    lane_bytes = _agreed("width", width, counted, usual)
-    if lane_bytes % itemsize:
-        raise LayoutError(f"a width of {lane_bytes} bytes is no whole number of {dtype} elements")
-
-    lane_count = _tiles.lane_count(lanes, target)
-    if shape is not None and dtype is not None:
-        tile_access = Access(pattern.lanes(lane_count, {}), lane_bytes // itemsize, operation)
-        offsets = _in_tile(tile_access, shape, dtype, layout or "row_major", target)
-    elif len(pattern.indices) > 1:
-        offsets = pattern.listed()
-    else:
-        offsets = [None if at is None else at[0] for at in pattern.lanes(lane_count, {})]
-    addresses = [offset and offset * itemsize for offset in offsets]
-    explanation = explain(addresses, lane_bytes, operation, target)
+    if pattern.is_subscript and dtype is None:
+        pattern.fail("a subscript counts elements, so give their type, as in --dtype float")
+    options = _Options(
+        None if width is None else _bytes(width),
+        op and _spelling.op(op),
+        target,
+        dtype,
+        extents,
+        layout or "row_major",
+    )
+    try:
+        answers = [
+            answer
+            for reference in pattern.references
+            for threads in pattern.subgroups
+            if (answer := _answer(pattern, reference, threads, options))
+        ]
+    except LayoutError as error:
+        raise LayoutError(_tiles.with_block_advice(str(error), launch)) from None
+    if not answers:
+        pattern.fail(_tiles.NO_THREAD)
+    worst = max(answers, key=lambda found: found.explanation.wavefronts - found.explanation.ideal)
+    explanation, notes = worst.explanation, _tiles.notes([pattern])
+    if len(answers) > 1:
+        notes.append(
+            f"This is the worst of {len(answers)} accesses: {worst.text}, "
+            f"by subgroup {worst.subgroup}."
+        )
 
     if svg is not None:
         _tiles.save(viz.passes(explanation), svg)
     if as_json:
-        _tiles.print_json({"target": target, "op": operation, **_report(explanation, addresses)})
+        about = {"target": target, "op": worst.op, "subgroup": worst.subgroup, "notes": notes}
+        _tiles.print_json(about | _report(explanation, worst.addresses))
         return
     console = Console(markup=False, emoji=False, highlight=False)
-    console.print(f"{operation} of {explanation.width} bytes a lane on {target}")
+    console.print(f"{worst.op} of {explanation.width} bytes a lane on {target}")
     console.print(viz.passes(explanation), "")
     for number, phase in enumerate(explanation.phases):
         console.print("\n".join(_describe(number, phase, explanation.width)))
-    if explanation.estimated:
-        console.print(_tiles.ESTIMATE_NOTE)
+    for note in [_tiles.ESTIMATE_NOTE] * explanation.estimated + notes:
+        console.print(note)
+
+
+def _bytes(width: str) -> int:
+    """A number, a type, or an expression such as `4 * sizeof(float)`."""
+    reader = Reader(width)
+    if reader.peek().isidentifier() and reader.peek() != "sizeof":
+        return _spelling.size_of(width)
+    expression = reader.expression()
+    try:
+        if not reader.names and not reader.peek():
+            return expression({})
+    except (ValueError, ZeroDivisionError):
+        pass
+    reader.fail("a width is a number of bytes, or a type")
+
+
+def _answer(
+    pattern: Pattern, reference: Reference, threads: list[Thread], options: _Options
+) -> _Answer | None:
+    """None if no lane of the subgroup takes part."""
+    dtype = options.dtype
+    op = _agreed("operation", options.op, reference.op, "load")
+    itemsize = 1 if dtype is None else _spelling.dtype(dtype).itemsize
+    element = (pattern.scale or 4) if dtype is None else itemsize
+    count = pattern.elements(reference, itemsize)
+    counted = None if count is None else count * itemsize
+    width = _agreed("width", options.width, counted, 16 if op.startswith("ldmatrix") else element)
+    if width % itemsize:
+        raise LayoutError(f"a width of {width} bytes is no whole number of {dtype} elements")
+
+    unit = 1 if pattern.scale and options.shape is None else itemsize
+    if options.shape is None and len(reference.indices) > 1:
+        offsets = pattern.listed(reference)
+    elif not any(coords := pattern.lanes(reference, threads, {})):
+        return None
+    elif options.shape is not None and dtype is not None:
+        access = Access(coords, width // itemsize, op)
+        offsets = _in_tile(access, options.shape, dtype, options.layout, options.target)
+    else:
+        offsets = [None if coord is None else coord[0] for coord in coords]
+    addresses = [offset and offset * unit for offset in offsets]
+    explanation = explain(addresses, width, op, options.target)
+    return _Answer(reference.text, threads[0].subgroup, op, addresses, explanation)
 
 
 def _agreed(what: str, option: Any, typed: Any, default: Any) -> Any:
@@ -92,8 +174,10 @@ def _agreed(what: str, option: Any, typed: Any, default: Any) -> Any:
     return next(value for value in (option, typed, default) if value is not None)
 
 
-def _in_tile(access: Access, shape: str, dtype: str, layout: str, target: str) -> list[int | None]:
-    extents, element = _spelling.shape(shape), _spelling.dtype(dtype)
+def _in_tile(
+    access: Access, extents: tuple[int, ...], dtype: str, layout: str, target: str
+) -> list[int | None]:
+    element = _spelling.dtype(dtype)
     try:
         tile = solve(extents, element, [access], target, layout=_spelling.layout(layout))
     except LayoutError as error:

@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 import json
 import os
+import re
 import runpy
 import sys
 import traceback
@@ -14,28 +15,67 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from lanewise import _targets
 from lanewise._checker import Report
-from lanewise._cli import _page
+from lanewise._cli import _page, _spelling
 from lanewise._cli._supervisor import Checked, Supervisor
-from lanewise._errors import Error
+from lanewise._errors import Error, LayoutError
 from lanewise._jit.checking import MAX_STEPS
 
-# Options that the command does not know belong to the script.
-SETTINGS = {"ignore_unknown_options": True}
 _FOUND, _FAILED = 1, 2
+_FLAGS = ("--json", "--help")
+_VALUED = ("--target", "--subgroup-size", "--max-steps", "--html")
+_TARGET_ALIASES = ("-t", "--arch")
+
+
+class Command(TyperCommand):
+    """Parts the script's arguments from the command's own, which may stand on either side."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        ours: list[str] = []
+        theirs: list[str] = []
+        rest = list(args)
+        while rest and (word := rest.pop(0)) != "--":
+            name, equals, value = word.partition("=")
+            value = value if equals else "".join(rest[:1])
+            if _is_ours(name, value) if theirs else word.startswith("-"):
+                ours.append(word)
+                if word in (*_VALUED, *_TARGET_ALIASES):
+                    if not rest:
+                        ctx.fail(f"Option '{word}' requires an argument.")
+                    ours.append(rest.pop(0))
+            else:
+                theirs.append(word)
+        return super().parse_args(ctx, [*ours, "--", *theirs, *rest])
+
+
+def _is_ours(option: str, value: str) -> bool:
+    """After the script. Scripts have a `-t` or an `--arch` too, so ours must name a target."""
+    if option in _TARGET_ALIASES and re.search("[A-Za-z]", value):
+        with contextlib.suppress(LayoutError):
+            return bool(_spelling.target(value, _targets.TARGETS))
+    return option in (*_FLAGS, *_VALUED)
 
 
 def check(
-    script: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="A Python script.")],
+    script: Annotated[str, typer.Argument(help="A Python script, or with -m a module.")],
     args: Annotated[
         list[str] | None,
         typer.Argument(help="Its arguments. Put -- before any that clash with the options here."),
     ] = None,
+    is_module: Annotated[
+        bool, typer.Option("-m", help="Run a module, as python does: check -m pytest.")
+    ] = False,
     target: Annotated[
         str | None,
-        typer.Option(help="Whose subgroup size and banks to use.", show_default="sm_90"),
+        typer.Option(
+            "--target",
+            *_TARGET_ALIASES,
+            help="Whose subgroup size and banks to use: sm_90, H100, MI300X, cpu.",
+            show_default="sm_90",
+        ),
     ] = None,
     subgroup_size: Annotated[
         int | None, typer.Option(help="Lanes, where the target has a choice.")
@@ -53,20 +93,24 @@ def check(
 ) -> None:
     """Run a script with every kernel launch checked for races and other faults. Needs no GPU.
 
-    Exits with 1 if there is a finding, and otherwise with the script's own status.
+    Exits with 1 if there is a finding, with 2 after a usage error or an exception, and otherwise
+    with the script's own status.
     """
     chosen = None
     if target is not None or subgroup_size is not None:
-        chosen = _targets.find(target or "sm_90", subgroup_size)
+        name = _spelling.target("sm_90" if target is None else target, _targets.TARGETS)
+        chosen = _targets.find(name, subgroup_size)
+    if not is_module and not os.path.isfile(script):
+        raise typer.BadParameter(f"there is no file {script!r}", param_hint="SCRIPT")
     page = html and html.resolve()  # the script may change directory
     if page and not page.parent.is_dir():
         raise typer.BadParameter(f"there is no folder {page.parent}", param_hint="--html")
-    if page and page == script.resolve():
+    if page and page == Path(script).resolve():
         raise typer.BadParameter("that would overwrite the script", param_hint="--html")
 
     supervisor = Supervisor(chosen, max_steps)
     with supervisor.active(), contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
-        status, error = _run(script, args or [])
+        status, error = _run(script, args or [], is_module)
     kernels = supervisor.kernels
     if error:
         print(error, file=sys.stderr)
@@ -76,36 +120,39 @@ def check(
         print("\n\n".join([*(str(kernel.report) for kernel in kernels), _page.summary(kernels)]))
     if page:
         try:
-            page.write_text(_page.render(script.name, kernels, error), "utf-8", "replace")
+            page.write_text(_page.render(Path(script).name, kernels, error), "utf-8", "replace")
         except OSError as failure:
             raise Error(f"cannot write {page}: {failure.strerror}") from None
     raise typer.Exit(status if all(kernel.report.ok for kernel in kernels) else _FOUND)
 
 
-def _run(script: Path, args: Sequence[str]) -> tuple[int, str | None]:
+def _run(script: str, args: Sequence[str], is_module: bool) -> tuple[int, str | None]:
     """Run `script` as `python` would. Returns its exit status, and why it failed."""
     saved = sys.argv, sys.path[:]
-    path = os.path.abspath(script)
-    sys.argv = [path, *args]
-    sys.path.insert(0, str(script.resolve().parent))
+    sys.argv = [script if is_module else os.path.abspath(script), *args]
+    sys.path.insert(0, os.getcwd() if is_module else str(Path(script).resolve().parent))
     try:
-        runpy.run_path(path, run_name="__main__")
+        if is_module:
+            runpy.run_module(script, run_name="__main__", alter_sys=True)
+        else:
+            runpy.run_path(sys.argv[0], run_name="__main__")
     except SystemExit as stop:
         if stop.code is None or isinstance(stop.code, int):
             return stop.code or 0, None
         return _FAILED, str(stop.code)
     except Exception as error:
-        return _FAILED, _traceback(error, path)
+        return _FAILED, _traceback(error)
     finally:
         sys.argv, sys.path[:] = saved
     return 0, None
 
 
-def _traceback(error: Exception, script: str) -> str:
+def _traceback(error: Exception) -> str:
     """From the script's first frame on. Lanewise's own errors need none of its frames."""
     told = traceback.TracebackException.from_exception(error)
-    files = [frame.filename for frame in told.stack]
-    del told.stack[: files.index(script) if script in files else None]
+    runners = (__file__, runpy.run_path.__code__.co_filename)
+    while told.stack and told.stack[0].filename in runners:
+        del told.stack[0]
     if isinstance(error, Error):
         package = str(Path(__file__).parents[1]) + os.sep
         inside = [frame.filename.startswith(package) for frame in told.stack]
@@ -114,10 +161,10 @@ def _traceback(error: Exception, script: str) -> str:
 
 
 def _document(
-    script: Path, kernels: Sequence[Checked], status: int, error: str | None
+    script: str, kernels: Sequence[Checked], status: int, error: str | None
 ) -> dict[str, Any]:
     return {
-        "script": str(script),
+        "script": script,
         "ok": not status and all(kernel.report.ok for kernel in kernels),
         "status": status,
         "error": error,
