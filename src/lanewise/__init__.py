@@ -38,6 +38,7 @@ __all__ = [
     "DeviceArray",
     "DeviceError",
     "Error",
+    "F64Arithmetic",
     "Finding",
     "GlobalAccess",
     "Kernel",
@@ -93,7 +94,7 @@ __all__ = [
 
 if _TYPE_CHECKING:
     from lanewise import atomic, banks, block, grid, layout, math, ops, subgroup, testing, viz
-    from lanewise._checker import Finding, GlobalAccess, Report, SharedAccess
+    from lanewise._checker import F64Arithmetic, Finding, GlobalAccess, Report, SharedAccess
     from lanewise._frontend import Array, func
     from lanewise._jit import CompiledKernel, Kernel, kernel
     from lanewise._jit.tuning import TunedKernel, autotune
@@ -122,7 +123,7 @@ if _TYPE_CHECKING:
 else:
     # Loaded on first use, so that `lanewise.layout` and `lanewise.banks` import no compiler.
     _HOMES = {
-        "_checker": "Finding GlobalAccess Report SharedAccess",
+        "_checker": "F64Arithmetic Finding GlobalAccess Report SharedAccess",
         "_frontend": "Array Const func",
         "_jit": "CompiledKernel Kernel kernel",
         "_jit.tuning": "TunedKernel autotune",

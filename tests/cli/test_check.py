@@ -133,6 +133,16 @@ def test_json_sums_the_launches_and_keeps_stdout_clean(script):
     assert [x["array"] for x in report["global_accesses"]] == ["a", "a"]
 
 
+def test_arithmetic_in_f64_is_in_the_json_and_on_the_page(script, tmp_path):
+    ending = (
+        "@lw.kernel\ndef scale(x):\n    x[0] = lw.f64(x[0]) * 0.1\nscale[1, 1](np.ones(1, 'f4'))"
+    )
+    page = tmp_path / "page.html"
+    (report,) = json.loads(check("--json", "--html", str(page), script(ending)).stdout)["reports"]
+    assert [cost["line"] for cost in report["f64_arithmetic"]] == [SCRIPT.count("\n") + 3]
+    assert page.read_text("utf-8").count("f64 is slow") == 1
+
+
 def test_a_script_written_for_a_gpu_needs_none(script):
     ending = (
         "b = lw.to_device(a, 'cuda')\nreverse.on('cuda')[1, 128](b, True)\nlw.synchronize('cuda')"

@@ -12,7 +12,7 @@ from html import escape
 from importlib import resources
 
 from lanewise import viz
-from lanewise._checker import Finding, GlobalAccess, Report, SharedAccess
+from lanewise._checker import F64_ADVICE, F64Arithmetic, Finding, GlobalAccess, Report, SharedAccess
 from lanewise._cli._supervisor import Checked
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
@@ -96,10 +96,10 @@ class _Section:
         self.kernel, self.name = kernel, name
         self.report: Report = kernel.report
         self.shown: dict[str, set[int]] = {kernel.file: {kernel.line}}
-        places = [
-            (x.file, x.line) for x in (*self.report.shared_accesses, *self.report.global_accesses)
-        ]
-        for finding in self.report.findings:
+        report = self.report
+        places = [(x.file, x.line) for x in (*report.shared_accesses, *report.global_accesses)]
+        places += [(x.file, x.line) for x in report.f64_arithmetic]
+        for finding in report.findings:
             places += zip(finding.files, finding.lines, strict=True)
         for file, line in places:
             self.shown.setdefault(file, set()).add(line)
@@ -149,7 +149,8 @@ class _Section:
         ]
         shared = [x for x in report.shared_accesses if (x.file, x.line) == (file, line)]
         moved = [x for x in report.global_accesses if (x.file, x.line) == (file, line)]
-        notes = [*faults, *map(_sectors, moved), *map(_wavefronts, shared)]
+        wide = [x for x in report.f64_arithmetic if (x.file, x.line) == (file, line)]
+        notes = [*faults, *map(_sectors, moved), *map(_wavefronts, shared), *map(_f64, wide)]
         return (
             f'<div class="line{" faulty" * bool(faults)}" id="{self.anchor(file, line)}">'
             f'<span class="number-column">{line}</span>'
@@ -173,6 +174,11 @@ def _sectors(access: GlobalAccess) -> str:
 def _wavefronts(access: SharedAccess) -> str:
     figures = f"{_count(access.wavefronts, 'wavefront')}, ideal {access.ideal:,}"
     return _cost(access, access.wavefronts, figures + " (estimated)" * access.worst.estimated)
+
+
+def _f64(cost: F64Arithmetic) -> str:
+    operations = _count(cost.operations, "operation")
+    return f'<div class="cost poor"><b>{operations}</b>: {_prose(F64_ADVICE)}</div>'
 
 
 def _picture(access: SharedAccess) -> str:

@@ -187,4 +187,5 @@ def _report(report: Report, launches: int) -> dict[str, Any]:
             for access in report.shared_accesses
         ],
         "global_accesses": [*map(plain, report.global_accesses)],
+        "f64_arithmetic": [*map(plain, report.f64_arithmetic)],
     }
