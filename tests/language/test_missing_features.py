@@ -9,9 +9,11 @@ from support import make_kernel
 import lanewise as lw
 
 PRELUDE = """
-import cmath, random
+import cmath, ctypes, random
 import ml_dtypes
 import numpy as np
+
+c_function = ctypes.CFUNCTYPE(ctypes.c_int)(lambda: 0)
 
 class Point: ...
 
@@ -46,6 +48,7 @@ EXPRESSIONS = [
     ("cmath.exp(a[1])", "complex numbers", "two arrays"),
     ("complex(a[1], 1)", "complex numbers", "two arrays"),
     ("ml_dtypes.float8_e5m2(a[1])", "8-bit floats", "lw.u8"),
+    ("c_function()", "calls to C", "@lw.func"),
     ("Point(a[1])", "classes", "tuples"),
     ("other(a)", "launches from a kernel", "from the host"),
 ]

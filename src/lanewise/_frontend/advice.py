@@ -10,6 +10,7 @@ import numpy as np
 
 from lanewise import _missing
 from lanewise._errors import CompileError
+from lanewise._frontend.captures import reveal
 from lanewise._frontend.values import describe
 
 _OUR_NAMES = {
@@ -62,7 +63,7 @@ def undefined(name: str) -> CompileError:
 
 
 def not_indexable(container: object) -> CompileError:
-    if _is_kernel(container):
+    if _is_kernel(reveal(container)):
         return lacking(f"launching {describe(container)}", _missing.LAUNCHES)
     return CompileError(
         f"{describe(container)} cannot be indexed", "index an array, a tuple or a dict"
@@ -126,6 +127,7 @@ def _missing_callee(callee: object, name: str, homes: list[str]) -> _missing.Mis
 
 def foreign_function(callee: object) -> CompileError:
     name = getattr(callee, "__name__", describe(callee))
+    callee = reveal(callee)
     owners = callee, type(callee), type(getattr(callee, "__self__", None))
     homes = [getattr(owner, "__module__", None) or "" for owner in owners]
     if missing := _missing_callee(callee, name, homes):
