@@ -93,12 +93,12 @@ def test_a_wait_ends_on_success_whatever_the_counter_says(fresh, once, monkeypat
     lw.synchronize(fresh)
 
 
-def test_dropped_arrays_count_against_the_limit_until_they_are_freed(fresh, monkeypatch):
+def test_dropped_arrays_leave_room_under_the_limit(fresh, monkeypatch):
     queue = fresh._shared.heap.queue
     monkeypatch.setattr(queue.hardware, "limits", SimpleNamespace(maxMemoryAllocationCount=4))
     for _ in range(10):
         lw.empty(1, lw.f32, fresh)
-        assert queue.allocations == 1
+        assert queue.allocations == 0
     kept = [lw.zeros(1, lw.f32, fresh) for _ in range(3)]
     with pytest.raises(lw.DeviceError, match=r"cannot be allocated: .*AllocationCount is 4"):
         lw.empty(1, lw.f32, fresh)
@@ -133,3 +133,12 @@ def test_threads_share_a_queue(vulkan):
 
     with ThreadPoolExecutor(4) as pool:
         assert [*pool.map(work, range(8))] == [{start + 50} for start in range(8)]
+
+
+def test_an_array_that_is_dropped_during_a_call_is_freed_after_it(fresh):
+    queue, a = fresh._shared.heap.queue, lw.empty(1, lw.f32, fresh)
+    with queue.exclusive():
+        del a
+        assert queue.allocations == 1
+    lw.synchronize(fresh)
+    assert queue.allocations == 0

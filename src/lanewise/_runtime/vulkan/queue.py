@@ -8,7 +8,7 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from lanewise._errors import DeviceError
@@ -30,12 +30,14 @@ class Queue:
         vk, self.hardware = api(), hardware
         self.device, family = hardware.open()
         self._lock = threading.RLock()
+        self._in_use = False  # by the thread that holds the lock
+        self._process = os.getpid()
         self._refusal: str | None = None  # why the device can no longer be used
         self.allocations = 0  # of device memory, those of dropped buffers included
         self._submitted = 0
         self._live: dict[int, Owned] = {}
         self._retired: deque[tuple[int, int]] = deque()  # the last possible use, and a key above
-        atexit.register(self._close, os.getpid())
+        atexit.register(self._close)
 
         owned = self.owned_by(self)
         self._queue = fetch("vkGetDeviceQueue", "VkQueue", self.device, family, 0)
@@ -68,11 +70,15 @@ class Queue:
         with self._lock:
             if self._refusal is not None:
                 raise DeviceError(self._refusal)
+            was_in_use = self._in_use
             try:
+                self._in_use = True
                 yield
             except DeviceLost as error:
                 self._refusal = str(error)
                 raise
+            finally:
+                self._in_use = was_in_use
 
     # Commands
 
@@ -138,8 +144,18 @@ class Queue:
         return handle
 
     def _retire(self, key: int) -> None:
-        """The garbage collector may call this at any point, so it leaves the work for later."""
+        """The garbage collector may call this at any point, so it waits for nothing.
+
+        If the queue is in use, or the device has work left, a later call destroys the objects.
+        """
         self._retired.append((self._submitted, key))
+        if os.getpid() == self._process and self._lock.acquire(blocking=False):
+            try:
+                if not self._in_use:
+                    with suppress(DeviceError), self.exclusive():  # the next use reports it
+                        self.collect()
+            finally:
+                self._lock.release()
 
     def collect(self) -> None:
         """Destroy what was dropped and is no longer in use. The caller has exclusive use."""
@@ -152,8 +168,8 @@ class Queue:
             call(function, self.device, handle, None)
             self.allocations -= function == "vkFreeMemory"
 
-    def _close(self, process: int) -> None:
-        if os.getpid() == process:
+    def _close(self) -> None:
+        if os.getpid() == self._process:
             with self._lock:
                 self._refusal = "the Vulkan device was closed, because Python is exiting"
                 api().lib.vkDeviceWaitIdle(self.device)  # a lost device is closed all the same
