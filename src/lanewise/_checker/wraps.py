@@ -18,6 +18,7 @@ from lanewise._checker import collectives
 from lanewise._checker.batch import Batch, Selection, Table
 from lanewise._checker.faults import Faults, span_of
 from lanewise._dtypes import DType
+from lanewise._errors import Span
 from lanewise._ir import Kind, Op, Value, ops
 
 _UNMARKED = np.int32(0)
@@ -99,12 +100,16 @@ class Wraps:
         self.batch, self.faults, self.read = batch, faults, read
         self._numbers: dict[Op, int] = {}
         self._latest: dict[int, _Wrap] = {}
+        # By call of the library: the threads whose arguments it refused, as a negative exponent.
+        self._refused: dict[Span | None, Table] = {}
 
     def observe(
         self, op: Op, operands: Sequence[Table], results: Sequence[Table], mask: Table, marks: Marks
     ) -> None:
         """Follow the marks through an operation that has just run, and add its own."""
         mark = self._inherited(op, operands, mask, marks) if marks else _UNMARKED
+        if op.kind is ops.ASSERT and span_of(op).in_library:
+            self._refused[span_of(op).caller] = ~operands[0]
         wrapped = self._wrapped(op, operands, results)
         if wrapped is not None and (wrapped := wrapped & mask).any():
             number = self._numbers.setdefault(op, len(self._numbers) + 1)
@@ -135,7 +140,9 @@ class Wraps:
         if op.kind in _ARITHMETIC:
             span = span_of(op)
             if not span.in_library or span.function in _ON_BEHALF:
-                return _differs(_ARITHMETIC[op.kind][1](*_floats(operands)), results[0])
+                wrapped = _differs(_ARITHMETIC[op.kind][1](*_floats(operands)), results[0])
+                refused = self._refused.get(span.caller) if span.in_library else None
+                return wrapped if refused is None else wrapped & ~refused
         elif op.kind is ops.REDUCE and op.attrs["op"] == "add":
             total = collectives.evaluate(op, _floats(operands), self.batch.lanes)
             return _differs(total, results[0])
