@@ -156,7 +156,7 @@ def test_a_prefetch_changes_nothing_and_may_be_out_of_range(device, ptxas):
 @pytest.mark.parametrize(("header", "barriers"), [("if True:", 1), ("for _ in range(len(a)):", 2)])
 def test_a_block_collective_fences_its_scratch_only_in_a_loop(header, barriers):
     kernel = make_kernel("a", f"i = block.thread_id()\n{header}\n    a[i] = block.reduce(a[i])")
-    assert kernel.check("sm_90")[1, 64](np.ones(64, np.int32)).ok
+    assert kernel.check("sm_90")[1, 64](np.zeros(64, np.int32)).ok
     function = kernel.compile("sm_90", 64)(np.ones(64, np.int32))._compilation.lowered.function
     assert sum(op.kind.name == "block_sync" for op in function.body.walk()) == barriers
 

@@ -159,8 +159,8 @@ class Lanes:
         if kind.level is not None:
             moved = operands[0].trailing_zeros if kind in ops.SHUFFLES else 0
             # A broadcast is uniform only if its lanes are known to name the same source.
-            source = operands[1].level if kind is ops.BROADCAST else Level.BLOCK
-            return opaque(dtype, max(kind.level, source), moved)
+            agreement = operands[1].level if kind is ops.BROADCAST else Level.BLOCK
+            return opaque(dtype, max(kind.level, agreement), moved)
         if not operands:
             table = thread_table(self._function, op)
             return opaque(dtype, Level.BLOCK) if table is None else exact(table)

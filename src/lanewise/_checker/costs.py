@@ -130,4 +130,4 @@ class Costs:
     def f64_arithmetic(self) -> list[F64Arithmetic]:
         """The totals by line, in the order in which they first ran."""
         frames = ((span_of(op).user_frame(), count) for op, count in self.f64_counts.items())
-        return fold(F64Arithmetic(frame.file, frame.line, int(count)) for frame, count in frames)
+        return fold(F64Arithmetic(frame.file, frame.line, count) for frame, count in frames)

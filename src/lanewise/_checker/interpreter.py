@@ -131,7 +131,7 @@ class Interpreter:
         if watched:
             self.wraps.observe(op, operands, results, mask, strand.marks)
             if op in self.code.f64_arithmetic:
-                self.f64_counts[op] += np.count_nonzero(self.batch.spread(mask))
+                self.f64_counts[op] += int(np.count_nonzero(self.batch.spread(mask)))
         return False
 
     def execute(self, op: Op, operands: Sequence[Table], mask: Table) -> Sequence[Table]:
@@ -281,7 +281,7 @@ class Interpreter:
         first = subgroups == members.argmax()
         if members.sum() > 1:
             self.ready.appendleft(strand.part(~first))
-        return strand.part(first) if len(members) > 1 else strand
+        return strand.part(first) if subgroups.size > 1 else strand
 
     def let_others_run(self, strand: _Strand, loop: Op, waiting: Table, stalled: bool) -> bool:
         inside = self.batch.spread(waiting).any(axis=2, keepdims=True)

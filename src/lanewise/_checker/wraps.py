@@ -134,7 +134,7 @@ class Wraps:
         if not results or not op.results[0].dtype.is_integer:
             return None
         if _is_implicit(op) and op.operands[0].dtype.is_integer:
-            return _differs(*_floats(operands), results[0])
+            return _differs(operands[0].astype(np.float64), results[0])
         if not _is_watched(op.results[0].dtype):
             return None
         if op.kind in _ARITHMETIC:
@@ -208,6 +208,6 @@ class Wraps:
         else:
             formula = _ARITHMETIC[op.kind][0].format(*operands)
             deed = f"computes {formula}, which wraps in {dtype}"
-        count = np.count_nonzero(self.batch.spread(users))
+        count = int(np.count_nonzero(self.batch.spread(users)))
         cause, topic = f"{self.batch.name(thread)} {deed}", (op.kind is ops.CAST, dtype)
         self.faults.add("arithmetic", [op], cause, f"{fix}, if that is meant", count, topic)
