@@ -15,7 +15,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,7 +24,8 @@ from lanewise._runtime.views import View
 
 _ALIGNMENT = 16  # of the widest access
 _LEAST_SAVING = 1 << 20  # in bytes; smaller gaps cost less to move than to cut out
-_OVERLAP_EFFORT = 10_000  # past this, two arrays are taken to share bytes
+# Past this, two arrays are taken to share bytes. NumPy takes any int, though its stubs do not.
+_OVERLAP_EFFORT: Any = 10_000
 
 
 class _Place(NamedTuple):
