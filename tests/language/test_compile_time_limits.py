@@ -33,7 +33,7 @@ def run(body):
         "math.perm(10**8)",
         "math.perm(10**9, 10**8)",
         "math.comb(10**9, 10**8)",
-        "math.prod(range(1, 200_000))",
+        "math.prod(range(200_000, -1, -1))",
         "math.prod((1 << 60000,) * 30)",
         "math.prod((10**10,), start=(0,))",
         "math.lcm(*range(1 << 40, (1 << 40) + 60000))",
@@ -80,6 +80,8 @@ def test_a_huge_constant_is_refused(expression):
         ("x = max(range(10**10))", "more than 65536 iterations"),
         ("x = 'a'\nfor _ in lw.static(range(60)):\n    x = f'{x}{x}'", "too large"),
         ("x = 3\nfor _ in lw.static(range(60)):\n    x *= x", "too large"),
+        ("x = THIRD\nfor _ in lw.static(range(60)):\n    x *= x", "too large"),
+        ("x = QUEUE\nfor _ in lw.static(range(60)):\n    x += x", "too large"),
         ("for k in lw.static(range(60000)):\n    x = sorted(range(k, k + 60000))", "statements"),
     ],
 )

@@ -10,7 +10,7 @@ import typing
 
 import numpy as np
 import pytest
-from support import load_module, make_kernel
+from support import load_module, make_kernel, needs
 
 import lanewise as lw
 from lanewise._frontend import Context
@@ -199,6 +199,7 @@ def test_a_value_that_has_gone_is_an_error_at_its_line():
     [
         ("iter([1])", "1 in X", "list_iterator"),
         ("{1}", "X.pop()", "`pop`"),
+        ("[__import__('ctypes').pythonapi]", "X[0].Py_IsInitialized()", "`Py_IsInitialized`"),
         ("{'a': 1}", "X.pop('a')", "`pop`"),
         ("Scaled(3)", "X * out[0]", "expected a number, not 3"),
     ],
@@ -262,6 +263,18 @@ def test_equal_objects_that_hold_different_things_do_not_share_code(make, expres
     for number in (1, 1.0, True, 0.0, -0.0):
         module.X = make(number)
         assert first(module.reads) == first(module.takes, make(number)) == len(repr(number))
+
+
+def test_a_tuple_of_numpy_scalars_is_searched_by_value():
+    kernel = make_kernel("out, sizes: lw.Const", "out[0] = sizes.count(3)")
+    assert first(kernel, (np.int32(3), np.float32(3), 4)) == 2
+
+
+def test_a_record_may_hold_arrays_that_the_kernel_leaves_alone(compiles):
+    torch = needs("torch")
+    kernel, held = make_kernel("out, c: lw.Const", "out[0] = c.hidden"), (np.ones(3), torch.ones(3))
+    assert [first(kernel, Settings(held, hidden)) for hidden in (1, 1, 2)] == [1, 1, 2]
+    assert len(compiles) == 2
 
 
 def test_swizzles_that_are_equal_keep_their_own_fields():
@@ -413,6 +426,7 @@ class Rate(float, enum.Enum):
         "x * Rate.HALF + Rate.HALF.value",
         "x in (Joint.FREE, Flags.B)",
         "BY_JOINT[member]",
+        "(Colour.RED, Colour.BLUE).index(Colour.BLUE) + 2 * (Colour.RED in (1, Colour.RED))",
     ],
 )
 def test_enums_mean_what_they_do_in_python(expression):

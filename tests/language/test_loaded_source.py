@@ -111,6 +111,16 @@ def test_code_that_only_borrows_a_cells_name_is_refused(monkeypatch):
         first(scope["kernel"])
 
 
+@pytest.mark.skipif(sys.version_info < (3, 13), reason="earlier prompts keep no source")
+def test_a_kernel_at_the_interactive_prompt():
+    typed = (
+        f"{PRELUDE}import numpy as np\n@lw.kernel\ndef kernel(out):\n    out[0] = lw.f32(7)\n\n"
+        "out = np.zeros(1)\nkernel[1, 1](out)\nprint(out[0])\n"
+    )
+    done = subprocess.run([sys.executable, "-qi"], input=typed, capture_output=True, text=True)
+    assert done.stdout == "7.0\n", done.stderr
+
+
 def test_a_kernel_whose_assertions_pytest_has_rewritten():
     offset = 2
 

@@ -118,7 +118,7 @@ def is_ours(x: object) -> bool:
 
 def is_inert(x: Any) -> bool:
     """Whether Python's operators and functions, given the adopted `x`, run no code of the host."""
-    kind = type(x)
+    kind: type = type(x)
     if kind in _UNCHANGING:
         return True
     if isinstance(x, tuple):

@@ -6,6 +6,7 @@ import ctypes
 import enum
 import marshal
 from collections.abc import Collection, Hashable, MappingView
+from contextlib import suppress
 from itertools import chain
 from types import BuiltinMethodType, MethodType
 from typing import Any
@@ -72,9 +73,11 @@ class _ByEquality:
         self.value = value
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _ByEquality) and (
-            self.value is other.value or (self.value == other.value) is True
-        )
+        if not isinstance(other, _ByEquality):
+            return False
+        with suppress(Exception):  # such as when it compares arrays
+            return self.value is other.value or bool(self.value == other.value)
+        return False
 
     def __hash__(self) -> int:
         return id(type(self.value))
@@ -82,26 +85,17 @@ class _ByEquality:
 
 def _equals_only_itself(x: Any) -> bool:
     """A dict's `values()` is left out, because each call makes a new one."""
-    return type(x).__eq__ is object.__eq__ and not isinstance(x, MappingView)
+    kind: Any = type(x)
+    return kind.__eq__ is object.__eq__ and not isinstance(x, MappingView)
 
 
 def has_value(x: object) -> bool:
     """Whether another object can have the fingerprint of `x`, and so share its code."""
-    if isinstance(x, enum.Enum):
+    if isinstance(x, enum.Enum) or hasattr(type(x), "__dlpack__"):
         return False
     kind: Any = type(x)
     has_equality = kind.__eq__ is not object.__eq__ and kind.__hash__ is not None
     return has_equality or kind in _CONTAINERS or isinstance(x, (tuple, list, MappingView))
-
-
-def compares_exactly(x: object) -> bool:
-    """Whether `x` is `==` only to those objects of its type that have its fingerprint."""
-    kind: Any = type(x)
-    if kind in _EXACT:
-        return True
-    if kind.__module__ == "lanewise.layout":
-        return "Swizzle(0," not in repr(x)  # swizzles of no bits are equal, whatever their shifts
-    return _equals_only_itself(x) or isinstance(x, enum.Enum | np.dtype)
 
 
 # By the id of a large container, which is kept alive: it, its mutable parts and its fingerprint.
@@ -157,9 +151,9 @@ class _Walk:
             return _ByIdentity(value)
         is_plain = len(arguments) == 1 and arguments[0] is kind and rest and rest[0] is attributes
         state = attributes if is_plain else (arguments, rest, attributes)
-        return _ByEquality(value), self.of(state)
+        return self.of(state), _ByEquality(value)
 
-    def _container(self, value: Any, in_large: bool) -> Hashable:
+    def _container(self, value: Any, in_large: bool) -> Any:
         if (kept := _kept.get(id(value))) and kept[1].unchanged():
             self._mutable += kept[1].containers
             self._items += _LARGE + 1
@@ -170,7 +164,7 @@ class _Walk:
             self._mutable += parts
         items = (*chain(*parts),)
         self._items += len(items)
-        key: Hashable
+        key: Any
         if ATOMS.issuperset(map(type, items)):
             key = type(value), _encode(items)
         else:
@@ -199,12 +193,13 @@ def _keep(value: object, mutable: list[Collection[Any]], key: Hashable) -> None:
 
 def fingerprint(value: object) -> Hashable:
     """Equal for values that compile alike. Unlike `==`, it tells 1 from 1.0 and 0.0 from -0.0."""
+    kind: Any = type(value)
     if isinstance(value, Value):
-        return type(value), value
-    if type(value) in ATOMS:
+        return kind, value
+    if kind in ATOMS:
         return _encode(value)
     if isinstance(value, tuple) and len(value) <= _LARGE and not hasattr(value, "__dict__"):
         kinds = (*map(type, value),)
         if _EXACT.issuperset(kinds):  # most `lw.Const` records are of this sort
-            return type(value), kinds, (*value,)
+            return kind, kinds, (*value,)
     return _Walk().of(value)

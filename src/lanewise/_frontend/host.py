@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import builtins
+from collections import namedtuple
 from functools import partial
 from operator import getitem
 from types import CellType, ModuleType
@@ -14,6 +16,7 @@ from lanewise._frontend.context import current
 from lanewise._frontend.functions import Func, KernelCallable
 
 _BUILT_IN = frozenset({bool, int, float, str, tuple, range})
+_FIELD = type(vars(namedtuple("Example", "field"))["field"])
 
 
 def _read_cell(cell: CellType) -> Any:
@@ -52,21 +55,24 @@ def read_name(func: Func[..., Any], name: str) -> Any:
     if function.__closure__ and name in free:
         value = _look_up(func, function.__closure__[free.index(name)], name)
     elif (value := _look_up(func, function.__globals__, name)) is MISSING:
-        value = _look_up(func, function.__builtins__, name)
+        value = _look_up(func, vars(builtins), name)
     if value is MISSING:
-        raise CompileError(f"`{name}` is not defined", "define or import it before the launch")
+        raise advice.undefined(name)
     return value
 
 
-def _is_settled(owner: Any, name: str) -> bool:
-    """Whether that attribute of `owner` can never be anything else."""
+def _is_field(owner: Any, name: str) -> bool:
+    """Whether `name` is a field of a named tuple, and so one of its items."""
+    return isinstance(owner, tuple) and type(getattr(type(owner), name, None)) is _FIELD
+
+
+def _is_settled(owner: Any) -> bool:
+    """Whether the attributes of `owner` can never change."""
     kind = type(owner)
     if kind is ModuleType or isinstance(owner, type):
         home: str = owner.__name__ if kind is ModuleType else owner.__module__
         return home.split(".")[0] == "lanewise"
     if kind in _BUILT_IN or (is_ours(owner) and not isinstance(owner, KernelCallable)):
-        return True
-    if isinstance(owner, tuple) and type(getattr(kind, name, None)).__name__ == "_tuplegetter":
         return True
     return kind.__module__.startswith("lanewise.ops") and is_inert(owner)
 
@@ -75,8 +81,10 @@ def read_attribute(func: Func[..., Any], owner: Any, name: str) -> Any:
     """An attribute of a compile-time value, as `func` reads it."""
     if func.source.in_library and type(owner) is ModuleType:
         value = _adopt_from_library(getattr(owner, name, MISSING))
-    elif _is_settled(owner, name):
-        value = adopt(getattr(owner, name, MISSING))
+    elif _is_field(owner, name):
+        value = getattr(owner, name)
+    elif _is_settled(owner):
+        value = adopt(getattr(reveal(owner), name, MISSING))
     else:
         value = current().captures.ask(getattr, owner, name, MISSING)
     if value is MISSING:

@@ -51,7 +51,7 @@ def texts(function: FunctionType) -> list[Text]:
     lines = linecache.getlines(path, scope)
     if not lines:
         with suppress(OSError):
-            lines = inspect.findsource(code)[0]  # the interactive prompt, since 3.13
+            lines = inspect.findsource(function)[0]  # the interactive prompt, since 3.13
     present = Text(lines, bool(lines) and _is_as_loaded(path, scope))
     run = path == scope.get("__file__") and (scope.get("__spec__") or scope.get("__loader__"))
     earlier_run, earlier = _remembered.get(path, (None, []))
@@ -65,10 +65,12 @@ def texts(function: FunctionType) -> list[Text]:
 
 
 def _is_as_loaded(path: str, scope: dict[str, Any]) -> bool:
+    if linecache.cache.get(path, ())[1:2] in ((), (None,)):
+        return True  # the lines have no file's time, so they are a notebook's cell or the like
     try:
         status = os.stat(path)
-    except (OSError, ValueError):  # a notebook's cell, which never changes
-        return True
+    except OSError:
+        return False
     if not IMPORTED_AT < status.st_ctime <= time.time():
         return True
     # It was saved after `lanewise` was imported. Python may or may not have read it since.
@@ -113,7 +115,9 @@ def matches(
     if not text.is_as_loaded and _says_more_than_bytecode(tree):
         return False
     compiled_again = partial(_compiled_again, code, scope, text, block)
-    if _exactly(code) in map(_exactly, compiled_again()):
+    # Places show that an annotation was removed, and some notebooks move them on purpose.
+    exactly = partial(_exactly, with_places=not text.is_as_loaded)
+    if exactly(code) in map(exactly, compiled_again()):
         return True
     if not text.is_as_loaded:
         return False
@@ -166,12 +170,15 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
             yield from _nested(constant)
 
 
-def _exactly(code: CodeType) -> list[Any]:
-    """Its instructions, with their operands and their places counted from its first line."""
-    constants = [_exactly(x) if isinstance(x, CodeType) else _constant(x) for x in code.co_consts]
+def _exactly(code: CodeType, with_places: bool) -> list[Any]:
+    """Its instructions and their operands. Places are counted from its first line."""
+    constants = [
+        _exactly(x, with_places) if isinstance(x, CodeType) else _constant(x)
+        for x in code.co_consts
+    ]
     names = code.co_names, code.co_varnames, code.co_freevars, code.co_cellvars
     counts = code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount
-    return [code.co_code, code.co_linetable, constants, names, counts]
+    return [code.co_code, with_places and code.co_linetable, constants, names, counts]
 
 
 def _constant(x: object) -> Hashable:

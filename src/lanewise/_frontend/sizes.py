@@ -12,6 +12,7 @@ import re
 import string
 from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import suppress
+from itertools import takewhile
 from numbers import Rational
 from types import BuiltinMethodType, ModuleType
 from typing import Any
@@ -54,10 +55,12 @@ def _size(value: Any) -> int:
 
 def check_result(value: Any) -> int:
     """The size of `value`, which must be within the limits."""
-    items = _size(value)
+    if isinstance(value, (tuple, str, int)):
+        items = _size(value)
+    else:
+        items = 0 if isinstance(value, range) else _length(value)
     is_long = isinstance(value, tuple) and len(value) > MAX_LENGTH
-    is_wide = isinstance(value, int) and value.bit_length() > MAX_INTEGER_BITS
-    if items > MAX_ITEMS or is_long or is_wide:
+    if items > MAX_ITEMS or is_long or _bits(value) > MAX_INTEGER_BITS:
         raise too_large()
     return items
 
@@ -117,7 +120,7 @@ def _product(*columns: Iterable[Any], start: Any = 1) -> bool:
     factors = [start, *(x for column in columns for x in column)]
     if any(isinstance(x, Sized) for x in factors):  # a product would repeat it
         return True
-    return len(columns) == 1 and sum(map(_bits, factors)) > 2 * MAX_INTEGER_BITS and all(factors)
+    return len(columns) == 1 and sum(map(_bits, takewhile(bool, factors))) > 2 * MAX_INTEGER_BITS
 
 
 def _least_multiple(*integers: Any) -> bool:

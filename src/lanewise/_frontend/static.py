@@ -9,7 +9,7 @@ from typing import Any
 
 from lanewise._dtypes import DType
 from lanewise._errors import CompileError, LayoutError
-from lanewise._frontend import sizes
+from lanewise._frontend import advice, sizes
 from lanewise._frontend.captures import Foreign, adopt, failure, is_inert, reveal
 from lanewise._frontend.context import current
 from lanewise._frontend.fingerprints import has_value
@@ -105,7 +105,8 @@ def evaluate(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     made = result.hidden if isinstance(result, Foreign) else result
     if isinstance(made, complex):
         raise CompileError("the result is a complex number", "keep the operands real")
-    if function is not operator.getitem or isinstance(args[1], slice):  # else it was there before
+    is_lookup = function is operator.getitem and not isinstance(args[1], slice)
+    if not is_lookup and getattr(function, "__name__", "") not in _READING_A_MAPPING:
         _charge(work + sizes.check_result(made))
     return result
 
@@ -146,9 +147,7 @@ def subscript(container: Any, index: Any) -> Any:
     else:
         can_be_indexed = isinstance(container, str | tuple | range | dict) or is_layout(container)
     if not can_be_indexed:
-        raise CompileError(
-            f"{describe(container)} cannot be indexed", "index an array, a tuple or a dict"
-        )
+        raise advice.not_indexable(container)
     parts = (index.start, index.stop, index.step) if isinstance(index, slice) else index
     if not is_static(parts):
         raise CompileError(
