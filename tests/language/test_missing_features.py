@@ -51,6 +51,8 @@ EXPRESSIONS = [
     ("c_function()", "calls to C", "@lw.func"),
     ("Point(a[1])", "classes", "tuples"),
     ("other(a)", "launches from a kernel", "from the host"),
+    ("other[1, 1](a)", "launches from a kernel", "from the host"),
+    ("match_any(a[1])", "`match_any`", "subgroup.ballot"),
 ]
 
 

@@ -195,6 +195,22 @@ def test_a_key_replaces_the_sizes(clock):
     assert len(clock.searches) == 2
 
 
+def test_equal_keys_of_different_types_are_tuned_apart(clock):
+    kernel = tuned(key=lambda a: (1, 1.0, True, 1)[len(a) // 2 - 1])
+    for n in (3, 5, 7, 9):
+        kernel(numbers(n), numbers(n))
+    assert len(clock.searches) == 3
+
+
+def test_trials_on_a_gpu_copy_only_a_columns_own_elements(vulkan, clock, monkeypatch):
+    sizes, allocate = [], type(vulkan)._allocate
+    monkeypatch.setattr(type(vulkan), "_allocate", lambda *a: sizes.append(a[1]) or allocate(*a))
+    column = np.zeros((64, 1 << 16), "f4")[:, 0]
+    tuned().on(vulkan)(numbers(64), column)
+    assert column.tolist() == [*range(64)]
+    assert len(clock.searches) == 1 and max(sizes) < 1 << 20
+
+
 def test_an_empty_launch_decides_nothing(clock):
     kernel = tuned(key=lambda: None)
     kernel(numbers(0), numbers(0))

@@ -64,7 +64,7 @@ class TunedKernel:
 
     def choose(self, /, *args: Any, **kwargs: Any) -> dict[str, Any]:
         """The configuration that a launch on these arguments takes. No array is changed."""
-        choice = self._choice(Arguments(self._space.parameters, args, kwargs), None)
+        choice = self._choice(self._arguments(args, kwargs), None)
         return dict(zip(self._space.names, choice.settings, strict=True))
 
     def __repr__(self) -> str:
@@ -86,12 +86,18 @@ class TunedKernel:
             seen = None
         choice = self._recalled(self._recent, seen)
         if choice is None:
-            choice = self._choice(Arguments(space.parameters, args, kwargs), stream)
+            choice = self._choice(self._arguments(args, kwargs), stream)
             if choice.lasts and seen is not None:
                 self._recent[seen] = choice
         values = given + choice.settings
         args, kwargs = space.kernel_arguments(values)
         self._kernel[space.grid(values), choice.settings[0], stream](*args, **kwargs)
+
+    def _arguments(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Arguments:
+        """Trials on a GPU use the same copies of host arrays, without gaps, as the launch will."""
+        device = self._kernel._device
+        gather = device is not None and device._gpu is not None
+        return Arguments(self._space.parameters, args, kwargs, gather)
 
     def _choice(self, arguments: Arguments, stream: int | None) -> Choice:
         kernel, space = self._kernel, self._space
