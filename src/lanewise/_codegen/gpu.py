@@ -11,6 +11,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from lanewise._codegen.llvm import Module, Reg, Writer, constant, element_type, integer
+from lanewise._codegen.ordering import orders_global_memory
 from lanewise._ir import Array, Const, Effect, Function, Kind, Op, Region, Value, ops
 from lanewise._passes.peephole import split_constant
 from lanewise._targets import SHARED_ALIGNMENT
@@ -83,6 +84,7 @@ class GpuEmitter(Writer, ABC):
         mutable = {
             op.array for op in self.function.body.walk() if op.kind in (ops.STORE, *ops.ATOMICS)
         }
+        alone = self.function.arrays_disjoint and not orders_global_memory(self.function)
         declarations = []
         for position, param in enumerate(self.function.params):
             name, array = f"%arg{position}", arrays.get(param)
@@ -91,7 +93,7 @@ class GpuEmitter(Writer, ABC):
                 self.values[param] = self.from_word(Reg(name, "i64"), param.dtype)
                 continue
             # Loads from such an array use the read-only path, and may move across stores.
-            fixed = self.function.arrays_disjoint and array not in mutable
+            fixed = alone and array not in mutable
             declarations.append(
                 f"{GLOBAL} align {param.multiple_of} {'noalias readonly ' * fixed}{name}"
             )

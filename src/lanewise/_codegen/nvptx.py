@@ -9,10 +9,12 @@ from lanewise._codegen import permutes
 from lanewise._codegen.gpu import GLOBAL, SHARED, Field, GpuEmitter
 from lanewise._codegen.lines import LineTable
 from lanewise._codegen.llvm import Module, Reg, element_type, integer, symbol
+from lanewise._errors import CompileError
 from lanewise._ir import Kind, Op, Value, ops
 from lanewise._targets import SHARED_ALIGNMENT, place_shared
 
 _STATIC_SHARED_LIMIT = 48 * 1024  # above this, shared memory must be dynamic and opted in to
+_MOST_SLOTS = 32764 // 8  # of parameters; above 4 KiB, the driver must be for CUDA 12.1
 _ALL_LANES = integer(-1)
 
 _REGISTERS = {ops.THREAD_ID: "tid", ops.BLOCK_ID: "ctaid", ops.GRID_SIZE: "nctaid"}
@@ -43,6 +45,12 @@ class NvptxEmitter(GpuEmitter):
     lines: LineTable | None = None
 
     def module(self) -> Module:
+        if (slots := len(self.function.params)) > _MOST_SLOTS:
+            raise CompileError(
+                f"the kernel's arguments, with their shapes and strides, take {slots} slots, and "
+                f"{self.function.target.name} allows {_MOST_SLOTS}",
+                "stack arrays of one shape into one, and pack the scalars into an array",
+            )
         parameters = self.parameters()
         dynamic_bytes = self.allocate_shared()
         self.allocate_locals()

@@ -22,6 +22,7 @@ T = TypeVar("T")
 # The oldest PTX that has each architecture, so that old drivers load it. 7.0 brought `tanh.approx`.
 _PTX_VERSIONS = {"sm_86": 71, "sm_87": 74, "sm_89": 78, "sm_90": 78}
 _PTX_VERSIONS |= {"sm_100": 86, "sm_103": 88, "sm_120": 87}
+_PARAMETER_PAST_4_KIB = "_param_512"
 
 # Negating the lowest integer wraps, but NVIDIA's assembler may take `abs` to be non-negative, and
 # runs `neg.s16` in 32 bits. LLVM forms both from any spelling, so they are replaced in the PTX.
@@ -67,6 +68,8 @@ class Toolchain:
             ptx = self.assembly(text)
             for pattern, replacement in _PTX_REWRITES:
                 ptx = re.sub(pattern, replacement, ptx)
+            if _PARAMETER_PAST_4_KIB in ptx:  # PTX 8.1 raised the room for parameters to 32 KiB
+                ptx = re.sub(r"\.version (7\.\d|8\.0)\b", ".version 8.1", ptx, count=1)
             return ptx.encode()
         return bytes(_with_llvm(lambda llvm: self._emit(llvm, text, "emit_object")))
 

@@ -10,6 +10,7 @@ import enum
 from collections.abc import Sequence
 
 from lanewise import _dtypes as dtypes
+from lanewise._codegen.ordering import orders_global_memory
 from lanewise._codegen.spirv.arithmetic import ArithmeticWriter
 from lanewise._codegen.spirv.writer import Id
 from lanewise._dtypes import DType, i32, u64
@@ -54,8 +55,9 @@ class MemoryWriter(ArithmeticWriter):
         accesses = [op for op in function.body.walk() if op.kind in ops.ACCESSES]
         mutable = {op.array for op in accesses if op.kind is not ops.LOAD}
         arrays = {*function.arrays("global")}
+        alone = function.arrays_disjoint and not orders_global_memory(function)
         # Nothing can write these while the kernel runs.
-        self.fixed = arrays - mutable if function.arrays_disjoint else set()
+        self.fixed = arrays - mutable if alone else set()
         # Shared vectors need several typed views of one memory. Without that they are split.
         self.aliased = self.has(_ALIASED_SHARED) and any(
             op.array.space == "shared" and op.attrs.get("count", 1) > 1 for op in accesses
