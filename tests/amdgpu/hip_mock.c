@@ -8,7 +8,8 @@
 #include <string.h>
 
 const char *mock_architectures[] = {"gfx942:sramecc+:xnack-", "gfx1100", "gfx803"};
-int mock_device, mock_last_error, mock_capture_mode;
+// As in HIP, each thread has its own. The tests read those of the thread that loaded this.
+_Thread_local int mock_device, mock_last_error, mock_capture_mode;
 hipStream_t mock_capturing;
 hipError_t (*mock_observer)(const char *name, const uint64_t *args, int count);
 static uintptr_t handles = 1 << 24;
@@ -75,8 +76,9 @@ hipError_t hipFree(void *address) {
     return SPOILS_CAPTURE(mock_capture_mode != hipStreamCaptureModeRelaxed);
 }
 
-hipError_t hipMemsetD8(hipDeviceptr_t target, unsigned char value, size_t size) {
-    OBSERVE(size);
+hipError_t hipMemsetD8Async(hipDeviceptr_t target, unsigned char value, size_t size,
+                            hipStream_t stream) {
+    OBSERVE(size, WORD(stream));
     memset(target, value, size);
     return hipSuccess;
 }
@@ -106,6 +108,7 @@ hipError_t hipMemcpyDtoH(void *target, hipDeviceptr_t source, size_t size) {
 
 hipError_t hipStreamSynchronize(hipStream_t stream) { OBSERVE(WORD(stream)); return hipSuccess; }
 hipError_t hipEventQuery(hipEvent_t event) { OBSERVE(WORD(event)); return hipSuccess; }
+hipError_t hipEventSynchronize(hipEvent_t event) { OBSERVE(WORD(event)); return hipSuccess; }
 hipError_t hipEventDestroy(hipEvent_t event) { OBSERVE(WORD(event)); return hipSuccess; }
 
 hipError_t hipEventCreateWithFlags(hipEvent_t *event, unsigned flags) {
@@ -127,6 +130,12 @@ hipError_t hipStreamIsCapturing(hipStream_t stream, hipStreamCaptureStatus *capt
     if (!stream && mock_capturing) return hipErrorStreamCaptureImplicit;
     *capture = stream == mock_capturing ? hipStreamCaptureStatusActive : hipStreamCaptureStatusNone;
     return hipSuccess;
+}
+
+hipError_t hipStreamGetCaptureInfo(hipStream_t stream, hipStreamCaptureStatus *capture,
+                                   unsigned long long *number) {
+    *number = 1;
+    return hipStreamIsCapturing(stream, capture);
 }
 
 hipError_t hipThreadExchangeStreamCaptureMode(hipStreamCaptureMode *mode) {

@@ -15,7 +15,7 @@ from support import make_kernel
 
 import lanewise as lw
 from lanewise._cli.kernels import transpose
-from lanewise._runtime import dlpack, registry, views
+from lanewise._runtime import dlpack, pytorch, registry, views
 
 FIRST, SECOND = 1 << 30, 1 << 31  # streams
 NOT_READY, ILLEGAL_ADDRESS, NO_DEVICE = 600, 700, 100
@@ -31,6 +31,7 @@ def hip(monkeypatch):
     yield mock
     for name, device in registry._gpus.items():
         if name.startswith("hip"):
+            device._keeper.close()
             device._hip.current = refuse  # so that no mock handle is ever freed by a real runtime
     assert mock.errors == [] and mock.library.hipGetLastError() == 0
 
@@ -53,6 +54,8 @@ def rocm_tensor(monkeypatch, array, stream):
         shape=array.shape,
         layout="strided",
         is_nested=False,
+        is_meta=False,
+        numel=lambda: array.size,
         is_cuda=True,
         is_neg=lambda: False,
         stride=lambda: (1,),
@@ -61,6 +64,7 @@ def rocm_tensor(monkeypatch, array, stream):
     )
     with monkeypatch.context() as patch:
         patch.setitem(sys.modules, "torch", torch)
+        patch.setattr(pytorch, "has_memory", lambda tensor: True)
         return type("Tensor", (), {"_lanewise_view": views._torch(tensor)})()
 
 
@@ -148,19 +152,49 @@ def test_tensors_on_two_streams_are_ordered_both_ways(hip, copy, monkeypatch):
     assert len(hip.named("hipEventDestroy")) == 2 and out.numpy().tolist() == list(range(64))
 
 
-def test_a_dlpack_array_is_held_until_its_launch_is_done(hip, copy):
+def test_the_host_waits_for_a_launch_on_a_dlpack_array(hip, copy):
     a, out = Foreign(lw.to_device(np.arange(64), "hip")), lw.zeros(64, lw.i64, "hip")
     assert a.__dlpack_device__() == (dlpack.ROCM, 0)
-    hip.failures["hipEventQuery"] = NOT_READY
     copy[1, 64](a, out)
     assert a.streams == [0]  # DLPack forbids CUDA's 1 on ROCm
+    assert [call.name for call in hip.calls[-2:]] == [
+        "hipModuleLaunchKernel",
+        "hipStreamSynchronize",
+    ]
     memory = weakref.ref(a.array._view.owner)
     del a
-    lw.synchronize("hip")
+    assert memory() is None and out.numpy().tolist() == list(range(64))
+
+
+def test_an_array_is_held_and_kept_in_order_across_given_streams(hip, copy):
+    a, b = lw.zeros(64, lw.i64, "hip"), lw.zeros(64, lw.i64, "hip")
+    hip.failures["hipEventQuery"] = NOT_READY
+    copy[1, 64, FIRST](a, b)
+    written, stream = hip.named("hipEventRecord")[-1].args
+    copy[1, 64, SECOND](b, a)
+    waits = [call.args for call in hip.named("hipStreamWaitEvent")]
+    assert stream == FIRST and [SECOND, written] in waits
+    memory = weakref.ref(a._view.owner)
+    del a
     assert memory() is not None
     hip.failures.clear()
     lw.synchronize("hip")
-    assert memory() is None and out.numpy().tolist() == list(range(64))
+    assert memory() is None
+
+
+def test_a_launch_joins_the_current_capture_which_keeps_its_arrays(hip, copy, monkeypatch):
+    current = SimpleNamespace(ptr=FIRST)
+    cuda = SimpleNamespace(
+        runtime=SimpleNamespace(is_hip=True), get_current_stream=lambda n: current
+    )
+    monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(cuda=cuda))
+    hip.capturing.value = FIRST
+    copy[1, 64](lw.zeros(64, lw.i64, "hip"), lw.empty(64, lw.i64, "hip"))
+    with pytest.raises(lw.DeviceError, match="being captured"):
+        lw.synchronize()
+    queued = hip.named("hipMemsetD8Async", "hipModuleLaunchKernel")
+    assert [call.args[-1] for call in queued] == [FIRST] * 2
+    assert hip.capturing.value == FIRST and not hip.named("hipFree")
 
 
 def test_a_module_is_unloaded_with_its_kernel_after_its_work(hip):

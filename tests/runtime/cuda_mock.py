@@ -5,10 +5,12 @@ import gc
 import itertools
 import re
 import threading
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import pytest
 
+import lanewise as lw
 from lanewise._runtime import cuda_driver, registry
 from lanewise._runtime.views import View
 
@@ -16,7 +18,8 @@ _WORD, _POINTER = ctypes.c_uint64, ctypes.c_void_p
 _CONTEXTS = (0xC000, 0xC001)
 # A graph that is being captured in the default mode does not survive these.
 _UNSAFE_IN_CAPTURE = {"cuMemAlloc", "cuMemFree", "cuModuleLoadDataEx", "cuModuleUnload"}
-_UNSAFE_IN_CAPTURE |= {"cuEventQuery"}
+_UNSAFE_IN_CAPTURE |= {"cuEventQuery", "cuEventSynchronize", "cuStreamSynchronize"}
+_LEGACY = 1
 
 
 class Launch(NamedTuple):
@@ -27,13 +30,31 @@ class Launch(NamedTuple):
     context: int
 
 
+class Owner:
+    """What another library frees an array's memory with."""
+
+
 class Elsewhere:
     """Another library's array on a GPU. It has no memory, so it can be of any size."""
 
     _lanewise_view = None
 
     def __init__(self, address, shape, strides, dtype, writable=True, gpu="cuda:0", stream=0):
-        self._lanewise_view = View(address, shape, strides, dtype, writable, gpu, stream, None)
+        self._lanewise_view = View(address, shape, strides, dtype, writable, gpu, stream, Owner())
+
+
+class Borrowed:
+    """An array that is known only through DLPack, as JAX's are."""
+
+    def __init__(self):
+        self.array, self.streams = lw.empty(4, lw.f32, "cuda"), []
+
+    def __dlpack_device__(self):
+        return self.array.__dlpack_device__()
+
+    def __dlpack__(self, **options):
+        self.streams.append(options["stream"])
+        return self.array.__dlpack__(**options)
 
 
 class _Thread(threading.local):
@@ -50,18 +71,25 @@ class MockCuda:
         self.memory, self.modules, self.events = {}, {}, {}
         self.waits = []  # pairs of streams: the second waits for the first
         self.capturing, self.spoiled_capture, self.finished = set(), False, True
+        self.host_waits = []  # the streams that the host has waited for, or for events on
+        self.transfers = []  # the stream of each copy and fill
+        self.user_objects, self.graph_objects = {}, []  # all captures make one graph
+        self.per_thread = False  # whether `cuda-bindings` takes stream 0 for the thread's own
         self.thread, self._handles, self._callbacks = _Thread(), itertools.count(1), {}
         gc.collect()  # what a real GPU holds must go back to the real driver
         for name in dir(self):
             if name.startswith("cu"):
                 monkeypatch.setattr(api, name, self._entry(name))
+        library = SimpleNamespace(cuGetProcAddress_v2=self._find_function)
+        monkeypatch.setattr(cuda_driver, "_library", lambda: library)
         monkeypatch.setattr(registry, "_gpus", {})
         self.forget()
 
     def forget(self):
         """Make Lanewise look at the driver anew, and keep its old finalisers away from it."""
         for device in registry._gpus.values():
-            if "_context" in vars(device):
+            if hasattr(device, "_context"):
+                device._keeper.close()
                 device._context.inherited = True
         registry._gpus.clear()
         cuda_driver.driver.cache_clear()
@@ -69,6 +97,18 @@ class MockCuda:
 
     def count(self, name):
         return self.calls.count(name)
+
+    def destroy_graph(self):
+        self.capturing.clear()
+        while self.graph_objects:
+            pointer, destructor = self.user_objects.pop(self.graph_objects.pop())
+            ctypes.CFUNCTYPE(None, _POINTER)(destructor)(pointer)
+
+    def _stream(self, handle):
+        """The tests call the legacy stream 0."""
+        if handle == 0 and self.per_thread:
+            return f"the stream of thread {threading.get_ident()}"
+        return 0 if handle == _LEGACY else handle
 
     def _entry(self, name):
         def entry(*args):
@@ -130,7 +170,7 @@ class MockCuda:
         pass
 
     def cuStreamSynchronize(self, stream):
-        pass
+        self.host_waits.append(self._stream(stream))
 
     def cuThreadExchangeStreamCaptureMode(self, mode):
         modes = self.api.CUstreamCaptureMode
@@ -140,6 +180,14 @@ class MockCuda:
 
     def cuStreamIsCapturing(self, stream):
         return int(stream in self.capturing)
+
+    def cuGraphRetainUserObject(self, graph, user_object, count, flags):
+        assert count == flags == 1
+        self.graph_objects.append(user_object)
+
+    def cuPointerGetAttribute(self, key, address):
+        """Addresses from 2**41 are on the second GPU, and the lowest are nobody's."""
+        return "INVALID_VALUE" if address < 1 << 16 else int(1 << 41 <= address < 1 << 42)
 
     def cuMemAlloc(self, size):
         if size > self.free_bytes:
@@ -153,12 +201,14 @@ class MockCuda:
     def cuMemFree(self, address):
         self.free_bytes += self.memory.pop(address)[1]
 
-    def cuMemcpyHtoD(self, target, source, size, stream=0):
+    def cuMemcpyHtoDAsync(self, target, source, size, stream):
+        self.transfers.append(self._stream(stream))
         ctypes.memmove(target, source, size)
 
-    cuMemcpyDtoH = cuMemcpyHtoDAsync = cuMemcpyHtoD
+    cuMemcpyDtoHAsync = cuMemcpyHtoDAsync
 
-    def cuMemsetD8(self, target, value, size):
+    def cuMemsetD8Async(self, target, value, size, stream):
+        self.transfers.append(self._stream(stream))
         ctypes.memset(target, value, size)
 
     def cuModuleLoadDataEx(self, image, count, keys, values):
@@ -181,11 +231,14 @@ class MockCuda:
         return handle
 
     def cuEventRecord(self, event, stream):
-        self.events[event] = stream
+        self.events[event] = self._stream(stream)
 
     def cuEventQuery(self, event):
-        self.spoiled_capture |= self.events[event] in self.capturing
+        assert event in self.events
         return None if self.finished else "NOT_READY"
+
+    def cuEventSynchronize(self, event):
+        self.host_waits.append(self.events[event])
 
     def cuEventDestroy(self, event):
         del self.events[event]
@@ -193,7 +246,7 @@ class MockCuda:
     def cuStreamWaitEvent(self, stream, event, flags):
         if stream in self.capturing and self.events[event] not in self.capturing:
             return "STREAM_CAPTURE_ISOLATION"
-        return self.waits.append((self.events[event], stream))
+        return self.waits.append((self.events[event], self._stream(stream)))
 
     def cuLaunchKernel(self, function, *rest):
         *geometry, stream, pointers, extra = rest
@@ -201,13 +254,16 @@ class MockCuda:
         addresses = (_WORD * count).from_address(pointers) if count else ()
         slots = tuple(_WORD.from_address(address).value for address in addresses)
         assert not extra
+        stream = self._stream(stream)
         self.launches.append(Launch(function, (*geometry,), stream, slots, self.cuCtxGetCurrent()))
 
-    def cuGetProcAddress(self, name, version, flags):
-        """The functions that the native launcher calls, as C has them."""
+    def _find_function(self, name, address, version, flags, status):
+        """`cuGetProcAddress`, for the functions that are called as C has them."""
+        assert version == 12000 and flags.value == 1
 
         def launch(*args):
-            (status,) = self.api.cuLaunchKernel(*args)
+            *head, stream, pointers, extra = args
+            (status,) = self.api.cuLaunchKernel(*head, stream or _LEGACY, pointers, extra)
             self.native_launches += not status
             return status
 
@@ -218,19 +274,34 @@ class MockCuda:
 
             return entry
 
-        api = self.api
+        def elapsed_time(milliseconds, start, end):
+            ctypes.c_float.from_address(milliseconds).value = 1.5
+            return 0 if self.events[start] == self.events[end] == 0 else 1
+
+        def capture_info(stream, state, number, graph, nodes, count):
+            assert stream in self.capturing
+            _WORD.from_address(number).value = _WORD.from_address(graph).value = 7
+            return 0
+
+        def create_user_object(created, pointer, destructor, references, flags):
+            assert references == flags == 1
+            _WORD.from_address(created).value = handle = next(self._handles)
+            self.user_objects[handle] = pointer, destructor
+            return 0
+
+        api, uint = self.api, ctypes.c_uint
+        is_capturing = returning(api.cuStreamIsCapturing, ctypes.c_int)
         function, *types = {
-            b"cuLaunchKernel": (launch, _WORD, *[ctypes.c_uint] * 7, _WORD, _WORD, _WORD),
+            b"cuLaunchKernel": (launch, _WORD, *[uint] * 7, _WORD, _WORD, _WORD),
             b"cuCtxGetCurrent": (returning(api.cuCtxGetCurrent, _WORD), _WORD),
             b"cuCtxPushCurrent": (lambda context: api.cuCtxPushCurrent(context)[0], _WORD),
             b"cuCtxPopCurrent": (returning(api.cuCtxPopCurrent, _WORD), _WORD),
-            b"cuStreamIsCapturing": (
-                returning(api.cuStreamIsCapturing, ctypes.c_int),
-                _WORD,
-                _WORD,
-            ),
+            b"cuStreamIsCapturing": (is_capturing, _WORD, _WORD),
+            b"cuEventElapsedTime": (elapsed_time, _WORD, _WORD, _WORD),
+            b"cuStreamGetCaptureInfo": (capture_info, *[_WORD] * 6),
+            b"cuUserObjectCreate": (create_user_object, _WORD, _WORD, _WORD, uint, uint),
         }[name]
         callback = self._callbacks.setdefault(
             name, ctypes.CFUNCTYPE(ctypes.c_int, *types)(function)
         )
-        return ctypes.cast(callback, _POINTER).value
+        address._obj.value = ctypes.cast(callback, _POINTER).value

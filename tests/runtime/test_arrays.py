@@ -1,5 +1,6 @@
 import mmap
 
+import ml_dtypes
 import numpy as np
 import pytest
 from support import DTYPES, make_kernel, random_bits
@@ -173,6 +174,40 @@ def test_any_dlpack_object_passes_without_a_copy():
     np.testing.assert_array_equal(out, a)
     with pytest.raises(lw.LaunchError, match=r"`dst`.*read-only"):
         copy[4, 32](a, OnlyDlpack(read_only()))
+
+
+class Unversioned:
+    """A producer from before DLPack 1.0, whose capsules cannot say that they are read-only."""
+
+    def __init__(self, array):
+        self.array = array
+
+    def __dlpack_device__(self):
+        return self.array.__dlpack_device__()
+
+    def __dlpack__(self, stream=None):
+        return self.array.__dlpack__(stream=stream)
+
+
+def test_an_unversioned_capsule_is_read_only():
+    a, out = np.ones((4, 4)), np.zeros((4, 4))
+    for write in (lambda x: copy[4, 4](a, x), lambda x: lw.ops.transpose(a, out=x)):
+        with pytest.raises(lw.LaunchError, match="read-only"):
+            write(Unversioned(out))
+    assert not out.any()
+    copy[4, 4](Unversioned(a), out)
+    assert out.all()
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    [("complex64", "no complex numbers.*`.real`"), ("float8_e4m3fn", "no 8-bit floats.*bf16")],
+)
+def test_a_missing_dtype_comes_with_advice(torch, name, advice):
+    tensor = torch.zeros(4, 4).to(getattr(torch, name))
+    for array in (np.zeros((4, 4), getattr(ml_dtypes, name, name)), tensor, OnlyDlpack(tensor)):
+        with pytest.raises(lw.LaunchError, match=f"`src`.*{advice}"):
+            copy[4, 4](array, np.zeros((4, 4)))
 
 
 def test_a_device_array_exports_itself_and_outlives_its_name():

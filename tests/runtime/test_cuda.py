@@ -7,18 +7,17 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from runtime.cuda_mock import Elsewhere
+from runtime.cuda_mock import Borrowed, Elsewhere
 from support import make_kernel
 
 import lanewise as lw
-from lanewise._runtime import dlpack, streams
+from lanewise._runtime import dlpack
 
 SIDE, OTHER = 1 << 30, 1 << 31
 
 
 @pytest.fixture
-def kernel(mock_cuda, eager, monkeypatch):
-    monkeypatch.setattr(streams, "_in_graphs", set())
+def kernel(mock_cuda, eager):
     return make_kernel("a, b", "a[0] = b[0]")
 
 
@@ -28,20 +27,6 @@ def vector(**options):
 
 def own(size=4):
     return lw.empty(size, lw.f32, "cuda")
-
-
-class Borrowed:
-    """An array that is known only through DLPack, as JAX's are."""
-
-    def __init__(self):
-        self.array, self.streams = own(), []
-
-    def __dlpack_device__(self):
-        return self.array.__dlpack_device__()
-
-    def __dlpack__(self, **options):
-        self.streams.append(options["stream"])
-        return self.array.__dlpack__(**options)
 
 
 def test_cuda_means_the_current_gpu(mock_cuda, monkeypatch):
@@ -67,27 +52,6 @@ def test_a_launch_goes_to_its_arrays_gpu_and_restores_the_current_one(mock_cuda,
         kernel[1, 1](vector(gpu="cuda:1"), vector())
 
 
-def test_streams_are_ordered_both_ways_unless_one_is_given(mock_cuda, kernel):
-    kernel[1, 1](vector(stream=SIDE), vector(stream=OTHER))
-    assert mock_cuda.waits == [(OTHER, SIDE), (SIDE, OTHER)]
-    kernel[1, 1, OTHER](vector(stream=SIDE), vector())
-    kernel[1, 1, OTHER](own(), own())
-    assert mock_cuda.waits[2:] == [(0, OTHER)] and not mock_cuda.events
-    assert [launch.stream for launch in mock_cuda.launches] == [SIDE, OTHER, OTHER]
-
-
-def test_a_borrowed_array_is_held_until_its_launch_is_done(mock_cuda, kernel):
-    mock_cuda.finished = False
-    for _ in range(3):
-        kernel[1, 1](vector(), array := Borrowed())
-        assert array.streams == [1]
-    del array
-    assert len(mock_cuda.memory) == 3
-    mock_cuda.finished = True
-    lw.synchronize()
-    assert not mock_cuda.memory and not mock_cuda.events
-
-
 def test_nothing_spoils_a_capture_and_the_graphs_code_stays_loaded(mock_cuda, kernel):
     captured, other = make_kernel("a, b", "a[1] = b[1]"), make_kernel("a", "a[2] = 1")
     exported, a = own().__dlpack__(), vector(stream=SIDE)
@@ -105,14 +69,6 @@ def test_nothing_spoils_a_capture_and_the_graphs_code_stays_loaded(mock_cuda, ke
     assert mock_cuda.count("cuMemFree") and mock_cuda.count("cuModuleUnload") == 1
     assert {launch.function for launch in mock_cuda.launches[-3:]} <= set(mock_cuda.modules)
     assert not mock_cuda.spoiled_capture and not mock_cuda.waits
-
-
-def test_other_streams_can_work_during_a_capture(mock_cuda, kernel):
-    mock_cuda.cuCtxPushCurrent(lw.device("cuda")._context.number)
-    mock_cuda.capturing.add(SIDE)
-    for _ in range(2):
-        kernel[1, 1](own(), Borrowed())
-    assert mock_cuda.count("cuEventQuery") and not mock_cuda.spoiled_capture
 
 
 def test_copies_of_host_arrays_are_waited_for_even_if_the_launch_fails(mock_cuda, kernel):
@@ -139,11 +95,9 @@ def test_freed_memory_is_reused_without_the_driver(mock_cuda):
     assert all(mock_cuda.memory[array._view.address][1] >= 4 * array.size for array in alive)
 
 
-def test_memory_that_others_have_seen_is_not_reused(mock_cuda, kernel):
+def test_memory_that_others_have_seen_is_not_reused(mock_cuda):
     own().__dlpack__(stream=-1)
-    kernel[1, 1, SIDE](own(), own())
-    mock_cuda.capturing.add(SIDE)
-    kernel[1, 1](own(), vector(stream=SIDE))
+    assert own().__cuda_array_interface__
     assert not mock_cuda.memory
 
 
@@ -166,12 +120,6 @@ def test_dlpack_export_orders_the_consumers_stream(mock_cuda, stream, waits):
     assert (tensor.device_type, tensor.device_id, tensor.code, tensor.bits) == (2, 1, 4, 16)
     assert writable and tensor.data == array._view.address
     assert mock_cuda.waits == waits and not mock_cuda.count("cuCtxSynchronize")
-
-
-def test_dlpack_export_waits_for_launches_on_given_streams(mock_cuda, kernel):
-    kernel[1, 1, SIDE](array := own(), array)
-    array.__dlpack__(stream=OTHER)
-    assert mock_cuda.count("cuCtxSynchronize") == 1
 
 
 def test_dlpack_copies_are_made_only_where_allowed_and_are_marked(mock_cuda):

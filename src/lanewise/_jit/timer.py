@@ -14,6 +14,7 @@ from lanewise._jit.kernel import kernel
 from lanewise._runtime import Device, DeviceArray, zeros
 from lanewise._runtime.cuda import CudaDevice
 from lanewise._runtime.cuda_driver import call
+from lanewise._runtime.events import LEGACY_STREAM
 
 Work = Callable[[], object]
 
@@ -72,8 +73,8 @@ def _by_events(run: Work, reset: Work, device: CudaDevice, repeats: int) -> list
         for before, after in pairs:
             reset()
             _spin[1, 1](word, steps)
-            call("cuEventRecord", before, 0)
+            call("cuEventRecord", before, LEGACY_STREAM)
             run()
-            call("cuEventRecord", after, 0)
-        call("cuStreamSynchronize", 0)
+            call("cuEventRecord", after, LEGACY_STREAM)
+        call("cuStreamSynchronize", LEGACY_STREAM)
         return [call("cuEventElapsedTime", *pair) / 1e3 for pair in pairs]

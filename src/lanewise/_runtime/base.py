@@ -117,12 +117,21 @@ class Device(ABC):
     def _zero(self, target: int, size: int) -> None:
         """Clear memory, so that any later launch or copy sees zeros."""
 
+    def _zero_array(self, view: View) -> None:
+        """Clear a contiguous array. On a device with streams, this is ordered as a launch is."""
+        low, high = view.extent()
+        self._zero(low, high - low)
+
     @abstractmethod
     def _wait(self, stream: int | None = None) -> None:
         """Wait for the work on `stream`; by default, for all work."""
 
-    def _is_capturing(self, stream: int) -> bool:
-        """Whether work queued on `stream` goes into a graph, instead of running."""
+    def _wait_for_array(self, view: View) -> None:
+        """Wait for the work on this array that `_download` would not wait for."""
+        self._wait()
+
+    def _is_capturing(self, stream: int | None) -> bool:
+        """Whether `stream`, or one that this thread has made current, is capturing a graph."""
         return False
 
     def _synchronize(self) -> None:
@@ -133,6 +142,10 @@ class Device(ABC):
         """Another library is to use `memory` on `stream`, or with None does its own ordering."""
         if stream is not None:
             self._synchronize()
+
+    def _export_to_current_streams(self, memory: object) -> None:
+        """As `_export`, for a library that does not say which stream it will use."""
+        self._export(memory, 0)
 
     def __reduce__(self) -> tuple[Any, ...]:
         from lanewise._runtime.registry import device

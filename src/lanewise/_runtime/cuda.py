@@ -11,17 +11,13 @@ from typing import Any
 from lanewise import _targets
 from lanewise._errors import DeviceError
 from lanewise._runtime import dlpack
-from lanewise._runtime.base import Device, DirectLaunch, Launcher, Memory, Program
-from lanewise._runtime.cuda_driver import (
-    Context,
-    CudaEvents,
-    address_of,
-    call,
-    driver,
-    failure,
-)
-from lanewise._runtime.cuda_memory import Allocation, Pool
-from lanewise._runtime.streams import StreamLauncher
+from lanewise._runtime.base import Device, DirectLaunch, Launcher, Program
+from lanewise._runtime.cuda_driver import Context, address_of, call, driver, failure
+from lanewise._runtime.cuda_events import CudaEvents
+from lanewise._runtime.cuda_memory import Pool
+from lanewise._runtime.events import LEGACY_STREAM
+from lanewise._runtime.lifetimes import GpuMemory, Keeper
+from lanewise._runtime.streams import StreamDevice, StreamLauncher
 from lanewise._runtime.views import View
 from lanewise._targets import Dim3
 
@@ -39,18 +35,13 @@ def count_gpus() -> int:
     return int(call("cuDeviceGetCount"))
 
 
-def current_gpu() -> int:
-    """The GPU that any library has made current in this thread, or else the first."""
-    status, handle = driver().cuCtxGetDevice()
-    ordinals = () if status else range(count_gpus())
-    return next((n for n in ordinals if int(call("cuDeviceGet", n)) == int(handle)), 0)
-
-
 def open_gpu(ordinal: int) -> Device:
     return CudaDevice(ordinal)
 
 
-class CudaDevice(Device):
+class CudaDevice(StreamDevice):
+    _back_end = "cuda"
+
     def __init__(self, ordinal: int) -> None:
         handle = call("cuDeviceGet", ordinal)
 
@@ -69,69 +60,46 @@ class CudaDevice(Device):
         self._ordinal = ordinal
         self._bytes = int(call("cuDeviceTotalMem", handle))
         self._dlpack_device = dlpack.CUDA, ordinal
-        self._events = CudaEvents()
-
-    @cached_property
-    def _context(self) -> Context:
-        """Made on first use, because a context takes time and memory."""
-        return Context(self._ordinal)
-
-    @cached_property
-    def _pool(self) -> Pool:
-        return Pool(self._context, self._bytes)
+        self._context = Context(ordinal)
+        self._events = CudaEvents(self._context)
+        self._keeper = Keeper(self._events)
+        self._pool = Pool(self._context, self._bytes)
 
     def _load(self, program: Program) -> Launcher:
         return _CudaLauncher(self, program)
 
-    def _allocate(self, size: int) -> Memory:
+    def _new_memory(self, size: int) -> GpuMemory:
         return self._pool.allocate(size)
 
     def _upload(self, target: int, source: int, size: int, stream: int | None = None) -> None:
-        if stream is not None:
-            with self._context.current():
-                if stream:  # the block's last owner may still have work on the default stream
-                    self._events.order(0, stream)
-                call("cuMemcpyHtoDAsync", target, source, size, stream)
-            return
-        self._context.call("cuMemcpyHtoD", target, source, size)
-        self._wait(0)  # a copy from pageable memory may still be in flight
+        self._refuse_capturing()
+        with self._context.current():
+            if stream:  # the block's last owner may still have work on the default stream
+                self._events.order(0, stream)
+            call("cuMemcpyHtoDAsync", target, source, size, stream or LEGACY_STREAM)
+            if stream is None:
+                call("cuStreamSynchronize", LEGACY_STREAM)
 
     def _download(self, target: int, source: int, size: int) -> None:
-        self._context.call("cuMemcpyDtoH", target, source, size)
-
-    def _zero(self, target: int, size: int) -> None:
-        self._context.call("cuMemsetD8", target, 0, size)
-
-    def _wait(self, stream: int | None = None) -> None:
-        if stream is None:
-            self._context.call("cuCtxSynchronize")
-        else:
-            self._context.call("cuStreamSynchronize", stream)
-
-    def _is_capturing(self, stream: int) -> bool:
         with self._context.current():
-            return self._events.is_capturing(stream)
+            call("cuMemcpyDtoHAsync", target, source, size, LEGACY_STREAM)
+            call("cuStreamSynchronize", LEGACY_STREAM)
+
+    def _zero(self, target: int, size: int, stream: int = 0) -> None:
+        self._context.call("cuMemsetD8Async", target, 0, size, stream or LEGACY_STREAM)
+
+    def _wait_for_stream(self, stream: int | None) -> None:
+        with self._context.current():
+            if stream is None:
+                call("cuCtxSynchronize")
+                self._keeper.release_finished()
+            else:
+                call("cuStreamSynchronize", stream or LEGACY_STREAM)
 
     def _synchronize(self) -> None:
-        if "_context" in self.__dict__ and not self._context.inherited:
-            with self._context.current():
-                call("cuCtxSynchronize")
-                self._events.release_finished()
-            _flush_c_stdout()
-
-    def _export(self, memory: object, stream: int | None) -> None:
-        assert isinstance(memory, Allocation)
-        memory.block.exported = True
-        if stream is not None and memory.block.on_other_streams:
+        if self._context.started and not self._context.inherited:
             self._wait()
-        elif stream:
-            with self._context.current():
-                self._follow_default_stream(stream)
-
-    def _follow_default_stream(self, stream: int) -> None:
-        """Our own memory is ordered on the default stream, for which a graph cannot wait."""
-        if not self._events.is_capturing(stream):
-            self._events.order(0, stream)
+            _flush_c_stdout()
 
 
 def _flush_c_stdout() -> None:
@@ -161,7 +129,7 @@ class _CudaLauncher(StreamLauncher):
     device: CudaDevice
 
     def __init__(self, device: CudaDevice, program: Program) -> None:
-        super().__init__(device, device._events, program)
+        super().__init__(device, program)
         self.context = device._context
         with self.context.current():
             module = _load_module(program.binary)
@@ -174,11 +142,9 @@ class _CudaLauncher(StreamLauncher):
         self.driver = driver()
 
     @cached_property
-    def direct(self) -> DirectLaunch | None:
+    def direct(self) -> DirectLaunch:
         program, context, function = self.program, self.context.number, int(self.function)
         addresses = [*map(address_of, _DIRECT_FUNCTIONS)]
-        if not all(addresses):
-            return None
         return DirectLaunch._make(
             [*addresses, context, function, *program.block, program.scratch_bytes]
         )
@@ -192,15 +158,9 @@ class _CudaLauncher(StreamLauncher):
             with self.context.current():
                 self.launch(grid, slots, views, stream)
 
-    def leave_order(self, views: Sequence[View], stream: int) -> None:
-        own = [view.owner.block for view in views if isinstance(view.owner, Allocation)]
-        for block in own:
-            block.on_other_streams = True
-        if own:
-            self.device._follow_default_stream(stream)
-
     def enqueue(self, grid: Dim3, slots: list[object], stream: int) -> None:
         program, pointers = self.program, ctypes.addressof(self.pointers) if slots else 0
+        stream = stream or LEGACY_STREAM
         with self.lock:
             self.pack_into(self.arguments, 0, *slots)
             (status,) = self.driver.cuLaunchKernel(

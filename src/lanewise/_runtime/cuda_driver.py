@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache, partial
+from ctypes import byref, c_int, c_uint, c_uint64, c_void_p
+from functools import cache, cached_property, partial
 from typing import Any
 
 from lanewise._errors import DeviceError
-from lanewise._runtime.streams import Events
 
 _OLDEST_DRIVER = 12000  # 1000 * major + 10 * minor
+_LEGACY_SYMBOL = 1  # CU_GET_PROC_ADDRESS_LEGACY_STREAM
 _STICKY = "CUDA cannot be used again until the process restarts."
 _STRAY_ACCESS = (
     f"A kernel indexed out of bounds. Run it on the CPU, which names the line. {_STICKY}"
@@ -25,6 +27,7 @@ _ADVICE = {
     "CUDA_ERROR_UNSUPPORTED_PTX_VERSION": "The driver is too old for this GPU's code; update it.",
     "CUDA_ERROR_SYSTEM_DRIVER_MISMATCH": "The driver has been updated; restart the machine.",
     "CUDA_ERROR_NO_DEVICE": "Check that there is an NVIDIA GPU, and CUDA_VISIBLE_DEVICES.",
+    "CUDA_ERROR_STREAM_CAPTURE_IMPLICIT": "A stream is capturing a graph; launch on that one.",
 }
 FORKED = "CUDA does not survive a fork; start processes with `spawn`"
 _ADVICE["CUDA_ERROR_NOT_INITIALIZED"] = f"{FORKED}."
@@ -61,21 +64,73 @@ def failure(action: str, status: Any) -> DeviceError:
 
 def call(name: str, *args: Any) -> Any:
     """Call a driver function, and return its first result, if it has one."""
-    status, *results = getattr(driver(), name)(*args)
+    status, *results = (_FIRST_VERSIONS.get(name) or getattr(driver(), name))(*args)
     if status:
         raise failure(name, status)
     return results[0] if results else None
 
 
 @cache
+def _library() -> Any:
+    return ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
+
+
+@cache
 def address_of(name: str) -> int:
-    """A driver function as CUDA 12.0 declares it, for machine code to call."""
-    flags = driver().CUdriverProcAddress_flags.CU_GET_PROC_ADDRESS_DEFAULT
-    return int(call("cuGetProcAddress", name.encode(), _OLDEST_DRIVER, flags) or 0)
+    """A driver function as CUDA 12.0 declares it, in which stream 0 is the legacy stream."""
+    address, flags = c_void_p(), c_uint64(_LEGACY_SYMBOL)
+    _library().cuGetProcAddress_v2(name.encode(), byref(address), _OLDEST_DRIVER, flags, None)
+    if not address.value:
+        raise DeviceError(f"the NVIDIA driver has no function {name}; update it")
+    return address.value
+
+
+def _call_c(name: str, *args: Any) -> Any:
+    """The status of a call with `ctypes` arguments."""
+    return driver().CUresult(ctypes.CFUNCTYPE(c_int)(address_of(name))(*args))
+
+
+def _elapsed_time(start: Any, end: Any) -> tuple[Any, float]:
+    milliseconds, events = ctypes.c_float(), (c_void_p(int(start)), c_void_p(int(end)))
+    return _call_c("cuEventElapsedTime", byref(milliseconds), *events), milliseconds.value
+
+
+def _capture_info(stream: int) -> tuple[Any, tuple[int, int]]:
+    state, number, graph = c_int(), c_uint64(), c_void_p()
+    results = byref(state), byref(number), byref(graph), None, None
+    status = _call_c("cuStreamGetCaptureInfo", c_void_p(stream), *results)
+    return status, (number.value, graph.value or 0)
+
+
+def _create_user_object(pointer: int, destructor: int) -> tuple[Any, int]:
+    created, references, no_destructor_sync = c_void_p(), c_uint(1), c_uint(1)
+    arguments = c_void_p(pointer), c_void_p(destructor), references, no_destructor_sync
+    return _call_c("cuUserObjectCreate", byref(created), *arguments), created.value or 0
+
+
+# `cuda-bindings` asks for the newest version of each function, which an older driver lacks, and
+# takes a destructor in different forms. So these are called in the form that CUDA 12.0 has.
+_FIRST_VERSIONS: dict[str, Callable[..., tuple[Any, Any]]] = {
+    "cuEventElapsedTime": _elapsed_time,
+    "cuStreamGetCaptureInfo": _capture_info,
+    "cuUserObjectCreate": _create_user_object,
+}
+
+
+def current_gpu() -> int:
+    """The GPU that any library has made current in this thread, or else the first."""
+    status, handle = driver().cuCtxGetDevice()
+    ordinals = () if status else range(call("cuDeviceGetCount"))
+    return next((n for n in ordinals if int(call("cuDeviceGet", n)) == int(handle)), 0)
+
+
+def gpu_holding(address: int) -> int:
+    key = driver().CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+    return int(call("cuPointerGetAttribute", key, address))
 
 
 @contextmanager
-def _relaxed() -> Iterator[None]:
+def relaxed() -> Iterator[None]:
     """Meanwhile, loading, allocating, freeing and querying do not spoil a graph's capture."""
     exchange = driver().cuThreadExchangeStreamCaptureMode
     _, before = exchange(driver().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
@@ -90,11 +145,22 @@ class Context:
     """A GPU's primary context, which PyTorch, CuPy and JAX use too."""
 
     def __init__(self, ordinal: int) -> None:
-        self.handle = call("cuDevicePrimaryCtxRetain", call("cuDeviceGet", ordinal))
-        self.number = int(self.handle)
+        self._ordinal = ordinal
+        self.started = False
         self.inherited = False  # by a forked child
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=partial(setattr, self, "inherited", True))
+
+    @cached_property
+    def handle(self) -> Any:
+        """It is retained on first use, because a context takes time and memory."""
+        handle = call("cuDevicePrimaryCtxRetain", call("cuDeviceGet", self._ordinal))
+        self.started = True
+        return handle
+
+    @cached_property
+    def number(self) -> int:
+        return int(self.handle)
 
     @contextmanager
     def current(self) -> Iterator[None]:
@@ -103,7 +169,7 @@ class Context:
             raise DeviceError(FORKED)
         call("cuCtxPushCurrent", self.handle)
         try:
-            with _relaxed():
+            with relaxed():
                 yield
         finally:
             driver().cuCtxPopCurrent()
@@ -120,27 +186,3 @@ class Context:
         """
         with suppress(DeviceError):
             self.call(name, resource)
-
-
-class CudaEvents(Events):
-    def record(self, stream: int) -> Any:
-        event = call("cuEventCreate", driver().CUevent_flags.CU_EVENT_DISABLE_TIMING)
-        try:
-            call("cuEventRecord", event, stream)
-        except DeviceError:
-            self.destroy(event)
-            raise
-        return event
-
-    def make_wait(self, stream: int, event: Any) -> None:
-        call("cuStreamWaitEvent", stream, event, 0)
-
-    def has_happened(self, event: Any) -> bool:
-        with _relaxed():
-            return not driver().cuEventQuery(event)[0]
-
-    def destroy(self, event: Any) -> None:
-        driver().cuEventDestroy(event)
-
-    def is_capturing(self, stream: int) -> bool:
-        return bool(stream and call("cuStreamIsCapturing", stream))

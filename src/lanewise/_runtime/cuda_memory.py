@@ -1,7 +1,7 @@
 """Device memory, with freed blocks kept for reuse, because the driver's calls wait for the GPU.
 
-Work on a block is ordered on the default stream, so its next owner may have it at once. A block
-that other streams or libraries have seen goes back to the driver.
+When a block is freed, any work left on it is on the default stream, so its next owner may have it
+at once. A block that another library or a graph has seen goes back to the driver.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ from dataclasses import dataclass
 
 from lanewise._errors import DeviceError
 from lanewise._runtime.cuda_driver import FORKED, Context
+from lanewise._runtime.lifetimes import GpuMemory
 
 _SMALLEST_BLOCK = 512
 _SIZES_PER_DOUBLING = 8
@@ -24,19 +25,18 @@ _KEPT_SHARE = 16  # freed blocks hold at most this fraction of the GPU's memory
 class Block:
     address: int
     size: int
-    on_other_streams: bool = False
-    exported: bool = False
 
 
-class Allocation:
+class Allocation(GpuMemory):
     """Device memory, aligned to at least 256 bytes."""
 
     def __init__(self, pool: Pool, block: Block) -> None:
+        super().__init__()
         self.pool, self.block, self.address = pool, block, block.address
 
     def __del__(self, exiting: Callable[[], bool] = sys.is_finalizing) -> None:
         if not exiting():  # the driver then cleans up by itself, and this module may be gone
-            self.pool.give_back(self.block)
+            self.pool.give_back(self.block, self.shared)
 
 
 class Pool:
@@ -80,10 +80,10 @@ class Pool:
             address = self._context.call("cuMemAlloc", size)
         return Block(int(address), size)
 
-    def give_back(self, block: Block) -> None:
+    def give_back(self, block: Block, shared: bool) -> None:
         if self._context.inherited:
             return
-        if block.on_other_streams or block.exported or block.size > self._limit:
+        if shared or block.size > self._limit:
             self._context.release("cuMemFree", block.address)
             return
         if self._idle_bytes + block.size > self._limit:

@@ -30,7 +30,7 @@ def _checked_shape(shape: Any) -> tuple[int, ...]:
 class DeviceArray:
     """A contiguous array on one device. Get one from `lw.empty`, `lw.zeros` or `lw.to_device`.
 
-    Other libraries take it with no copy, through their `from_dlpack`.
+    Other libraries take it with no copy, through their `from_dlpack` or, on CUDA, `asarray`.
     """
 
     def __init__(self, shape: int | Sequence[int], dtype: Any, device: Device | str | None) -> None:
@@ -123,6 +123,23 @@ class DeviceArray:
             dlpack.mark_copied(capsule)
         return capsule
 
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        """Version 3 of that protocol. Only an array on a CUDA device has it."""
+        if (self.device._dlpack_device or (None,))[0] != dlpack.CUDA:
+            raise AttributeError(f"an array on {self.device} has no `__cuda_array_interface__`")
+        view = self._view
+        # PyTorch ignores the stream that is named below, so the current ones are ordered too.
+        self.device._export_to_current_streams(view.owner)
+        return {
+            "version": 3,
+            "shape": view.shape,
+            "strides": None,
+            "typestr": view.dtype.numpy.str,
+            "data": (view.address if self.size else 0, False),
+            "stream": dlpack.DEFAULT_STREAMS["cuda"],
+        }
+
     def __copy__(self) -> DeviceArray:
         """The same memory. `copy.deepcopy` and `pickle` copy the elements, through the host."""
         alias = object.__new__(DeviceArray)
@@ -162,7 +179,7 @@ def zeros(
     """An array of zeros, on `device`; by default on the best one present."""
     array = DeviceArray(shape, dtype, device)
     if array._bytes:
-        array.device._zero(array._view.address, array._bytes)
+        array.device._zero_array(array._view)
     return array
 
 

@@ -16,7 +16,8 @@ DEFAULT_STREAMS = {"cuda": 1, "hip": 0}  # how `__dlpack__(stream=)` spells stre
 _READ_ONLY, _IS_COPIED = 1, 2
 
 _KIND_CODES = {"signed": 0, "unsigned": 1, "float": 2, "bool": 6}
-_BFLOAT_CODE = 4
+_BFLOAT_CODE, _COMPLEX_CODE = 4, 5
+_FLOAT8_CODES = range(7, 15)
 
 
 class Tensor(ctypes.Structure):
@@ -92,12 +93,23 @@ def dtype_of(tensor: Tensor) -> DType | None:
     return _DTYPES.get((tensor.code, tensor.bits, tensor.lanes))
 
 
+def name_of(tensor: Tensor) -> str:
+    """A name for a dtype that we lack."""
+    if tensor.code == _COMPLEX_CODE:
+        return f"complex{tensor.bits}"
+    return "float8" if tensor.code in _FLOAT8_CODES else f"code {tensor.code} of {tensor.bits} bits"
+
+
+def is_versioned(capsule: Any) -> bool:
+    return bool(_capsule_name(capsule) == b"dltensor_versioned")
+
+
 def peek(capsule: Any) -> tuple[Tensor, bool]:
     """A capsule's tensor, and whether it may be written. The capsule keeps owning it."""
     name = _capsule_name(capsule)
     address = _capsule_pointer(capsule, name)
-    if name == b"dltensor":
-        return Tensor.from_address(address), True
+    if name == b"dltensor":  # it has no flag for read-only memory, so any may be
+        return Tensor.from_address(address), False
     if name != b"dltensor_versioned" or _Versioned.from_address(address).major != VERSION[0]:
         raise BufferError("its DLPack capsule is used up, or of an unknown version")
     managed = _Versioned.from_address(address)

@@ -12,6 +12,7 @@ from typing import Protocol
 
 from lanewise import _targets
 from lanewise._errors import CompileError, DeviceError
+from lanewise._runtime import cuda_driver, pytorch
 from lanewise._runtime.base import Device
 
 
@@ -43,14 +44,11 @@ def _count(prefix: str) -> int:
 
 def _current(prefix: str) -> int:
     """The GPU of this kind that the thread is set to use, as each rank of a job is."""
-    torch = sys.modules.get("torch")
     # PyTorch knows best, since it tells the driver only when it must.
-    if torch and torch.cuda.is_initialized() and prefix == ("hip" if torch.version.hip else "cuda"):
-        return int(torch.cuda.current_device())
+    if pytorch.has_started(prefix):
+        return int(sys.modules["torch"].cuda.current_device())
     if prefix == "cuda" and _count(prefix) > 1:
-        from lanewise._runtime.cuda import current_gpu
-
-        return current_gpu()
+        return cuda_driver.current_gpu()
     return 0
 
 

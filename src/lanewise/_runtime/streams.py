@@ -1,72 +1,250 @@
-"""What CUDA and HIP launches share: the argument buffer, and keeping streams in order."""
+"""What CUDA and HIP share: choosing a launch's stream, and keeping each array's work in order.
+
+Every array has a home: the stream on which its library would now queue work on it, and after whose
+work the library reuses its memory. A launch waits for the homes of all its arrays. Afterwards:
+
+    The array is                              What keeps it right
+    a tensor or CuPy's, on a chosen stream    its home waits for the launch
+    the same, on a stream that was given      it is held until the launch ends
+    ours                                      it is held, and later uses wait for the launch
+    ours and exported, or of a named stream   it is held, and its home waits for the launch
+    known through DLPack, with no stream      the host waits for the launch
+"""
 
 from __future__ import annotations
 
 import ctypes
 import struct
+import sys
 import threading
 from abc import ABC, abstractmethod
-from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
-from lanewise._errors import LaunchError
-from lanewise._runtime.base import Device, Program
+from lanewise._errors import DeviceError, LaunchError
+from lanewise._runtime import pytorch
+from lanewise._runtime.base import Device, Memory, Program
+from lanewise._runtime.events import LEGACY_STREAM, Events
+from lanewise._runtime.lifetimes import GpuMemory, Keeper
 from lanewise._runtime.staging import staged
 from lanewise._runtime.views import View
 from lanewise._targets import Dim3
 
 
-class Events(ABC):
-    """One GPU's events. That GPU must be the thread's current one."""
-
-    def __init__(self) -> None:
-        self._borrowed: deque[tuple[Any, Sequence[View]]] = deque()
-        self._lock = threading.Lock()
-
-    @abstractmethod
-    def record(self, stream: int) -> Any:
-        """A new event, which happens after all that is now queued on `stream`."""
+class StreamDevice(Device):
+    _back_end: str
+    _ordinal: int
+    _events: Events
+    _keeper: Keeper
 
     @abstractmethod
-    def make_wait(self, stream: int, event: Any) -> None: ...
+    def _new_memory(self, size: int) -> GpuMemory: ...
 
     @abstractmethod
-    def has_happened(self, event: Any) -> bool: ...
+    def _zero(self, target: int, size: int, stream: int = 0) -> None: ...
 
     @abstractmethod
-    def destroy(self, event: Any) -> None: ...
+    def _wait_for_stream(self, stream: int | None) -> None:
+        """None stands for every stream."""
 
-    def is_capturing(self, stream: int) -> bool:
-        """Whether work queued on `stream` goes into a graph, instead of running."""
-        return False
+    def _current_streams(self) -> list[int]:
+        """The streams that PyTorch and CuPy have made current, other than the default one."""
+        streams = []
+        if pytorch.has_started(self._back_end):
+            streams.append(sys.modules["torch"]._C._cuda_getCurrentRawStream(self._ordinal))
+        if cupy := self._cupy():
+            streams.append(cupy.get_current_stream(self._ordinal).ptr)
+        return [stream for stream in streams if stream > LEGACY_STREAM]
 
-    def order(self, first: int, then: int) -> None:
-        """Make stream `then` wait for what is queued on stream `first`."""
-        event = self.record(first)
+    def _signs_of_default_streams(self, with_pytorch: bool) -> list[pytorch.Sign]:
+        """While these hold, `_current_streams` has none of CuPy's, or none at all."""
+        signs = [pytorch.absence_of("cupy")]
+        if cupy := self._cupy():
+            signs = [(partial(cupy.get_current_stream, self._ordinal), cupy.Stream.null)]
+        if with_pytorch and (torch := sys.modules.get("torch")):
+            if pytorch.has_started(self._back_end):
+                signs.append((partial(torch._C._cuda_getCurrentRawStream, self._ordinal), 0))
+            else:
+                signs.append((partial(vars(torch.cuda).get, "_initialized"), False))
+        return signs
+
+    def _cupy(self) -> Any:
+        """The module `cupy.cuda`, if it has been imported and is for this kind of GPU."""
+        cupy = getattr(sys.modules.get("cupy"), "cuda", None)
+        return cupy if cupy and cupy.runtime.is_hip == (self._back_end == "hip") else None
+
+    def _first_capturing(self, streams: Iterable[int | None]) -> int | None:
+        return next((x for x in dict.fromkeys(streams) if x and self._events.is_capturing(x)), None)
+
+    def _is_capturing(self, stream: int | None) -> bool:
+        streams = [stream, *self._current_streams()]
+        if not any(streams):
+            return False
+        with self._events.current():
+            return self._first_capturing(streams) is not None
+
+    def _refuse_capturing(self) -> None:
+        if self._is_capturing(None):
+            raise DeviceError(
+                "a graph is being captured, and can neither wait for the GPU nor copy to or from "
+                "the host; do that before or after the capture"
+            )
+
+    def _wait(self, stream: int | None = None) -> None:
+        self._refuse_capturing()
+        self._wait_for_stream(stream)
+
+    def _wait_for_array(self, view: View) -> None:
+        self._wait(view.stream or 0)
+        if isinstance(view.owner, GpuMemory) and view.owner.uses:
+            with self._events.current():
+                self._keeper.wait_for_uses(view.owner)
+
+    def _allocate(self, size: int) -> Memory:
         try:
-            self.make_wait(then, event)
-        finally:
-            self.destroy(event)
+            return self._new_memory(size)
+        except DeviceError:
+            with self._events.current():
+                self._keeper.release_finished(wait=True)
+            return self._new_memory(size)
 
-    def hold(self, views: Sequence[View], stream: int) -> None:
-        """Keep borrowed arrays alive until the work now queued on `stream` is done."""
-        self.release_finished()
-        self._borrowed.append((self.record(stream), views))
+    def _zero_array(self, view: View) -> None:
+        low, high = view.extent()
+        with self._events.current():
+            self._submit(partial(self._zero, low, high - low), [(view, True)], None)
 
-    def release_finished(self) -> None:
-        with self._lock:
-            while self._borrowed and self.has_happened(self._borrowed[0][0]):
-                self.destroy(self._borrowed.popleft()[0])
+    def _export(self, memory: object, stream: int | None) -> None:
+        assert isinstance(memory, GpuMemory)
+        if stream is not None:
+            with self._events.current():
+                if self._events.is_capturing(stream):  # a graph cannot wait for work outside it
+                    self._enter_graph(stream, [memory])
+                else:
+                    self._keeper.follow_uses(memory, 0, writes=True)
+                    for home in {0, *self._homes(memory)} - {stream}:
+                        if not self._events.is_capturing(home):
+                            self._events.order(home, stream)
+        memory.shared = True
 
+    def _export_to_current_streams(self, memory: object) -> None:
+        current = self._current_streams()
+        for stream in current if self._is_capturing(None) else [0, *current]:
+            self._export(memory, stream)
 
-# A graph refers to its kernels' code, and nothing tells us when the graph is gone.
-_in_graphs: set[StreamLauncher] = set()
+    def _homes(self, memory: GpuMemory) -> list[int]:
+        """Where others may be queueing work on our memory."""
+        return [0, *self._current_streams()] if memory.shared else []
+
+    def _submit(
+        self,
+        enqueue: Callable[[int], None],
+        arrays: Sequence[tuple[View, bool]],
+        given: int | None,
+        code: object = None,
+    ) -> None:
+        """Call `enqueue(stream)` in order with other work on `arrays`, each written or not.
+
+        `code` is whatever else a graph must keep. The device must be the current one.
+        """
+        homes = [view.stream for view, _ in arrays if view.stream]
+        capturing = self._first_capturing([given, *homes, *self._current_streams()])
+        if capturing is None:
+            stream = next(iter(homes), 0) if given is None else given
+            self._run(enqueue, arrays, stream, given is not None)
+        elif given in (None, capturing):
+            self._capture(enqueue, [view for view, _ in arrays], capturing, given is not None, code)
+        else:
+            raise LaunchError(
+                "a graph is being captured, and a launch on the given stream would be left out "
+                "of it; leave out the stream, or make it wait for the one that is capturing"
+            )
+
+    def _run(
+        self,
+        enqueue: Callable[[int], None],
+        arrays: Sequence[tuple[View, bool]],
+        stream: int,
+        is_given: bool,
+    ) -> None:
+        before, after, held, host_waits = {stream}, {stream}, [], False
+        for view, written in arrays:
+            if view.gpu is None:
+                continue
+            home = view.stream or 0
+            before.add(home)
+            if isinstance(memory := view.owner, GpuMemory):
+                if memory.uses:
+                    self._keeper.follow_uses(memory, stream, written)
+                after.update(self._homes(memory))
+                is_held = stream != 0
+            elif view.stream is None:
+                host_waits, is_held = True, False
+            elif view.borrowed or not is_given:
+                after.add(home)
+                is_held = view.borrowed
+            else:  # if the home waited, no two given streams could ever run at once
+                is_held = home != stream
+            if is_held:
+                held.append((view, written))
+        for other in (before | after) - {stream}:
+            self._events.order(other, stream)
+        enqueue(stream)
+        if host_waits:
+            self._wait_for_stream(stream)
+            return
+        if held:
+            self._keeper.hold(stream, held)
+        for other in after - {stream}:
+            self._events.order(stream, other)
+
+    def _capture(
+        self,
+        enqueue: Callable[[int], None],
+        views: Sequence[View],
+        stream: int,
+        is_given: bool,
+        code: object,
+    ) -> None:
+        if any(view.gpu is None for view in views):
+            raise LaunchError(
+                "a graph cannot capture a launch on host arrays; move them to the GPU first"
+            )
+        self._enter_graph(stream, [x.owner for x in views if isinstance(x.owner, GpuMemory)])
+        self._keeper.graph(stream).keep([code, *(x.owner for x in views if self._must_keep(x))])
+        homes = {view.stream for view in views if view.stream and view.stream != stream}
+        others = [*filter(self._events.is_capturing, homes)]  # a graph can wait for no other
+        for other in others:
+            self._events.order(other, stream)
+        enqueue(stream)
+        for other in () if is_given else others:
+            self._events.order(stream, other)
+
+    def _must_keep(self, view: View) -> bool:
+        """Holding the tensors of PyTorch's own capture would stop it from reusing their memory."""
+        return not (
+            pytorch.is_tensor(view.owner)
+            and view.stream
+            and pytorch.is_capturing_itself(self._ordinal, view.stream)
+            and self._events.is_capturing(view.stream)
+        )
+
+    def _enter_graph(self, stream: int, memories: Sequence[GpuMemory]) -> None:
+        """Put a captured use of our own memory after the earlier ones, in the graph or not."""
+        last_streams = self._keeper.graph(stream).last_streams
+        for memory in memories:
+            if memory not in last_streams:
+                self._keeper.wait_for_uses(memory)
+                self._events.finish_default_stream()
+            elif last_streams[memory] != stream:
+                self._events.order(last_streams[memory], stream)
+            last_streams[memory], memory.shared = stream, True
 
 
 class StreamLauncher(ABC):
-    def __init__(self, device: Device, events: Events, program: Program) -> None:
-        self.device, self.events, self.program = device, events, program
+    def __init__(self, device: StreamDevice, program: Program) -> None:
+        self.device, self.program = device, program
+        self.written = [written for _, written in program.arrays]
         # The driver takes a pointer to each argument, and copies them all before it returns.
         count = struct.calcsize(f"={program.slots}") // 8
         self.arguments = (ctypes.c_uint64 * count)()
@@ -78,39 +256,18 @@ class StreamLauncher(ABC):
     @abstractmethod
     def enqueue(self, grid: Dim3, slots: list[object], stream: int) -> None: ...
 
-    def leave_order(self, views: Sequence[View], stream: int) -> None:  # noqa: B027
-        """These arrays are about to be used where their own streams will not wait for it."""
-
     def launch(
-        self, grid: Dim3, slots: list[object], views: Sequence[View], stream: int | None
+        self, grid: Dim3, slots: list[object], views: Sequence[View], given: int | None
     ) -> None:
         """The device must be the thread's current one."""
-        resident = [view for view in views if view.gpu is not None]
-        # Without a stream given, use the first array's, in order with the work on the others'.
-        chosen = stream
-        if chosen is None:
-            chosen = next((view.stream for view in resident if view.stream), 0)
-        others = {
-            v.stream for v in resident if v.stream != chosen and (stream is None or v.borrowed)
-        }
-        capturing = self.events.is_capturing(chosen)
-        if capturing:
-            if len(resident) != len(views):
-                raise LaunchError(
-                    "a graph cannot capture a launch on host arrays; move them to the GPU first"
-                )
-            _in_graphs.add(self)
-            others = set(filter(self.events.is_capturing, others))  # a graph can wait for no other
-        if capturing or stream:
-            self.leave_order(resident, chosen)
-        for other in others:
-            self.events.order(other, chosen)
-        if len(resident) == len(views):
-            self.enqueue(grid, slots, chosen)
-        else:
-            with staged(self.device, self.program.arrays, views, slots, chosen):
-                self.enqueue(grid, slots, chosen)
-        for other in others:
-            self.events.order(chosen, other)
-        if not capturing and any(view.borrowed for view in resident):
-            self.events.hold(resident, chosen)
+        if given == LEGACY_STREAM:
+            given = 0
+
+        def enqueue(stream: int) -> None:
+            if all([view.gpu for view in views]):  # noqa: C419, since a list is quicker
+                self.enqueue(grid, slots, stream)
+                return
+            with staged(self.device, self.program.arrays, views, slots, stream):
+                self.enqueue(grid, slots, stream)
+
+        self.device._submit(enqueue, [*zip(views, self.written, strict=True)], given, self)

@@ -14,7 +14,11 @@ import numpy as np
 
 from lanewise import _dtypes as dtypes
 from lanewise._dtypes import DType
-from lanewise._runtime import dlpack
+from lanewise._errors import DeviceError
+from lanewise._runtime import cuda_driver, dlpack, pytorch
+from lanewise._runtime.events import LEGACY_STREAM
+
+_CUDA_INTERFACE = "__cuda_array_interface__"
 
 
 class Unsupported(Exception):
@@ -33,7 +37,7 @@ class View(NamedTuple):
     dtype: DType
     writable: bool
     gpu: str | None  # the name of its device, such as "cuda:0", or None for host memory
-    stream: int  # where its library has queued work on it
+    stream: int | None  # where its library queues work on it, or None if it does not say
     owner: object
     # Its library may reuse the memory as soon as `owner` is dropped, with no regard to streams.
     borrowed: bool = False
@@ -78,6 +82,16 @@ def _unsupported_dtype(dtype: object) -> Unsupported:
         return Unsupported(
             f"holds {order}-endian data; convert it with `a.astype(a.dtype.newbyteorder('='))`"
         )
+    if "complex" in str(dtype):
+        return Unsupported(
+            f"has dtype {dtype}, and kernels have no complex numbers; pass its `.real` and "
+            "`.imag`, which are views of the same memory"
+        )
+    if "float8" in str(dtype):
+        return Unsupported(
+            f"has dtype {dtype}, and kernels have no 8-bit floats; convert it to bf16, or view it "
+            "as uint8 and decode the bits in the kernel"
+        )
     return Unsupported(
         f"has dtype {dtype}; the supported ones are {', '.join(map(str, dtypes.ALL))}"
     )
@@ -119,7 +133,8 @@ def _cupy(a: Any) -> View:
     memory = a.data
     ordinal, cuda = memory.device_id, sys.modules["cupy"].cuda
     gpu = _gpu_name(cuda.runtime.is_hip, ordinal)
-    return _from_byte_strides(a, memory.ptr, True, gpu, cuda.get_current_stream(ordinal).ptr)
+    stream = cuda.get_current_stream(ordinal).ptr
+    return _from_byte_strides(a, memory.ptr, True, gpu, 0 if stream == LEGACY_STREAM else stream)
 
 
 _torch_dtype = cache(dtypes.find)
@@ -131,6 +146,11 @@ def _torch(t: Any) -> View:
         raise _unsupported_dtype(t.dtype)
     if t.layout is not torch.strided or t.is_nested or t.is_neg():
         raise Unsupported("is sparse, nested or lazily negated; pass a plain dense tensor")
+    if not t.is_meta and not pytorch.has_memory(t):
+        raise Unsupported(
+            "is a tensor with no memory of its own: it is fake, freed or a wrapper; pass a plain "
+            "dense tensor, such as a DTensor's `to_local()`"
+        )
     if t.is_cuda:  # on ROCm too
         ordinal = t.get_device()
         gpu = _gpu_name(torch.version.hip, ordinal)
@@ -139,12 +159,7 @@ def _torch(t: Any) -> View:
         gpu, stream = None, 0
     else:
         raise Unsupported(f"is on PyTorch's device {t.device}, which has no back end here")
-    try:
-        address = t.data_ptr()
-    except RuntimeError:
-        address = 0
-    if not address and t.numel():
-        raise Unsupported("is a tensor with no memory of its own; pass a plain dense tensor")
+    address = t.data_ptr() if t.numel() else 0
     if address % dtype.itemsize:
         raise Misaligned
     return _new_view((address, tuple(t.shape), t.stride(), dtype, True, gpu, stream, t, False))
@@ -166,22 +181,55 @@ def _dlpack(a: Any) -> View:
         raise Unsupported(f"cannot be shared through DLPack: {error}") from None
     dtype = dlpack.dtype_of(tensor)
     if dtype is None:
-        raise _unsupported_dtype(getattr(a, "dtype", f"code {tensor.code}"))
+        raise _unsupported_dtype(getattr(a, "dtype", None) or dlpack.name_of(tensor))
     address = (tensor.data or 0) + tensor.byte_offset
     if address % dtype.itemsize:
         raise Misaligned
     shape = tuple(tensor.shape[: tensor.ndim])
     strides = tuple(tensor.strides[: tensor.ndim]) if tensor.strides else row_major_strides(shape)
-    # JAX arrays are immutable, but its capsules do not say so.
-    writable &= not type(a).__module__.startswith("jax")
+    if type(a).__module__.startswith("jax"):  # its arrays are immutable, whatever it exports
+        writable = False
+    elif back_end == "cuda" and not dlpack.is_versioned(capsule) and hasattr(a, _CUDA_INTERFACE):
+        return _cuda_interface(a)  # which can say that it may be written
     gpu = f"{back_end}:{int(ordinal)}" if back_end else None
-    return View(address, shape, strides, dtype, writable, gpu, 0, capsule, borrowed=True)
+    return View(address, shape, strides, dtype, writable, gpu, None, capsule, borrowed=True)
+
+
+def _cuda_interface(a: Any) -> View:
+    try:
+        interface = a.__cuda_array_interface__
+        address, read_only = interface["data"]
+        address, shape = int(address or 0), tuple(map(operator.index, interface["shape"]))
+        spec = np.dtype(interface["typestr"])
+        if spec.kind == "V" and dtypes.find(getattr(a, "dtype", None)) is dtypes.bf16:
+            spec = dtypes.bf16.numpy  # it has no type string of its own
+        byte_strides = interface.get("strides")
+        if byte_strides is None:
+            byte_strides = [stride * spec.itemsize for stride in row_major_strides(shape)]
+        dtype, strides = _elements(spec, shape, tuple(map(operator.index, byte_strides)))
+        stream = operator.index(interface.get("stream") or 0)
+    except (AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
+        raise Unsupported(f"has a `{_CUDA_INTERFACE}` that cannot be read: {error!r}") from None
+    if interface.get("mask") is not None:
+        raise Unsupported("is a masked array; pass its data alone")
+    if min(stream, 0, *shape) < 0 or (not address and 0 not in shape):
+        raise Unsupported(f"has a `{_CUDA_INTERFACE}` with an impossible shape, stream or address")
+    if address % dtype.itemsize:
+        raise Misaligned
+    try:
+        gpu = f"cuda:{cuda_driver.gpu_holding(address) if address else cuda_driver.current_gpu()}"
+    except DeviceError as error:
+        raise Unsupported(f"is not in memory that CUDA knows: {error}") from None
+    stream = 0 if stream == LEGACY_STREAM else stream
+    return View(address, shape, strides, dtype, not read_only, gpu, stream, a, borrowed=True)
 
 
 def reader(x: object) -> Callable[[Any], View] | None:
     """The function that views `x`, or None if it is not an array."""
     kind: type = type(x)
-    return _class_reader(kind)
+    read = _class_reader(kind)
+    # An object may have been given the interface, which is only a dict, without its class.
+    return read or (_cuda_interface if _CUDA_INTERFACE in getattr(x, "__dict__", ()) else None)
 
 
 @cache
@@ -193,4 +241,6 @@ def _class_reader(kind: type) -> Callable[[Any], View] | None:
     for module, name, read in (("torch", "Tensor", _torch), ("cupy", "ndarray", _cupy)):
         if issubclass(kind, getattr(sys.modules.get(module), name, ())):
             return read
-    return _dlpack if hasattr(kind, "__dlpack__") else None
+    if hasattr(kind, "__dlpack__"):
+        return _dlpack
+    return _cuda_interface if hasattr(kind, _CUDA_INTERFACE) else None

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_ubyte, c_uint, c_void_p
+from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_ubyte, c_uint, c_uint64, c_void_p
 from functools import cache
 from typing import Any
 
 from lanewise._errors import DeviceError
+from lanewise._runtime.events import Events
 from lanewise._runtime.forks import refuse_forked
 from lanewise._runtime.hip import libraries
-from lanewise._runtime.streams import Events
 
 _HANDLE_OUT, _INT_OUT = POINTER(c_void_p), POINTER(c_int)
 
@@ -32,14 +32,16 @@ PROTOTYPES: libraries.Prototypes = {
     "hipMemcpyHtoD": (c_int, [c_void_p, c_void_p, c_size_t]),
     "hipMemcpyHtoDAsync": (c_int, [c_void_p, c_void_p, c_size_t, c_void_p]),
     "hipMemcpyDtoH": (c_int, [c_void_p, c_void_p, c_size_t]),
-    "hipMemsetD8": (c_int, [c_void_p, c_ubyte, c_size_t]),
+    "hipMemsetD8Async": (c_int, [c_void_p, c_ubyte, c_size_t, c_void_p]),
     "hipStreamSynchronize": (c_int, [c_void_p]),
     "hipStreamIsCapturing": (c_int, [c_void_p, _INT_OUT]),
+    "hipStreamGetCaptureInfo": (c_int, [c_void_p, _INT_OUT, POINTER(c_uint64)]),
     "hipThreadExchangeStreamCaptureMode": (c_int, [_INT_OUT]),
     "hipStreamWaitEvent": (c_int, [c_void_p, c_void_p, c_uint]),
     "hipEventCreateWithFlags": (c_int, [_HANDLE_OUT, c_uint]),
     "hipEventRecord": (c_int, [c_void_p, c_void_p]),
     "hipEventQuery": (c_int, [c_void_p]),
+    "hipEventSynchronize": (c_int, [c_void_p]),
     "hipEventDestroy": (c_int, [c_void_p]),
     "hipModuleLoadData": (c_int, [_HANDLE_OUT, c_void_p]),
     "hipModuleUnload": (c_int, [c_void_p]),
@@ -48,6 +50,7 @@ PROTOTYPES: libraries.Prototypes = {
 }
 CONSTANTS = {
     "hipEventDisableTiming": 2,
+    "hipErrorNotReady": 600,
     "hipStreamCaptureModeRelaxed": 2,
     "hipDeviceAttributeMultiprocessorCount": 63,
     "hipDeviceAttributeMaxSharedMemoryPerBlock": 74,
@@ -91,7 +94,6 @@ class Gpu(Events):
     """One GPU as HIP knows it. Memory, modules and stream 0 are those of the current GPU."""
 
     def __init__(self, ordinal: int) -> None:
-        super().__init__()
         self.ordinal = ordinal
         self.used = False
 
@@ -145,7 +147,10 @@ class Gpu(Events):
     def has_happened(self, event: int) -> bool:
         if status := runtime().hipEventQuery(event):
             runtime().hipGetLastError()  # "not ready" is kept as an error too
-        return not status
+        return bool(status != CONSTANTS["hipErrorNotReady"])
+
+    def wait_for(self, event: int) -> None:
+        call("hipEventSynchronize", event)
 
     def destroy(self, event: int) -> None:
         runtime().hipEventDestroy(event)
@@ -155,3 +160,15 @@ class Gpu(Events):
         if stream:  # stream 0 never captures, and it is an error to ask while another does
             call("hipStreamIsCapturing", stream, byref(status))
         return bool(status)
+
+    def capture_number(self, stream: int) -> int:
+        status, number = c_int(), c_uint64()
+        call("hipStreamGetCaptureInfo", stream, byref(status), byref(number))
+        return number.value
+
+    def watch_graph(self, stream: int) -> Callable[[], bool]:
+        """HIP has user objects too, but no hardware has shown that they outlast every replay."""
+        return lambda: False
+
+    def finish_default_stream(self) -> None:
+        """Waiting would spoil the capture. Nor is memory reused here while it has work queued."""

@@ -10,17 +10,17 @@ from dataclasses import replace
 from lanewise import _targets
 from lanewise._errors import DeviceError, LaunchError
 from lanewise._runtime import dlpack
-from lanewise._runtime.base import Device, Launcher, Memory, Program
+from lanewise._runtime.base import Device, Launcher, Program
 from lanewise._runtime.forks import refuse_forked
 from lanewise._runtime.hip import api, comgr
-from lanewise._runtime.streams import StreamLauncher
+from lanewise._runtime.lifetimes import GpuMemory, Keeper
+from lanewise._runtime.streams import StreamDevice, StreamLauncher
 from lanewise._runtime.views import View
 from lanewise._targets import Dim3, Target
 
 PROPERTIES_BYTES = 8192  # more than any `hipDeviceProp_t`
 NAME_BYTES = 256
 _MAX_AXIS_THREADS = (1 << 32) - 1  # a dispatch packet counts threads, in 32 bits for each axis
-_LEGACY_STREAM = 1  # another name for stream 0, which early runtimes take for an address
 
 
 def count_gpus() -> int:
@@ -55,14 +55,16 @@ def open_gpu(ordinal: int) -> Device:
     target = known[architecture]
     shared_bytes = min(target.max_shared_bytes, attribute("MaxSharedMemoryPerBlock"))
     gpu, units, by_size = api.Gpu(ordinal), attribute("MultiprocessorCount"), dict[int, Device]()
+    keeper = Keeper(gpu)
     for lanes in target.subgroup_sizes:
         sized = replace(target, subgroup_size=lanes, max_shared_bytes=shared_bytes)
-        by_size[lanes] = HipDevice(gpu, model or architecture, sized, units, by_size)
+        by_size[lanes] = HipDevice(gpu, keeper, model or architecture, sized, units, by_size)
     return by_size[target.subgroup_size]
 
 
-class _Allocation:
+class _Allocation(GpuMemory):
     def __init__(self, gpu: api.Gpu, size: int) -> None:
+        super().__init__()
         try:
             if size >> 63:  # ctypes would wrap it
                 raise DeviceError("that is more than an address can count")
@@ -73,14 +75,23 @@ class _Allocation:
         gpu.release_with(self, "hipFree", self.address)
 
 
-class HipDevice(Device):
+class HipDevice(StreamDevice):
+    _back_end = "hip"
+
     def __init__(
-        self, gpu: api.Gpu, model: str, target: Target, units: int, by_size: dict[int, Device]
+        self,
+        gpu: api.Gpu,
+        keeper: Keeper,
+        model: str,
+        target: Target,
+        units: int,
+        by_size: dict[int, Device],
     ) -> None:
         super().__init__(f"hip:{gpu.ordinal}", model, target, units)
         self.forward_progress = False
         self._dlpack_device = dlpack.ROCM, gpu.ordinal
-        self._hip = gpu
+        self._hip = self._events = gpu
+        self._ordinal, self._keeper = gpu.ordinal, keeper
         self._by_size = by_size
 
     def _with_subgroup_size(self, lanes: int) -> Device:
@@ -89,17 +100,14 @@ class HipDevice(Device):
             raise DeviceError(f"{self} has subgroups of {sizes}, not {lanes}")
         return self._by_size[lanes]
 
-    def _is_capturing(self, stream: int) -> bool:
-        with self._hip.current():
-            return self._hip.is_capturing(stream)
-
     def _load(self, program: Program) -> Launcher:
         return _HipLauncher(self, program)
 
-    def _allocate(self, size: int) -> Memory:
+    def _new_memory(self, size: int) -> GpuMemory:
         return _Allocation(self._hip, size)
 
     def _upload(self, target: int, source: int, size: int, stream: int | None = None) -> None:
+        self._refuse_capturing()
         if stream is not None:
             self._hip.call("hipMemcpyHtoDAsync", target, source, size, stream)
             return
@@ -109,26 +117,27 @@ class HipDevice(Device):
     def _download(self, target: int, source: int, size: int) -> None:
         self._hip.call("hipMemcpyDtoH", target, source, size)
 
-    def _zero(self, target: int, size: int) -> None:
-        self._hip.call("hipMemsetD8", target, 0, size)
-        self._wait(0)  # so that any stream may use it
+    def _zero(self, target: int, size: int, stream: int = 0) -> None:
+        self._hip.call("hipMemsetD8Async", target, 0, size, stream)
+        if not stream:
+            self._wait(0)  # so that a graph, which cannot wait for it, may use it
 
-    def _wait(self, stream: int | None = None) -> None:
-        if stream is None:
-            self._hip.call("hipDeviceSynchronize")
-        else:
-            self._hip.call("hipStreamSynchronize", stream)
+    def _wait_for_stream(self, stream: int | None) -> None:
+        with self._hip.current():
+            if stream is None:
+                api.call("hipDeviceSynchronize")
+                self._keeper.release_finished()
+            else:
+                api.call("hipStreamSynchronize", stream)
 
     def _synchronize(self) -> None:
         if self._hip.used:
-            with self._hip.current():
-                api.call("hipDeviceSynchronize")
-                self._hip.release_finished()
+            self._wait()
 
 
 class _HipLauncher(StreamLauncher):
     def __init__(self, device: HipDevice, program: Program) -> None:
-        super().__init__(device, device._hip, program)
+        super().__init__(device, program)
         self.gpu = device._hip
         # It is kept, because the runtime may read it again for as long as the module is loaded.
         self.code = comgr.link(program.binary, device._target.name)
@@ -147,7 +156,7 @@ class _HipLauncher(StreamLauncher):
                 "threads along each axis; use another axis, or loop inside the kernel"
             )
         with self.gpu.current():
-            self.launch(grid, slots, views, 0 if stream == _LEGACY_STREAM else stream)
+            self.launch(grid, slots, views, stream)
 
     def enqueue(self, grid: Dim3, slots: list[object], stream: int) -> None:
         program, pointers = self.program, self.pointers if slots else None

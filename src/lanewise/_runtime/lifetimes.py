@@ -1,0 +1,173 @@
+"""Keeping memory and code alive for as long as queued work, or a graph, may use them.
+
+A driver cannot call Python when work ends: its thread would wait for the GIL, while the GIL's
+holder might be waiting for the driver. So a thread of ours polls, for as long as anything is kept.
+"""
+
+from __future__ import annotations
+
+import atexit
+import threading
+import time
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from lanewise._errors import DeviceError
+from lanewise._runtime.events import Events
+from lanewise._runtime.views import View
+
+_POLL_SECONDS = 0.002
+_GRAPH_POLL_SECONDS = 0.1
+# A host that runs far ahead of a stream would fill the GPU with arrays that it has dropped.
+_MOST_KEPT_BYTES = 4 << 30
+_LEAST_KEPT_LAUNCHES = 2  # so that the GPU has work while the host waits
+_WRITE = None
+
+
+class GpuMemory:
+    """Memory that Lanewise has allocated, and whose users it therefore keeps in order."""
+
+    address: int
+
+    def __init__(self) -> None:
+        # Events after its unfinished uses away from the default stream. Under `_WRITE` is that of
+        # the last write, and under each stream that of its last read since then.
+        self.uses: dict[int | None, Any] = {}
+        self.shared = False  # with a library or a graph, whose uses we do not see
+
+
+class _Launch(NamedTuple):
+    event: Any
+    views: Sequence[View]
+    size: int  # of the views, in bytes
+
+
+class Graph:
+    """What a captured graph needs."""
+
+    def __init__(self, is_gone: Callable[[], bool]) -> None:
+        self.is_gone = is_gone
+        self.kept: dict[int, object] = {}  # by `id`
+        self.last_streams: dict[GpuMemory, int] = {}  # where the capture last used each
+
+    def keep(self, things: Iterable[object]) -> None:
+        self.kept |= {id(thing): thing for thing in things}
+
+
+class Keeper:
+    """One GPU's unfinished launches and live graphs. That GPU must be the current one."""
+
+    def __init__(self, events: Events) -> None:
+        self._events = events
+        self._launches: defaultdict[int, deque[_Launch]] = defaultdict(deque)  # by stream
+        self._sizes: defaultdict[int, int] = defaultdict(int)  # of their views, by stream
+        self._graphs: dict[int, Graph] = {}  # by the number of their capture
+        # It guards those tables, each memory's `uses`, and the events in them.
+        self._lock = threading.RLock()
+        # Freeing may wait for the GPU, so it happens under a lock that launches do not take.
+        self._freeing = threading.RLock()
+        self._poller: threading.Thread | None = None
+        self._closed = False
+        atexit.register(self.close)
+
+    def follow_uses(self, memory: GpuMemory, stream: int, writes: bool) -> None:
+        """Make `stream` wait for the uses of `memory` that it must not overtake."""
+        with self._lock:
+            for key, event in memory.uses.items():
+                if writes or not stream or key in (_WRITE, stream):
+                    self._events.make_wait(stream, event)
+            if not stream:
+                memory.uses.clear()  # every later use follows the default stream
+
+    def wait_for_uses(self, memory: GpuMemory) -> None:
+        with self._lock:
+            for event in memory.uses.values():
+                self._events.wait_for(event)
+
+    def hold(self, stream: int, arrays: Sequence[tuple[View, bool]]) -> None:
+        """Keep these arrays, each written or not, until the work now on `stream` is done."""
+        event, views = self._events.record(stream), [view for view, _ in arrays]
+        size = sum(high - low for low, high in map(View.extent, views))
+        with self._lock:
+            for view, written in arrays:
+                if stream and isinstance(view.owner, GpuMemory):
+                    if written:
+                        view.owner.uses.clear()
+                    view.owner.uses[_WRITE if written else stream] = event
+            queue = self._launches[stream]
+            queue.append(_Launch(event, views, size))
+            self._sizes[stream] += size
+            crowded = self._sizes[stream] > _MOST_KEPT_BYTES and len(queue) > _LEAST_KEPT_LAUNCHES
+            self._poll()
+        if crowded:
+            with self._freeing:  # which also keeps the event from being destroyed
+                if len(queue) > _LEAST_KEPT_LAUNCHES:
+                    self._events.wait_for(queue[0].event)
+                self.release_finished()
+
+    def graph(self, stream: int) -> Graph:
+        """The graph that `stream` is capturing."""
+        number = self._events.capture_number(stream)
+        with self._lock:
+            if number not in self._graphs:
+                self._graphs[number] = Graph(self._events.watch_graph(stream))
+                self._poll()
+            return self._graphs[number]
+
+    def release_finished(self, wait: bool = False) -> None:
+        """Let go of all that is no longer needed. With `wait`, let the launches finish first."""
+        with self._freeing:
+            if wait:
+                with self._lock:
+                    last = [queue[-1].event for queue in self._launches.values()]
+                for event in last:
+                    self._events.wait_for(event)
+            finished = self._take_finished()
+            finished.clear()
+
+    def _take_finished(self) -> list[object]:
+        finished: list[object] = []
+        with self._lock:
+            for stream, queue in list(self._launches.items()):
+                while queue and self._events.has_happened(queue[0].event):
+                    finished.append(launch := queue.popleft())
+                    self._sizes[stream] -= launch.size
+                    self._forget(launch)
+                if not queue:
+                    del self._launches[stream], self._sizes[stream]
+            gone = [number for number, graph in self._graphs.items() if graph.is_gone()]
+            return finished + [self._graphs.pop(number) for number in gone]
+
+    def _forget(self, launch: _Launch) -> None:
+        for view in launch.views:
+            if isinstance(view.owner, GpuMemory):
+                uses = view.owner.uses
+                for key in [key for key, event in uses.items() if event is launch.event]:
+                    del uses[key]
+        self._events.destroy(launch.event)
+
+    def _poll(self) -> None:
+        if self._poller is None and not self._closed:
+            poller = threading.Thread(target=self._run_poller, name="lanewise-keeper", daemon=True)
+            with suppress(RuntimeError):  # Python is exiting, which frees everything
+                poller.start()
+                self._poller = poller
+
+    def _run_poller(self) -> None:
+        with suppress(DeviceError):  # the GPU has been lost, and its memory with it
+            while not self._closed:
+                time.sleep(_POLL_SECONDS if self._launches else _GRAPH_POLL_SECONDS)
+                with self._events.current():
+                    self.release_finished()
+                with self._lock:
+                    if not self._launches and not self._graphs:
+                        self._poller = None
+                        return
+
+    def close(self) -> None:
+        """Stop polling. A thread that frees a tensor while Python exits can abort the process."""
+        self._closed = True
+        if (poller := self._poller) is not None:
+            poller.join()
