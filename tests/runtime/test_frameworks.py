@@ -1,4 +1,5 @@
 import gc
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -163,3 +164,24 @@ def test_arrays_on_different_devices_are_refused_by_name(cuda):
         add_one[1, 32](on_gpu, np.zeros(4, "f4"))
     with pytest.raises(lw.LaunchError, match=r"`src` is on cuda:0.*bound to cpu"):
         add_one.on("cpu")[1, 32](on_gpu, on_gpu)
+
+
+def test_a_library_may_narrow_a_result_only_if_it_fits():
+    class Library:
+        """It behaves as JAX does without its 64-bit mode."""
+
+        def __init__(self, array):
+            self.array = array
+
+        def __dlpack__(self, **options):
+            return self.array.__dlpack__(**options)
+
+        def __dlpack_device__(self):
+            return self.array.__dlpack_device__()
+
+        def __array_namespace__(self):
+            return SimpleNamespace(from_dlpack=lambda x: np.from_dlpack(x).astype(np.int32))
+
+    assert lw.ops.sum(Library(np.full(2, -(2**30), np.int32))) == -(2**31)
+    with pytest.raises(lw.LaunchError, match=r"needs i64.*jax_enable_x64"):
+        lw.ops.sum(Library(np.full(2, 2**30, np.int32)))

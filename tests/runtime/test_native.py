@@ -1,6 +1,7 @@
 """The native launcher must give the driver exactly what the plain path gives it."""
 
 import collections
+import dataclasses
 import enum
 import gc
 import itertools
@@ -19,6 +20,7 @@ import lanewise as lw
 from lanewise._jit import checking
 from lanewise._jit.native import shortcuts, translation
 from lanewise._runtime import views
+from lanewise.ops._host import Operand
 
 pytestmark = pytest.mark.usefixtures("eager")
 BASE, STREAM = 1 << 40, 1 << 30
@@ -30,6 +32,7 @@ def vector(address=BASE, **options):
 
 def outcome(cuda, launch):
     """What reaches the driver, or the error."""
+    lw.synchronize()  # so that no earlier launch is waited for
     del cuda.launches[:], cuda.waits[:]
     try:
         launch()
@@ -111,11 +114,15 @@ def test_pytorch_tensors(mock_cuda, gpu_torch):
     tensors += [memory.to("meta"), memory.to_sparse(), torch._efficientzerotensor(4096)]
     tensors += [torch.nn.Parameter(memory), memory.as_subclass(Subclass), memory.view([2] * 12)]
     tensors += [torch.frombuffer(bytearray(65), dtype=torch.float32, offset=1)]
+    tensors += [torch._efficientzerotensor(4096)[4:], torch._to_functional_tensor(memory)[4:]]
+    for room in (0, 64):
+        tensors.append(torch.zeros(4096)[4:])
+        tensors[-1].untyped_storage().resize_(room)
     others = [memory, memory.clone()]
     cases = ([rng.choice(tensors), rng.choice(others)] for _ in range(800))
     kernel = make_kernel("a, b", "a[tuple(0 for _ in lw.static(range(a.ndim)))] = b[0] > 0")
-    assert compare(mock_cuda, kernel, cases) > 0.6
-    assert shortcuts._readers[torch.Tensor][1], "tensors must be read through the C interface"
+    assert compare(mock_cuda, kernel, cases) > 0.45
+    assert shortcuts._readers[torch.Tensor].table, "tensors must be read through the C interface"
 
 
 @pytest.mark.parametrize(
@@ -135,10 +142,13 @@ def test_scalars(mock_cuda, annotation):
 
 def test_constants(mock_cuda):
     pair = collections.namedtuple("pair", "x y")
+    uncompared = "y", int, dataclasses.field(default=0, compare=False)
+    record = dataclasses.make_dataclass("record", ["x", uncompared], frozen=True)
     number = enum.IntEnum("number", "one").one
     values = [1, 1.0, True, number, 0.0, -0.0, 2**70, "a", "b", None, lw.f32, lw.i32, (), [1]]
     values += [(1, 2), (1.0, 2), ((1,), 2), ((1, 2),), pair(1, 2), {"a": 1}, lw.Swizzle(1, 0, 1)]
     values += [np.float32(0), np.float32(-0.0), (np.float64(0),), (np.float64(-0.0),), vector()]
+    values += [record(1), record(1.0), record(1, 2)]
     cases = [(vector(), value) for value in values * 4]
     assert compare(mock_cuda, make_kernel("a, c: lw.Const", "pass"), cases) > 0.5
 
@@ -240,6 +250,33 @@ def test_threads_get_their_own_arguments(mock_cuda):
     found = sorted((x.geometry[0], *x.slots) for x in mock_cuda.launches)
     assert found == [(n, BASE * n, 64, n) for n in range(1, 800, 2)]
     assert mock_cuda.native_launches > 300 and mock_cuda.count("cuModuleLoadDataEx") == 1
+
+
+def test_written_tensors_get_a_new_version_and_must_not_need_a_gradient(mock_cuda, gpu_torch):
+    torch, kernel = gpu_torch, make_kernel("a, b", "a[0] = b[0]")
+    a, b = torch.zeros(8), torch.zeros(8, requires_grad=True)
+    for wrap in (lambda tensor: tensor, lambda tensor: Operand.of(tensor.detach(), "test")):
+        warm(mock_cuda, kernel, wrap(a), wrap(b))
+        version, launches = a._version, mock_cuda.native_launches
+        kernel[1, 32](wrap(a), wrap(b))
+        assert (a._version, b._version, mock_cuda.native_launches) == (version + 1, 0, launches + 1)
+    with pytest.raises(lw.LaunchError, match="`a`, which needs a gradient"):
+        kernel[1, 32](b, a)
+    with torch.no_grad():
+        warm(mock_cuda, kernel, b, a)
+    forward = torch.autograd.forward_ad
+    with forward.dual_level(), pytest.raises(lw.LaunchError, match="needs a gradient"):
+        kernel[1, 32](forward.make_dual(a, torch.ones(8)), b)
+
+
+def test_a_trace_is_noticed(mock_cuda, gpu_torch):
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    kernel, a = make_kernel("a", "a[0] = 1"), gpu_torch.zeros(8)
+    warm(mock_cuda, kernel, a)
+    for trace in (gpu_torch.jit.trace, lambda function, x: make_fx(function)(x)):
+        with pytest.raises(lw.LaunchError, match="tracing"):
+            trace(lambda x: kernel[1, 32](x) or x, a)
 
 
 def test_no_reference_is_leaked_or_lost(mock_cuda, gpu_torch):

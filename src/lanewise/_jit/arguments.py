@@ -6,6 +6,7 @@ Whatever is looked at here must also be in the key that `native/launcher.py` mak
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -21,6 +22,7 @@ from lanewise._frontend.annotations import ArraySpec, ConstSpec
 from lanewise._frontend.captures import adopt, fingerprint
 from lanewise._frontend.values import Untyped
 from lanewise._ir import Array, Const, Param
+from lanewise._runtime import pytorch
 from lanewise._runtime.repacking import Repacked
 from lanewise._runtime.views import Misaligned, Unsupported, View, reader
 
@@ -217,6 +219,19 @@ class Arguments:
                 raise LaunchError(
                     f"the kernel writes argument `{name}`, which is read-only; pass a writable copy"
                 )
+            if pytorch.is_tensor(view.owner) and pytorch.needs_gradient(view.owner):
+                raise LaunchError(
+                    f"the kernel writes argument `{name}`, which needs a gradient, and autograd "
+                    "cannot follow a kernel; launch under `torch.no_grad()`, or from a "
+                    "`torch.autograd.Function` or a custom operator that gives the gradient"
+                )
+
+    def prepare_to_write(self, written: Sequence[bool]) -> None:
+        """Refuse what may not be written, and tell PyTorch of the rest."""
+        self.check_writable(written)
+        outputs = itertools.compress(self.views, written)
+        if tensors := [view.owner for view in outputs if pytorch.is_tensor(view.owner)]:
+            pytorch.version_raiser()(tensors)
 
     def write_back(self, written: Sequence[bool]) -> None:
         if self.repacked is not None:

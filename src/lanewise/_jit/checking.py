@@ -16,7 +16,8 @@ from lanewise._ir import Array
 from lanewise._jit.arguments import Arguments, Parameters
 from lanewise._jit.geometry import dim3, grid_bound
 from lanewise._jit.pipeline import Specialisation, Traced, trace
-from lanewise._runtime import Device, registry
+from lanewise._runtime import Device, pytorch, registry
+from lanewise._runtime.changes import store_changes
 from lanewise._runtime.views import View
 from lanewise._targets import Dim3, Target
 
@@ -83,6 +84,7 @@ class CheckedKernel:
     def _launch(self, grid: Dim3, block: Dim3, /, *args: Any, **kwargs: Any) -> Report:
         from lanewise import _checker
 
+        pytorch.refuse_tracing(self._func.name)
         arguments, target = Arguments(self._parameters, args, kwargs), self._target
         if 0 in grid:
             return _checker.Report(
@@ -95,7 +97,7 @@ class CheckedKernel:
             traced = trace(self._func, target, special)
             known = self._programs[target, special] = traced, _checker.Program(traced.function)
         traced, program = known
-        arguments.check_writable(traced.written)
+        arguments.prepare_to_write(traced.written)
         progress = functools.partial(supervisor.progress, self._func.name) if supervisor else None
         with _on_host(traced.arrays, arguments.views, traced.written) as views:
             report = _checker.run(program, grid, arguments.slots, views, self._max_steps, progress)
@@ -128,7 +130,13 @@ def _on_host(
             address = here + remote[array].address - start
             views[array] = remote[array]._replace(address=address, gpu=None, owner=memory)
         if outputs.intersection(group):
-            returns.append((device, start, here, size))
+            copy = memory[here - memory.ctypes.data :][:size]
+            returns.append((device, start, copy.copy(), copy))
     yield views
-    for device, start, here, size in returns:
-        device._upload(start, here, size)
+    for device, start, before, after in returns:
+        # Other work may have written the rest meanwhile, so the changes join what is there now.
+        now = np.empty_like(after)
+        device._wait()
+        device._download(now.ctypes.data, start, now.size)
+        store_changes(now, before, after, unit=1)
+        device._upload(start, now.ctypes.data, now.size)

@@ -20,7 +20,7 @@ from lanewise._jit.geometry import USUAL_GRID, dim3, grid_bound, stream_handle
 from lanewise._jit.native import Shortcuts
 from lanewise._jit.pipeline import Compilation, Specialisation, trace
 from lanewise._jit.tables import BoundedTable
-from lanewise._runtime import Device, registry
+from lanewise._runtime import Device, pytorch, registry
 from lanewise._runtime.base import Launcher
 from lanewise._runtime.dynamo import untraced
 from lanewise._targets import Dim3
@@ -156,6 +156,7 @@ class Kernel:
             key = native.attempt(request, self._parameters.bind(args, kwargs))
             if key is True:
                 return
+        pytorch.refuse_tracing(self._func.name)
         gather = self._device is not None and self._device._gpu is not None
         arguments = Arguments(self._parameters, args, kwargs, gather)
         device = self._choose_device(arguments)
@@ -173,7 +174,7 @@ class Kernel:
             arguments = Arguments(self._parameters, args, kwargs, gather, outputs)
             special = Specialisation(block, bound, arguments.kinds, arguments.disjoint)
             loaded = self._find(device, special) or self._load(device, special)
-        arguments.check_writable(loaded.written)
+        arguments.prepare_to_write(loaded.written)
         loaded.launcher(grid, arguments.slots, arguments.views, stream)
         arguments.write_back(loaded.written)
         if device._gpu is not None:

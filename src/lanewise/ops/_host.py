@@ -15,8 +15,9 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 
 import lanewise as lw
-from lanewise import grid
-from lanewise._runtime import allocation, registry
+from lanewise import _dtypes as dtypes
+from lanewise import atomic, grid
+from lanewise._runtime import allocation, pytorch, registry
 from lanewise._runtime.dynamo import untraced
 from lanewise._runtime.views import Misaligned, Unsupported, View, reader, row_major_strides
 
@@ -33,9 +34,13 @@ _MOST_SLACK = 4  # a result may keep alive so many times its own memory
 def ready(function: Callable[P, R]) -> Callable[P, R]:
     """Marks a public function. `torch.compile` calls it as it is, and does not trace it."""
 
+    def run(*args: P.args, **kwargs: P.kwargs) -> R:
+        pytorch.refuse_tracing(f"ops.{function.__name__}")
+        return function(*args, **kwargs)
+
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
-        result: R = untraced(function)(*args, **kwargs)
+        result: R = untraced(run)(*args, **kwargs)
         return result
 
     return call
@@ -89,6 +94,11 @@ class Operand:
                 if name == "out" or not isinstance(array, np.ndarray):
                     raise
                 view = read(array.copy())
+            if pytorch.is_tensor(array) and pytorch.needs_gradient(array):
+                raise Unsupported(
+                    "needs a gradient, and `lanewise.ops` has none yet; pass its `.detach()`, "
+                    "call under `torch.no_grad()`, or use PyTorch's own function"
+                )
         except Unsupported as error:
             raise lw.LaunchError(f"argument `{name}` of `{function}` {error}") from None
         device = getattr(array, "device", None)
@@ -203,13 +213,17 @@ class Operand:
     def fill_from(self, source: Operand) -> None:
         _copy[_grid(self.size), _THREADS](source.as_bits(), self.as_bits())
 
+    def fits_in(self, dtype: Any) -> bool:
+        """Whether converting to `dtype` would change no element. It waits for the device."""
+        changed = self.zeros(1, lw.u32)
+        _find_changed[_grid(self.size), _THREADS](self.flat(), dtype, changed)
+        return not changed.first()
+
     def first(self) -> Any:
         """The first element, once the work queued before is done."""
         view, number = self._lanewise_view, np.empty((), self.dtype.numpy)
-        target = number.ctypes.data
-        if view.stream:
-            self.device._wait(view.stream)
-        self.device._download(target, view.address, number.itemsize)
+        self.device._wait_for_array(view)
+        self.device._download(number.ctypes.data, view.address, number.itemsize)
         return number.item()
 
 
@@ -222,6 +236,7 @@ class Result:
     def __init__(
         self, function: str, shape: Sequence[int], dtype: lw.DType, out: Any, *inputs: Operand
     ) -> None:
+        self._function = function
         self._source = source = inputs[0]
         self._out = given = None if out is None else source.beside(out, function, "out", (*shape,))
         if given is not None:
@@ -246,7 +261,18 @@ class Result:
             array = allocation.first_elements(array, count)
             if out is None and count < target.size // _MOST_SLACK:
                 array = target.strided((count,), (1,)).copy().array
-        return allocation.hand_over(self._source.array, array) if out is None else array
+        return self._handed_over(array) if out is None else array
+
+    def _handed_over(self, array: Any) -> Any:
+        """By default JAX has no 64-bit types, and keeps the low half of each element."""
+        theirs = allocation.hand_over(self._source.array, array)
+        wide, narrow = self.target.dtype, None if theirs is array else dtypes.find(theirs.dtype)
+        if narrow in (None, wide) or Operand.of(array, self._function).fits_in(narrow):
+            return theirs
+        raise lw.LaunchError(
+            f"the result of `{self._function}` needs {wide}, and JAX would narrow it to {narrow}; "
+            'turn on its 64-bit mode with `jax.config.update("jax_enable_x64", True)`'
+        )
 
 
 def _check_out(out: Operand, function: str, dtype: lw.DType) -> None:
@@ -266,6 +292,13 @@ def _grid(size: int) -> int:
 def _clear(array: lw.Array) -> None:
     for position in range(grid.thread_id(), array.size, grid.size() * _THREADS):
         array[position] = 0
+
+
+@lw.kernel
+def _find_changed(array: lw.Array, dtype: lw.Const, changed: lw.Array) -> None:
+    for position in range(grid.thread_id(), array.size, grid.size() * _THREADS):
+        if array.dtype(dtype(array[position])) != array[position]:
+            atomic.store(changed, 0, 1)
 
 
 @lw.kernel

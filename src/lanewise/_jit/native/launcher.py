@@ -15,7 +15,7 @@ import enum
 
 from lanewise._jit.arguments import DIVISOR, LONG_AXIS, MODERATE_EXPONENT, SMALL, VECTOR_BYTES
 from lanewise._jit.geometry import USUAL_GRID
-from lanewise._jit.native.records import MAX_PARAMETERS, Native, Role
+from lanewise._jit.native.records import MAX_PARAMETERS, Native, Plan, Role, TensorReader
 from lanewise._jit.native.translation import Word, c, int32, stack, to_single
 from lanewise._runtime import dlpack
 from lanewise._runtime.base import DirectLaunch
@@ -25,7 +25,6 @@ from lanewise._targets import MAX_BLOCK_THREADS
 _MAX_RANK = 16
 _MAX_SLOTS = MAX_PARAMETERS * (1 + 2 * _MAX_RANK)
 _MAX_FACTS = 512
-_MAX_NESTING = 8
 _MAX_X, _MAX_Y, _MAX_Z = USUAL_GRID
 _UNKNOWN = -1
 _FRACTION_BITS, _EXPONENT_MASK, _EXPONENT_BIAS = 52, 0x7FF, 1023  # of an f64
@@ -39,7 +38,9 @@ _DESCRIBE = dlpack.EXCHANGE_DESCRIBE // 8
 _CURRENT_STREAM = dlpack.EXCHANGE_CURRENT_STREAM // 8
 _View: Word = View._make(range(len(View._fields)))
 _Native: Word = Native._make(range(len(Native._fields)))
-_Plan: Word = DirectLaunch._make(range(len(DirectLaunch._fields)))
+_TensorReader: Word = TensorReader._make(range(len(TensorReader._fields)))
+_Plan: Word = Plan._make(range(len(Plan._fields)))
+_Direct: Word = DirectLaunch._make(range(len(DirectLaunch._fields)))
 
 
 class _Tensor(enum.IntEnum):
@@ -60,7 +61,7 @@ class _Found(enum.IntEnum):
     NATIVE = 0
     GRID = 1
     STREAM = 2
-    TENSORS_HAVE_A_STREAM = 3  # it was given, or has been asked for
+    TENSORS_HAVE_A_STREAM = 3  # it has been asked for
     SLOTS = 4
     SLOT_COUNT = 5
     EXTENTS = 6  # for each array, its first address and one past its last
@@ -70,7 +71,8 @@ class _Found(enum.IntEnum):
     FACTS = 9
     FACT_COUNT = 10
     OBJECTS = 11
-    WORDS = 12
+    OWNERS = 12  # a list, with each array's `View.owner`
+    WORDS = 13
 
 
 def subscript(_self: Word, request: Word) -> Word:
@@ -117,7 +119,7 @@ def _attempt(request: Word, values: Word, count: Word) -> Word:
     found[_Found.NATIVE] = native
     found[_Found.GRID] = sizes
     found[_Found.STREAM] = _UNKNOWN if stream == c._Py_NoneStruct else c.PyLong_AsVoidPtr(stream)
-    found[_Found.TENSORS_HAVE_A_STREAM] = stream != c._Py_NoneStruct
+    found[_Found.TENSORS_HAVE_A_STREAM] = False
     found[_Found.SLOTS] = stack(_MAX_SLOTS)
     found[_Found.SLOT_COUNT] = 0
     found[_Found.EXTENTS] = stack(2 * MAX_PARAMETERS)
@@ -126,8 +128,10 @@ def _attempt(request: Word, values: Word, count: Word) -> Word:
     found[_Found.FACTS] = stack(_MAX_FACTS)
     found[_Found.FACT_COUNT] = 0
     found[_Found.OBJECTS] = c.PyList_New(0)
+    found[_Found.OWNERS] = c.PyList_New(0)
     readable = (
         found[_Found.OBJECTS]
+        and found[_Found.OWNERS]
         and _read_geometry(configuration, sizes)
         and _note(found, sizes[3] << 40 | sizes[4] << 20 | sizes[5])
         and _note(found, _item(request, 1))
@@ -137,7 +141,9 @@ def _attempt(request: Word, values: Word, count: Word) -> Word:
     key = _key(found) if readable else 0
     c.Py_DecRef(found[_Found.OBJECTS])
     plan = key and c.PyDict_GetItemWithError(_item(native, _Native.plans), key)
-    if plan and _follow(_new_reference(plan), found):
+    launched = plan and _follow(_new_reference(plan), found)
+    c.Py_DecRef(found[_Found.OWNERS])
+    if launched:
         c.Py_DecRef(key)
         return _new_reference(c._Py_TrueStruct)
     if not c.PyErr_Occurred():
@@ -234,7 +240,7 @@ def _read_values(found: Word, values: Word, count: Word) -> Word:
         kind = value[_TYPE]
         role = roles[3 * i]
         if role == Role.CONST or value == c._Py_NoneStruct:
-            readable = _read_constant(found, value, _MAX_NESTING)
+            readable = _read_constant(found, value)
         elif not _note(found, kind):
             readable = False
         elif kind == c.PyLong_Type or kind == c.PyBool_Type:
@@ -253,20 +259,14 @@ def _read_values(found: Word, values: Word, count: Word) -> Word:
     return True
 
 
-def _read_constant(found: Word, value: Word, depth: Word) -> Word:
-    """Like `fingerprint`, it tells 1 from 1.0 and 0.0 from -0.0, also inside tuples."""
-    number = stack(1)
-    if not _note(found, value[_TYPE]):
-        return False
-    if value[_TYPE] == c.PyFloat_Type:
-        return _note(found, value[_NUMBER])
-    if _read_numpy_scalar(found, value, number):
-        return _note(found, number[0])
-    if not _is_tuple(value):
-        return _note_object(found, value)
-    readable = depth and _note_object(found, value[_TYPE]) and _note(found, value[_LENGTH])
-    for i in range(value[_LENGTH]):
-        readable = readable and _read_constant(found, _item(value, i), depth - 1)
+def _read_constant(found: Word, value: Word) -> Word:
+    """Equal ints or strings compile alike. For other values, `==` does not tell."""
+    kind = value[_TYPE]
+    if kind == c.PyLong_Type or kind == c.PyUnicode_Type or value == c._Py_NoneStruct:
+        return _note(found, kind) and _note_object(found, value)
+    fingerprint = c.PyObject_CallOneArg(_item(found[_Found.NATIVE], _Native.fingerprint), value)
+    readable = fingerprint and _note(found, 0) and _note_object(found, fingerprint)
+    c.Py_DecRef(fingerprint)
     return readable
 
 
@@ -295,20 +295,19 @@ def _is_multiple(number: Word, power_of_two: Word) -> Word:
 
 def _read_array(found: Word, array: Word) -> Word:
     reader = c.PyDict_GetItemWithError(_item(found[_Found.NATIVE], _Native.readers), array[_TYPE])
-    answer = reader and c.PyObject_CallOneArg(_item(reader, 0), array)
-    if not answer:
-        return False
-    table = _item(reader, 1)
-    if table == c._Py_NoneStruct:
-        readable = _read_view(found, answer)
-    else:
-        described = answer == c._Py_FalseStruct
-        readable = described and _read_tensor(found, array, c.PyLong_AsVoidPtr(table))
-    c.Py_DecRef(answer)
+    if reader and _is_tuple(reader):
+        return _read_tensor(found, array, reader)
+    view = reader and c.PyObject_CallOneArg(reader, array)
+    readable = view and _read_view(found, view)
+    c.Py_DecRef(view)
     return readable
 
 
-def _read_tensor(found: Word, array: Word, table: Word) -> Word:
+def _read_tensor(found: Word, array: Word, reader: Word) -> Word:
+    table = c.PyLong_AsVoidPtr(_item(reader, _TensorReader.table))
+    negated = stack(1)
+    if not _ask_int(_item(reader, _TensorReader.is_negated), array, negated) or negated[0]:
+        return False
     tensor = stack(_Tensor.WORDS)
     stream = stack(1)
     if int32(table[_DESCRIBE](array, tensor)):
@@ -330,7 +329,34 @@ def _read_tensor(found: Word, array: Word, table: Word) -> Word:
         _read_layout(found, address, itemsize, int32(both), shape, tensor[_Tensor.STRIDES])
         and _note(found, both)
         and _note(found, device)
+        and _lies_in_storage(found, array, reader, itemsize)
+        and _add_owner(found, array)
     )
+
+
+def _lies_in_storage(found: Word, tensor: Word, reader: Word, itemsize: Word) -> Word:
+    """The twin of `pytorch.has_memory`, for the tensor whose extent was added last."""
+    offset = stack(1)
+    room = stack(1)
+    if not _ask_int(_item(reader, _TensorReader.storage_offset), tensor, offset):
+        return False
+    storage = c.PyObject_CallOneArg(_item(reader, _TensorReader.storage), tensor)
+    known = storage and _ask_int(_item(reader, _TensorReader.storage_bytes), storage, room)
+    c.Py_DecRef(storage)
+    extent = found[_Found.EXTENTS] + 16 * (found[_Found.ARRAY_COUNT] - 1)
+    start = extent[0] - offset[0] * itemsize
+    return known and start > 0 and extent[1] <= start + room[0]
+
+
+def _ask_int(function: Word, argument: Word, word: Word) -> Word:
+    answer = c.PyObject_CallOneArg(function, argument)
+    readable = answer and _read_int(answer, word)
+    c.Py_DecRef(answer)
+    return readable
+
+
+def _add_owner(found: Word, owner: Word) -> Word:
+    return int32(c.PyList_Append(found[_Found.OWNERS], owner)) == 0
 
 
 def _read_view(found: Word, view: Word) -> Word:
@@ -356,6 +382,8 @@ def _read_view(found: Word, view: Word) -> Word:
         and _note(found, rank << 1 | (_item(view, _View.writable) == c._Py_TrueStruct))
         and _note(found, dtype)
         and _note_object(found, _item(view, _View.gpu))
+        and _note_object(found, _item(view, _View.owner)[_TYPE])
+        and _add_owner(found, _item(view, _View.owner))
     )
 
 
@@ -415,52 +443,106 @@ def _add_extent(found: Word, low: Word, high: Word) -> None:
 
 
 def _follow(plan: Word, found: Word) -> Word:
-    """`plan` starts with a packed `DirectLaunch` and `Captures.unchanged`. It is released here."""
-    unchanged = c.PyObject_CallNoArgs(_item(plan, 1))
+    """The reference to `plan` is released here."""
+    if found[_Found.STREAM] == _UNKNOWN:
+        found[_Found.STREAM] = 0
     launched = False
-    if unchanged == c._Py_TrueStruct:
-        words = c.PyBytes_AsString(_item(plan, 0))
+    if _gives(c.PyObject_CallNoArgs(_item(plan, _Plan.unchanged)), c._Py_TrueStruct) and (
+        (_is_calm(plan, found) or (not c.PyErr_Occurred() and _passes_review(plan, found)))
+        and _mark_written(plan, found)
+    ):
+        direct = c.PyBytes_AsString(_item(plan, _Plan.direct))
         thread = c.PyEval_SaveThread()  # the driver blocks while its queue is full
-        launched = _enqueue_in_context(words, found)
+        launched = _enqueue_in_context(direct, found)
         c.PyEval_RestoreThread(thread)
-    c.Py_DecRef(unchanged)
     c.Py_DecRef(plan)
     return launched
 
 
-def _enqueue_in_context(plan: Word, found: Word) -> Word:
+def _gives(answer: Word, expected: Word) -> Word:
+    """Compare a call's result by identity, and release it."""
+    c.Py_DecRef(answer)
+    return answer == expected
+
+
+def _owner(found: Word, position: Word) -> Word:
+    return c.PyList_GetItem(found[_Found.OWNERS], c.PyLong_AsLongLong(position))
+
+
+def _is_calm(plan: Word, found: Word) -> Word:
+    signs = _item(plan, _Plan.signs)
+    for i in range(signs[_LENGTH]):
+        sign = _item(signs, i)
+        if not _gives(c.PyObject_CallNoArgs(_item(sign, 0)), _item(sign, 1)):
+            return False
+    flags = _item(plan, _Plan.flags)
+    for i in range(flags[_LENGTH]):
+        flag = c.PyObject_GetAttr(
+            _owner(found, _item(_item(flags, i), 0)), _item(_item(flags, i), 1)
+        )
+        is_clear = flag and int32(c.PyObject_IsTrue(flag)) == 0
+        c.Py_DecRef(flag)
+        if not is_clear:
+            return False
+    return True
+
+
+def _passes_review(plan: Word, found: Word) -> Word:
+    arguments = stack(2)
+    arguments[0] = c.PyLong_FromVoidPtr(found[_Found.STREAM])
+    arguments[1] = found[_Found.OWNERS]
+    answer = arguments[0] and c.PyObject_Vectorcall(_item(plan, _Plan.review), arguments, 2, 0)
+    c.Py_DecRef(arguments[0])
+    return _gives(answer, c._Py_TrueStruct)
+
+
+def _mark_written(plan: Word, found: Word) -> Word:
+    outputs = _item(plan, _Plan.outputs)
+    if not outputs[_LENGTH]:
+        return True
+    tensors = c.PyList_New(outputs[_LENGTH])
+    if not tensors:
+        return False
+    for i in range(outputs[_LENGTH]):
+        c.PyList_SetItem(tensors, i, _new_reference(_owner(found, _item(outputs, i))))
+    answer = c.PyObject_CallOneArg(_item(plan, _Plan.mark_written), tensors)
+    c.Py_DecRef(tensors)
+    return _gives(answer, c._Py_NoneStruct)
+
+
+def _enqueue_in_context(direct: Word, found: Word) -> Word:
     """If the driver refuses, nothing has run. The plain path then tries, and reports why."""
     current = stack(1)
-    if int32(plan[_Plan.get_context](current)):
+    if int32(direct[_Direct.get_context](current)):
         return False
-    if current[0] == plan[_Plan.context]:
-        return _enqueue(plan, found)
-    if int32(plan[_Plan.push_context](plan[_Plan.context])):
+    if current[0] == direct[_Direct.context]:
+        return _enqueue(direct, found)
+    if int32(direct[_Direct.push_context](direct[_Direct.context])):
         return False
-    launched = _enqueue(plan, found)
-    plan[_Plan.pop_context](current)
+    launched = _enqueue(direct, found)
+    direct[_Direct.pop_context](current)
     return launched
 
 
-def _enqueue(plan: Word, found: Word) -> Word:
+def _enqueue(direct: Word, found: Word) -> Word:
     pointers = stack(found[_Found.SLOT_COUNT])
     capturing = stack(1)
     grid = found[_Found.GRID]
-    stream = 0 if found[_Found.STREAM] == _UNKNOWN else found[_Found.STREAM]
-    # A graph needs its code kept loaded, which the plain path sees to.
-    if stream and (int32(plan[_Plan.is_capturing](stream, capturing)) or int32(capturing[0])):
+    stream = found[_Found.STREAM]
+    # A graph needs its code and its arrays kept, which the plain path sees to.
+    if stream and (int32(direct[_Direct.is_capturing](stream, capturing)) or int32(capturing[0])):
         return False
     for i in range(found[_Found.SLOT_COUNT]):
         pointers[i] = found[_Found.SLOTS] + 8 * i
-    status = plan[_Plan.launch](
-        plan[_Plan.function],
+    status = direct[_Direct.launch](
+        direct[_Direct.function],
         grid[0],
         grid[1],
         grid[2],
-        plan[_Plan.block_x],
-        plan[_Plan.block_y],
-        plan[_Plan.block_z],
-        plan[_Plan.shared_bytes],
+        direct[_Direct.block_x],
+        direct[_Direct.block_y],
+        direct[_Direct.block_z],
+        direct[_Direct.shared_bytes],
         stream,
         pointers if found[_Found.SLOT_COUNT] else 0,
         0,

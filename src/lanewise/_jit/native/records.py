@@ -7,12 +7,23 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from lanewise._dtypes import DType
+from lanewise._runtime.pytorch import Sign
+from lanewise._runtime.views import View
 
 MAX_PARAMETERS = 64
 
-# A function, and the address of a DLPack exchange table or None. With a table, the function says
-# whether the table would misdescribe an array. Without one, it gives the array's `View`.
-Reader = tuple[Callable[[Any], object], int | None]
+
+class TensorReader(NamedTuple):
+    """How to read a PyTorch tensor with no Python code. The rest says what DLPack's table omits."""
+
+    table: int  # the address of its class's `DLPackExchangeAPI`
+    is_negated: Callable[[Any], bool]
+    storage_offset: Callable[[Any], int]
+    storage: Callable[[Any], object]
+    storage_bytes: Callable[[Any], int]  # of what `storage` gives
+
+
+Reader = TensorReader | Callable[[Any], View]
 
 
 class Role(enum.IntEnum):
@@ -25,6 +36,20 @@ class Role(enum.IntEnum):
     HALF = 4  # left to the plain path
 
 
+class Plan(NamedTuple):
+    """How to repeat a launch, and when that is right. Arrays are known by their positions."""
+
+    direct: bytes  # a packed `DirectLaunch`
+    unchanged: Callable[[], bool]  # whether the globals that the kernel read are
+    # If every sign holds, and none of these attributes of the arrays' owners is true, all is well.
+    signs: tuple[Sign, ...]
+    flags: tuple[tuple[int, str], ...]
+    review: Callable[[int, list[Any]], bool]  # if not, this decides, from the stream and the owners
+    outputs: tuple[int, ...]  # the tensors that the kernel writes
+    mark_written: Callable[[list[Any]], None] | None
+    launcher: object  # which keeps the code loaded
+
+
 class Native(NamedTuple):
     """The launcher's functions, and all that they read for one kernel."""
 
@@ -32,11 +57,12 @@ class Native(NamedTuple):
     launch: Callable[..., None]
     attempt: Callable[..., object]
     resume: Callable[..., None]  # the plain path, for `launch` to call
-    plans: dict[object, object]  # by key
+    plans: dict[object, Plan]  # by key
     complete: int  # as in `Parameters`
     roles: bytes  # three words for each parameter: its `Role`, and its lowest and highest int
     readers: dict[type, Reader]
     scalars: dict[type, bytes]  # NumPy's. Two words: a mask of the value's bits, and of its sign
+    fingerprint: Callable[[object], object]  # for a `lw.Const`
     itemsizes: dict[DType, int]
     misses: tuple[type[Exception], ...]  # errors in reading, which the plain path is to explain
     hooks: dict[str, object]  # a namespace, in which

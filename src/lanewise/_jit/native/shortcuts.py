@@ -10,8 +10,6 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-import numpy as np
-
 from lanewise import _dtypes as dtypes
 from lanewise import _targets
 from lanewise._critical import python_stages
@@ -19,13 +17,16 @@ from lanewise._dtypes import DType
 from lanewise._errors import DeviceError
 from lanewise._frontend.annotations import Annotation, ConstSpec
 from lanewise._frontend.captures import Captures
+from lanewise._frontend.fingerprints import fingerprint
 from lanewise._jit import cache as disk
 from lanewise._jit import checking
 from lanewise._jit.arguments import Arguments, Parameters
-from lanewise._jit.native.records import MAX_PARAMETERS, Native, Reader, Role
+from lanewise._jit.native.plans import make_plan
+from lanewise._jit.native.records import MAX_PARAMETERS, Native, Reader, Role, TensorReader
 from lanewise._jit.tables import BoundedTable
 from lanewise._runtime import dlpack, linker, views
 from lanewise._runtime.base import Launcher
+from lanewise._runtime.streams import StreamLauncher
 
 # Loading the launcher from the disk cache takes about as long as this many plain launches.
 LAUNCHES_BEFORE_BUILDING = 1000
@@ -62,18 +63,15 @@ class Shortcuts:
         direct = getattr(launcher, "direct", None)
         if direct is None or any(x.gpu is None or x.borrowed for x in arguments.views):
             return
+        assert isinstance(launcher, StreamLauncher)
         native = self.native = self.native or self._prepare()
         if native is None:
             return
-        for annotation, value in zip(self._annotations, arguments.values, strict=True):
-            if isinstance(annotation, ConstSpec):
-                if not _is_told_apart(value):
-                    return
-            elif type(value) not in _readers and (read := views.reader(value)):
-                _readers[type(value)] = _tensor_reader(type(value)) or (read, None)
+        for value in arguments.values:
+            if type(value) not in _readers and (read := views.reader(value)):
+                _readers[type(value)] = _tensor_reader(type(value)) or read
         if key is not None:
-            words = struct.pack(f"{len(direct)}Q", *direct)
-            native.plans[key] = words, captures.unchanged, launcher  # which keeps the code loaded
+            native.plans[key] = make_plan(launcher, direct, captures, arguments.views)
 
     def _prepare(self) -> Native | None:
         with python_stages:
@@ -89,6 +87,7 @@ class Shortcuts:
             roles=struct.pack(f"{len(words)}q", *words),
             readers=_readers,
             scalars=_SCALARS,
+            fingerprint=fingerprint,
             itemsizes={dtype: dtype.itemsize for dtype in dtypes.ALL},
             misses=_MISSES,
             hooks=vars(checking),
@@ -96,22 +95,14 @@ class Shortcuts:
         )
 
 
-def _is_told_apart(constant: object) -> bool:
-    """Whether the key distinguishes this constant from all others that compile differently."""
-    if isinstance(constant, tuple):
-        return all(map(_is_told_apart, constant))
-    if type(constant) is float or type(constant) in _SCALARS:
-        return True
-    return not isinstance(constant, float | np.generic | list | dict)
-
-
-def _tensor_reader(kind: type) -> Reader | None:
-    """PyTorch describes a tensor to C, but not whether it is lazily negated. Subclasses may lie."""
+def _tensor_reader(kind: type) -> TensorReader | None:
+    """PyTorch describes a tensor to C. A subclass may mean something else by its memory."""
     torch = sys.modules.get("torch")
     if torch is None or kind not in (torch.Tensor, torch.nn.Parameter):
         return None
     table = dlpack.exchange_table(kind)
-    return (torch.Tensor.is_neg, table) if table else None
+    methods = torch.Tensor.is_neg, torch.Tensor.storage_offset, torch.Tensor.untyped_storage
+    return TensorReader(table, *methods, torch.UntypedStorage.nbytes) if table else None
 
 
 def _role(annotation: Annotation) -> tuple[int, int, int]:

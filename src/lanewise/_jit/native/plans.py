@@ -1,0 +1,49 @@
+"""Making the plan by which the native launcher repeats a launch.
+
+A plan's key holds the facts about the arguments that shape the code. The plan itself watches the
+rest: states of the frameworks and of the arrays in which the plain path does more than enqueue.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+from lanewise._frontend.captures import Captures
+from lanewise._jit.native.records import Plan
+from lanewise._runtime import pytorch
+from lanewise._runtime.base import DirectLaunch
+from lanewise._runtime.lifetimes import GpuMemory
+from lanewise._runtime.streams import StreamLauncher
+from lanewise._runtime.views import View
+
+
+def make_plan(
+    launcher: StreamLauncher, direct: DirectLaunch, captures: Captures, views: Sequence[View]
+) -> Plan:
+    """It serves launches whose arrays have owners of the same types as those of `views`."""
+    device = launcher.device
+    own = [n for n, view in enumerate(views) if isinstance(view.owner, GpuMemory)]
+    tensors = [n for n, view in enumerate(views) if pytorch.is_tensor(view.owner)]
+    outputs = [n for n in tensors if launcher.written[n]]
+
+    def review(stream: int, owners: list[Any]) -> bool:
+        if pytorch.is_tracing() or any(pytorch.needs_gradient(owners[n]) for n in outputs):
+            return False
+        others = [other for other in device._current_streams() if other != stream]
+        if any(owners[n].uses or (others and owners[n].shared) for n in own):
+            return False
+        return not any(map(device._is_capturing, others))
+
+    return Plan(
+        direct=struct.pack(f"{len(direct)}Q", *direct),
+        unchanged=captures.unchanged,
+        # A launch on tensors is on PyTorch's current stream, so that needs no watching.
+        signs=(*pytorch.signs_of_calm(), *device._signs_of_default_streams(not tensors)),
+        flags=(*((n, "uses") for n in own), *((n, "requires_grad") for n in outputs)),
+        review=review,
+        outputs=tuple(outputs),
+        mark_written=pytorch.version_raiser() if outputs else None,
+        launcher=launcher,
+    )
