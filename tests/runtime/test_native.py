@@ -122,7 +122,16 @@ def test_pytorch_tensors(mock_cuda, gpu_torch):
     cases = ([rng.choice(tensors), rng.choice(others)] for _ in range(800))
     kernel = make_kernel("a, b", "a[tuple(0 for _ in lw.static(range(a.ndim)))] = b[0] > 0")
     assert compare(mock_cuda, kernel, cases) > 0.45
-    assert shortcuts._readers[torch.Tensor].table, "tensors must be read through the C interface"
+    assert isinstance(shortcuts._readers[torch.Tensor], bytes), "they must be read with no Python"
+
+
+def test_tensors_are_read_in_python_if_their_layout_is_unknown(mock_cuda, gpu_torch, monkeypatch):
+    monkeypatch.setattr("lanewise._jit.native.tensors._BODY_WORDS", 1)
+    whole, freed = gpu_torch.zeros(8)[4:], gpu_torch.zeros(8)[4:]
+    freed.untyped_storage().resize_(0)
+    cases = [[tensor] for tensor in (whole, gpu_torch._neg_view(whole), freed) * 5]
+    assert compare(mock_cuda, make_kernel("a", "a[0] = 1"), cases) > 0
+    assert callable(shortcuts._readers[gpu_torch.Tensor])
 
 
 @pytest.mark.parametrize(

@@ -295,8 +295,8 @@ def _is_multiple(number: Word, power_of_two: Word) -> Word:
 
 def _read_array(found: Word, array: Word) -> Word:
     reader = c.PyDict_GetItemWithError(_item(found[_Found.NATIVE], _Native.readers), array[_TYPE])
-    if reader and _is_tuple(reader):
-        return _read_tensor(found, array, reader)
+    if reader and reader[_TYPE] == c.PyBytes_Type:
+        return _read_tensor(found, array, c.PyBytes_AsString(reader))
     view = reader and c.PyObject_CallOneArg(reader, array)
     readable = view and _read_view(found, view)
     c.Py_DecRef(view)
@@ -304,10 +304,8 @@ def _read_array(found: Word, array: Word) -> Word:
 
 
 def _read_tensor(found: Word, array: Word, reader: Word) -> Word:
-    table = c.PyLong_AsVoidPtr(_item(reader, _TensorReader.table))
-    negated = stack(1)
-    if not _ask_int(_item(reader, _TensorReader.is_negated), array, negated) or negated[0]:
-        return False
+    table = reader[_TensorReader.table]
+    body = array[reader[_TensorReader.body]]
     tensor = stack(_Tensor.WORDS)
     stream = stack(1)
     if int32(table[_DESCRIBE](array, tensor)):
@@ -329,30 +327,17 @@ def _read_tensor(found: Word, array: Word, reader: Word) -> Word:
         _read_layout(found, address, itemsize, int32(both), shape, tensor[_Tensor.STRIDES])
         and _note(found, both)
         and _note(found, device)
-        and _lies_in_storage(found, array, reader, itemsize)
+        and _note(found, body[reader[_TensorReader.keys]])
+        and _lies_in_storage(found, body[reader[_TensorReader.storage]], reader)
         and _add_owner(found, array)
     )
 
 
-def _lies_in_storage(found: Word, tensor: Word, reader: Word, itemsize: Word) -> Word:
+def _lies_in_storage(found: Word, storage: Word, reader: Word) -> Word:
     """The twin of `pytorch.has_memory`, for the tensor whose extent was added last."""
-    offset = stack(1)
-    room = stack(1)
-    if not _ask_int(_item(reader, _TensorReader.storage_offset), tensor, offset):
-        return False
-    storage = c.PyObject_CallOneArg(_item(reader, _TensorReader.storage), tensor)
-    known = storage and _ask_int(_item(reader, _TensorReader.storage_bytes), storage, room)
-    c.Py_DecRef(storage)
+    start = storage and storage[reader[_TensorReader.start]]
     extent = found[_Found.EXTENTS] + 16 * (found[_Found.ARRAY_COUNT] - 1)
-    start = extent[0] - offset[0] * itemsize
-    return known and start > 0 and extent[1] <= start + room[0]
-
-
-def _ask_int(function: Word, argument: Word, word: Word) -> Word:
-    answer = c.PyObject_CallOneArg(function, argument)
-    readable = answer and _read_int(answer, word)
-    c.Py_DecRef(answer)
-    return readable
+    return start and extent[0] >= start and extent[1] - start <= storage[reader[_TensorReader.size]]
 
 
 def _add_owner(found: Word, owner: Word) -> Word:

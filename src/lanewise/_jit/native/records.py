@@ -14,16 +14,20 @@ MAX_PARAMETERS = 64
 
 
 class TensorReader(NamedTuple):
-    """How to read a PyTorch tensor with no Python code. The rest says what DLPack's table omits."""
+    """How to read a PyTorch tensor with no Python code. The launcher gets it as packed words.
+
+    All but the first are positions of words in PyTorch's objects, which say what DLPack omits.
+    """
 
     table: int  # the address of its class's `DLPackExchangeAPI`
-    is_negated: Callable[[Any], bool]
-    storage_offset: Callable[[Any], int]
-    storage: Callable[[Any], object]
-    storage_bytes: Callable[[Any], int]  # of what `storage` gives
+    body: int  # in the Python object, the address of its `TensorImpl`
+    keys: int  # in that, the dispatch keys, which mark a negated, zero or wrapping tensor
+    storage: int  # and the address of its `StorageImpl`
+    start: int  # in that, the address of the memory
+    size: int  # and its size in bytes
 
 
-Reader = TensorReader | Callable[[Any], View]
+Reader = bytes | Callable[[Any], View]  # the bytes are a `TensorReader`
 
 
 class Role(enum.IntEnum):

@@ -22,9 +22,10 @@ from lanewise._jit import cache as disk
 from lanewise._jit import checking
 from lanewise._jit.arguments import Arguments, Parameters
 from lanewise._jit.native.plans import make_plan
-from lanewise._jit.native.records import MAX_PARAMETERS, Native, Reader, Role, TensorReader
+from lanewise._jit.native.records import MAX_PARAMETERS, Native, Reader, Role
+from lanewise._jit.native.tensors import tensor_reader
 from lanewise._jit.tables import BoundedTable
-from lanewise._runtime import dlpack, linker, views
+from lanewise._runtime import linker, views
 from lanewise._runtime.base import Launcher
 from lanewise._runtime.streams import StreamLauncher
 
@@ -69,7 +70,7 @@ class Shortcuts:
             return
         for value in arguments.values:
             if type(value) not in _readers and (read := views.reader(value)):
-                _readers[type(value)] = _tensor_reader(type(value)) or read
+                _readers[type(value)] = tensor_reader(type(value)) or read
         if key is not None:
             native.plans[key] = make_plan(launcher, direct, captures, arguments.views)
 
@@ -93,16 +94,6 @@ class Shortcuts:
             hooks=vars(checking),
             supervisor="supervisor",
         )
-
-
-def _tensor_reader(kind: type) -> TensorReader | None:
-    """PyTorch describes a tensor to C. A subclass may mean something else by its memory."""
-    torch = sys.modules.get("torch")
-    if torch is None or kind not in (torch.Tensor, torch.nn.Parameter):
-        return None
-    table = dlpack.exchange_table(kind)
-    methods = torch.Tensor.is_neg, torch.Tensor.storage_offset, torch.Tensor.untyped_storage
-    return TensorReader(table, *methods, torch.UntypedStorage.nbytes) if table else None
 
 
 def _role(annotation: Annotation) -> tuple[int, int, int]:
