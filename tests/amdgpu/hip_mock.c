@@ -132,12 +132,6 @@ hipError_t hipStreamIsCapturing(hipStream_t stream, hipStreamCaptureStatus *capt
     return hipSuccess;
 }
 
-hipError_t hipStreamGetCaptureInfo(hipStream_t stream, hipStreamCaptureStatus *capture,
-                                   unsigned long long *number) {
-    *number = 1;
-    return hipStreamIsCapturing(stream, capture);
-}
-
 hipError_t hipThreadExchangeStreamCaptureMode(hipStreamCaptureMode *mode) {
     hipStreamCaptureMode previous = mock_capture_mode;
     mock_capture_mode = *mode;

@@ -182,19 +182,36 @@ def test_an_array_is_held_and_kept_in_order_across_given_streams(hip, copy):
     assert memory() is None
 
 
-def test_a_launch_joins_the_current_capture_which_keeps_its_arrays(hip, copy, monkeypatch):
-    current = SimpleNamespace(ptr=FIRST)
+def test_a_capture_refuses_arrays_that_it_would_keep_for_ever(hip, copy, monkeypatch):
+    current, a = SimpleNamespace(ptr=FIRST), lw.empty(64, lw.i64, "hip")
     cuda = SimpleNamespace(
         runtime=SimpleNamespace(is_hip=True), get_current_stream=lambda n: current
     )
     monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(cuda=cuda))
     hip.capturing.value = FIRST
-    copy[1, 64](lw.zeros(64, lw.i64, "hip"), lw.empty(64, lw.i64, "hip"))
+    for attempt in (lambda: copy[1, 64](a, a), lambda: lw.zeros(64, lw.i64, "hip")):
+        with pytest.raises(lw.LaunchError, match="can capture only launches on PyTorch's"):
+            attempt()
     with pytest.raises(lw.DeviceError, match="being captured"):
         lw.synchronize()
-    queued = hip.named("hipMemsetD8Async", "hipModuleLaunchKernel")
-    assert [call.args[-1] for call in queued] == [FIRST] * 2
-    assert hip.capturing.value == FIRST and not hip.named("hipFree")
+    assert hip.capturing.value == FIRST
+    assert not hip.named("hipMemsetD8Async", "hipModuleLaunchKernel")
+
+
+def test_pytorchs_capture_keeps_the_code_and_not_the_tensors(hip, monkeypatch):
+    kernel = make_kernel("a", "a[0] = 1")
+    tensor = rocm_tensor(monkeypatch, lw.empty(64, lw.i64, "hip"), FIRST)
+    monkeypatch.setattr(pytorch, "is_tensor", lambda x: hasattr(x, "data_ptr"))
+    monkeypatch.setattr(pytorch, "is_capturing_itself", lambda ordinal, stream: True)
+    monkeypatch.setattr(pytorch, "needs_gradient", lambda tensor: False)
+    monkeypatch.setattr(pytorch, "version_raiser", lambda: len)
+    hip.capturing.value = FIRST
+    kernel[1, 64](tensor)
+    assert hip.named("hipModuleLaunchKernel")[-1].args[-1] == FIRST
+    del kernel, tensor
+    views._class_reader.cache_clear()  # the class of this stand-in holds its memory
+    gc.collect()
+    assert len(hip.named("hipFree")) == 1 and not hip.named("hipModuleUnload")
 
 
 def test_a_module_is_unloaded_with_its_kernel_after_its_work(hip):

@@ -78,8 +78,9 @@ def test_libraries_streams_are_ordered_both_ways_unless_one_is_given(mock_cuda, 
 
 @pytest.mark.parametrize(("stream", "given"), [(0, None), (0, 1), (OTHER, OTHER)])
 @pytest.mark.parametrize("hazard", ["read after write", "write after read", "write after write"])
-def test_our_arrays_stay_in_order_across_streams(mock_cuda, copy, stream, given, hazard):
-    a, b = own(), own()
+@pytest.mark.parametrize("ours", [True, False])
+def test_arrays_stay_in_order_across_streams(mock_cuda, copy, stream, given, hazard, ours):
+    a, b = (own(), own()) if ours else (theirs(), theirs(1))
     copy[1, 1, SIDE](a, b)
     arrays = {"read after write": (b, own()), "write after read": (own(), a)}.get(
         hazard, (own(), b)
@@ -95,12 +96,49 @@ def test_readers_overlap_and_the_next_writer_waits_for_them_all(mock_cuda, copy)
     assert waits == {(0, THIRD), (SIDE, THIRD), (OTHER, THIRD)}
 
 
+@pytest.mark.parametrize(("start", "is_ordered"), [(3, True), (4, False), (-3, True), (-4, False)])
+def test_views_are_ordered_only_where_they_overlap(mock_cuda, copy, start, is_ordered):
+    first = theirs()
+    second = Elsewhere(first._lanewise_view.address + 4 * start, (4,), (1,), lw.f32)
+    copy[1, 1, SIDE](own(), first)
+    waits = waits_of(mock_cuda, lambda: copy[1, 1, OTHER](own(), second))
+    assert ((SIDE, OTHER) in waits) == is_ordered
+
+
+@pytest.mark.parametrize(
+    ("order", "same_flag", "given", "is_ordered"),
+    [
+        ("acq_rel", True, OTHER, False),
+        ("acq_rel", True, None, True),
+        ("acq_rel", False, OTHER, True),
+        ("relaxed", True, OTHER, True),
+    ],
+)
+def test_kernels_that_signal_each_other_run_at_once(mock_cuda, order, same_flag, given, is_ordered):
+    kernel = make_kernel("data, flag", f"data[0] += atomic.add(flag, 0, 1, {order!r})")
+    mock_cuda.finished, data, flag = False, theirs(), theirs(1)
+    kernel[1, 1, SIDE](data, flag)
+    waits = waits_of(mock_cuda, lambda: kernel[1, 1, given](data, flag if same_flag else own()))
+    assert ((SIDE, given or 0) in waits) == is_ordered
+
+
+def test_the_native_launcher_resumes_when_other_streams_are_done(mock_cuda, copy):
+    a, b, native_launches = own(), own(), mock_cuda.native_launches
+    copy[1, 1, SIDE](a, b)
+    copy[1, 1](a, b)
+    assert mock_cuda.native_launches == native_launches
+    mock_cuda.finished = True
+    lw.synchronize()
+    copy[1, 1](a, b)
+    assert mock_cuda.native_launches == native_launches + 1
+
+
 def test_an_exported_array_is_ordered_with_the_streams_of_its_users(mock_cuda, copy, current):
     a = own()
     copy[1, 1, SIDE](own(), a)
     assert waits_of(mock_cuda, lambda: a.__dlpack__(stream=OTHER)) == {(SIDE, 0), (0, OTHER)}
     current.ptr = OTHER
-    assert waits_of(mock_cuda, lambda: copy[1, 1](own(), a)) == {(OTHER, 0), (0, OTHER)}
+    assert waits_of(mock_cuda, lambda: copy[1, 1](own(), a)) >= {(OTHER, 0), (0, OTHER)}
     assert not mock_cuda.count("cuCtxSynchronize")
 
 

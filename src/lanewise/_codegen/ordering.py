@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from lanewise._ir import Function, ops
+from lanewise._ir import Array, Function, ops
 
 
 def orders_global_memory(function: Function) -> bool:
@@ -18,3 +18,10 @@ def orders_global_memory(function: Function) -> bool:
         )
         for op in function.body.walk()
     )
+
+
+def signal_arrays(function: Function) -> set[Array]:
+    """The arrays through which it may take turns with another kernel."""
+    if not orders_global_memory(function):
+        return set()
+    return {op.array for op in function.body.walk() if op.kind in ops.ATOMICS}

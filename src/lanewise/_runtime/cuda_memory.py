@@ -31,8 +31,8 @@ class Allocation(GpuMemory):
     """Device memory, aligned to at least 256 bytes."""
 
     def __init__(self, pool: Pool, block: Block) -> None:
-        super().__init__()
-        self.pool, self.block, self.address = pool, block, block.address
+        super().__init__(block.address, block.size)
+        self.pool, self.block = pool, block
 
     def __del__(self, exiting: Callable[[], bool] = sys.is_finalizing) -> None:
         if not exiting():  # the driver then cleans up by itself, and this module may be gone

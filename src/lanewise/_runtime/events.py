@@ -45,10 +45,10 @@ class Events(ABC):
         """What tells this stream's capture from every other one in the process."""
 
     @abstractmethod
-    def watch_graph(self, stream: int) -> Callable[[], bool]:
+    def watch_graph(self, stream: int) -> Callable[[], bool] | None:
         """A test of whether the graph that `stream` is capturing can never run again.
 
-        Once it has said so, it must not be asked again.
+        Once it has said so, it must not be asked again. It is None if the driver cannot tell.
         """
 
     @abstractmethod

@@ -16,39 +16,37 @@ from typing import Any, NamedTuple
 
 from lanewise._errors import DeviceError
 from lanewise._runtime.events import Events
+from lanewise._runtime.hazards import Use
 from lanewise._runtime.views import View
 
 _POLL_SECONDS = 0.002
 _GRAPH_POLL_SECONDS = 0.1
+_IDLE_POLLS = 50  # starting the thread again costs more than a launch, so it lingers
 # A host that runs far ahead of a stream would fill the GPU with arrays that it has dropped.
 _MOST_KEPT_BYTES = 4 << 30
 _LEAST_KEPT_LAUNCHES = 2  # so that the GPU has work while the host waits
-_WRITE = None
 
 
 class GpuMemory:
     """Memory that Lanewise has allocated, and whose users it therefore keeps in order."""
 
-    address: int
-
-    def __init__(self) -> None:
-        # Events after its unfinished uses away from the default stream. Under `_WRITE` is that of
-        # the last write, and under each stream that of its last read since then.
-        self.uses: dict[int | None, Any] = {}
+    def __init__(self, address: int, size: int) -> None:
+        self.address, self.size = address, size
         self.shared = False  # with a library or a graph, whose uses we do not see
 
 
 class _Launch(NamedTuple):
     event: Any
     views: Sequence[View]
+    uses: Sequence[Use]
     size: int  # of the views, in bytes
 
 
 class Graph:
     """What a captured graph needs."""
 
-    def __init__(self, is_gone: Callable[[], bool]) -> None:
-        self.is_gone = is_gone
+    def __init__(self, is_gone: Callable[[], bool] | None) -> None:
+        self.is_gone = is_gone  # None if the driver cannot tell
         self.kept: dict[int, object] = {}  # by `id`
         self.last_streams: dict[GpuMemory, int] = {}  # where the capture last used each
 
@@ -64,7 +62,9 @@ class Keeper:
         self._launches: defaultdict[int, deque[_Launch]] = defaultdict(deque)  # by stream
         self._sizes: defaultdict[int, int] = defaultdict(int)  # of their views, by stream
         self._graphs: dict[int, Graph] = {}  # by the number of their capture
-        # It guards those tables, each memory's `uses`, and the events in them.
+        # Each unfinished use of an array away from its home, with the event that comes after it.
+        self.uses: dict[Use, Any] = {}
+        # It guards those tables, and the events in them.
         self._lock = threading.RLock()
         # Freeing may wait for the GPU, so it happens under a lock that launches do not take.
         self._freeing = threading.RLock()
@@ -72,32 +72,35 @@ class Keeper:
         self._closed = False
         atexit.register(self.close)
 
-    def follow_uses(self, memory: GpuMemory, stream: int, writes: bool) -> None:
-        """Make `stream` wait for the uses of `memory` that it must not overtake."""
+    def follow(self, uses: Sequence[Use], stream: int) -> None:
+        """Make `stream` wait for the launches that these uses must not overtake."""
         with self._lock:
-            for key, event in memory.uses.items():
-                if writes or not stream or key in (_WRITE, stream):
-                    self._events.make_wait(stream, event)
-            if not stream:
-                memory.uses.clear()  # every later use follows the default stream
+            for event in self._events_before(uses):
+                self._events.make_wait(stream, event)
 
-    def wait_for_uses(self, memory: GpuMemory) -> None:
+    def wait_before(self, uses: Sequence[Use]) -> None:
+        """As `follow`, but the host waits."""
         with self._lock:
-            for event in memory.uses.values():
+            for event in self._events_before(uses):
                 self._events.wait_for(event)
 
-    def hold(self, stream: int, arrays: Sequence[tuple[View, bool]]) -> None:
-        """Keep these arrays, each written or not, until the work now on `stream` is done."""
+    def _events_before(self, uses: Sequence[Use]) -> Iterable[Any]:
+        return {
+            id(event): event
+            for earlier, event in self.uses.items()
+            for use in uses
+            if use.must_follow(earlier)
+        }.values()
+
+    def hold(self, stream: int, arrays: Sequence[tuple[View, Use]]) -> None:
+        """Keep these arrays until the work now on `stream` is done."""
         event, views = self._events.record(stream), [view for view, _ in arrays]
-        size = sum(high - low for low, high in map(View.extent, views))
+        size = sum(use.extent[1] - use.extent[0] for _, use in arrays)
+        away = [use for view, use in arrays if view.stream != stream]
         with self._lock:
-            for view, written in arrays:
-                if stream and isinstance(view.owner, GpuMemory):
-                    if written:
-                        view.owner.uses.clear()
-                    view.owner.uses[_WRITE if written else stream] = event
+            self.uses.update(dict.fromkeys(away, event))
             queue = self._launches[stream]
-            queue.append(_Launch(event, views, size))
+            queue.append(_Launch(event, views, away, size))
             self._sizes[stream] += size
             crowded = self._sizes[stream] > _MOST_KEPT_BYTES and len(queue) > _LEAST_KEPT_LAUNCHES
             self._poll()
@@ -137,15 +140,13 @@ class Keeper:
                     self._forget(launch)
                 if not queue:
                     del self._launches[stream], self._sizes[stream]
-            gone = [number for number, graph in self._graphs.items() if graph.is_gone()]
+            gone = [n for n, graph in self._graphs.items() if graph.is_gone and graph.is_gone()]
             return finished + [self._graphs.pop(number) for number in gone]
 
     def _forget(self, launch: _Launch) -> None:
-        for view in launch.views:
-            if isinstance(view.owner, GpuMemory):
-                uses = view.owner.uses
-                for key in [key for key, event in uses.items() if event is launch.event]:
-                    del uses[key]
+        for use in launch.uses:
+            if self.uses.get(use) is launch.event:
+                del self.uses[use]
         self._events.destroy(launch.event)
 
     def _poll(self) -> None:
@@ -156,15 +157,21 @@ class Keeper:
                 self._poller = poller
 
     def _run_poller(self) -> None:
-        with suppress(DeviceError):  # the GPU has been lost, and its memory with it
-            while not self._closed:
-                time.sleep(_POLL_SECONDS if self._launches else _GRAPH_POLL_SECONDS)
+        idle = 0
+        while not self._closed:
+            time.sleep(_POLL_SECONDS if idle < _IDLE_POLLS else _GRAPH_POLL_SECONDS)
+            try:
                 with self._events.current():
                     self.release_finished()
-                with self._lock:
-                    if not self._launches and not self._graphs:
-                        self._poller = None
-                        return
+                failed = False
+            except DeviceError:  # the next launch reports it, or else starts another thread
+                failed = True
+            with self._lock:
+                idle = 0 if self._launches else idle + 1
+                has_graphs = any(graph.is_gone for graph in self._graphs.values())
+                if failed or (idle >= _IDLE_POLLS and not has_graphs):
+                    self._poller = None
+                    return
 
     def close(self) -> None:
         """Stop polling. A thread that frees a tensor while Python exits can abort the process."""

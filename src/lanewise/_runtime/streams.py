@@ -5,8 +5,8 @@ work the library reuses its memory. A launch waits for the homes of all its arra
 
     The array is                              What keeps it right
     a tensor or CuPy's, on a chosen stream    its home waits for the launch
-    the same, on a stream that was given      it is held until the launch ends
-    ours                                      it is held, and later uses wait for the launch
+    the same, on a stream that was given      it is held, and later launches on it wait
+    ours                                      it is held, and later launches on it wait
     ours and exported, or of a named stream   it is held, and its home waits for the launch
     known through DLPack, with no stream      the host waits for the launch
 """
@@ -26,6 +26,7 @@ from lanewise._errors import DeviceError, LaunchError
 from lanewise._runtime import pytorch
 from lanewise._runtime.base import Device, Memory, Program
 from lanewise._runtime.events import LEGACY_STREAM, Events
+from lanewise._runtime.hazards import Extent, Use
 from lanewise._runtime.lifetimes import GpuMemory, Keeper
 from lanewise._runtime.staging import staged
 from lanewise._runtime.views import View
@@ -97,9 +98,9 @@ class StreamDevice(Device):
 
     def _wait_for_array(self, view: View) -> None:
         self._wait(view.stream or 0)
-        if isinstance(view.owner, GpuMemory) and view.owner.uses:
+        if self._keeper.uses:
             with self._events.current():
-                self._keeper.wait_for_uses(view.owner)
+                self._keeper.wait_before([Use(view.extent(), False, 0)])
 
     def _allocate(self, size: int) -> Memory:
         try:
@@ -117,11 +118,12 @@ class StreamDevice(Device):
     def _export(self, memory: object, stream: int | None) -> None:
         assert isinstance(memory, GpuMemory)
         if stream is not None:
+            use = Use((memory.address, memory.address + memory.size), True, stream)
             with self._events.current():
-                if self._events.is_capturing(stream):  # a graph cannot wait for work outside it
-                    self._enter_graph(stream, [memory])
+                if self._events.is_capturing(stream):
+                    self._enter_graph(stream, [use], [memory], [])
                 else:
-                    self._keeper.follow_uses(memory, 0, writes=True)
+                    self._keeper.follow([use], 0)
                     for home in {0, *self._homes(memory)} - {stream}:
                         if not self._events.is_capturing(home):
                             self._events.order(home, stream)
@@ -142,18 +144,20 @@ class StreamDevice(Device):
         arrays: Sequence[tuple[View, bool]],
         given: int | None,
         code: object = None,
+        signals: tuple[Extent, ...] = (),
     ) -> None:
         """Call `enqueue(stream)` in order with other work on `arrays`, each written or not.
 
-        `code` is whatever else a graph must keep. The device must be the current one.
+        `code` is whatever else a graph must keep, and `signals` is as in `Use`. The device must be
+        the current one.
         """
         homes = [view.stream for view, _ in arrays if view.stream]
         capturing = self._first_capturing([given, *homes, *self._current_streams()])
         if capturing is None:
             stream = next(iter(homes), 0) if given is None else given
-            self._run(enqueue, arrays, stream, given is not None)
+            self._run(enqueue, arrays, stream, given is not None, signals)
         elif given in (None, capturing):
-            self._capture(enqueue, [view for view, _ in arrays], capturing, given is not None, code)
+            self._capture(enqueue, arrays, capturing, given is not None, code)
         else:
             raise LaunchError(
                 "a graph is being captured, and a launch on the given stream would be left out "
@@ -166,7 +170,11 @@ class StreamDevice(Device):
         arrays: Sequence[tuple[View, bool]],
         stream: int,
         is_given: bool,
+        signals: tuple[Extent, ...],
     ) -> None:
+        if self._keeper.uses:
+            uses = [Use(x.extent(), written, stream, signals) for x, written in arrays if x.gpu]
+            self._keeper.follow(uses, stream)
         before, after, held, host_waits = {stream}, {stream}, [], False
         for view, written in arrays:
             if view.gpu is None:
@@ -174,8 +182,6 @@ class StreamDevice(Device):
             home = view.stream or 0
             before.add(home)
             if isinstance(memory := view.owner, GpuMemory):
-                if memory.uses:
-                    self._keeper.follow_uses(memory, stream, written)
                 after.update(self._homes(memory))
                 is_held = stream != 0
             elif view.stream is None:
@@ -186,7 +192,7 @@ class StreamDevice(Device):
             else:  # if the home waited, no two given streams could ever run at once
                 is_held = home != stream
             if is_held:
-                held.append((view, written))
+                held.append((view, Use(view.extent(), written, stream, signals)))
         for other in (before | after) - {stream}:
             self._events.order(other, stream)
         enqueue(stream)
@@ -201,17 +207,20 @@ class StreamDevice(Device):
     def _capture(
         self,
         enqueue: Callable[[int], None],
-        views: Sequence[View],
+        arrays: Sequence[tuple[View, bool]],
         stream: int,
         is_given: bool,
         code: object,
     ) -> None:
+        views = [view for view, _ in arrays]
         if any(view.gpu is None for view in views):
             raise LaunchError(
                 "a graph cannot capture a launch on host arrays; move them to the GPU first"
             )
-        self._enter_graph(stream, [x.owner for x in views if isinstance(x.owner, GpuMemory)])
-        self._keeper.graph(stream).keep([code, *(x.owner for x in views if self._must_keep(x))])
+        uses = [Use(view.extent(), written, stream) for view, written in arrays]
+        memories = [view.owner for view in views if isinstance(view.owner, GpuMemory)]
+        self._enter_graph(stream, uses, memories, [x.owner for x in views if self._must_keep(x)])
+        self._keeper.graph(stream).keep([code])
         homes = {view.stream for view in views if view.stream and view.stream != stream}
         others = [*filter(self._events.is_capturing, homes)]  # a graph can wait for no other
         for other in others:
@@ -229,12 +238,21 @@ class StreamDevice(Device):
             and self._events.is_capturing(view.stream)
         )
 
-    def _enter_graph(self, stream: int, memories: Sequence[GpuMemory]) -> None:
-        """Put a captured use of our own memory after the earlier ones, in the graph or not."""
-        last_streams = self._keeper.graph(stream).last_streams
+    def _enter_graph(
+        self, stream: int, uses: Sequence[Use], memories: Sequence[GpuMemory], kept: list[object]
+    ) -> None:
+        """Put captured uses after the earlier ones. `memories` are those of ours among them."""
+        graph = self._keeper.graph(stream)
+        if graph.is_gone is None and (memories or kept):
+            raise LaunchError(
+                f"a graph on {self} can capture only launches on PyTorch's tensors, in "
+                "`torch.cuda.graph`, because its driver does not say when other arrays may be freed"
+            )
+        graph.keep(kept)
+        self._keeper.wait_before(uses)  # a graph cannot wait for work outside it
+        last_streams = graph.last_streams
         for memory in memories:
             if memory not in last_streams:
-                self._keeper.wait_for_uses(memory)
                 self._events.finish_default_stream()
             elif last_streams[memory] != stream:
                 self._events.order(last_streams[memory], stream)
@@ -270,4 +288,6 @@ class StreamLauncher(ABC):
             with staged(self.device, self.program.arrays, views, slots, stream):
                 self.enqueue(grid, slots, stream)
 
-        self.device._submit(enqueue, [*zip(views, self.written, strict=True)], given, self)
+        arrays = [*zip(views, self.written, strict=True)]
+        signals = tuple([views[n].extent() for n in self.program.signals if views[n].gpu])
+        self.device._submit(enqueue, arrays, given, self, signals)

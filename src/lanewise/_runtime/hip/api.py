@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_ubyte, c_uint, c_uint64, c_void_p
+from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_ubyte, c_uint, c_void_p
 from functools import cache
 from typing import Any
 
@@ -35,7 +35,6 @@ PROTOTYPES: libraries.Prototypes = {
     "hipMemsetD8Async": (c_int, [c_void_p, c_ubyte, c_size_t, c_void_p]),
     "hipStreamSynchronize": (c_int, [c_void_p]),
     "hipStreamIsCapturing": (c_int, [c_void_p, _INT_OUT]),
-    "hipStreamGetCaptureInfo": (c_int, [c_void_p, _INT_OUT, POINTER(c_uint64)]),
     "hipThreadExchangeStreamCaptureMode": (c_int, [_INT_OUT]),
     "hipStreamWaitEvent": (c_int, [c_void_p, c_void_p, c_uint]),
     "hipEventCreateWithFlags": (c_int, [_HANDLE_OUT, c_uint]),
@@ -162,13 +161,11 @@ class Gpu(Events):
         return bool(status)
 
     def capture_number(self, stream: int) -> int:
-        status, number = c_int(), c_uint64()
-        call("hipStreamGetCaptureInfo", stream, byref(status), byref(number))
-        return number.value
+        """No graph is seen to end, so all captures may count as one."""
+        return 0
 
-    def watch_graph(self, stream: int) -> Callable[[], bool]:
+    def watch_graph(self, stream: int) -> None:
         """HIP has user objects too, but no hardware has shown that they outlast every replay."""
-        return lambda: False
 
     def finish_default_stream(self) -> None:
-        """Waiting would spoil the capture. Nor is memory reused here while it has work queued."""
+        """A graph here has none of our memory, so it cannot overtake our work."""

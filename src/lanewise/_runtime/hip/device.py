@@ -64,15 +64,15 @@ def open_gpu(ordinal: int) -> Device:
 
 class _Allocation(GpuMemory):
     def __init__(self, gpu: api.Gpu, size: int) -> None:
-        super().__init__()
         try:
             if size >> 63:  # ctypes would wrap it
                 raise DeviceError("that is more than an address can count")
             with gpu.current():
-                self.address = api.result_of("hipMalloc", max(size, 1))
+                address = api.result_of("hipMalloc", max(size, 1))
         except DeviceError as error:
             raise DeviceError(f"{size} bytes of GPU memory cannot be allocated: {error}") from None
-        gpu.release_with(self, "hipFree", self.address)
+        super().__init__(address, size)
+        gpu.release_with(self, "hipFree", address)
 
 
 class HipDevice(StreamDevice):
@@ -119,8 +119,6 @@ class HipDevice(StreamDevice):
 
     def _zero(self, target: int, size: int, stream: int = 0) -> None:
         self._hip.call("hipMemsetD8Async", target, 0, size, stream)
-        if not stream:
-            self._wait(0)  # so that a graph, which cannot wait for it, may use it
 
     def _wait_for_stream(self, stream: int | None) -> None:
         with self._hip.current():
