@@ -4,6 +4,7 @@ import ctypes
 import gc
 import itertools
 import re
+import sys
 import threading
 from types import SimpleNamespace
 from typing import NamedTuple
@@ -11,7 +12,8 @@ from typing import NamedTuple
 import pytest
 
 import lanewise as lw
-from lanewise._runtime import cuda_driver, registry
+from lanewise._jit.native import Shortcuts
+from lanewise._runtime import cuda_driver, pytorch, registry
 from lanewise._runtime.views import View
 
 _WORD, _POINTER = ctypes.c_uint64, ctypes.c_void_p
@@ -83,6 +85,10 @@ class MockCuda:
         library = SimpleNamespace(cuGetProcAddress_v2=self._find_function)
         monkeypatch.setattr(cuda_driver, "_library", lambda: library)
         monkeypatch.setattr(registry, "_gpus", {})
+        # The real libraries know nothing of these GPUs, so they must not be asked for streams.
+        if pytorch.has_started("cuda"):
+            monkeypatch.setattr("torch._C._cuda_getCurrentRawStream", lambda ordinal: 0)
+        monkeypatch.setitem(sys.modules, "cupy", None)
         self.forget()
 
     def forget(self):
@@ -92,6 +98,10 @@ class MockCuda:
                 device._keeper.close()
                 device._context.inherited = True
         registry._gpus.clear()
+        # A plan holds one driver's functions, and a kernel such as one of `ops` outlives the mock.
+        for shortcuts in gc.get_referrers(Shortcuts):
+            if type(shortcuts) is Shortcuts and shortcuts.native:
+                shortcuts.native.plans.clear()
         cuda_driver.driver.cache_clear()
         cuda_driver.address_of.cache_clear()
 

@@ -57,6 +57,20 @@ def test_a_tensor_that_needs_a_gradient_is_written_only_without_grad_mode(torch,
     assert leaf.any()
 
 
+def test_an_older_pytorch_is_told_of_one_tensor_at_a_time(torch, x, monkeypatch):
+    def raise_one(tensor):
+        if not torch.is_tensor(tensor):
+            raise TypeError("incompatible function arguments")
+        told.append(tensor)
+
+    told, out = [], torch.empty_like(x)
+    monkeypatch.setattr(torch._C, "_increment_version", raise_one)
+    lw.kernel(triple.__wrapped__)[1, 4](x, out)
+    with torch.inference_mode():
+        lw.kernel(triple.__wrapped__)[1, 4](x, torch.empty_like(x))
+    assert len(told) == 1 and told[0] is out
+
+
 def test_inference_mode_and_autograd_functions_work(torch, x):
     class Triple(torch.autograd.Function):
         forward = backward = staticmethod(lambda context, x: tripled(x))

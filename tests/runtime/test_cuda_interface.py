@@ -95,7 +95,8 @@ def test_other_libraries_on_a_gpu(cuda, torch):
     for shared in (cupy.asarray(array), torch.as_tensor(array, device="cuda")):
         shared += 1
     assert (array.numpy() == values + 2).all()
-    with cupy.cuda.Stream(non_blocking=True):
+    stream = cupy.cuda.Stream(non_blocking=True)  # the interface names it, so it must live on
+    with stream:
         theirs = cupy.asarray(values)[::-1, ::2]
         wrapped = OnlyInterface(theirs.__cuda_array_interface__, theirs)
     assert (ops.cumsum(wrapped, -1).numpy() == values[::-1, ::2].cumsum(-1)).all()

@@ -39,7 +39,7 @@ def take_turns(turn, message, heard, side: lw.Const, patience):
 
 def test_two_kernels_pass_messages_while_they_run(cuda, torch):
     streams = torch.cuda.Stream(), torch.cuda.Stream()
-    for patience in (1, 10_000_001):  # loading code may wait for the GPU, so that comes first
+    for patience in (1, 3_000_001):  # loading code may wait for the GPU, so that comes first
         turn, message, heard = torch.zeros(3, 64, dtype=torch.int32, device="cuda")
         for side in (1, 0):
             take_turns[1, 1, streams[side]](turn, message, heard, side, patience)

@@ -330,7 +330,7 @@ def test_on_a_gpu(cuda, torch):
     a, one, side = torch.zeros(64, device="cuda"), torch.ones(1, device="cuda"), torch.cuda.Stream()
     for _ in range(3):
         kernel[2, 32](a, one, 50)
-    torch.cuda.synchronize()
+    lw.synchronize(cuda)
     with mock.patch("lanewise._jit.kernel.Arguments") as plain, torch.cuda.stream(side):
         torch.cuda._sleep(100_000_000)
         one.fill_(10)

@@ -3,13 +3,13 @@
 import gc
 import sys
 import threading
-import time
 import weakref
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from runtime.cuda_mock import Borrowed, Elsewhere
+from runtime.waiting import comes_true
 from support import make_kernel
 
 import lanewise as lw
@@ -60,13 +60,6 @@ def waits_of(cuda, action):
     cuda.waits.clear()
     action()
     return set(cuda.waits)
-
-
-def comes_true(condition):
-    deadline = time.monotonic() + 60
-    while not condition() and time.monotonic() < deadline:
-        time.sleep(0.001)
-    return condition()
 
 
 def test_libraries_streams_are_ordered_both_ways_unless_one_is_given(mock_cuda, copy):
@@ -151,6 +144,19 @@ def test_a_dropped_array_lives_until_its_launch_ends_and_no_longer(mock_cuda, co
     mock_cuda.finished = True
     assert comes_true(lambda: memory() is None and not mock_cuda.events)
     assert comes_true(lambda: all(x.name != "lanewise-keeper" for x in threading.enumerate()))
+
+
+def test_a_launch_restarts_polling_that_an_error_has_stopped(mock_cuda, copy):
+    keeper, b = lw.device("cuda")._keeper, own()
+    copy[1, 1, SIDE](array := own(), b)
+    memory = memory_of(array)
+    del array
+    mock_cuda.failures["cuCtxPushCurrent"] = "UNKNOWN"
+    assert comes_true(lambda: keeper._poller is None)
+    mock_cuda.failures.clear()
+    mock_cuda.finished = True
+    copy[1, 1](b, b)
+    assert comes_true(lambda: memory() is None)
 
 
 def test_a_host_cannot_pile_up_dropped_arrays(mock_cuda, copy):

@@ -77,6 +77,7 @@ class Keeper:
         with self._lock:
             for event in self._events_before(uses):
                 self._events.make_wait(stream, event)
+            self._poll()
 
     def wait_before(self, uses: Sequence[Use]) -> None:
         """As `follow`, but the host waits."""

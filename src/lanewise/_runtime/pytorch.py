@@ -52,7 +52,17 @@ def needs_gradient(tensor: Any) -> bool:
 def version_raiser() -> Callable[[list[Any]], None]:
     """The function that marks tensors as written, so that a backward pass that saved one fails."""
     raiser: Callable[[list[Any]], None] = sys.modules["torch"]._C._increment_version
+    try:
+        raiser([])
+    except TypeError:  # an older PyTorch takes one tensor, and not a list
+        return partial(_raise_each, raiser)
     return raiser
+
+
+def _raise_each(raiser: Callable[[Any], None], tensors: list[Any]) -> None:
+    for tensor in tensors:
+        if not tensor.is_inference():  # such a tensor has no version
+            raiser(tensor)
 
 
 def signs_of_calm() -> list[Sign]:
