@@ -76,6 +76,7 @@ class MockCuda:
         self.host_waits = []  # the streams that the host has waited for, or for events on
         self.transfers = []  # the stream of each copy and fill
         self.user_objects, self.graph_objects = {}, []  # all captures make one graph
+        self.streams_block = False  # whether they wait for the legacy stream, and it for them
         self.per_thread = False  # whether `cuda-bindings` takes stream 0 for the thread's own
         self.thread, self._handles, self._callbacks = _Thread(), itertools.count(1), {}
         gc.collect()  # what a real GPU holds must go back to the real driver
@@ -189,6 +190,8 @@ class MockCuda:
         return relaxed if before else usual
 
     def cuStreamIsCapturing(self, stream):
+        if stream == _LEGACY and self.capturing and self.streams_block:
+            return "STREAM_CAPTURE_IMPLICIT"
         return int(stream in self.capturing)
 
     def cuGraphRetainUserObject(self, graph, user_object, count, flags):
@@ -279,7 +282,8 @@ class MockCuda:
 
         def returning(function, kind):
             def entry(*args):
-                status, kind.from_address(args[-1]).value = function(*args[:-1])
+                status, result = function(*args[:-1])
+                kind.from_address(args[-1]).value = result or 0
                 return status
 
             return entry

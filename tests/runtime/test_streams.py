@@ -222,6 +222,12 @@ def test_a_capture_follows_earlier_work_and_orders_its_own_branches(mock_cuda, c
     assert waits_of(mock_cuda, lambda: copy[1, 1, OTHER](a, own())) == {(SIDE, OTHER)}
 
 
+def test_the_capture_of_a_blocking_stream_leaves_the_default_one_alone(mock_cuda, copy):
+    mock_cuda.streams_block, mock_cuda.capturing = True, {SIDE}
+    copy[1, 1, SIDE](own(), own())
+    assert mock_cuda.launches[-1].stream == SIDE and not mock_cuda.host_waits + mock_cuda.waits
+
+
 def test_a_graph_keeps_its_arrays_scratch_and_code_until_it_is_destroyed(mock_cuda, copy, current):
     kernel, a = make_kernel("a", "a[0] = 1"), theirs(stream=SIDE)
     current.ptr = SIDE

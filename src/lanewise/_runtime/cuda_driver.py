@@ -95,6 +95,11 @@ def _elapsed_time(start: Any, end: Any) -> tuple[Any, float]:
     return _call_c("cuEventElapsedTime", byref(milliseconds), *events), milliseconds.value
 
 
+def _capture_state(stream: int) -> tuple[Any, int]:
+    state = c_int()
+    return _call_c("cuStreamIsCapturing", c_void_p(stream), byref(state)), state.value
+
+
 def _capture_info(stream: int) -> tuple[Any, tuple[int, int]]:
     state, number, graph = c_int(), c_uint64(), c_void_p()
     results = byref(state), byref(number), byref(graph), None, None
@@ -109,9 +114,11 @@ def _create_user_object(pointer: int, destructor: int) -> tuple[Any, int]:
 
 
 # `cuda-bindings` asks for the newest version of each function, which an older driver lacks, and
-# takes a destructor in different forms. So these are called in the form that CUDA 12.0 has.
+# takes a destructor in different forms. Its release 12.8 raises `ValueError` if a call fails and
+# leaves an enum unset. So these are called directly, in the form that CUDA 12.0 has.
 _FIRST_VERSIONS: dict[str, Callable[..., tuple[Any, Any]]] = {
     "cuEventElapsedTime": _elapsed_time,
+    "cuStreamIsCapturing": _capture_state,
     "cuStreamGetCaptureInfo": _capture_info,
     "cuUserObjectCreate": _create_user_object,
 }

@@ -77,7 +77,9 @@ class CudaEvents(Events):
         return is_gone
 
     def finish_default_stream(self) -> None:
-        # The question fails if the capturing stream is one that waits for the default one anyway.
-        if not driver().cuStreamIsCapturing(LEGACY_STREAM)[0]:
-            with relaxed():
-                call("cuStreamSynchronize", LEGACY_STREAM)
+        try:
+            call("cuStreamIsCapturing", LEGACY_STREAM)
+        except DeviceError:  # the capturing stream is one that waits for the default one anyway
+            return
+        with relaxed():
+            call("cuStreamSynchronize", LEGACY_STREAM)
