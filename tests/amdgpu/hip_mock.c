@@ -11,6 +11,7 @@ const char *mock_architectures[] = {"gfx942:sramecc+:xnack-", "gfx1100", "gfx803
 // As in HIP, each thread has its own. The tests read those of the thread that loaded this.
 _Thread_local int mock_device, mock_last_error, mock_capture_mode;
 hipStream_t mock_capturing;
+void *mock_managed;
 hipError_t (*mock_observer)(const char *name, const uint64_t *args, int count);
 static uintptr_t handles = 1 << 24;
 
@@ -68,6 +69,12 @@ hipError_t hipMalloc(void **address, size_t size) {
     OBSERVE(size);
     if ((status = SPOILS_CAPTURE(mock_capture_mode != hipStreamCaptureModeRelaxed))) return status;
     return posix_memalign(address, 256, size) ? mock_last_error = hipErrorOutOfMemory : hipSuccess;
+}
+
+hipError_t hipPointerGetAttribute(void *data, hipPointer_attribute attribute, void *address) {
+    if (attribute != HIP_POINTER_ATTRIBUTE_IS_MANAGED) return hipErrorInvalidValue;
+    *(char *)data = address == mock_managed;
+    return hipSuccess;
 }
 
 hipError_t hipFree(void *address) {

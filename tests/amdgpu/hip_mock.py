@@ -36,7 +36,8 @@ class MockHip:
         self.current = ctypes.c_int.in_dll(self.library, "mock_device")
         self.capture_mode = ctypes.c_int.in_dll(self.library, "mock_capture_mode")
         self.capturing = ctypes.c_void_p.in_dll(self.library, "mock_capturing")
-        self.capturing.value = None
+        self.managed = ctypes.c_void_p.in_dll(self.library, "mock_managed")
+        self.capturing.value = self.managed.value = None
         self.calls, self.failures, self.errors, self.kernels = [], {}, [], {}
         self._observer = _OBSERVER(self._observe)
         slot = ctypes.c_void_p.in_dll(self.library, "mock_observer")

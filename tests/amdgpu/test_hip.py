@@ -214,6 +214,16 @@ def test_pytorchs_capture_keeps_the_code_and_not_the_tensors(hip, monkeypatch):
     assert len(hip.named("hipFree")) == 1 and not hip.named("hipModuleUnload")
 
 
+def test_atomics_on_managed_memory_are_refused(hip):
+    kernel = make_kernel("total, a", "atomic.add(total, 0, a[0])")
+    plain, managed = (lw.to_device(np.ones(1, "i4"), "hip") for _ in "ab")
+    hip.managed.value = managed._view.address
+    kernel[1, 1](Foreign(plain), Foreign(managed))
+    with pytest.raises(lw.LaunchError, match="atomics on an array in managed memory"):
+        kernel[1, 1](Foreign(managed), Foreign(plain))
+    assert (plain.numpy()[0], managed.numpy()[0]) == (2, 1)
+
+
 def test_a_module_is_unloaded_with_its_kernel_after_its_work(hip):
     make_kernel("", "pass").on("hip")[1, 1]()
     gc.collect()

@@ -20,8 +20,6 @@ def orders_global_memory(function: Function) -> bool:
     )
 
 
-def signal_arrays(function: Function) -> set[Array]:
-    """The arrays through which it may take turns with another kernel."""
-    if not orders_global_memory(function):
-        return set()
+def atomic_arrays(function: Function) -> set[Array]:
+    """The arrays that the kernel accesses with atomics."""
     return {op.array for op in function.body.walk() if op.kind in ops.ATOMICS}

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from lanewise import _codegen
 from lanewise._builtins import substitute
 from lanewise._codegen import toolchain
-from lanewise._codegen.ordering import signal_arrays
+from lanewise._codegen.ordering import atomic_arrays, orders_global_memory
 from lanewise._critical import python_stage
 from lanewise._frontend import Context, Func, lower_kernel
 from lanewise._frontend.captures import Captures
@@ -92,7 +92,7 @@ class Compilation:
         function = self.traced.function
         code = programs.fetch(function, lambda: (self.binary, self.module))
         addresses = [function.params.index(array.address) for array in self.traced.arrays]
-        signals = signal_arrays(function)
+        atomics = atomic_arrays(function)
         return Program(
             code.binary,
             code.entry,
@@ -101,5 +101,6 @@ class Compilation:
             code.sites,
             slot_format(function.params),
             list(zip(addresses, self.traced.written, strict=True)),
-            [position for position, array in enumerate(self.traced.arrays) if array in signals],
+            [position for position, array in enumerate(self.traced.arrays) if array in atomics],
+            orders_global_memory(function),
         )

@@ -41,8 +41,8 @@ class Program:
     slots: str
     # For each array argument, the slot of its address, and whether the kernel writes it.
     arrays: Sequence[tuple[int, bool]]
-    # The positions in that list of those through which it may take turns with another kernel.
-    signals: Sequence[int]
+    atomics: Sequence[int]  # the positions in that list of those that it accesses with atomics
+    orders_memory: bool  # it acquires or releases, and so may take turns with another kernel
 
 
 # Takes the grid, a value for each slot, a view of each array argument, and a stream or None.

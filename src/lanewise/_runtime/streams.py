@@ -263,6 +263,7 @@ class StreamLauncher(ABC):
     def __init__(self, device: StreamDevice, program: Program) -> None:
         self.device, self.program = device, program
         self.written = [written for _, written in program.arrays]
+        self.signals = program.atomics if program.orders_memory else ()
         # The driver takes a pointer to each argument, and copies them all before it returns.
         count = struct.calcsize(f"={program.slots}") // 8
         self.arguments = (ctypes.c_uint64 * count)()
@@ -289,5 +290,5 @@ class StreamLauncher(ABC):
                 self.enqueue(grid, slots, stream)
 
         arrays = [*zip(views, self.written, strict=True)]
-        signals = tuple([views[n].extent() for n in self.program.signals if views[n].gpu])
+        signals = tuple([views[n].extent() for n in self.signals if views[n].gpu])
         self.device._submit(enqueue, arrays, given, self, signals)

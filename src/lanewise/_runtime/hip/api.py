@@ -29,6 +29,7 @@ PROTOTYPES: libraries.Prototypes = {
     "hipDeviceSynchronize": (c_int, []),
     "hipMalloc": (c_int, [_HANDLE_OUT, c_size_t]),
     "hipFree": (c_int, [c_void_p]),
+    "hipPointerGetAttribute": (c_int, [_INT_OUT, c_int, c_void_p]),
     "hipMemcpyHtoD": (c_int, [c_void_p, c_void_p, c_size_t]),
     "hipMemcpyHtoDAsync": (c_int, [c_void_p, c_void_p, c_size_t, c_void_p]),
     "hipMemcpyDtoH": (c_int, [c_void_p, c_void_p, c_size_t]),
@@ -48,6 +49,7 @@ PROTOTYPES: libraries.Prototypes = {
     "hipModuleLaunchKernel": (c_int, [c_void_p, *[c_uint] * 7, c_void_p, c_void_p, c_void_p]),
 }
 CONSTANTS = {
+    "HIP_POINTER_ATTRIBUTE_IS_MANAGED": 8,
     "hipEventDisableTiming": 2,
     "hipErrorNotReady": 600,
     "hipStreamCaptureModeRelaxed": 2,
@@ -87,6 +89,12 @@ def result_of(name: str, *args: Any) -> int:
     result = PROTOTYPES[name][1][0]._type_()
     call(name, byref(result), *args)
     return result.value or 0
+
+
+def is_managed(address: int) -> bool:
+    """Whether this memory moves between the host and the GPU on demand."""
+    key = CONSTANTS["HIP_POINTER_ATTRIBUTE_IS_MANAGED"]
+    return bool(result_of("hipPointerGetAttribute", key, address))
 
 
 class Gpu(Events):

@@ -154,7 +154,18 @@ class _HipLauncher(StreamLauncher):
                 "threads along each axis; use another axis, or loop inside the kernel"
             )
         with self.gpu.current():
+            self._refuse_managed_atomics(views)
             self.launch(grid, slots, views, stream)
+
+    def _refuse_managed_atomics(self, views: Sequence[View]) -> None:
+        """Our atomics are compiled for the GPU's own memory, and elsewhere may lose updates."""
+        for view in (views[position] for position in self.program.atomics):
+            is_foreign = view.gpu and not isinstance(view.owner, GpuMemory)
+            if is_foreign and 0 not in view.shape and api.is_managed(view.address):
+                raise LaunchError(
+                    f"`{self.program.entry}` has atomics on an array in managed memory, where an "
+                    "AMD GPU may lose them; copy it with `lw.to_device`"
+                )
 
     def enqueue(self, grid: Dim3, slots: list[object], stream: int) -> None:
         program, pointers = self.program, self.pointers if slots else None
