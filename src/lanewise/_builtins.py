@@ -3,34 +3,36 @@
 from __future__ import annotations
 
 import builtins
+import operator
 from collections.abc import Callable, Hashable
 from functools import reduce
 from typing import Any
 
 from lanewise import _dtypes as dtypes
-from lanewise._dtypes import f32, i64
+from lanewise._dtypes import f32
 from lanewise._errors import CompileError
-from lanewise._frontend import arithmetic, arrays, current, func, intrinsic, static
+from lanewise._frontend import arithmetic, arrays, counters, current, func, intrinsic, static
+from lanewise._frontend import python_numbers as python
 from lanewise._frontend import typing_rules as rules
 from lanewise._frontend.expressions import Text
 from lanewise._frontend.values import (
     Range,
-    Untyped,
     describe,
     is_literal,
     is_number,
     is_static,
+    static_int,
     static_value,
     to_python,
 )
 from lanewise._ir import Array, Value, ops
-from lanewise._language.toolkit import Scalar, primitive, require
+from lanewise._language.toolkit import Scalar, accumulate, primitive, require, rounded
 
 _MAX_PRINTED = 32  # what CUDA's `vprintf` takes
 
 
 def _extreme(pick: Callable[..., Any], operands: tuple[Any, ...]) -> Scalar:
-    items = static.unroll(operands[0]) if len(operands) == 1 else operands
+    items = counters.unroll(operands[0]) if len(operands) == 1 else operands
     require(items != (), f"`{pick.__name__}` of nothing has no value", "pass at least one number")
 
     def pair(a: Scalar, b: Scalar) -> Scalar:
@@ -67,10 +69,9 @@ def len(x: Any) -> Scalar:
 @intrinsic
 def range(*bounds: Scalar) -> Any:
     require(1 <= builtins.len(bounds) <= 3, "`range` takes one to three bounds", "check the call")
-    checked = [x if is_literal(x) else rules.integer(x, "a bound of `range`") for x in bounds]
-    for bound in checked:
-        rules.integer(bound, "a bound of `range`")
-    start, stop, step = (*((0, *checked) if builtins.len(checked) == 1 else checked), 1)[:3]
+    for bound in bounds:
+        rules.require_integer(bound, "a bound of `range`")
+    start, stop, step = (*((0, *bounds) if builtins.len(bounds) == 1 else bounds), 1)[:3]
     require(to_python(step) != 0, "the step of a range cannot be zero", "change the step")
     return Range(start, stop, step)
 
@@ -82,17 +83,22 @@ def bool(x: Scalar) -> Scalar:
 
 @intrinsic
 def int(x: Scalar) -> Scalar:
-    return rules.cast(x, i64) if rules.is_float(x) else rules.integer(x, "this")
+    rules.require_number(x)
+    return python.as_integer(python.of(x))
 
 
 @intrinsic
 def float(x: Scalar) -> Scalar:
-    return x if rules.is_float(x) else rules.cast(x, f32)
+    rules.require_number(x)
+    return python.as_float(python.of(x))
 
 
 @intrinsic
-def round(x: Scalar) -> Scalar:
-    return int(primitive(ops.RINT, x) if rules.is_float(x) else x)
+def round(x: Scalar, ndigits: Scalar = None) -> Scalar:
+    if ndigits is None:
+        return rounded(ops.RINT, x)
+    operands = static_value((x, ndigits), "a number that is rounded to digits")
+    return python.evaluated_from((x, ndigits), static.evaluate(builtins.round, *operands))
 
 
 @func
@@ -100,16 +106,20 @@ def divmod(a: Scalar, b: Scalar) -> Scalar:
     return a // b, a % b
 
 
-@func
-def pow(base: Scalar, exp: Scalar) -> Scalar:
-    return base**exp
+@intrinsic
+def _modular_power(*operands: Scalar) -> Scalar:
+    known = static_value(operands, "an operand of `pow` with a modulus")
+    return python.evaluated_from(operands, static.evaluate(builtins.pow, *known))
 
 
 @func
-def sum(iterable: Any, start: Scalar = 0) -> Scalar:
-    for item in tuple(iterable):
-        start = start + item
-    return start
+def pow(base: Scalar, exp: Scalar, mod: Scalar = None) -> Scalar:
+    return base**exp if mod is None else _modular_power(base, exp, mod)
+
+
+@intrinsic
+def sum(iterable: Any, start: Any = 0) -> Any:
+    return accumulate(operator.add, iterable, start)
 
 
 def _fold_truths(kind: Any, iterable: Any, start: builtins.bool) -> Scalar:
@@ -129,22 +139,25 @@ def any(iterable: Any) -> Scalar:
 
 @intrinsic
 def to_tuple(iterable: Any = ()) -> Any:
-    return static.unroll(iterable)
+    return counters.unroll(iterable)
 
 
 @intrinsic
 def enumerate(iterable: Any, start: Any = 0) -> Any:
-    return (*builtins.enumerate(static.unroll(iterable), static_value(start, "`start`")),)
+    items, first = counters.unroll(iterable), static_int(start, "`start`")
+    numbers = counters.unroll(builtins.range(first, first + builtins.len(items)))
+    return (*builtins.zip(numbers, items, strict=True),)
 
 
 @intrinsic
 def zip(*iterables: Any, strict: Any = False) -> Any:
-    columns = [*map(static.unroll, iterables)]
+    columns = [*map(counters.unroll, iterables)]
     return static.evaluate(lambda: (*builtins.zip(*columns, strict=strict),))
 
 
 @intrinsic
 def reversed(iterable: Any) -> Any:
+    iterable = to_python(iterable) if isinstance(iterable, Range) else iterable
     if isinstance(iterable, Range):
         raise CompileError("a run-time range cannot be reversed", "give it a negative step")
     return (iterable if isinstance(iterable, builtins.range) else static.unroll(iterable))[::-1]
@@ -159,14 +172,14 @@ def print(*items: Any, sep: str = " ", end: str = "\n") -> None:
         if isinstance(item, Text):
             join(item, "")
         elif is_static(item):
-            pieces[-1] += str(to_python(item))
+            pieces[-1] += static.evaluate(str, to_python(item))
         elif isinstance(item, tuple):
             write("(")
             join(item, ", ")
             write(")" if item[1:] else ",)")
         else:
             require(is_number(item), f"{describe(item)} cannot be printed", "print its elements")
-            value = item.value if isinstance(item, Untyped) else item
+            value = rules.concrete(item)
             operands.append(rules.cast(value, f32) if value.dtype in dtypes.HALVES else value)
             pieces.append("")
 

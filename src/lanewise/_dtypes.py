@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from lanewise import _missing
 from lanewise._errors import CompileError, Error
 from lanewise._lazy import lazy
 
@@ -131,6 +132,8 @@ def require(spec: object, error: type[Error]) -> DType:
     dtype = find(spec)
     if dtype is None:
         cause, fix = f"{spec!r} is not a supported dtype", f"use one of {', '.join(map(str, ALL))}"
+        if missing := _missing.find(str(getattr(spec, "__name__", spec)).removeprefix("torch.")):
+            cause, fix = f"{cause}: {missing.cause}", missing.instead
         raise CompileError(cause, fix) if error is CompileError else error(f"{cause}; {fix}")
     return dtype
 
@@ -142,7 +145,8 @@ def promote(a: DType, b: DType) -> DType | None:
     if a is bool:
         return b
     if a.is_float != b.is_float:
-        return a if a.is_float else b
+        real, whole = (a, b) if a.is_float else (b, a)
+        return f32 if real in HALVES and whole.bits > 8 else real
     if a.kind == b.kind:
         return f32 if a.bits == b.bits else max(a, b, key=lambda dtype: dtype.bits)
     with_sign, without = (a, b) if a.kind == "signed" else (b, a)

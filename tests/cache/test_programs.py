@@ -140,4 +140,4 @@ def test_importing_loads_no_compiler_and_no_driver():
     code = "import sys, lanewise; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     loaded = {name for name in modules if name.startswith(("lanewise.", "llvmlite", "cuda"))}
-    assert loaded == {"lanewise._dtypes", "lanewise._errors", "lanewise._lazy"}
+    assert loaded == {"lanewise._dtypes", "lanewise._errors", "lanewise._lazy", "lanewise._missing"}

@@ -124,3 +124,23 @@ block.sync()
 out[t] = x
 """
     assert only_finding(check(body, TOP, 3, threads=64)).count == 1
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "out[t] = int(x) + int(y)",
+        "lw.store(out, t, (int(x) + int(y),))",
+        "z: lw.u8 = int(x) + int(y)\nout[t] = z",
+        "out[t] = t - 1",
+    ],
+)
+def test_a_store_that_changes_an_integer_is_found(body):
+    (finding,) = check(body, 200, 100, np.uint8).findings
+    assert finding.kind == "arithmetic" and "u8" in finding.message
+    assert body.splitlines()[0] in finding.message
+
+
+@pytest.mark.parametrize("body", ["out[t] = lw.u8(int(x) + int(y))", "out[t] = int(x) - int(y)"])
+def test_a_store_that_is_cast_or_fits_is_clean(body):
+    assert_clean(check(body, 200, 100, np.uint8))

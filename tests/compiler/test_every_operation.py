@@ -22,6 +22,7 @@ STRUCTURAL = {ops.IF, ops.LOOP, ops.DECLARE}
 # Only libraries and passes make these, and only for a target that names them.
 OPTIONAL = {ops.REDUCE, ops.CHECK_INDEX, ops.LANDMARK, ops.PREFETCH}
 OPTIONAL |= {kind for kind in KINDS if kind.name.startswith("fast_")}
+HOST_ONLY = {ops.RESULTS}
 REFUSED = {"amdgpu": {"print"}}
 ORDERS = ("relaxed", "acquire", "release", "acq_rel", "seq_cst")
 INTEGER_UPDATES = ("add", "min", "max", "and", "or", "xor")
@@ -122,7 +123,7 @@ def test_every_operation_compiles_or_is_refused(target, lanes):
     record = _targets.TARGETS[target]
     absent = {kind for kind in OPTIONAL if kind.name not in record.native}
     refused = REFUSED.get(record.family, set())
-    kinds = {kind.name for kind in {*KINDS} - STRUCTURAL - absent} - refused
+    kinds = {kind.name for kind in {*KINDS} - STRUCTURAL - HOST_ONLY - absent} - refused
     EMITTED.clear()
     for dtype in DTYPES.values():
         compiled = compile(kinds, dtype)

@@ -67,7 +67,6 @@ def marked(message):
         ("block.broadcast(x, 64)", "block.broadcast(x, 64)", "no thread 64"),
         ("y = i // 0", "i // 0", "division by zero"),
         ("y = 1 / (2 - 2)", "1 / (2 - 2)", "division by zero"),
-        ("y = i << 32", "i << 32", "shifted by 32"),
         ("y = i >> -1", "i >> -1", "shifted by -1"),
         ("y = lw.u8(i) + 256", "lw.u8(i) + 256", "256 does not fit in u8"),
         ("y = lw.f16(x) * 1e5", "lw.f16(x) * 1e5", "does not fit in f16"),

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support import DTYPES, make_kernel, random_bits
+from support import DTYPES, make_kernel, may_flush, random_bits
 
 import lanewise as lw
 from lanewise import atomic, block, grid, subgroup
@@ -173,6 +173,19 @@ def test_atomics_return_the_old_value(device, order):
     assert np.flatnonzero(won).tolist() == [cells[1] - 1]
 
 
+@pytest.mark.parametrize("order", ["relaxed", "seq_cst"])
+def test_atomic_addition_keeps_subnormals(device, order):
+    tiny = np.finfo(np.float32).smallest_subnormal
+    if may_flush(device, np.float32, np.array([tiny])).any():
+        pytest.skip("the device flushes subnormals in all its arithmetic")
+    body = f"i = grid.thread_id()\nolds[i] = atomic.add(sums, i % 4, a[i % 4], '{order}')"
+    a, sums = np.array([tiny, 0, 1, -3 * tiny], "f4"), np.array([0, tiny, tiny, 2**-126], "f4")
+    wanted, olds = sums + 64 * a, np.zeros(256, np.float32)
+    make_kernel("a, sums, olds", body).on(device)[4, 64](a, sums, olds)
+    np.testing.assert_array_equal(sums, wanted)
+    np.testing.assert_array_equal(np.sort(olds[::4]), np.arange(64, dtype="f4") * tiny)
+
+
 def test_a_block_may_wait_for_one_that_has_started(device):
     @lw.kernel
     def chained_scan(a, counter, ready, totals):
@@ -194,3 +207,17 @@ def test_a_block_may_wait_for_one_that_has_started(device):
     a, totals = np.random.default_rng(6).integers(0, 9, (300, 64)), np.zeros(300, np.int64)
     chained_scan.on(device)[300, 64](a, np.zeros(1, np.int32), np.zeros(300, np.int32), totals)
     np.testing.assert_array_equal(totals, a.sum(1).cumsum())
+
+
+@pytest.mark.parametrize("expression", ["x + v", "x * 2", "2 * x", "x[:2] + v[2:]", "x + (1, 2)"])
+def test_arithmetic_on_loaded_elements_is_refused(expression):
+    body = f"x, v = lw.load(a, 0, 4), lw.load(a, 4, 4)\nlw.store(a, 0, {expression})"
+    with pytest.raises(lw.CompileError, match=r"(?s)`lw.load`.*zip"):
+        make_kernel("a", body)[1, 1](np.ones(8, np.float32))
+
+
+def test_loaded_elements_join_by_unpacking(device):
+    a = np.arange(4, dtype=np.int32)
+    kernel = make_kernel("a", "lw.store(a, 0, (*lw.load(a, 2, 2), *lw.load(a, 0, 2)))")
+    kernel.on(device)[1, 1](a)
+    assert a.tolist() == [2, 3, 0, 1]

@@ -244,5 +244,5 @@ def test_layouts_and_banks_import_no_compiler():
     code = "import sys, lanewise.banks; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     ours = {name.split(".")[1] for name in loaded if name.startswith("lanewise.")}
-    assert ours == {"_dtypes", "_errors", "_lazy", "banks", "layout"}
+    assert ours == {"_dtypes", "_errors", "_lazy", "_missing", "banks", "layout"}
     assert not {"llvmlite", "rich"} & set(loaded)

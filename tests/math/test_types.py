@@ -17,7 +17,8 @@ from lanewise.math._python import SUBSTITUTES
     [
         ("f16", "f16", "f16"),
         ("f16", "bf16", "f32"),
-        ("bf16", "i64", "bf16"),
+        ("bf16", "i64", "f32"),
+        ("bf16", "i8", "bf16"),
         ("f32", "f64", "f64"),
         ("u64", "i64", "f32"),
         ("bool", "u8", "f32"),

@@ -11,7 +11,7 @@ from functools import reduce
 import numpy as np
 from random_programs import semantics
 from random_programs.generator import PARAMETERS, Code, Generator
-from random_programs.semantics import FLOATS, INTEGERS, greatest, least, to
+from random_programs.semantics import FLOATS, INTEGERS, greatest, is_narrow, least, to
 
 TILES = [(8, 32), (16, 16), (6, 40), (4, 64), (30, 7)]
 OPERATORS = {
@@ -99,6 +99,7 @@ class CooperativeGenerator(Generator):
     def vote(self):
         name, test = self.rng.choice(["ballot", "all_true", "any_true"]), self.condition(1)
         call, kind = f"subgroup.{name}({test.kernel})", "u64" if name == "ballot" else "i32"
+        call = f"lw.{kind}({call})"
         self.collective(call, self.lanes, f"COLLECTIVES['{name}']", test.python, kind)
 
     def sort(self):
@@ -116,7 +117,8 @@ class CooperativeGenerator(Generator):
         )
         options = f", width={size}" * (scope == "subgroup") + ", identity=7" * form.startswith("ex")
         call = f"{scope}.{form}({x.kernel}, '{op}'{options})"
-        self.collective(call, size, f"fold('{form}', '{op}', '{x.kind}')", x.python, x.kind)
+        kind = "i32" if op == "add" and is_narrow(x.kind) else x.kind
+        self.collective(call, size, f"fold('{form}', '{op}', '{kind}')", x.python, kind)
 
     def fill_tile(self, kind, x):
         """A new shared tile. Each element is `x` on one thread, and all are visible."""

@@ -1,7 +1,8 @@
 """Seeded random programs, each written twice: as a kernel, and as plain Python for one thread.
 
-The generator works out every type itself, and the Python spells out each conversion. No product
-feeds a sum directly, so that multiply-add cannot fuse and floats must agree exactly.
+Every variable has a fixed type; `mixed_numbers` covers Python's own. The generator works out the
+types itself, and the Python spells out each conversion. No product feeds a sum directly, so that
+multiply-add cannot fuse and floats must agree exactly.
 """
 
 import random
@@ -10,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 from random_programs import semantics
-from random_programs.semantics import FLOATS, INTEGERS, bits, limits, promote, widen
+from random_programs.semantics import FLOATS, INTEGERS, bits, is_narrow, limits, promote, widen
 from support import DTYPES, make_kernel
 
 ROWS = 24  # of outputs
@@ -41,7 +42,8 @@ class Generator:
         }
         self.mutable = []
         self.write(
-            "tx, ty, bid = block.thread_id(0), block.thread_id(1), block.id()",
+            "tx, ty = lw.i32(block.thread_id(0)), lw.i32(block.thread_id(1)); "
+            "bid = lw.i64(block.id())",
             f"tx, ty, bid = gid % {block[0]}, gid // {block[0]} % {block[1]}, "
             f"gid // {block[0] * block[1]}",
         )
@@ -129,7 +131,8 @@ class Generator:
         op = self.rng.choice(["+", "+", "-", "*", "min", "max", *("&|^" * (kinds is INTEGERS))])
         if op in ("min", "max"):
             python = f"{'least' if op == 'min' else 'greatest'}({a.python}, {b.python})"
-            return Code(f"{op}({a.kernel}, {b.kernel})", python, a.kind)
+            chosen = Code(f"{op}({a.kernel}, {b.kernel})", python, a.kind)
+            return self.cast(chosen, a.kind) if is_narrow(a.kind) else chosen
         kernel, python = (
             f"({a.kernel} {op} {b.kernel})",
             f"to('{a.kind}', {a.python} {op} {b.python})",
@@ -149,8 +152,8 @@ class Generator:
             a, b = self.operands(FLOATS, depth)
             return Code(f"({a.kernel} / {b.kernel})", f"({a.python} / {b.python})", a.kind)
         a, b = self.leaf(INTEGERS), self.leaf(INTEGERS)
-        python = f"(to('f32', {a.python}) / to('f32', {b.python} | 1))"
-        return Code(f"({a.kernel} / ({b.kernel} | 1))", python, "f32")
+        python = f"(to('f64', {a.python}) / to('f64', {b.python} | 1))"
+        return Code(f"lw.f64({a.kernel} / ({b.kernel} | 1))", python, "f64")
 
     def shift(self, kinds, depth):
         a, amount, op = (
@@ -159,10 +162,12 @@ class Generator:
             self.rng.choice(["<<", ">>"]),
         )
         counts = [f"({text} & {bits(a.kind) - 1})" for text in amount[:2]]
+        kind = promote(a.kind, amount.kind) or a.kind
         if self.rng.random() < 0.7:
             counts = [self.rng.choice([1, 2, 5, 6, self.rng.randrange(bits(a.kind))])] * 2
-        python = f"to('{a.kind}', {a.python} {op} {counts[1]})"
-        return Code(f"({a.kernel} {op} {counts[0]})", python, a.kind)
+            kind = a.kind
+        python = f"to('{kind}', {a.python} {op} {counts[1]})"
+        return Code(f"({a.kernel} {op} {counts[0]})", python, kind)
 
     def conversion(self, kinds, depth):
         source = self.expression(self.rng.choice([INTEGERS, INTEGERS, FLOATS]), depth)
@@ -180,6 +185,7 @@ class Generator:
         if kind is None or self.rng.random() < 0.3:
             text, kind = str(self.literal(a.kind)), widen(a.kind)
             b = Code(text, text, kind)
+            b = self.cast(b, kind) if is_narrow(a.kind) else b
         arms = [Code(x.kernel, f"to('{kind}', {x.python})", kind) for x in (a, b)]
         return arms[:: self.rng.choice([1, -1])]
 
@@ -298,8 +304,10 @@ class Generator:
             ]
         )
         widened = widen(term.kind)
-        self.write(f"{total} = 1", f"{total} = to('{widened}', 1)")
+        start = f"lw.{widened}(1)" if is_narrow(term.kind) else 1
+        self.write(f"{total} = {start}", f"{total} = to('{widened}', 1)")
         with self.suite(f"for {counter} in range({bounds}):"), self.loop_body():
+            self.write(f"{counter} = lw.{kind}({counter})", "pass")
             added = f"to('{widened}', {total} + to('{widened}', {term.python}))"
             self.write(f"{total} += {term.kernel}", f"{total} = {added}")
             self.variables[counter] = kind
@@ -308,7 +316,7 @@ class Generator:
     def repeat(self):
         counter, test = self.fresh(), self.condition(1)
         limit = self.rng.choice(["3", "tx % 4", "bid + 1"])
-        self.write(f"{counter} = 0")
+        self.write(f"{counter} = lw.i32(0)", f"{counter} = 0")
         self.variables[counter] = "i32"
         headers = (
             f"while {counter} < {limit} and ({counter} == 0 or {text}):" for text in test[:2]
@@ -329,7 +337,7 @@ class Generator:
         return "\n".join(self.kernel_lines)
 
     def kernel(self):
-        parameters = ", ".join(PARAMETERS).replace(" m,", " m: lw.i32,")
+        parameters = ", ".join(PARAMETERS).replace(" n, m,", " n: lw.i64, m: lw.i32,")
         return make_kernel(parameters, self.source)
 
     def arguments(self):

@@ -1,4 +1,4 @@
-"""The language's rules in plain Python. Types are names; integers are ints; floats are NumPy's."""
+"""The rules for fixed types, in Python. Types are names; integers are ints; floats are NumPy's."""
 
 import math
 
@@ -23,13 +23,19 @@ def promote(a, b):
         result = np.promote_types(DTYPES[a], DTYPES[b])
         return None if result.kind == "f" else f"{result.kind}{8 * result.itemsize}"
     if a in INTEGERS or b in INTEGERS:
-        return a if b in INTEGERS else b
+        real, whole = (a, b) if b in INTEGERS else (b, a)
+        return widen(real) if bits(whole) > 8 else real
     return "f32" if {a, b} == {"f16", "bf16"} else max(a, b, key=bits)
 
 
 def widen(kind):
-    """The type that a literal takes where it meets a `kind`."""
+    """The type in which many numbers of this kind are added up."""
     return kind if bits(kind) >= 32 else "f32" if kind in FLOATS else f"{kind[0]}32"
+
+
+def is_narrow(kind):
+    """Whether a literal that meets it at a branch gives a Python integer."""
+    return kind in INTEGERS and bits(kind) < 32
 
 
 def to(kind, x):

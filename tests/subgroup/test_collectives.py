@@ -330,3 +330,21 @@ print(out[0])
     assert done.stdout == f"{2**32 - 1}\n"
     for old in ("barrier", "memory_barrier", "ballot_full_subgroup"):
         assert done.stderr.count(f"DeprecationWarning: subgroup.{old}()") == 1
+
+
+@pytest.mark.parametrize("op", [min, max], ids=lambda op: op.__name__)
+@pytest.mark.parametrize("dtype", [np.int32, np.float32])
+def test_tuples_compare_as_in_python(any_width_device, op, dtype):
+    @lw.kernel
+    def kernel(a, out, op: lw.Const[str]):
+        i = block.thread_id()
+        lw.store(out, (0, i, 0), subgroup.reduce((a[i], i), op))
+        lw.store(out, (1, i, 0), subgroup.inclusive_scan((a[i], i), op))
+        lw.store(out, (2, i, 0), block.reduce((a[i], i), op))
+
+    a, out = np.random.default_rng(5).integers(0, 10, 128).astype(dtype), np.zeros((3, 128, 2))
+    kernel.on(any_width_device)[1, 128](a, out, op.__name__)
+    pairs, size = [[x, i] for i, x in enumerate(a.tolist())], any_width_device.subgroup_size
+    for i in range(128):
+        own = pairs[i - i % size :][:size]
+        assert out[:, i].tolist() == [op(own), op(own[: i % size + 1]), op(pairs)]

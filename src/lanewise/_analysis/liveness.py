@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 
-from lanewise._ir import Op, Region, Value, ops
+from lanewise._ir import Function, Op, Region, Value, ops
 
 
 def deciders(op: Op) -> Sequence[Value]:
@@ -62,3 +63,12 @@ def backward_slice(
                 keep(value.op)
                 pending += choices.get(value, value.op.operands)
     return live_ops, live_values
+
+
+def count_uses(function: Function) -> Counter[Value]:
+    uses = Counter[Value]()
+    for op in function.body.walk():
+        uses.update(op.operands)
+        for region in op.regions:
+            uses.update(region.yields)
+    return uses

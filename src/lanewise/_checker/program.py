@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 from lanewise import _passes
 from lanewise._analysis.liveness import backward_slice
+from lanewise._analysis.per_launch import per_launch_ops
 from lanewise._checker.faults import span_of
 from lanewise._dtypes import f64
 from lanewise._errors import CompileError, Span
@@ -123,7 +124,7 @@ def _may_wait(loop: Op) -> bool:
 
 
 def _unexpected_f64(function: Function, all_ops: list[Op]) -> set[Op]:
-    """The f64 arithmetic whose result is used, unless the kernel has an array of f64."""
+    """The f64 arithmetic that threads need, unless the kernel has an array of f64."""
     found = {
         op
         for op in all_ops
@@ -138,7 +139,8 @@ def _unexpected_f64(function: Function, all_ops: list[Op]) -> set[Op]:
     live, _ = backward_slice(
         function.body, lambda op: op.operands if op.kind.effect is Effect.WRITE else None
     )
-    return found & live
+    on_host = Region(ops=per_launch_ops(function)).walk()
+    return (found & live).difference(on_host)
 
 
 def _is_scratch(array: Array) -> bool:

@@ -37,7 +37,7 @@ _ARITHMETIC: dict[Kind, tuple[str, Callable[..., Table]]] = {
 _MODULAR = {ops.ADD, ops.SUB, ops.MUL, ops.NEG, ops.AND, ops.OR, ops.XOR, ops.NOT}
 _IDENTITIES = {ops.BOUNDED, ops.ASSUME_UNIFORM}
 # These library functions do the user's own arithmetic. The others wrap on purpose.
-_ON_BEHALF = {"sum", "prod", "sumprod", "divmod", "combine", "_multiply_out", "_integer_power"}
+_ON_BEHALF = {"sumprod", "divmod", "combine", "_multiply_out", "_integer_power"}
 
 
 class Marks(dict[Value, Table]):

@@ -156,13 +156,6 @@ class GpuEmitter(Writer, ABC):
 
     # Control flow
 
-    def fill(self, slots: Sequence[Reg], values: Sequence[Reg]) -> None:
-        for slot, value in zip(slots, values, strict=True):
-            self.store(slot, value)
-
-    def read(self, slots: Sequence[Reg], values: Sequence[Value]) -> list[Reg]:
-        return [self.load(s, element_type(v.dtype)) for s, v in zip(slots, values, strict=True)]
-
     def shared_words(self, values: Sequence[Value]) -> list[dict[int, int]]:
         """For each word that some of `values` are fields of, their positions by shift."""
         words: dict[Reg, dict[int, int]] = {}
@@ -203,7 +196,7 @@ class GpuEmitter(Writer, ABC):
         slots = [self.slot(value.type) for value in initial]
         self.fill(slots, initial)
         head = self.enter(self.fresh("loop"))
-        self.values.update(zip(op.carried, self.read(slots, op.carried), strict=True))
+        self.values.update(zip(op.carried, self.reload(slots, op.carried), strict=True))
         body = op.regions[0]
         if (test := _while_test(body)) is None:
             self.region(body)

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from lanewise._dtypes import HALVES, DType, bf16, f32, f64, i64
-from lanewise._ir import Const, Function, Kind, Op, ops
+from lanewise._ir import Const, Function, Kind, Op, Value, ops
 
 
 @dataclass(frozen=True)
@@ -199,6 +199,13 @@ class Writer:
 
     def store(self, pointer: Reg, value: Reg, suffix: str = "") -> None:
         self.do(f"store {value}, {pointer}{suffix}")
+
+    def fill(self, slots: Sequence[Reg], values: Sequence[Reg]) -> None:
+        for slot, value in zip(slots, values, strict=True):
+            self.store(slot, value)
+
+    def reload(self, slots: Sequence[Reg], values: Sequence[Value]) -> list[Reg]:
+        return [self.load(s, element_type(v.dtype)) for s, v in zip(slots, values, strict=True)]
 
     # Control flow
 

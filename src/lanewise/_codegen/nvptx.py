@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
+from functools import cached_property
 
 from lanewise import _dtypes as dtypes
+from lanewise._analysis.liveness import count_uses
 from lanewise._codegen import permutes
 from lanewise._codegen.gpu import GLOBAL, SHARED, Field, GpuEmitter
 from lanewise._codegen.lines import LineTable
@@ -15,6 +18,8 @@ from lanewise._targets import SHARED_ALIGNMENT, place_shared
 
 _STATIC_SHARED_LIMIT = 48 * 1024  # above this, shared memory must be dynamic and opted in to
 _MOST_SLOTS = 32764 // 8  # of parameters; above 4 KiB, the driver must be for CUDA 12.1
+# The bits of 2^-100. A sum with an f32 this large is never subnormal, nor changed by one.
+_LEAST_NATIVE_ADDEND = 27 << 23
 _ALL_LANES = integer(-1)
 
 _REGISTERS = {ops.THREAD_ID: "tid", ops.BLOCK_ID: "ctaid", ops.GRID_SIZE: "nctaid"}
@@ -43,6 +48,10 @@ _FORMATS = {"signed": "%lld", "unsigned": "%llu", "bool": "%s"}
 
 class NvptxEmitter(GpuEmitter):
     lines: LineTable | None = None
+
+    @cached_property
+    def used(self) -> Counter[Value]:
+        return count_uses(self.function)
 
     def module(self) -> Module:
         if (slots := len(self.function.params)) > _MOST_SLOTS:
@@ -198,7 +207,33 @@ class NvptxEmitter(GpuEmitter):
                 "exchange": f"exch.{bits}",
             }.get(op.attrs["op"], f"{op.attrs['op']}.{bits}")
             text = f"atom.{qualifiers}.{typed} $0, [$1], $2;"
+            if (space, typed) == ("global", "add.f32"):
+                return (self.add_keeping_subnormals(op, text, order, *args),)
         return (self.assembly(text, args, element_type(dtype)),)
+
+    def add_keeping_subnormals(
+        self, op: Op, native: str, order: str, address: Reg, addend: Reg
+    ) -> Reg:
+        """The native addition flushes subnormals, so tiny addends take a compare-and-swap loop."""
+        old, end = self.slot("float"), self.fresh("end")
+        size = self.binary("and", self.convert("bitcast", addend, "i32"), 0x7FFF_FFFF)
+        with self.when(self.binary("icmp uge", size, _LEAST_NATIVE_ADDEND), then_go_to=end):
+            self.store(old, self.assembly(native, [address, addend], "float"))
+        if order == "relaxed" and op.results[0] not in self.used:  # zeros are common
+            self.jump_if(self.binary("icmp eq", size, 0), end)
+        self.store(old, self.assembly("ld.relaxed.gpu.global.b32 $0, [$1];", [address], "float"))
+        retry = self.enter(self.fresh("retry"))
+        before = self.load(old, "float")
+        after = self.binary("fadd", before, addend)
+        expected, wanted = (self.convert("bitcast", x, "i32") for x in (before, after))
+        if order == "relaxed":  # if nothing changes, the load has done all there is to do
+            self.jump_if(self.binary("icmp eq", expected, wanted), end)
+        swap = f"atom.{order}.gpu.global.cas.b32 $0, [$1], $2, $3;"
+        seen = self.assembly(swap, [address, expected, wanted], "i32")
+        self.store(old, self.convert("bitcast", seen, "float"))
+        self.jump_if(self.binary("icmp ne", seen, expected), retry)
+        self.enter(end)
+        return self.load(old, "float")
 
     # Printing
 

@@ -2,36 +2,28 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
 
 from lanewise import _dtypes as dtypes
-from lanewise._dtypes import f32, f64, i32
+from lanewise._dtypes import DType, f32, f64, u64
 from lanewise._errors import CompileError
+from lanewise._frontend import python_floats, python_integers, static
+from lanewise._frontend import python_numbers as python
 from lanewise._frontend import typing_rules as rules
 from lanewise._frontend.context import current
-from lanewise._frontend.values import Untyped, describe, is_static, to_python
-from lanewise._ir import Const, Kind, Value, ops
+from lanewise._frontend.python_integers import KINDS, SHIFTS, Operator
+from lanewise._frontend.values import PythonNumber, describe, is_literal, is_static, to_python
+from lanewise._ir import Const, Kind, Param, Value, ops
 
-Operator = Callable[..., Any]
+# Applies an operator that the library supplies to two values of one type.
+Library = Callable[[Operator, Value, Value], Value]
 
-_ARITHMETIC: dict[Operator, Kind] = {
-    operator.add: ops.ADD,
-    operator.sub: ops.SUB,
-    operator.mul: ops.MUL,
-    operator.truediv: ops.DIV,
-    operator.floordiv: ops.FLOORDIV,
-    operator.mod: ops.MOD,
-    min: ops.MIN,
-    max: ops.MAX,
-}
-_BITWISE: dict[Operator, Kind] = {
-    operator.and_: ops.AND,
-    operator.or_: ops.OR,
-    operator.xor: ops.XOR,
-}
-_SHIFTS: dict[Operator, Kind] = {operator.lshift: ops.SHL, operator.rshift: ops.SHR}
+_BITWISE = (operator.and_, operator.or_, operator.xor)
+_DIVISIONS = (operator.truediv, operator.floordiv, operator.mod)
+_FLOAT_LIBRARY = (operator.pow, operator.floordiv, operator.mod)
 _COMPARISONS: dict[Operator, tuple[Kind, bool]] = {
     operator.eq: (ops.EQ, False),
     operator.ne: (ops.NE, False),
@@ -40,11 +32,10 @@ _COMPARISONS: dict[Operator, tuple[Kind, bool]] = {
     operator.gt: (ops.LT, True),
     operator.ge: (ops.LE, True),
 }
-_DIVISIONS = (operator.truediv, operator.floordiv, operator.mod)
 
 
-def _reopen(result: Value, *operands: Any) -> Value | Untyped:
-    return Untyped(result, adapts=True) if rules.stays_open(*operands) else result
+def _no_library(op: Operator, a: Value, b: Value) -> Value:
+    raise AssertionError(f"{op} needs the library")
 
 
 def _require_integers(*operands: Any) -> None:
@@ -56,70 +47,175 @@ def _require_integers(*operands: Any) -> None:
             )
 
 
-def binary(op: Operator, a: Any, b: Any, call: Callable[..., Any] | None = None) -> Any:
-    """`op(a, b)`. `**`, and float `//` and `%`, are library functions that need `call`."""
-    a, b = rules.settle(a), rules.settle(b)
-    if op in _SHIFTS:
-        return _reopen(_shift(_SHIFTS[op], a, b), a, b)
+def binary(op: Operator, a: Any, b: Any, library: Library = _no_library) -> Any:
+    """`op(a, b)`. `**`, and float `//` and `%`, need the `library`."""
+    rules.require_number(a)
+    rules.require_number(b)
     if op in _DIVISIONS and is_static(b) and to_python(b) == 0:
         raise CompileError("division by zero", "the divisor is a constant; change it")
-    builder = current().builder
-    if op is operator.truediv and not (rules.is_float(a) or rules.is_float(b)):
-        dtype = f64 if rules.stays_open(a, b) else f32
-    else:
-        dtype = rules.common_type(a, b)
-    if op in _BITWISE:
+    if op in _BITWISE or op in SHIFTS:
         _require_integers(a, b)
-        bits = builder.value(_BITWISE[op], rules.as_type(a, dtype), rules.as_type(b, dtype))
-        return _reopen(bits, a, b)
-    if dtype is dtypes.bool and op in (min, max):
-        return builder.value(ops.AND if op is min else ops.OR, rules.truth(a), rules.truth(b))
-    dtype = i32 if dtype is dtypes.bool else dtype
+    if op in SHIFTS:
+        return _shift(op, a, b)
+    builder = current().builder
+    if rules.is_bool(a) and rules.is_bool(b) and op in (*_BITWISE, min, max) and not _known(a, b):
+        kind = {min: ops.AND, max: ops.OR}.get(op) or KINDS[op]
+        return builder.value(kind, rules.truth(a), rules.truth(b))
+    dtype = _fixed_type(op, a, b)
+    if dtype is None:
+        return _python(op, a, b, library)
     left, right = rules.as_type(a, dtype), rules.as_type(b, dtype)
-    if op is operator.pow or (dtype.is_float and op in (operator.floordiv, operator.mod)):
-        assert call is not None
-        return _reopen(call(op, left, right), a, b)
-    return _reopen(builder.value(_ARITHMETIC[op], left, right), a, b)
+    if op is operator.pow or (dtype.is_float and op in _FLOAT_LIBRARY):
+        return library(op, left, right)
+    return builder.value(KINDS[op], left, right)
 
 
-def _shift(kind: Kind, a: Any, b: Any) -> Value:
-    _require_integers(a, b)
-    amount = rules.integer(b, "a shift count")
-    if isinstance(a, Value | bool):
-        shifted = rules.integer(a, "a shifted value")
-    else:
-        shifted = rules.as_type(a, rules.common_type(a, b))
-    if isinstance(amount, Const) and not 0 <= amount.number < shifted.dtype.bits:
-        if isinstance(a, Untyped) and 0 <= amount.number < 64:
-            shifted = rules.cast(shifted, dtypes.i64)  # its final type may yet be wide enough
-        else:
-            raise CompileError(
-                f"a {shifted.dtype} cannot be shifted by {amount.number}",
-                f"shift by 0 to {shifted.dtype.bits - 1}, or cast to a wider type first",
-            )
-    return current().builder.value(kind, shifted, amount)
+def _known(*operands: Any) -> bool:
+    """Whether Python itself can compute with these, since none has a fixed type or is unknown."""
+    return all(not isinstance(x, Value) and is_static(x) for x in operands)
 
 
-def compare(op: Operator, a: Any, b: Any) -> Value:
-    a, b = rules.settle(a), rules.settle(b)
-    kind, swapped = _COMPARISONS[op]
+def _fixed_type(op: Operator, a: Any, b: Any) -> DType | None:
+    if op is operator.truediv and not (rules.is_float(a) or rules.is_float(b)):
+        return None
     dtype = rules.common_type(a, b)
-    dtype = i32 if dtype is dtypes.bool and kind in (ops.LT, ops.LE) else dtype
-    operands = rules.as_type(a, dtype), rules.as_type(b, dtype)
-    return current().builder.value(kind, *operands[:: -1 if swapped else 1])
+    if dtype is None or op not in (min, max):
+        return dtype
+    # These choose an operand, as a branch does, and Python would not narrow the one it chose.
+    is_narrow = dtype.is_integer and dtype.bits < 32 and not current().in_library
+    if is_narrow and (is_literal(a) or is_literal(b)):
+        return None
+    return dtype if _holds(dtype, a) and _holds(dtype, b) else None
+
+
+def _holds(dtype: DType, x: Any) -> bool:
+    """Whether converting `x` to `dtype` can neither wrap nor overflow, as far as is known."""
+    if isinstance(x, Value):
+        return True
+    if is_static(x):
+        return python.fits(to_python(x), dtype)
+    return dtype is not u64 or x.type.low >= 0
+
+
+def _python(op: Operator, a: Any, b: Any, library: Library) -> Any:
+    """`op(a, b)` on the Python numbers of the same values."""
+    if _known(a, b) and python.is_bare(a) and python.is_bare(b):
+        return python.starting(static.binary(op, to_python(a), to_python(b)))
+    x, y = python.of(a), python.of(b)
+    inverts = op is operator.pow and _inverts(y)
+    if op is operator.truediv or inverts or rules.is_float(x) or rules.is_float(y):
+        return _python_float(op, x, y, library)
+    if not _known(x, y):
+        return python_integers.binary(op, x, y, lambda *operands: library(op, *operands))
+    result = static.binary(op, to_python(x), to_python(y))
+    if type(result) is not int:
+        return python.evaluated_from((x, y), result)
+    return python.make(python_integers.result_type(op, x.type, y.type), result)
+
+
+def _inverts(exponent: PythonNumber) -> bool:
+    """Whether an integer to this power is taken for a float, as it is in Python below zero."""
+    kind, value = exponent.type, exponent.exact
+    if kind.low >= 0 or kind.high <= 0 or isinstance(value, int):
+        return bool(kind.low < 0 and kind.high <= 0)
+    if isinstance(value, Param):  # it has bounds unless it is negative, or far too large
+        return value.bounds is None
+    return value.made_by(ops.NEG) is not None
+
+
+def _python_float(op: Operator, x: PythonNumber, y: PythonNumber, library: Library) -> Any:
+    if op is operator.pow and y.type.per_launch and to_python(y) == 2:
+        op, y = operator.mul, x
+    if op not in _FLOAT_LIBRARY:
+        return python_floats.binary(KINDS[op], x, y)
+    if _known(x, y):
+        result: Value = Const(f64, static.binary(op, to_python(x), to_python(y)))
+    else:
+        result = library(op, python.convert(x, f64), python.convert(y, f64))
+    return python_floats.computed(result, x, y)
+
+
+def _shift(op: Operator, a: Any, b: Any) -> Any:
+    if is_static(b) and to_python(b) < 0:
+        raise CompileError(
+            f"a number cannot be shifted by {to_python(b)}", "shift the other way instead"
+        )
+    if isinstance(b, Value) and not rules.is_fixed(a):
+        dtype = rules.common_type(a, b)
+    elif not rules.is_fixed(a):
+        dtype = None
+    elif isinstance(b, Value) and not current().in_library:
+        dtype = dtypes.promote(a.dtype, b.dtype) or a.dtype
+    else:
+        widens = isinstance(b, PythonNumber) and a.dtype.bits < 32 and not current().in_library
+        dtype = None if widens else a.dtype
+    if dtype is None:
+        return _python(op, a, b, _no_library)
+    shifted = rules.as_type(a, dtype)
+    if current().in_library:  # which keeps its counts below the width
+        return current().builder.value(KINDS[op], shifted, rules.integer(b, "a shift count"))
+    return python_integers.shift(KINDS[op], shifted, python.of(b))
+
+
+def compare(op: Operator, a: Any, b: Any) -> Any:
+    """A comparison. Integers of any two types compare exactly."""
+    if _known(a, b):
+        return python.evaluated_from((a, b), op(to_python(a), to_python(b)))
+    kind, swapped = _COMPARISONS[op]
+    a, b = (b, a) if swapped else (a, b)
+    builder = current().builder
+    if rules.is_bool(a) and rules.is_bool(b) and kind in (ops.EQ, ops.NE):
+        return to_python(builder.value(kind, rules.truth(a), rules.truth(b)))
+    dtype = _comparison_type(a, b)
+    if dtype is None:
+        a, b = _without_fraction(kind, a, b)
+        if not (rules.is_float(a) or rules.is_float(b)):
+            return to_python(python_integers.compare(kind, python.of(a), python.of(b)))
+        a, b = python.as_float(python.of(a)), python.as_float(python.of(b))
+        dtype = f64 if a.type.roundings or b.type.roundings else f32
+    operands = (rules.cast(python.without_single(x), dtype) for x in (a, b))
+    return to_python(builder.value(kind, *operands))
+
+
+def _comparison_type(a: Any, b: Any) -> DType | None:
+    if rules.is_fixed(a) and rules.is_fixed(b):
+        return dtypes.promote(a.dtype, b.dtype)
+    dtype = rules.common_type(a, b)
+    if dtype is None or not dtype.is_float:
+        literal = b if rules.is_fixed(a) else a
+        return dtype if dtype and is_literal(literal) and _holds(dtype, literal) else None
+    return dtype if _holds(dtype, a) and _holds(dtype, b) else None
+
+
+def _without_fraction(kind: Kind, a: Any, b: Any) -> tuple[Any, Any]:
+    """The operands of a comparison that needs no floats: `i < 2.5` is `i < 3`."""
+    if kind in (ops.LT, ops.LE):
+        upwards = kind is ops.LT
+        if isinstance(b, float) and math.isfinite(b) and not rules.is_float(a):
+            return a, math.ceil(b) if upwards else math.floor(b)
+        if isinstance(a, float) and math.isfinite(a) and not rules.is_float(b):
+            return math.floor(a) if upwards else math.ceil(a), b
+    return a, b
 
 
 def unary(op: Operator, x: Any) -> Any:
-    """`-x`, `+x`, `~x` or `abs(x)` on a run-time number."""
-    x = rules.settle(x)
-    value = x.value if isinstance(x, Untyped) else x
+    """`-x`, `+x`, `~x` or `abs(x)` on a number that is no literal."""
+    rules.require_number(x)
     builder = current().builder
     if op is operator.invert:
         _require_integers(x)
-        if value.dtype is dtypes.bool:
+        if rules.is_bool(x):
             raise CompileError("`~` on a bool is -1 or -2 in Python", "write `not`")
-        return _reopen(builder.value(ops.NOT, value), x)
-    value = builder.cast(value, i32) if value.dtype is dtypes.bool else value
-    if op is operator.pos or (op is abs and value.dtype.kind == "unsigned"):
-        return _reopen(value, x)
-    return _reopen(builder.value(ops.ABS if op is abs else ops.NEG, value), x)
+    if not rules.is_fixed(x):
+        return _python_unary(op, python.of(x))
+    if op is operator.pos or (op is abs and x.dtype.kind == "unsigned"):
+        return x
+    return builder.value({abs: ops.ABS, operator.neg: ops.NEG}.get(op, ops.NOT), x)
+
+
+def _python_unary(op: Operator, x: PythonNumber) -> Any:
+    if python.is_bare(x):
+        return python.starting(op(to_python(x)))
+    if not rules.is_float(x):
+        return python_integers.unary(op, x)
+    return x if op is operator.pos else python_floats.unary(ops.ABS if op is abs else ops.NEG, x)

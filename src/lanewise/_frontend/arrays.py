@@ -5,12 +5,18 @@ from __future__ import annotations
 from functools import reduce
 from typing import Any
 
-from lanewise._dtypes import i64
+from lanewise._dtypes import i64, u64
 from lanewise._errors import CompileError
+from lanewise._frontend import advice
+from lanewise._frontend import python_numbers as python
 from lanewise._frontend import typing_rules as rules
 from lanewise._frontend.context import current
-from lanewise._frontend.values import describe, to_python
+from lanewise._frontend.values import describe
 from lanewise._ir import Array, Const, Value, ops
+from lanewise._ir.nodes import is_long
+
+_WIDENED = (ops.ADD, ops.SUB, ops.MUL, ops.NEG)
+_MOST_WIDENED = 12  # operations deep; `check_long_indices` refuses what may wrap beyond
 
 
 def require_array(x: Any) -> Array:
@@ -20,6 +26,19 @@ def require_array(x: Any) -> Array:
             "pass a kernel argument, or the result of `lw.shared` or `lw.local`",
         )
     return x
+
+
+def _widened(index: Value, depth: int = _MOST_WIDENED) -> Value:
+    """`index`, with the sums and products that make it done again in 64 bits."""
+    op, builder = index.op, current().builder
+    if op is None or not depth or index.dtype is u64:
+        return builder.cast(index, i64)
+    if op.kind in _WIDENED or (op.kind is ops.SHL and isinstance(op.operands[1], Const)):
+        return builder.value(op.kind, *(_widened(x, depth - 1) for x in op.operands))
+    source = op.operands[0].dtype if op.kind is ops.CAST else index.dtype
+    if source.is_integer and source.bits < index.dtype.bits:
+        return _widened(op.operands[0], depth - 1)
+    return builder.cast(index, i64)
 
 
 def indices(array: Array, index: Any, allow_negative: bool = False) -> list[Value]:
@@ -36,7 +55,8 @@ def indices(array: Array, index: Any, allow_negative: bool = False) -> list[Valu
             + ("index" if len(parts) == 1 else "indices"),
             "give one index per axis, as in `a[row, col]`",
         )
-    values = [rules.cast(rules.integer(part, "an index"), i64) for part in parts]
+    given = zip((rules.integer(part, "an index") for part in parts), array.shape, strict=True)
+    values = [_widened(x) if is_long(size) else rules.cast(x, i64) for x, size in given]
     for value in values:
         if isinstance(value, Const) and value.number < 0 and not allow_negative:
             raise CompileError(
@@ -61,11 +81,9 @@ def attribute(array: Array, name: str) -> Any:
     if name == "ndim":
         return array.ndim
     if name == "shape":
-        return to_python(array.shape)
+        return tuple(map(python.size, array.shape))
     if name == "size":
         builder = current().builder
         one: Value = Const(i64, 1)
-        return to_python(reduce(lambda a, b: builder.value(ops.MUL, a, b), array.shape, one))
-    raise CompileError(
-        f"an array has no attribute `{name}` in a kernel", "it has `shape`, `dtype`, `ndim`, `size`"
-    )
+        return python.size(reduce(lambda a, b: builder.value(ops.MUL, a, b), array.shape, one))
+    raise advice.no_array_attribute(name)

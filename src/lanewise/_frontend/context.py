@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextvars import ContextVar, copy_context
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from lanewise._frontend.captures import Captures, recording
 from lanewise._frontend.growth import Growth
 from lanewise._ir import Builder
 from lanewise._targets import Dim3, Target
+
+if TYPE_CHECKING:
+    from lanewise._frontend.rehearsals import Rehearsal
 
 # Gives what stands in for one of Python's own functions and operators on run-time values.
 Substitute = Callable[[Callable[..., Any]], Callable[..., Any] | None]
@@ -23,7 +26,14 @@ class Context:
         self.builder = Builder()
         self.captures = Captures()
         self.growth = Growth()
+        self.rehearsals: dict[Hashable, Rehearsal] = {}  # the latest one at each branch
         self.loop_depth = 0  # run-time loops around what is being lowered
+
+    @property
+    def in_library(self) -> bool:
+        """Whether what is being lowered is part of the language, and not the user's code."""
+        span = self.builder.span
+        return span is not None and span.in_library
 
     def run(self, lower: Callable[[], object]) -> None:
         """Call `lower` with this as the current compilation."""

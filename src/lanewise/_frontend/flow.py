@@ -12,12 +12,20 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from lanewise._dtypes import DType
 from lanewise._errors import CompileError
-from lanewise._frontend import typing_rules as rules
+from lanewise._frontend import meetings
+from lanewise._frontend import python_numbers as python
 from lanewise._frontend.captures import fingerprint
 from lanewise._frontend.context import current
-from lanewise._frontend.values import Untyped, Unusable, describe, is_number, map_leaves
+from lanewise._frontend.meetings import NumberType
+from lanewise._frontend.values import (
+    PythonNumber,
+    Unusable,
+    describe,
+    is_number,
+    map_leaves,
+    rebuilt,
+)
 from lanewise._ir import FALSE, TRUE, Const, Region, Undef, Value
 from lanewise._ir.nodes import next_serial
 
@@ -61,7 +69,7 @@ def same(a: Any, b: Any) -> bool:
     return a is b or fingerprint(a) == fingerprint(b)
 
 
-def meet(a: Any, b: Any, combine: Callable[[Any, Any, DType], Value]) -> Any:
+def meet(a: Any, b: Any, combine: Callable[[Any, Any, NumberType], Any]) -> Any:
     """A variable that is `a` on one path and `b` on another. `combine` joins two numbers."""
     if same(a, b):
         return a
@@ -71,11 +79,12 @@ def meet(a: Any, b: Any, combine: Callable[[Any, Any, DType], Value]) -> Any:
     problem = f"is {describe(a)} on one path and {describe(b)} on another"
     fix = "only numbers, and tuples of them, can depend on a run-time condition"
     if isinstance(a, tuple) and isinstance(b, tuple) and len(a) == len(b):
-        items = tuple(meet(x, y, combine) for x, y in zip(a, b, strict=True))
+        met = (meet(x, y, combine) for x, y in zip(a, b, strict=True))
+        items = rebuilt(b if type(a) is tuple else a, met)
         return next((item for item in items if isinstance(item, Unusable)), items)
     if is_number(a) and is_number(b):
         try:
-            return rules.after_meeting(a, b, combine(a, b, rules.meeting_type(a, b)))
+            return combine(a, b, meetings.meeting_type(a, b))
         except CompileError as error:
             problem, fix = f"{problem}: {error._cause}", error._fix or fix
     return Unusable(problem, fix, current().builder.span)
@@ -85,8 +94,9 @@ def carry_out(tree: Any, since: int, export: Callable[[Value], Value]) -> Any:
     """`tree` as seen from outside a region that was begun at serial number `since`."""
 
     def carry(leaf: Any) -> Any:
-        if isinstance(leaf, Untyped) and leaf.value.serial > since:
-            return replace(leaf, value=export(leaf.value))
+        if type(leaf) is PythonNumber and isinstance(leaf.exact, Value):
+            carried = python.map_parts(carry, leaf)
+            return leaf if carried == leaf else carried
         return export(leaf) if isinstance(leaf, Value) and leaf.serial > since else leaf
 
     return map_leaves(carry, tree)
@@ -105,12 +115,12 @@ class _Arms:
             return then
         return self.results.setdefault((then, otherwise), Value(then.dtype))
 
-    def combine(self, a: Any, b: Any, dtype: DType) -> Value:
+    def combine(self, a: Any, b: Any, kind: NumberType) -> Any:
         converted = []
         for region, number in zip(self.regions, (a, b), strict=True):
             with current().builder.inside(region):
-                converted.append(rules.as_type(number, dtype))
-        return self.result(*converted)
+                converted.append(meetings.parts(meetings.conform(number, kind)))
+        return meetings.assembled(kind, [*map(self.result, *converted)])
 
     def merge(self, then: Path | None, otherwise: Path | None) -> Path:
         if then and otherwise:

@@ -28,9 +28,15 @@ class Growth:
 
     def __init__(self) -> None:
         self.hopeless = False  # a limit is broken that no other guess at types would keep
+        self.rehearsing = False  # what is lowered now will be thrown away
         self._statements = 0
         self._recursive_calls = 0
         self._loops: list[_Unrolling] = []
+
+    def checkpoint(self) -> Callable[[], None]:
+        """A function that forgets whatever is counted from now on."""
+        counts = dict(vars(self))
+        return lambda: vars(self).update(counts)
 
     def count_statement(self) -> None:
         self._statements += 1
@@ -46,7 +52,7 @@ class Growth:
 
     def count_call(self, callee: object, callers: Sequence[object]) -> None:
         self._recursive_calls += callee in callers
-        if len(callers) >= MAX_CALL_DEPTH:
+        if len(callers) >= MAX_CALL_DEPTH or (self.rehearsing and callee in callers):
             cause = f"calls are nested more than {MAX_CALL_DEPTH} deep"
         elif self._recursive_calls > MAX_RECURSIVE_CALLS:
             cause = f"the kernel makes more than {MAX_RECURSIVE_CALLS} recursive calls"

@@ -1,19 +1,13 @@
-"""Run-time loops, and finding the types of the variables that they carry.
-
-A carried variable's type depends on the body, and the body on that type, so the body is lowered
-until the two agree. On the first pass a variable that enters as a literal is an `Untyped`.
-"""
+"""Run-time loops."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
-from lanewise._dtypes import DType, f64
+from lanewise._dtypes import DType
 from lanewise._errors import CompileError
-from lanewise._frontend import typing_rules as rules
+from lanewise._frontend import meetings, plans
 from lanewise._frontend.context import current
 from lanewise._frontend.flow import (
     Exit,
@@ -21,104 +15,62 @@ from lanewise._frontend.flow import (
     Names,
     Path,
     carry_out,
-    meet,
     normalise,
     redirect,
-    same,
     unset,
 )
-from lanewise._frontend.values import Untyped, Unusable, is_number, leaves, map_leaves
+from lanewise._frontend.plans import Carried, Undecided
+from lanewise._frontend.values import Unusable, is_number, is_static, leaves, map_leaves
 from lanewise._ir import FALSE, TRUE, Const, Region, Undef, Value
 from lanewise._ir.nodes import next_serial
 
 Body = Callable[[Names, Value | None], Flow]
 
-# A plan mirrors a variable's value. Each leaf is one of these two, or a value that never changes.
-
-
-@dataclass(frozen=True)
-class _Carried:
-    dtype: DType
-
-
-@dataclass(frozen=True, eq=False)
-class _Undecided:
-    initial: Any
-
-
-def _first_guess(leaf: Any) -> Any:
-    if isinstance(leaf, Value | bool):
-        return _Carried(rules.type_of(leaf))
-    return _Undecided(leaf) if is_number(leaf) else leaf
-
 
 def _enter(plan: Any) -> Any:
-    if isinstance(plan, _Undecided):
-        dtype = f64 if rules.is_float(plan.initial) else rules.type_of(plan.initial)
-        held = plan.initial.literals if isinstance(plan.initial, Untyped) else (plan.initial,)
-        return Untyped(Value(dtype), adapts=True, literals=held)
-    return Value(plan.dtype) if isinstance(plan, _Carried) else plan
+    return plans.placeholder(plan.type) if isinstance(plan, Carried | Undecided) else plan
 
 
-def _revise(plan: Any, entered: Any, ended: Any, patient: bool) -> Any:
-    """The plan for a variable that began an iteration as `entered` and ended it as `ended`.
+def _is_known(x: Any) -> bool:
+    return is_number(x) and is_static(x)
 
-    If `patient`, one that has met no typed value yet stays undecided.
-    """
-    if isinstance(plan, tuple) and isinstance(ended, tuple) and len(plan) == len(ended):
-        items = tuple(map(partial(_revise, patient=patient), plan, entered, ended))
-        return next((item for item in items if isinstance(item, Unusable)), items)
-    before = plan.initial if isinstance(plan, _Undecided) else entered
-    if ended is entered or same(ended, before):
-        return before if isinstance(plan, _Undecided) else plan
-    met = meet(before, ended, lambda a, b, dtype: Value(dtype))
-    if patient and isinstance(plan, _Undecided) and isinstance(met, Untyped):
-        return plan
-    return met if isinstance(met, Unusable) else _Carried(rules.type_of(met))
+
+def _unless_known(x: Any) -> Any:
+    return x if _is_known(x) else plans.first_guess(x)
 
 
 class _Attempt:
     """One lowering of a loop's body under one plan."""
 
-    def __init__(self, names: Names, plans: Names, counter: DType | None, body: Body) -> None:
+    def __init__(self, names: Names, planned: Names, counter: DType | None, body: Body) -> None:
         self.since = next_serial()
-        self.plans = plans
-        self.entered = {name: map_leaves(_enter, plan) for name, plan in plans.items()}
+        self.plans = planned
+        self.entered = {name: map_leaves(_enter, plan) for name, plan in planned.items()}
         self.region = Region([Value(counter)] if counter else [])
         with current().builder.inside(self.region):
             flow = body(names | self.entered, self.region.params[0] if counter else None)
             self.flow = redirect(flow, Exit.CONTINUE, Exit.NEXT)
-        repeating = self.flow.get(Exit.NEXT)
-        self.ended = repeating.names if repeating else self.entered
-        for patient in (True, False):
-            self.revised = {
-                name: _revise(plan, self.entered[name], self.ended[name], patient)
-                for name, plan in plans.items()
-            }
-            self.settled = all(same(plan, self.revised[name]) for name, plan in plans.items())
-            if not self.settled:
-                break
+            repeating = self.flow.get(Exit.NEXT)
+            self.ended = repeating.names if repeating else self.entered
+            self.revised = plans.revise(planned, self.entered, self.ended)
 
 
 def _settle(names: Names, changing: Names, counter: DType | None, body: Body) -> _Attempt:
-    plans = {name: map_leaves(_first_guess, value) for name, value in changing.items()}
+    guessed = {name: map_leaves(plans.first_guess, value) for name, value in changing.items()}
     try:
-        attempt = _Attempt(names, plans, counter, body)
+        attempt = _Attempt(names, guessed, counter, body)
     except CompileError as error:
-        # The body may need a literal at compile time, which is fine if it never changes it.
-        kept = {
-            name: map_leaves(lambda x: x.initial if isinstance(x, _Undecided) else x, plan)
-            for name, plan in plans.items()
-        }
-        if same(kept, plans) or current().growth.hopeless:
+        # The body may need a number at compile time, which is fine if it never changes it.
+        kept = {name: map_leaves(_unless_known, value) for name, value in changing.items()}
+        if not any(map(_is_known, leaves((*changing.values(),)))) or current().growth.hopeless:
             raise
         try:
             attempt = _Attempt(names, kept, counter, body)
         except CompileError:
             raise error from None
-        if not attempt.settled:
+        if attempt.revised:
             raise
-    while not attempt.settled:
+    while attempt.revised:
         attempt = _Attempt(names, attempt.revised, counter, body)
     return attempt
 
@@ -163,10 +115,12 @@ def lower_loop(
         if not isinstance(plan, Unusable):
             stages = (plan, names[name], attempt.entered[name], attempt.ended[name])
             for leaf, start, param, following in zip(*map(leaves, stages), strict=True):
-                if isinstance(leaf, _Carried):
+                if isinstance(leaf, Carried):
                     with builder.inside(region):
-                        following = rules.as_type(following, leaf.dtype)
-                    finals[param] = carry(rules.as_type(start, leaf.dtype), following, param)
+                        (last,) = meetings.parts(plans.conform(following, leaf.type))
+                    (first,) = meetings.parts(plans.conform(start, leaf.type))
+                    (held,) = meetings.parts(param)
+                    finals[held] = carry(first, last, held)
         exhausted[name] = carry_out(attempt.entered[name], attempt.since, finals.__getitem__)
 
     flow: Flow = {
@@ -174,7 +128,7 @@ def lower_loop(
         for way, path in attempt.flow.items()
         if way is not Exit.NEXT
     }
-    runs = _certainly_runs(bounds)
+    runs = certainly_runs(bounds)
     if bounds and (repeating or not runs):
         fresh = [name for name in assigned if isinstance(exhausted.get(name, unset()), Unusable)]
         if runs and repeating:
@@ -186,6 +140,6 @@ def lower_loop(
     return redirect(normalise(flow), Exit.BREAK, Exit.NEXT)
 
 
-def _certainly_runs(bounds: Sequence[Value]) -> bool:
+def certainly_runs(bounds: Sequence[Value]) -> bool:
     numbers = [bound.number for bound in bounds if isinstance(bound, Const)]
     return len(numbers) == 3 and bool(range(*numbers))

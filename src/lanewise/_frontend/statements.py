@@ -3,17 +3,27 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 from lanewise._dtypes import DType
 from lanewise._errors import CompileError, Span
-from lanewise._frontend import advice, arrays, host, static
+from lanewise._frontend import (
+    advice,
+    arrays,
+    counters,
+    generators,
+    host,
+    layouts,
+    static,
+    syntax,
+)
+from lanewise._frontend import python_numbers as python
 from lanewise._frontend import typing_rules as rules
 from lanewise._frontend.annotations import Annotation, ArraySpec, ConstSpec
 from lanewise._frontend.context import Context, current
-from lanewise._frontend.expressions import Expressions
+from lanewise._frontend.expressions import Expressions, is_counted
 from lanewise._frontend.flow import (
     RESULT,
     Exit,
@@ -25,21 +35,26 @@ from lanewise._frontend.flow import (
     sequence,
 )
 from lanewise._frontend.functions import Func, Inlined, Intrinsic
+from lanewise._frontend.generators import Generated
 from lanewise._frontend.growth import too_deep
-from lanewise._frontend.loops import lower_loop
-from lanewise._frontend.source import assigned_names
+from lanewise._frontend.loops import certainly_runs, lower_loop
+from lanewise._frontend.rehearsals import as_if_met, counted_branch
+from lanewise._frontend.unrolling import unrolled_loop
 from lanewise._frontend.values import (
+    PythonNumber,
     Range,
     Unusable,
     describe,
-    is_literal,
+    has_record,
     is_static,
     leaves,
     map_leaves,
     static_value,
     to_python,
 )
-from lanewise._ir import Array, Region, Term, Value, ops
+from lanewise._ir import Array, Region, Value, ops
+
+_BOUNDED = (abs, divmod, float, int, pow, range, round)
 
 
 def lower_kernel(context: Context, kernel: Func[..., Any], arguments: Names) -> Region:
@@ -77,7 +92,7 @@ def _name_arrays(value: Any, name: str) -> None:
         for position, item in enumerate(value):
             if type(item) is not Value:
                 _name_arrays(item, f"{name}[{position}]")
-    elif isinstance(value, Range):
+    elif isinstance(value, Range) and not is_static(value):
         raise CompileError("a run-time range cannot be stored", "write it in the `for` statement")
 
 
@@ -89,6 +104,7 @@ class _Frame(Expressions):
     ) -> None:
         super().__init__(func, caller)
         self.calls = calls  # the functions inlined on the way here, this one included
+        self.unreached: list[Any] = []  # what it would return, but for an unrolled loop's counter
 
     def run(self, arguments: Names) -> Any:
         flow = self.block(self.func.source.tree.body, arguments)
@@ -98,6 +114,8 @@ class _Frame(Expressions):
         result = returned.names[RESULT] if returned else None
         if isinstance(result, Unusable):
             raise result.error(f"the result of `{self.func.name}`")
+        for other in self.unreached:
+            result = as_if_met(result, other)
         return result
 
     def block(self, body: Sequence[ast.stmt], names: Names) -> Flow:
@@ -120,20 +138,24 @@ class _Frame(Expressions):
         if isinstance(callee, DType):
             if len(args) != 1 or kwargs:
                 raise CompileError("a cast takes one number", f"write `lw.{callee}(x)`")
-            return rules.cast(args[0], callee)
+            return rules.explicit_cast(args[0], callee)
         if not callable(callee):
             raise CompileError(f"{describe(callee)} cannot be called", "call a `@lw.func`")
         operands = (*args, *kwargs.values())
         known = static.is_pure(callee) and is_static(operands)
-        plain = known and not any(isinstance(operand, Value) for operand in leaves(operands))
+        kinds = set(map(type, leaves(operands)))
+        # The built-ins that stand in for Python's keep track of a counter's bounds.
+        counts = PythonNumber in kinds and any(callee is f for f in _BOUNDED) and not kwargs
+        plain = known and not counts and not any(issubclass(kind, Value) for kind in kinds)
         substitute = None if plain else current().substitute(callee)
-        if known and substitute is None:
-            keywords = {key: to_python(value) for key, value in kwargs.items()}
-            return static.evaluate(callee, *to_python(tuple(args)), **keywords)
         if substitute is not None:
             return self.call(substitute, args, kwargs)
-        if static.is_layout(callee):
-            return self._call_layout(callee, tuple(args))
+        if static.is_layout(callee) and not (known and PythonNumber not in kinds):
+            return layouts.call(callee, tuple(args))
+        if known:
+            keywords = {key: to_python(value) for key, value in kwargs.items()}
+            result = static.evaluate(callee, *to_python(tuple(args)), **keywords)
+            return python.evaluated_from(operands, result)
         if static.is_pure(callee):
             name = getattr(callee, "__name__", describe(callee))
             raise CompileError(
@@ -151,17 +173,12 @@ class _Frame(Expressions):
                 value = ()
             else:
                 value = host.read_default(func, name)
+            if func.source.in_library and type(value) is Generated:
+                value = tuple(value)  # which the library may read more than once
             names[name] = _annotated(name, value, func.annotations.get(name))
         self.growth.count_call(func, self.calls)
         result = _Frame(func, self.builder.span, (*self.calls, func)).run(names)
         return _annotated("the result", result, func.annotations.get("return"))
-
-    def _call_layout(self, layout: Any, args: tuple[Any, ...]) -> Any:
-        numbers = [x if is_literal(x) else rules.integer(x, "a coordinate") for x in leaves(args)]
-        dtype = rules.at_least_32_bits(rules.joint_type(*numbers))
-        terms = map_leaves(lambda x: self.builder.term(rules.as_type(x, dtype)), args)
-        offset = static.evaluate(layout, *terms)
-        return offset.value if isinstance(offset, Term) else offset
 
     # Assignment
 
@@ -170,7 +187,7 @@ class _Frame(Expressions):
             _name_arrays(value, target.id)
             names[target.id] = value
         elif isinstance(target, ast.Tuple | ast.List):
-            self._unpack(target.elts, static.unroll(value), names)
+            self._unpack(target.elts, counters.unroll(value), names)
         else:
             arrays.store(*self._element(target, names), value)
 
@@ -198,8 +215,29 @@ class _Frame(Expressions):
         for target, item in zip(targets, items, strict=True):
             self.bind(target.value if isinstance(target, ast.Starred) else target, item, names)
 
+    def _updated(
+        self, node: ast.Assign | ast.AugAssign, names: Names, evaluate: Callable[[], Any]
+    ) -> Any:
+        """The value of an assignment. A literal that it updates may be the start of a sum."""
+        updated = () if self.func.source.in_library else syntax.updated_names(node)
+        starts = {
+            name: map_leaves(python.starting, names[name])
+            for name in updated
+            if name in names and not has_record(names[name])
+        }
+        starts = {name: value for name, value in starts.items() if value is not names[name]}
+        if not starts:
+            return evaluate()
+        literals = {name: names[name] for name in starts}
+        names.update(starts)
+        value = evaluate()
+        names.update(literals)
+        return map_leaves(python.settled, value)
+
     def visit_Assign(self, node: ast.Assign, names: Names) -> None:
-        value = self.visit(node.value, names)
+        unpacks = isinstance(node.targets[0], ast.Tuple | ast.List)
+        evaluate = self.consumed if unpacks else self.visit
+        value = self._updated(node, names, partial(evaluate, node.value, names))
         for target in node.targets:
             self.bind(target, value, names)
 
@@ -214,8 +252,13 @@ class _Frame(Expressions):
 
     def visit_AugAssign(self, node: ast.AugAssign, names: Names) -> None:
         if isinstance(node.target, ast.Name):
-            old = self.visit(node.target, names)
-            names[node.target.id] = self.binary(node.op, old, self.visit(node.value, names))
+
+            def evaluate() -> Any:
+                return self.binary(
+                    node.op, self.visit(node.target, names), self.visit(node.value, names)
+                )
+
+            names[node.target.id] = self._updated(node, names, evaluate)
         else:
             array, index = self._element(node.target, names)
             old = arrays.load(array, index)
@@ -230,7 +273,7 @@ class _Frame(Expressions):
         pass
 
     def visit_Assert(self, node: ast.Assert, names: Names) -> None:
-        holds = self.condition(node.test, names)
+        holds = rules.truth(self.condition(node.test, names))
         if to_python(holds) is True:
             return
         message = self.visit(node.msg, names) if node.msg else None
@@ -258,44 +301,54 @@ class _Frame(Expressions):
     # Control flow
 
     def visit_If(self, node: ast.If, names: Names) -> Flow:
-        then, otherwise = (partial(self.block, body, names) for body in (node.body, node.orelse))
-        return branch(self.condition(node.test, names), then, otherwise)
+        truth = self.condition(node.test, names)
+        arms = [partial(self.block, body) for body in (node.body, node.orelse)]
+        if not is_counted(truth):
+            then, otherwise = (partial(arm, names) for arm in arms)
+            return branch(rules.truth(truth), then, otherwise)
+        returns = bool(self.calls) and syntax.contains(node, ast.Return)
+        assigned = (*syntax.assigned_names(node), *(RESULT,) * returns)
+        flow, alternative = counted_branch(truth, arms, names, assigned, self.func)
+        if Exit.RETURN in alternative:
+            self.unreached.append(alternative[Exit.RETURN].names[RESULT])
+        return flow
 
     def visit_While(self, node: ast.While, names: Names) -> Flow:
         self._refuse_else(node)
 
         def iteration(names: Names, counter: Value | None) -> Flow:
             return branch(
-                self.condition(node.test, names),
+                rules.truth(self.condition(node.test, names)),
                 partial(self.block, node.body, names),
                 partial(leave, Exit.BREAK, names),
             )
 
-        return lower_loop(names, assigned_names(node), (), iteration)
+        return lower_loop(names, syntax.assigned_names(node), (), iteration)
 
     def visit_For(self, node: ast.For, names: Names) -> Flow:
         self._refuse_else(node)
         iterable = self.visit(node.iter, names)
+        assigned, renewed = syntax.assigned_names(node), syntax.renewed_names(node)
 
         def iteration(names: Names, item: Any) -> Flow:
             names = dict(names)
+            if type(iterable) is Generated:
+                generators.require_current(iterable, names)
             self.bind(node.target, item, names)
             return redirect(self.block(node.body, names), Exit.CONTINUE, Exit.NEXT)
 
-        if isinstance(iterable, range | Range):
-            bounds = iterable.start, iterable.stop, iterable.step
-            dtype = rules.at_least_32_bits(rules.joint_type(*bounds))
-            typed = [rules.as_type(bound, dtype) for bound in bounds]
-            return lower_loop(names, assigned_names(node), typed, iteration)
-        items = static.unroll(iterable)
-        with self.growth.unrolling(len(items)) as begin_iteration:
+        if not isinstance(iterable, range | Range):
+            carried = [name for name in assigned if name not in renewed]
+            return unrolled_loop(names, carried, static.unroll(iterable), iteration)
+        kind, bounds = counters.counter_type(iterable), counters.loop_bounds(iterable)
+        if certainly_runs(bounds):
+            names = {name: value for name, value in names.items() if name not in renewed}
 
-            def step(item: Any, names: Names) -> Flow:
-                begin_iteration()
-                return iteration(names, item)
+        def counted_iteration(names: Names, value: Value | None) -> Flow:
+            assert value is not None
+            return iteration(names, counters.counter(kind, value))
 
-            flow = sequence((partial(step, item) for item in items), names)
-        return redirect(flow, Exit.BREAK, Exit.NEXT)
+        return lower_loop(names, assigned, bounds, counted_iteration)
 
     def _refuse_else(self, node: ast.For | ast.While) -> None:
         if node.orelse:

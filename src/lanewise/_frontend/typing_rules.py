@@ -1,94 +1,99 @@
-"""Which type a number has: alone, beside another, where paths meet, and when it is stored."""
+"""Which type a number has: alone, beside a fixed type, and when it is stored."""
 
 from __future__ import annotations
 
-import math
-from typing import Any
+from typing import Any, SupportsFloat
 
 from lanewise import _dtypes as dtypes
-from lanewise._dtypes import DType, f32, f64, i32, i64, u64
+from lanewise import _missing
+from lanewise._dtypes import DType, f32, i32, i64, u64
 from lanewise._errors import CompileError
+from lanewise._frontend import advice
+from lanewise._frontend import python_numbers as python
+from lanewise._frontend.captures import reveal
 from lanewise._frontend.context import current
-from lanewise._frontend.values import Untyped, describe, is_number
+from lanewise._frontend.values import (
+    Open,
+    PythonNumber,
+    describe,
+    is_literal,
+    is_number,
+    is_static,
+    to_python,
+)
 from lanewise._ir import FALSE, TRUE, Const, Value, ops
 
 
 def require_number(x: Any) -> None:
-    if not is_number(x):
-        hint = "index it to get one element" if hasattr(x, "__len__") or hasattr(x, "ndim") else ""
-        raise CompileError(f"expected a number, not {describe(x)}", hint or "pass a number")
+    if is_number(x):
+        return
+    if isinstance(x, complex):
+        raise advice.lacking(describe(x), _missing.COMPLEX)
+    fix = "pass a number"
+    if isinstance(reveal(x), SupportsFloat) and not hasattr(reveal(x), "__len__"):
+        fix = "convert it with `int()` or `float()`"
+    elif hasattr(reveal(x), "__len__") or hasattr(x, "ndim"):
+        fix = "index it to get one element"
+    raise CompileError(f"expected a number, not {describe(x)}", fix)
 
 
 def is_float(x: Any) -> bool:
-    held = x.value if isinstance(x, Untyped) else x
-    return held.dtype.is_float if isinstance(held, Value) else isinstance(held, float)
+    if isinstance(x, PythonNumber):
+        return x.type.storage.is_float
+    return x.dtype.is_float if isinstance(x, Value) else isinstance(x, float)
 
 
-def _fits(number: int | float, dtype: DType) -> bool:
-    if not dtype.is_float:
-        return bool(dtype.min <= number <= dtype.max)
-    if isinstance(number, float) and not math.isfinite(number):
-        return True
-    return abs(number) <= f64.max and math.isfinite(dtype(number))
+def is_bool(x: Any) -> bool:
+    if isinstance(x, PythonNumber):
+        return isinstance(x.exact, bool)
+    return x.dtype is dtypes.bool if isinstance(x, Value) else isinstance(x, bool)
 
 
-def _literals(x: Any) -> tuple[int | float, ...]:
-    if isinstance(x, Value):
-        return ()
-    return x.literals if isinstance(x, Untyped) else (x,)
-
-
-def _does_not_fit(number: int | float, dtype: DType) -> CompileError:
-    shown = number if abs(number) < 1e40 or isinstance(number, float) else "this integer"
-    return CompileError(
-        f"{shown} does not fit in {dtype}",
-        f"cast the other value to a wider type, or write `lw.{dtype}(...)` to convert anyway",
-    )
-
-
-def _integer_type(numbers: tuple[int | float, ...]) -> DType:
-    low, high = min(numbers, default=0), max(numbers, default=0)
-    for dtype in (i32, i64, u64):
-        if dtype.min <= low and high <= dtype.max:
-            return dtype
-    raise _does_not_fit(max(numbers, key=abs), i64)
+def is_fixed(x: Any) -> bool:
+    """Whether `x` has a fixed type, other than bool."""
+    return isinstance(x, Value) and x.dtype is not dtypes.bool
 
 
 def type_of(x: Any) -> DType:
-    """The type of `x` on its own."""
+    """`x.dtype`."""
     if isinstance(x, Value):
         return x.dtype
     require_number(x)
-    if is_float(x):
-        return f32
-    if isinstance(x, Untyped):
-        return x.value.dtype
-    return dtypes.bool if isinstance(x, bool) else _integer_type((x,))
+    if isinstance(x, int) and not i64.min <= x <= u64.max:
+        raise python.does_not_fit(x, i64)
+    return python.reported_type(python.of(x))
+
+
+def _require_fit(x: Any, dtype: DType) -> None:
+    """Refuse a literal, or a choice among literals, that `dtype` cannot hold."""
+    if isinstance(x, Value):
+        return
+    for number in (to_python(x),) if is_static(x) else x.type.literals:
+        if not python.fits(number, dtype):
+            raise python.does_not_fit(number, dtype)
 
 
 def as_type(x: Any, dtype: DType) -> Value:
     """`x` converted to `dtype`, which must be able to hold it if it is a literal."""
     if isinstance(x, Value) and x.dtype is dtype:
         return x
-    for number in _literals(x):
-        if not _fits(number, dtype):
-            raise _does_not_fit(number, dtype)
+    require_number(x)
+    _require_fit(x, dtype)
     return cast(x, dtype)
 
 
 def cast(x: Any, dtype: DType) -> Value:
     """`dtype(x)`."""
+    if isinstance(x, Value):
+        return current().builder.cast(x, dtype)
     require_number(x)
-    held = x.value if isinstance(x, Untyped) else x
-    if isinstance(held, Value):
-        return current().builder.cast(held, dtype)
-    if not dtype.is_integer and isinstance(held, int) and abs(held) > f64.max:
-        raise _does_not_fit(held, dtype)
-    return Const(dtype, held)
+    return python.convert(python.of(x), dtype)
 
 
 def concrete(x: Any) -> Value:
-    """`x` as a value of its own type."""
+    """`x` as a value, with nothing lost. A float literal is the exception: it gives an f32."""
+    if isinstance(x, PythonNumber) and not is_bool(x):
+        return python.stored(x)
     return as_type(x, type_of(x))
 
 
@@ -100,23 +105,50 @@ def assign(x: Any, dtype: DType) -> Value:
             f"{describe(x)} does not convert to {dtype} by itself",
             f"write `lw.{dtype}(value)`, which truncates and saturates",
         )
-    return truth(x) if dtype is dtypes.bool else as_type(x, dtype)
+    if dtype is dtypes.bool:
+        return truth(x)
+    if not dtype.is_integer or (is_static(x) and not isinstance(x, Value)):
+        return as_type(x, dtype)
+    _require_fit(x, dtype)
+    value = concrete(x)
+    if dtype.min <= value.dtype.min and value.dtype.max <= dtype.max:
+        return cast(value, dtype)
+    return current().builder.value(ops.CAST, value, dtype=dtype, implicit=True)
+
+
+def explicit_cast(x: Any, dtype: DType) -> Value:
+    """A cast that the kernel spells out, which says that a wrap on the way to it is meant."""
+    value = cast(x, dtype)
+    held = x.exact if isinstance(x, PythonNumber) else x
+    if value is held and dtype.is_integer and value.op and not current().in_library:
+        return current().builder.value(ops.CAST, value, dtype=dtype)
+    return value
+
+
+def as_reported(x: Any) -> Value:
+    """`x` in the type whose bits `bitcast` and the bit counts take."""
+    if not isinstance(x, PythonNumber) or is_bool(x):
+        return concrete(x)
+    dtype = i32 if x.type.reported is dtypes.bool else x.type.reported
+    if isinstance(x.exact, int) and not python.fits(x.exact, dtype):
+        return concrete(x)
+    return assign(python.without_single(x), dtype)
 
 
 def truth(x: Any) -> Value:
     """`bool(x)`."""
-    held = x.value if isinstance(x, Untyped) else x
-    if not isinstance(held, Value):
-        if not isinstance(held, int) and hasattr(held, "ndim"):
+    if isinstance(x, PythonNumber):
+        x = python.without_single(x).single or x.exact
+    if not isinstance(x, Value):
+        if not isinstance(x, int) and hasattr(x, "ndim"):
             raise CompileError(f"{describe(x)} has no truth value", "test one element, or its size")
-        return TRUE if held else FALSE
-    if held.dtype is dtypes.bool:
-        return held
-    return current().builder.value(ops.NE, held, Const(held.dtype, 0))
+        return TRUE if to_python(x) else FALSE
+    if x.dtype is dtypes.bool:
+        return x
+    return current().builder.value(ops.NE, x, Const(x.dtype, 0))
 
 
-def integer(x: Any, what: str) -> Value:
-    """`x` as a value of its own type, which must be an integer; a bool counts as an i32."""
+def require_integer(x: Any, what: str) -> None:
     if not is_number(x) or is_float(x):
         raise CompileError(
             f"{what} must be an integer, not {describe(x)}",
@@ -124,7 +156,12 @@ def integer(x: Any, what: str) -> Value:
             if callable(x)
             else "use `//` to divide integers, or cast with `lw.i32(...)`",
         )
-    return as_type(x, i32 if type_of(x) is dtypes.bool else type_of(x))
+
+
+def integer(x: Any, what: str) -> Value:
+    """`x` as a value, which must be an integer; a bool counts as an i32."""
+    require_integer(x, what)
+    return cast(x, i32) if is_bool(x) else concrete(x)
 
 
 def at_least_32_bits(dtype: DType) -> DType:
@@ -133,7 +170,7 @@ def at_least_32_bits(dtype: DType) -> DType:
     return {"float": f32, "unsigned": dtypes.u32}.get(dtype.kind, i32)
 
 
-def _promote(a: DType, b: DType) -> DType:
+def promote(a: DType, b: DType) -> DType:
     promoted = dtypes.promote(a, b)
     if promoted is None:
         raise CompileError(
@@ -143,89 +180,44 @@ def _promote(a: DType, b: DType) -> DType:
     return promoted
 
 
-def _is_open(x: Any) -> bool:
-    return not isinstance(x, (Value, bool))
-
-
-def _adopted(x: Any, other: DType, widen: bool) -> DType:
-    """The type that the literal or untyped `x` takes beside a value of type `other`."""
-    if other is dtypes.bool or (is_float(x) and not other.is_float):
-        return type_of(x)
-    if not widen:
-        return other
-    negative = any(number < 0 for number in _literals(x))
-    return i32 if negative and other.is_integer and other.bits < 32 else at_least_32_bits(other)
-
-
-def _open_type(a: Any, b: Any) -> DType:
-    """The type that holds two open numbers exactly."""
-    if is_float(a) or is_float(b):
-        return f64
-    return _integer_type(_literals(a) + _literals(b))
-
-
-def settle(x: Any) -> Any:
-    """`x` as an operand of arithmetic, where a choice between literals has its own type."""
+def beside(fixed: DType, x: Any) -> DType | None:
+    """The type in which `x` combines with a fixed type. None stands for Python's own."""
     if isinstance(x, Value):
-        return x
-    require_number(x)
-    return concrete(x) if isinstance(x, Untyped) and not x.adapts else x
+        return promote(fixed, x.dtype)
+    if is_float(x) and not fixed.is_float:
+        return None
+    if is_literal(x) or is_bool(x):
+        return fixed
+    if fixed.is_float:
+        return at_least_32_bits(fixed)
+    kind = x.type
+    adopts = kind.open is Open.TRIAL or (kind.open and python.bounds(kind).fits(fixed))
+    if fixed is u64 or (adopts and fixed.bits >= 32):
+        return fixed
+    return fixed if fixed in (kind.storage, i64) and kind.storage is not u64 else None
 
 
-def stays_open(*operands: Any) -> bool:
-    """Whether arithmetic on these settled operands gives an `Untyped`."""
-    return Untyped in map(type, operands) and all(map(_is_open, operands))
-
-
-def common_type(a: Any, b: Any) -> DType:
-    """The type in which two settled operands combine."""
-    if isinstance(a, Value) and isinstance(b, Value):
-        return _promote(a.dtype, b.dtype)
-    if _is_open(a) and _is_open(b):
-        return _open_type(a, b)
-    if _is_open(a) or _is_open(b):
-        loose, typed = (a, b) if _is_open(a) else (b, a)
-        return _adopted(loose, type_of(typed), widen=isinstance(loose, Untyped))
-    return _promote(type_of(a), type_of(b))
+def common_type(a: Any, b: Any) -> DType | None:
+    """The fixed type in which two numbers combine. None stands for Python's own arithmetic."""
+    if is_fixed(a):
+        return beside(a.dtype, b)
+    return beside(b.dtype, a) if is_fixed(b) else None
 
 
 def joint_type(*operands: Any) -> DType:
-    """The type in which any number of operands combine; open ones alone take their own."""
-    settled = sorted(map(settle, operands), key=_is_open)
-    if _is_open(settled[0]):
-        return (
-            f32 if any(map(is_float, settled)) else _integer_type(sum(map(_literals, settled), ()))
-        )
-    dtype = type_of(settled[0])
-    for operand in settled[1:]:
-        dtype = common_type(Value(dtype), operand)
+    """The type in which the library combines any number of operands."""
+    for operand in operands:
+        require_number(operand)
+    loose = [x for x in operands if not isinstance(x, Value)]
+    fixed = [x.dtype for x in operands if isinstance(x, Value)]
+    if not fixed:
+        kinds = [python.type_of(x) for x in loose]
+        if any(map(is_float, loose)):
+            return f32
+        fixed = [python.integer_type(min(k.low for k in kinds), max(k.high for k in kinds))]
+    dtype = fixed[0]
+    for other in fixed[1:]:
+        dtype = promote(dtype, other)
+    for x in loose:
+        dtype = (dtype is not dtypes.bool and beside(dtype, x)) or promote(dtype, concrete(x).dtype)
     return dtype
-
-
-def meeting_type(a: Any, b: Any) -> DType:
-    """The type of a variable that is `a` on one path and `b` on another."""
-    if _is_open(a) and _is_open(b):
-        return _open_type(a, b)
-    for whole, other in ((a, b), (b, a)):
-        if isinstance(whole, Value) and not is_float(whole) and is_float(other):
-            raise CompileError(
-                "an integer and a float have no common type here",
-                "cast the integer to a float, or start the variable from a literal",
-            )
-    if not (_is_open(a) or _is_open(b)):
-        return _promote(type_of(a), type_of(b))
-    loose, typed = (a, b) if _is_open(a) else (b, a)
-    dtype = _adopted(loose, type_of(typed), widen=True)
-    for number in _literals(loose):
-        if not _fits(number, dtype):
-            raise _does_not_fit(number, dtype)
-    return dtype
-
-
-def after_meeting(a: Any, b: Any, met: Value) -> Value | Untyped:
-    """`met`, which is `a` or `b`, with its type left open if theirs were."""
-    if not (_is_open(a) and _is_open(b)):
-        return met
-    finite = [n for n in _literals(a) + _literals(b) if isinstance(n, int) or math.isfinite(n)]
-    adapts = any(isinstance(x, Untyped) and x.adapts for x in (a, b))
-    return Untyped(met, adapts, (min(finite), max(finite)) if finite else ())

@@ -1,31 +1,63 @@
 """What an expression can evaluate to during compilation.
 
-Run-time scalars are `ir.Value`s, and arrays are `ir.Array`s. Python numbers are literals, tuples
-hold any of these, and every other Python object is itself, known at compile time.
+A number of a fixed type is an `ir.Value`, and an array an `ir.Array`. An `int` or a `float` is a
+literal, and any other Python number is a `PythonNumber`. Tuples hold any of these, and every other
+Python object is itself, known at compile time.
 """
 
 from __future__ import annotations
 
+import enum
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
+from lanewise._dtypes import DType
 from lanewise._errors import CompileError, Span
 from lanewise._ir import Array, Const, Value
 
 
-@dataclass(frozen=True, eq=False)
-class Untyped:
-    """A run-time number whose type is still open, like a literal's. Floats are held as f64.
+class Open(enum.IntEnum):
+    """Why a Python number made from literals may yet take a fixed type that it meets."""
 
-    It is a choice between literals, a plain float argument, or a variable that enters a loop as a
-    literal. Where values meet, it takes the other one's type; in arithmetic only if it `adapts`.
+    NO = 0
+    UPDATE = 1  # one statement updates a variable that holds a literal, as `total += x` does
+    TRIAL = 2  # a loop's body is being lowered, only to find the types of its variables
+
+
+class PythonType(NamedTuple):
+    """What is known of a Python number, apart from its value.
+
+    It follows from how the number is made, and never from whether a loop is unrolled.
     """
 
-    value: Value
-    adapts: bool
-    literals: tuple[int | float, ...] = ()  # what the final type must be able to hold
+    storage: DType  # what holds it exactly: i32, i64, u64 or f64
+    reported: DType  # what `.dtype` and `bitcast` take it for
+    low: Any
+    high: Any
+    smallest: float = 1  # the least magnitude that it can have, other than zero
+    roundings: int = 0  # on the way to a float's `single`
+    per_launch: bool = False  # it is made only of literals, arguments and shapes
+    literals: tuple[int | float, ...] = ()  # if it is a choice among literals, their extremes
+    open: Open = Open.NO
+
+
+@dataclass(slots=True, unsafe_hash=True)
+class PythonNumber:
+    """An `int` or a `float` that Python would compute while the kernel runs.
+
+    In an unrolled loop the compiler may know its value. Even then it is no literal: beside a fixed
+    type it behaves as it would in the plain loop.
+    """
+
+    type: PythonType
+    exact: Value | int
+    single: Value | None = None  # a float, computed in f32 to within a few roundings
+
+
+class Loaded(tuple[Any, ...]):
+    """The elements from `lw.load`. Arithmetic on them is refused, as it would not be NumPy's."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +75,7 @@ class Unusable:
 
 @dataclass(frozen=True, eq=False)
 class Range:
-    """A `range` with a run-time bound."""
+    """A `range` with a bound that is no literal."""
 
     start: Any
     stop: Any
@@ -51,8 +83,8 @@ class Range:
 
 
 # Tuples, because a union would be built anew at every test.
-RUN_TIME = (Value, Untyped, Range, Array)
-_NUMBERS = (Value, Untyped, int, float)
+RUN_TIME = (Value, PythonNumber, Range, Array)
+_NUMBERS = (Value, PythonNumber, int, float)
 
 
 def is_literal(x: object) -> bool:
@@ -67,15 +99,31 @@ def is_static(x: object) -> bool:
     """Whether `x` is wholly known at compile time."""
     if isinstance(x, tuple):
         return all(map(is_static, x))
+    if type(x) is PythonNumber:
+        return isinstance(x.exact, (int, Const))
+    if type(x) is Range:
+        return is_static((x.start, x.stop, x.step))
     return isinstance(x, Const) or not isinstance(x, RUN_TIME)
+
+
+def has_record(x: object) -> bool:
+    """Whether `x` holds a NamedTuple, which would lose its fields' names if its items changed."""
+    return isinstance(x, tuple) and (hasattr(x, "_fields") or any(map(has_record, x)))
+
+
+def rebuilt(like: tuple[Any, ...], items: Iterable[Any]) -> tuple[Any, ...]:
+    """`items`, as a tuple that stands in for `like`."""
+    items = tuple(items)
+    if all(map(operator.is_, items, like)):
+        return like
+    return Loaded(items) if type(like) is Loaded else items
 
 
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
     """Apply `function` to everything in nested tuples."""
     if not isinstance(tree, tuple):
         return function(tree)
-    mapped = [map_leaves(function, item) for item in tree]
-    return tree if all(map(operator.is_, mapped, tree)) else tuple(mapped)
+    return rebuilt(tree, [map_leaves(function, item) for item in tree])
 
 
 def leaves(tree: Any) -> list[Any]:
@@ -83,9 +131,13 @@ def leaves(tree: Any) -> list[Any]:
 
 
 def to_python(x: Any) -> Any:
-    """`x` with its typed constants turned into Python numbers."""
+    """`x`, with each number whose value is known turned into a literal."""
     if isinstance(x, tuple):
         return map_leaves(to_python, x)
+    if type(x) is PythonNumber and is_static(x):
+        x = x.exact
+    elif type(x) is Range and is_static(x):
+        return range(*to_python((x.start, x.stop, x.step)))
     return x.number if isinstance(x, Const) else x
 
 
@@ -95,14 +147,18 @@ def describe(x: object) -> str:
         return f"{x.dtype}({x.number})"
     if isinstance(x, Value):
         return f"a run-time {x.dtype}"
-    if isinstance(x, Untyped):
-        return "a run-time float" if x.value.dtype.is_float else "a run-time integer"
+    if isinstance(x, PythonNumber | Range) and is_static(x):
+        return describe(to_python(x))
+    if isinstance(x, PythonNumber):
+        return "a run-time float" if x.type.storage.is_float else "a run-time integer"
     if isinstance(x, Array):
         return f"the array `{x.name}`" if x.name else f"a {x.space} array"
     if isinstance(x, Range):
         return "a run-time range"
     if isinstance(x, tuple):
         return f"a tuple of {len(x)}"
+    if isinstance(x, int) and x.bit_length() > 128:  # Python refuses to print a very long one
+        return f"an integer of {x.bit_length()} bits"
     text = repr(x)
     return text if len(text) <= 60 else f"{text[:57]}..."
 

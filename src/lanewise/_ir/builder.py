@@ -25,6 +25,7 @@ class Builder:
     def __init__(self) -> None:
         self.region = Region()
         self.span: Span | None = None
+        self.writes = 0  # how many operations with an effect have been emitted
         self._computed: dict[Hashable, Sequence[Value]] = {}
 
     @contextmanager
@@ -36,8 +37,23 @@ class Builder:
             yield region
         finally:
             self.region, self.span = outer, span
-            while len(self._computed) > known:
-                self._computed.popitem()
+            self._forget(known)
+
+    def checkpoint(self) -> Callable[[], None]:
+        """A function that takes back whatever is appended to the present region from now on."""
+        region, length, known = self.region, len(self.region.ops), len(self._computed)
+        writes = self.writes
+
+        def roll_back() -> None:
+            self.writes = writes
+            del region.ops[length:]
+            self._forget(known)
+
+        return roll_back
+
+    def _forget(self, kept: int) -> None:
+        while len(self._computed) > kept:
+            self._computed.popitem()
 
     def emit(
         self, kind: Kind, operands: Sequence[Value], attrs: Mapping[str, Any]
@@ -49,6 +65,8 @@ class Builder:
             known = self._computed.get(key)
             if known is not None:
                 return known
+        else:
+            self.writes += kind.effect is Effect.WRITE
         types = kind.infer([operand.dtype for operand in operands], attrs)
         results: Sequence[Value]
         if kind.evaluate is not None and all_constant(operands):

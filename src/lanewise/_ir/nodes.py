@@ -137,6 +137,11 @@ class Param(Value):
         self.bounds = bounds
 
 
+def is_long(size: Value) -> bool:
+    """Whether an axis of this size may have elements that no i32 index reaches."""
+    return isinstance(size, Param) and size.bounds is not None and size.bounds[1] > 1 << 31
+
+
 @dataclass(eq=False)
 class Array:
     """A kernel argument, or an allocation in shared or per-thread memory."""

@@ -22,7 +22,7 @@ def _is_float(x: Any) -> bool:
     return x.dtype.kind not in "biu"
 
 
-def cast(x: Any, dtype: DType) -> Any:
+def cast(x: Any, dtype: DType, implicit: object = False) -> Any:
     return dtypes.convert(np.asarray(x), dtype)
 
 

@@ -105,7 +105,8 @@ def _collective(name: str, rule: Rule, level: Level) -> Kind:
     return Kind(name, rule, Effect.READ, Level.SUBGROUP, level)
 
 
-# Arithmetic. Integers wrap. A zero divisor or an oversized shift gives an unspecified value.
+# Arithmetic. Integers wrap. A zero divisor gives an unspecified value, and a shift takes its
+# count modulo the width.
 ADD = _pure("add", _alike(2, _NUMBER), lambda a, b, no_wrap=False: a + b, commutative=True)
 SUB = _pure("sub", _alike(2, _NUMBER), np.subtract)
 MUL = _pure("mul", _alike(2, _NUMBER), np.multiply, commutative=True)
@@ -134,6 +135,8 @@ NE = _pure("ne", _alike(2, _ANY, _BOOL), np.not_equal, commutative=True)
 LT = _pure("lt", _alike(2, _NUMBER, _BOOL), np.less)
 LE = _pure("le", _alike(2, _NUMBER, _BOOL), np.less_equal)
 SELECT = _pure("select", _select, np.where)
+# For the checker, the front end adds `implicit`: True where a store converts an integer, and
+# "count" where a shift does. It also keeps a user's cast of an integer to its own type.
 CAST = _pure("cast", _cast, numerics.cast)
 BITCAST = _pure("bitcast", _bitcast, numerics.bitcast)
 
@@ -212,6 +215,9 @@ REDUCE = _collective("reduce", _alike(1, _INTEGER), Level.SUBGROUP)
 # `print` has `pieces`: the texts before, between and after its operands. `assert` has `message`.
 PRINT = Kind("print", _nothing, Effect.WRITE)
 ASSERT = Kind("assert", _fixed([_BOOL]), Effect.WRITE)
+
+# Ends a launch's prologue. Its operands become the kernel's last arguments.
+RESULTS = Kind("results", _nothing, Effect.WRITE)
 
 # Does nothing, but stops LLVM from merging the code before it with a similar path's.
 LANDMARK = Kind("landmark", _fixed([]), Effect.WRITE)

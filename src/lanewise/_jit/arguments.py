@@ -17,10 +17,9 @@ import numpy as np
 from lanewise import _dtypes as dtypes
 from lanewise._dtypes import DType, f64, i64, u64
 from lanewise._errors import LaunchError
-from lanewise._frontend import Func
+from lanewise._frontend import Func, python_numbers
 from lanewise._frontend.annotations import ArraySpec, ConstSpec
 from lanewise._frontend.captures import adopt, fingerprint
-from lanewise._frontend.values import Untyped
 from lanewise._ir import Array, Const, Param
 from lanewise._runtime import pytorch
 from lanewise._runtime.repacking import Repacked
@@ -76,7 +75,8 @@ class ScalarKind(NamedTuple):
     def bind(self, name: str, params: list[Param]) -> Any:
         bounds = (0, min(SMALL - 1, self.dtype.max)) if self.small and self.dtype else None
         params.append(Param(name, self.dtype or f64, self.multiple_of, bounds))
-        return params[-1] if self.dtype else Untyped(params[-1], adapts=True)
+        exponents = MODERATE_EXPONENT if self.small and not self.dtype else None
+        return python_numbers.argument(params[-1], exponents) if self.plain else params[-1]
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ def _rounds_once(device: Device, target: Target, dtype: type[np.floating[Any]]) 
     func = Func(_fma_in_place, {})
     arguments = Arguments(Parameters(func), (terms,), {})
     traced = trace(func, target, Specialisation(_ONE, USUAL_GRID, arguments.kinds, True))
-    device._load(Compilation(traced).program())(_ONE, arguments.slots, arguments.views, None)
+    Compilation(traced).load(device)(_ONE, arguments.slots, arguments.views, None)
     return bool(terms[0] == -step * step)
 
 

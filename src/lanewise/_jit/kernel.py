@@ -189,7 +189,7 @@ class Kernel:
             loaded = self._find(device, special)  # another thread may have been first
             if loaded is None:
                 traced = trace(self._func, measured_target(device), special)
-                launcher = device._load(Compilation(traced).program())
+                launcher = Compilation(traced).load(device)
                 loaded = _Loaded(launcher, traced.captures, traced.written)
                 self._loaded[device, special] = loaded
             return loaded

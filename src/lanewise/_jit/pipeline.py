@@ -19,7 +19,8 @@ from lanewise._jit import programs
 from lanewise._jit.arguments import ArgumentKind, slot_format
 from lanewise._jit.geometry import check_block
 from lanewise._lazy import lazy
-from lanewise._runtime.base import Program
+from lanewise._runtime.base import Device, Launcher, Program
+from lanewise._runtime.prologue import WithPrologue
 from lanewise._targets import Dim3, Target
 
 if TYPE_CHECKING:
@@ -88,19 +89,34 @@ class Compilation:
     def binary(self) -> bytes:
         return self.toolchain.binary(self.module.text)
 
-    def program(self) -> Program:
+    @python_stage
+    def _prologue(self) -> programs.Prologue | None:
+        from lanewise._codegen.prologue import generate_prologue
+
+        kernel, prologue = self.lowered.function, self.lowered.prologue
+        if prologue is None:
+            return None
+        derived = len(kernel.params) - len(prologue.params)
+        return programs.Prologue(generate_prologue(prologue), derived)
+
+    def load(self, device: Device) -> Launcher:
         function = self.traced.function
-        code = programs.fetch(function, lambda: (self.binary, self.module))
+        code = programs.fetch(function, lambda: (self.binary, self.module, self._prologue()))
         addresses = [function.params.index(array.address) for array in self.traced.arrays]
         atomics = atomic_arrays(function)
-        return Program(
+        slots, derived = slot_format(function.params), code.prologue.derived if code.prologue else 0
+        program = Program(
             code.binary,
             code.entry,
             function.block,
             code.scratch_bytes,
             code.sites,
-            slot_format(function.params),
+            slots + "Q" * derived,
             list(zip(addresses, self.traced.written, strict=True)),
             [position for position, array in enumerate(self.traced.arrays) if array in atomics],
             orders_global_memory(function),
         )
+        launcher = device._load(program)
+        if code.prologue is None:
+            return launcher
+        return WithPrologue(launcher, programs.host_binary(code.prologue.text), slots, derived)

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from lanewise import _dtypes as dtypes
+from lanewise import _targets
 from lanewise._codegen import toolchain
 from lanewise._errors import Error, Span
 from lanewise._ir import Function, Op, ops
@@ -32,6 +33,11 @@ _TOOLS = {"_bench", "_checker", "_cli", "testing", "viz"}
 _SKIPPED = _UPSTREAM | _TOOLS | {"__pycache__"}
 
 
+class Prologue(NamedTuple):
+    text: str  # LLVM's, since the binary would suit only this host's processor
+    derived: int  # how many slots it appends
+
+
 class Code(NamedTuple):
     """The part of a `Program` that takes the passes to make."""
 
@@ -39,24 +45,33 @@ class Code(NamedTuple):
     entry: str
     scratch_bytes: int
     sites: Sequence[PrintSite | IndexSite]
+    prologue: Prologue | None
 
 
-def fetch(function: Function, build: Callable[[], tuple[bytes, Module]]) -> Code:
+def fetch(function: Function, build: Callable[[], tuple[bytes, Module, Prologue | None]]) -> Code:
     """The code for `function`, as the front end gave it. `build` runs only on a miss."""
     text, spans = signature(function)
     compiler = compiler_digest()
     key = f"{compiler}\n{toolchain.for_target(function.target)}\n{text}"
     stored = cache.get(key) if compiler else None
     if stored is None:
-        binary, module = build()
+        binary, module, prologue = build()
         numbers = {span: number for number, span in enumerate(spans)}
         sites = [_describe(op, numbers[op.span]) for op in module.sites]
-        stored = json.dumps([module.entry, module.scratch_bytes, sites]).encode() + b"\n" + binary
+        facts = [module.entry, module.scratch_bytes, sites, prologue]
+        stored = json.dumps(facts).encode() + b"\n" + binary
         if compiler and _compiler_is_unchanged():
             cache.put(key, stored)
     header, _, binary = stored.partition(b"\n")
-    entry, scratch_bytes, sites = json.loads(header)
-    return Code(binary, entry, scratch_bytes, [_site(site, spans) for site in sites])
+    entry, scratch_bytes, sites, prologue = json.loads(header)
+    located = [_site(site, spans) for site in sites]
+    return Code(binary, entry, scratch_bytes, located, prologue and Prologue(*prologue))
+
+
+def host_binary(text: str) -> bytes:
+    """An object file for this processor, from LLVM's text."""
+    tools = toolchain.for_target(_targets.CPU)
+    return cache.fetch(f"{tools}\n{text}", lambda: tools.binary(text))
 
 
 def _sources(folder: str) -> Iterator[str]:

@@ -9,10 +9,17 @@ from lanewise import _dtypes as dtypes
 from lanewise._errors import CompileError
 from lanewise._frontend import current, intrinsic
 from lanewise._frontend import typing_rules as rules
-from lanewise._frontend.static import unroll
-from lanewise._frontend.values import Range, is_literal, leaves, map_leaves, static_value
-from lanewise._ir import Level, Term, ops
-from lanewise._language.toolkit import Scalar, primitive, require
+from lanewise._frontend.counters import unroll
+from lanewise._frontend.values import (
+    PythonNumber,
+    Range,
+    is_static,
+    leaves,
+    map_leaves,
+    static_value,
+)
+from lanewise._ir import Level, Term, Value, ops
+from lanewise._language.toolkit import Scalar, moved, primitive, require
 
 
 @intrinsic
@@ -24,19 +31,18 @@ def static(value: Any) -> Any:
     """
     if isinstance(value, range | Range | tuple):
         return unroll(value)
-    return static_value(value, "the argument of `lw.static`")
+    known = static_value(value, "the argument of `lw.static`")
+    return value if isinstance(value, PythonNumber) and not isinstance(known, bool) else known
 
 
 @intrinsic
 def assume_uniform(x: Scalar) -> Scalar:
     """Promise that `x` is the same for all threads that a collective under it involves."""
 
-    def assume(leaf: Scalar) -> Scalar:
-        if is_literal(leaf):
-            return leaf
-        return primitive(ops.ASSUME_UNIFORM, leaf, level=Level.BLOCK, trusted=False)
+    def assume(value: Value) -> Scalar:
+        return primitive(ops.ASSUME_UNIFORM, value, level=Level.BLOCK, trusted=False)
 
-    return map_leaves(assume, x)
+    return map_leaves(lambda leaf: leaf if is_static(leaf) else moved(assume, leaf), x)
 
 
 @intrinsic
@@ -48,7 +54,9 @@ def bitcast(x: Scalar, dtype: Any) -> Scalar:
     """
     dtype = dtypes.require(dtype, CompileError)
     builder = current().builder
-    values = [rules.concrete(leaf) for leaf in leaves(x)]
+    values = [rules.as_reported(leaf) for leaf in leaves(x)]
+    if not isinstance(x, tuple | Value) and dtype.bits == 64 > values[0].dtype.bits > 1:
+        values = [rules.cast(x, dtypes.f64 if rules.is_float(x) else dtypes.i64)]
     require(
         dtypes.bool not in (dtype, *(value.dtype for value in values)),
         "a bool has no bit pattern",

@@ -9,9 +9,10 @@ from lanewise import _dtypes as dtypes
 from lanewise._dtypes import i64, u64
 from lanewise._errors import CompileError
 from lanewise._frontend import arrays, current, intrinsic
+from lanewise._frontend import python_numbers as python
 from lanewise._frontend import typing_rules as rules
 from lanewise._frontend.static import is_layout
-from lanewise._frontend.values import describe, static_int
+from lanewise._frontend.values import Loaded, describe, static_int
 from lanewise._ir import TRUE, Array, Const, ops
 from lanewise._language.toolkit import Scalar, is_native, require
 from lanewise._targets import MAX_LOCAL_BYTES
@@ -100,7 +101,7 @@ def load(a: Any, index: Scalar, count: int = 1, fill: Scalar = 0) -> tuple[Scala
     array = _vector_array(a)
     operands = [*arrays.indices(array, index, allow_negative=True), rules.assign(fill, array.dtype)]
     attrs = {"array": array, "count": _checked_count(static_int(count, "`count`"))}
-    return tuple(current().builder.emit(ops.LOAD_VECTOR, operands, attrs))
+    return Loaded(current().builder.emit(ops.LOAD_VECTOR, operands, attrs))
 
 
 @intrinsic
@@ -126,10 +127,10 @@ def store(a: Any, index: Scalar, values: Any) -> None:
 
 @intrinsic
 def misalignment(a: Any, index: Scalar) -> Scalar:
-    """How many elements lie between `a[index]` and the next 16-byte boundary, as an i32."""
+    """How many elements lie between `a[index]` and the next 16-byte boundary."""
     array = _vector_array(a)
     indices = arrays.indices(array, index, allow_negative=True)
-    return current().builder.value(ops.MISALIGNMENT, *indices, array=array)
+    return python.bounded(current().builder.value(ops.MISALIGNMENT, *indices, array=array), 0, 15)
 
 
 @intrinsic

@@ -8,13 +8,15 @@ from collections.abc import Callable
 from typing import Any
 
 from lanewise import _dtypes as dtypes
-from lanewise._dtypes import DType, f32, i32
+from lanewise._dtypes import DType, f32, i32, i64
 from lanewise._errors import CompileError
 from lanewise._frontend import Inlined, arithmetic, func, intrinsic
+from lanewise._frontend import python_numbers as python
 from lanewise._frontend import typing_rules as rules
-from lanewise._frontend.values import describe, map_leaves
+from lanewise._frontend.values import describe, leaves, map_leaves, rebuilt
 from lanewise._ir import Const, Value
-from lanewise._language.toolkit import Scalar, require
+from lanewise._language.toolkit import Scalar, flatten, require, select, typed, untyped
+from lanewise._targets import MAX_BLOCK_THREADS
 
 Operator = str | Callable[[Any, Any], Any]
 
@@ -37,13 +39,33 @@ def _zip_leaves(function: Callable[[Any, Any], Any], a: Any, b: Any, what: str) 
         f"{what} is {describe(a)}, but the operand is {describe(b)}",
         "give it one number for each number in the operand",
     )
-    return tuple(_zip_leaves(function, x, y, what) for x, y in zip(a, b, strict=True))
+    return rebuilt(b, (_zip_leaves(function, x, y, what) for x, y in zip(a, b, strict=True)))
 
 
 @intrinsic
 def is_named(op: Operator) -> bool:
-    """Whether `op` is built in. Those commute."""
+    """Whether `op` is built in."""
     return isinstance(op, str)
+
+
+@intrinsic
+def _compares_tuples(op: Operator, x: Scalar) -> bool:
+    return op in ("min", "max") and isinstance(x, tuple)
+
+
+@intrinsic
+def commutes(op: Operator, x: Scalar) -> bool:
+    """Tuples that compare equal may yet differ, in a zero's sign, and then the first one wins."""
+    has_floats = any(leaf.dtype.is_float for leaf in leaves(x))
+    return is_named(op) and not (_compares_tuples(op, x) and has_floats)
+
+
+def _stays_narrow(x: Scalar, op: Operator) -> bool:
+    """Whether any total of a block's Python integers like `x` fits where one does."""
+    low, high = python.bounds(python.type_of(x))
+    if op == "add":
+        return python.fits(max(-low, high) * MAX_BLOCK_THREADS, i32)
+    return is_named(op) and op != "mul"
 
 
 @intrinsic
@@ -56,26 +78,32 @@ def accumulator(x: Scalar, op: Operator) -> Scalar:
     )
 
     def widen(leaf: Scalar) -> Value:
-        dtype = rules.type_of(leaf)
+        dtype = typed(leaf).dtype
         require(
             not (dtype.is_float and op in ("and", "or", "xor")),
             f'"{op}" needs integers or bools, not {dtype}',
             "use `lw.bitcast` to combine the bits of floats",
         )
-        if dtype is dtypes.bool and op in ("add", "mul"):
+        if dtype in dtypes.HALVES:
+            dtype = f32
+        elif dtype.bits < 32 and op in ("add", "mul"):
             dtype = i32
-        return rules.as_type(leaf, f32 if dtype in dtypes.HALVES else dtype)
+        elif dtype is i32 and not isinstance(leaf, Value) and not _stays_narrow(leaf, op):
+            dtype = i64
+        return rules.as_type(leaf, dtype)
 
     return map_leaves(widen, x)
 
 
 @intrinsic
-def finish(total: Scalar, x: Scalar) -> Scalar:
-    """An accumulator of `x`, rounded back where `x` is a 16-bit float."""
+def finish(total: Scalar, x: Scalar, op: Operator) -> Scalar:
+    """The result from an accumulator of `x`. Sums and products keep their width."""
 
-    def narrow(leaf: Value, original: Scalar) -> Value:
-        dtype = rules.type_of(original)
-        return rules.cast(leaf, dtype) if dtype in dtypes.HALVES else leaf
+    def narrow(leaf: Value, original: Scalar) -> Scalar:
+        is_half = isinstance(original, Value) and original.dtype in dtypes.HALVES
+        if is_half and op not in ("add", "mul"):
+            return rules.cast(leaf, original.dtype)
+        return untyped(leaf, original)
 
     return _zip_leaves(narrow, total, x, "the result")
 
@@ -85,6 +113,18 @@ def _conform(x: Scalar, like: Scalar, what: str) -> Scalar:
     return _zip_leaves(lambda leaf, model: rules.assign(leaf, model.dtype), x, like, what)
 
 
+@func
+def _beats(a: Scalar, b: Scalar, largest: bool) -> Scalar:
+    """Whether the tuple `a` is strictly beyond `b`, from the left. NaN loses, as among numbers."""
+    wins = False
+    for x, y in reversed(zip(a, b, strict=True)):  # type: ignore[call-overload]
+        ahead, behind = (x > y, y > x) if largest else (x < y, y < x)
+        if x.dtype.is_float:
+            ahead, behind = ahead | ((y != y) & (x == x)), behind | ((x != x) & (y == y))
+        wins = ahead | (wins & (not behind))
+    return wins
+
+
 @intrinsic
 def _apply_named(op: str, earlier: Scalar, later: Scalar) -> Scalar:
     return _zip_leaves(lambda a, b: arithmetic.binary(_NAMED[op], a, b), earlier, later, "a value")
@@ -92,6 +132,8 @@ def _apply_named(op: str, earlier: Scalar, later: Scalar) -> Scalar:
 
 @func
 def combine(op: Any, earlier: Scalar, later: Scalar) -> Scalar:
+    if _compares_tuples(op, earlier):
+        return select(_beats(flatten(later), flatten(earlier), op == "max"), later, earlier)
     if is_named(op):
         return _apply_named(op, earlier, later)
     return _conform(op(earlier, later), earlier, "the operator's result")
@@ -106,12 +148,18 @@ def _named_identity(op: Operator, dtype: DType) -> Const:
 
 
 @intrinsic
-def identity_of(op: Operator, given: Scalar, like: Scalar) -> Scalar:
-    """What an exclusive scan of values such as `like` starts from."""
+def identity_of(op: Operator, given: Scalar, total: Scalar, x: Scalar) -> Scalar:
+    """What an exclusive scan of `x` starts from, in the types of its accumulator `total`."""
     if given is not None:
-        return _conform(given, like, "`identity`")
+        return _conform(given, total, "`identity`")
     if not is_named(op):
         raise CompileError(
             "an exclusive scan with your own operator needs its identity", "pass `identity=`"
         )
-    return map_leaves(lambda leaf: _named_identity(op, leaf.dtype), like)
+
+    def identity(leaf: Value, original: Scalar) -> Value:
+        named = rules.type_of(original)  # which for a Python number may be narrower
+        fits = named.kind == leaf.dtype.kind and named.bits == 32
+        return rules.cast(_named_identity(op, named if fits else leaf.dtype), leaf.dtype)
+
+    return _zip_leaves(identity, total, x, "the result")

@@ -2,13 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from lanewise._errors import CompileError
-from lanewise._frontend import current, intrinsic
+from lanewise._frontend import arithmetic, counters, current, intrinsic, static
+from lanewise._frontend import python_numbers as python
 from lanewise._frontend import typing_rules as rules
-from lanewise._frontend.values import map_leaves, static_int
-from lanewise._ir import Kind, Level, ops
+from lanewise._frontend.values import (
+    PythonNumber,
+    is_number,
+    leaves,
+    map_leaves,
+    rebuilt,
+    static_int,
+)
+from lanewise._ir import Kind, Level, Value, ops
 
 # A number in a kernel, or where the function says so a tuple of them.
 Scalar = Any
@@ -34,24 +43,82 @@ def require(holds: bool, cause: str, fix: str) -> None:
         raise CompileError(cause, fix)
 
 
+def _held(x: Scalar) -> Value:
+    return python.stored(python.of(x)) if isinstance(x, float) else rules.concrete(x)
+
+
 @intrinsic
 def typed(x: Scalar) -> Scalar:
-    """`x`, with each literal in it given its own type."""
-    return map_leaves(rules.concrete, x)
+    """`x`, with each Python number in it as the value that holds it exactly."""
+    return map_leaves(_held, x)
+
+
+@intrinsic
+def flatten(x: Scalar) -> tuple[Scalar, ...]:
+    return tuple(leaves(x))
+
+
+@intrinsic
+def untyped(result: Scalar, like: Scalar) -> Scalar:
+    """What was computed from `typed(like)`, as a Python number wherever `like` has one."""
+    if isinstance(like, tuple):
+        return rebuilt(like, map(untyped, result, like))
+    if isinstance(like, Value) or rules.is_bool(like):
+        return result
+    if result.dtype.is_float:
+        return python.of(result)
+    return python.make(python.any_integer(result.dtype, python.type_of(like).reported), result)
+
+
+def moved(move: Callable[[Value], Value], x: Scalar) -> Scalar:
+    """`x`, with `move` applied to the values that hold it. Each number keeps its type."""
+
+    def each(leaf: Scalar) -> Scalar:
+        rules.require_number(leaf)
+        if isinstance(leaf, Value) or rules.is_bool(leaf):
+            return move(rules.concrete(leaf))
+        return python.moved(move, python.of(leaf))
+
+    return map_leaves(each, x)
+
+
+@intrinsic
+def rounded(rounding: Kind, x: Scalar) -> Scalar:
+    """`x` as a Python integer, by one of the IR's roundings."""
+    rules.require_number(x)
+    number = python.of(x)
+    if rules.is_float(x):
+        exact = python.without_single(number).single or python.stored(number)
+        whole = python.of(primitive(rounding, exact))
+        number = PythonNumber(
+            whole.type._replace(per_launch=number.type.per_launch), whole.exact, whole.single
+        )
+    return python.as_integer(number)
+
+
+def accumulate(op: Callable[..., Any], iterable: Any, start: Any) -> Any:
+    """`sum` or `math.prod`, whose total is a variable that starts as `start`."""
+    total = python.starting(start)
+    for item in counters.unroll(iterable):
+        if is_number(total) or is_number(item):
+            total = arithmetic.binary(op, total, item)
+        else:
+            total = static.binary(op, total, item)
+    return python.settled(total)
 
 
 @intrinsic
 def select(condition: Scalar, a: Scalar, b: Scalar) -> Scalar:
     """`a if condition else b`, without a branch, for values or tuples of the same types."""
     if isinstance(a, tuple):
-        return tuple(select(condition, x, y) for x, y in zip(a, b, strict=True))
+        return rebuilt(a, (select(condition, x, y) for x, y in zip(a, b, strict=True)))
     return primitive(ops.SELECT, rules.truth(condition), a, b)
 
 
 @intrinsic
 def known_uniform(x: Scalar, level: Level) -> Scalar:
     """`x`, which the algorithm that computed it makes uniform at `level`."""
-    return map_leaves(lambda v: primitive(ops.ASSUME_UNIFORM, v, level=level, trusted=True), x)
+    return moved(lambda v: primitive(ops.ASSUME_UNIFORM, v, level=level, trusted=True), x)
 
 
 @intrinsic

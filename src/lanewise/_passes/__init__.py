@@ -6,6 +6,7 @@ from functools import cache
 from typing import NamedTuple
 
 from lanewise._analysis import check_convergence
+from lanewise._analysis.long_indices import check_long_indices
 from lanewise._ir import Array, Function, verify
 from lanewise._passes.bounds import check_bounds
 from lanewise._passes.dead_code import remove_dead_code
@@ -18,6 +19,7 @@ from lanewise._passes.locals import promote_locals
 from lanewise._passes.loops import lower_counted_loops
 from lanewise._passes.narrow import narrow_integers
 from lanewise._passes.neighbours import find_neighbours, merge_neighbours
+from lanewise._passes.prologue import split_prologue
 from lanewise._passes.unroll import unroll_short_loops
 from lanewise._passes.vectors import lower_vectors
 from lanewise.banks import Solution
@@ -39,6 +41,7 @@ class Lowered(NamedTuple):
     function: Function
     layouts: dict[Array, Solution]
     laid_out: Function  # its accesses have their final widths, and still their logical indices
+    prologue: Function | None = None  # what the host computes for `function`'s last parameters
 
     @property
     def shared_bytes(self) -> int:
@@ -50,6 +53,7 @@ def validate(function: Function) -> Function:
     verify(function)
     function = promote_locals(function)
     check_convergence(function)
+    check_long_indices(function)
     return function
 
 
@@ -70,13 +74,17 @@ def _lay_out(function: Function) -> Lowered:
     return Lowered(function, unmerged(), function)
 
 
+def _finish(function: Function) -> Function:
+    for step in _AFTER_LAYOUT:
+        function = step(function)
+    verify(function)
+    return function
+
+
 def lower(function: Function) -> Lowered:
     function = validate(function)
     for step in _BEFORE_LAYOUT:
         function = step(function)
     laid_out = _lay_out(function)
-    function = flatten(laid_out.function, laid_out.layouts)
-    for step in _AFTER_LAYOUT:
-        function = step(function)
-    verify(function)
-    return Lowered(function, laid_out.layouts, laid_out.function)
+    kernel, prologue = split_prologue(flatten(laid_out.function, laid_out.layouts))
+    return laid_out._replace(function=_finish(kernel), prologue=prologue and _finish(prologue))

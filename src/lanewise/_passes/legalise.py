@@ -6,11 +6,11 @@ a shift's operands have one type, and shuffles and votes are those that the targ
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
 
 from lanewise import _dtypes as dtypes
 from lanewise._analysis import Ranges
+from lanewise._analysis.liveness import count_uses
 from lanewise._dtypes import HALVES, DType, bf16, f16, f32, f64, i32, u8, u16, u32, u64
 from lanewise._ir import Const, Function, Kind, Op, Term, Value, ops
 from lanewise._passes.rewriter import Rewriter
@@ -27,11 +27,7 @@ class _Legaliser(Rewriter):
         super().__init__(function)
         self.native = function.target.native
         self.ranges = Ranges(function)
-        self.uses = Counter[Value]()
-        for op in function.body.walk():
-            self.uses.update(op.operands)
-            for region in op.regions:
-                self.uses.update(region.yields)
+        self.uses = count_uses(function)
 
     def apply(self, kind: Kind, *operands: Term) -> Term:
         return self.builder.term(self.builder.value(kind, *(term.value for term in operands)))

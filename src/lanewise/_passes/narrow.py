@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from lanewise._analysis import Ranges
-from lanewise._dtypes import i32
+from lanewise._dtypes import DType, i32
 from lanewise._ir import Function, Op, Value, ops
 from lanewise._passes.rewriter import Rewriter
 
@@ -44,6 +44,9 @@ class _Narrower(Rewriter):
             return new
         return self.twins.get(value) or self.builder.cast(new, i32)
 
+    def holder(self, value: Value) -> DType:
+        return i32 if _is_wide(value) and self.fits(value) else value.dtype
+
     def has_narrow_form(self, op: Op) -> bool:
         if op.kind in (ops.SHL, ops.SHR):
             shifted, amount = op.operands[0], self.ranges[op.operands[1]]
@@ -55,8 +58,14 @@ class _Narrower(Rewriter):
 
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Value]:
         builder = self.builder
-        if op.kind is ops.LOOP and op.bounds and _is_wide(op.bounds[0]) and self.fits(*op.bounds):
-            return self.copy_loop(op, [*map(self.twin, op.bounds)])
+        if op.kind is ops.LOOP:
+            bounds = operands[: len(op.bounds)]
+            if bounds and _is_wide(bounds[0]) and self.fits(*op.bounds):
+                bounds = [*map(self.twin, op.bounds)]
+            return self.copy_loop(op, bounds)
+        if op.kind in ops.SHUFFLES and _is_wide(op.results[0]) and self.fits(op.operands[0]):
+            moved = builder.value(op.kind, self.twin(op.operands[0]), operands[1])
+            return (builder.cast(moved, op.results[0].dtype),)
         if op.kind is ops.CAST and _is_wide(op.operands[0]):
             (source,), (result,) = op.operands, op.results
             truncates = result.dtype.is_integer and not _is_wide(result)

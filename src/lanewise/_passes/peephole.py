@@ -139,7 +139,9 @@ class Simplifier(Builder):
             return self.value(ops.AND, self.value(ops.NOT, condition), b)
         return None
 
-    def _cast(self, a: Value, dtype: dtypes.DType) -> Value | None:
+    def _cast(self, a: Value, dtype: dtypes.DType, implicit: object = False) -> Value | None:
+        if implicit or a.dtype is dtype:
+            return self.cast(a, dtype)
         op = a.made_by(ops.CAST)
         if op is None or not (dtype.is_integer and a.dtype.is_integer):
             return None

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 
-from lanewise._ir import Builder, Const, Effect, Function, Op, Region, Value, ops
+from lanewise._dtypes import DType
+from lanewise._ir import Builder, Const, Effect, Function, Op, Region, Undef, Value, ops
 from lanewise._ir.nodes import next_serial
 from lanewise._passes.peephole import Simplifier
 
@@ -50,13 +52,27 @@ class Rewriter:
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Value]:
         """Emit what replaces `op`, given its new operands, and return the new results."""
         if op.kind is ops.IF:
-            then, otherwise = op.regions
-            return self.branch(
-                operands[0], lambda: self.inline(then), lambda: self.inline(otherwise)
-            )
+            return self.copy_if(op, operands[0])
         if op.kind is ops.LOOP:
             return self.copy_loop(op, operands[: len(op.bounds)])
         return self.builder.emit(op.kind, operands, op.attrs)
+
+    def holder(self, value: Value) -> DType:
+        """The type in which a value passes out of a branch, or from one iteration to the next."""
+        return value.dtype
+
+    def converted(self, values: Iterable[Value], types: Iterable[DType]) -> list[Value]:
+        pairs = zip(values, types, strict=True)
+        return [Undef(t) if isinstance(x, Undef) else self.builder.cast(x, t) for x, t in pairs]
+
+    def copy_if(self, op: Op, condition: Value) -> Sequence[Value]:
+        holders = [*map(self.holder, op.results)]
+
+        def arm(region: Region) -> Sequence[Value]:
+            return self.converted(self.inline(region), holders)
+
+        results = self.branch(condition, *(partial(arm, region) for region in op.regions))
+        return self.converted(results, (result.dtype for result in op.results))
 
     def branch(
         self,
@@ -93,17 +109,20 @@ class Rewriter:
         body = Region([Value(bound.dtype) for bound in bounds[:1]])
         initial = self.new(op.initial)
         changing = [i for i, param in enumerate(op.carried) if old.yields[1 + i] is not param]
-        entering = list(initial)
-        for slot in changing:
-            entering[slot] = Value(initial[slot].dtype)
-            body.params.append(entering[slot])
-        self.replacements.update(zip(op.carried, entering, strict=True))
+        types = [initial[slot].dtype for slot in changing]
+        holders = [self.holder(op.carried[slot]) for slot in changing]
+        params = [*map(Value, holders)]
+        body.params += params
+        self.replacements.update(zip(op.carried, initial, strict=True))
         with self.builder.inside(body):
             if bounds:
                 self.enter_counter(old.params[0], body.params[0])
+            for slot, entering in zip(changing, self.converted(params, types), strict=True):
+                self.replacements[op.carried[slot]] = entering
             proceed, *following = self.inline(old)
-        body.yields = [proceed, *(following[slot] for slot in changing)]
-        results = self.builder.add_loop(bounds, [initial[slot] for slot in changing], body)
+            body.yields = [proceed, *self.converted((following[x] for x in changing), holders)]
+        starts = self.converted((initial[slot] for slot in changing), holders)
+        results = self.converted(self.builder.add_loop(bounds, starts, body), types)
         finals = dict(zip(changing, results, strict=True))
         return [finals.get(slot, start) for slot, start in enumerate(initial)]
 

@@ -64,6 +64,8 @@ class DirectLaunch(NamedTuple):
     block_y: int
     block_z: int
     shared_bytes: int
+    prologue: int = 0  # the address of a function that appends to the slots, if there is one
+    derived: int = 0  # how many it appends
 
 
 class Memory(Protocol):

@@ -145,9 +145,7 @@ class _CudaLauncher(StreamLauncher):
     def direct(self) -> DirectLaunch:
         program, context, function = self.program, self.context.number, int(self.function)
         addresses = [*map(address_of, _DIRECT_FUNCTIONS)]
-        return DirectLaunch._make(
-            [*addresses, context, function, *program.block, program.scratch_bytes]
-        )
+        return DirectLaunch(*[*addresses, context, function, *program.block, program.scratch_bytes])
 
     def __call__(
         self, grid: Dim3, slots: list[object], views: Sequence[View], stream: int | None

@@ -8,6 +8,7 @@ from typing import Any
 from lanewise import subgroup
 from lanewise._dtypes import i64
 from lanewise._frontend import arrays, current, func, intrinsic
+from lanewise._frontend import python_numbers as python
 from lanewise._frontend import typing_rules as rules
 from lanewise._frontend.values import leaves, map_leaves
 from lanewise._ir import Const, Level, ops
@@ -21,7 +22,9 @@ from lanewise._language.toolkit import (
     require,
     select,
     typed,
+    untyped,
 )
+from lanewise._targets import MAX_GRID
 
 _MOST_FOLDED_IN_TURN = 8  # beyond, a scan with a group in each lane takes fewer instructions
 _MAX_UNROLLED_GROUPS = 32
@@ -29,8 +32,8 @@ _MAX_UNROLLED_GROUPS = 32
 
 @intrinsic
 def thread_id(axis: int = 0) -> Scalar:
-    """This thread's index in its block along `axis`, as an i32."""
-    return primitive(ops.THREAD_ID, axis=checked_axis(axis))
+    """This thread's index in its block along `axis`."""
+    return python.bounded(primitive(ops.THREAD_ID, axis=checked_axis(axis)), 0, size(axis) - 1)
 
 
 @intrinsic
@@ -41,8 +44,9 @@ def size(axis: int = 0) -> int:
 
 @intrinsic
 def id(axis: int = 0) -> Scalar:
-    """This block's index in the grid along `axis`, as an i64."""
-    return current().builder.cast(primitive(ops.BLOCK_ID, axis=checked_axis(axis)), i64)
+    """This block's index in the grid along `axis`."""
+    index = primitive(ops.BLOCK_ID, axis=checked_axis(axis))
+    return python.bounded(current().builder.cast(index, i64), 0, MAX_GRID - 1)
 
 
 @intrinsic
@@ -110,7 +114,7 @@ def broadcast(x: Scalar, thread: Scalar = 0) -> Scalar:
     sync()
     result = _get(slot, 0)
     _release_scratch()
-    return result
+    return untyped(result, x)
 
 
 @func
@@ -160,7 +164,7 @@ def reduce(x: Scalar, op: Operator = "add") -> Scalar:
     else:
         total = _fold_groups(totals, op)[1]
     _release_scratch()
-    return finish(known_uniform(total, Level.BLOCK), x)
+    return finish(known_uniform(total, Level.BLOCK), x, op)
 
 
 @func
@@ -171,7 +175,7 @@ def _scan_groups(x: Scalar, op: Operator) -> Scalar:
         within = subgroup.inclusive_scan(within, op)
     before, everything = _fold_groups(_publish(within), op)
     _release_scratch()
-    return within, before, finish(known_uniform(everything, Level.BLOCK), x)
+    return within, before, finish(known_uniform(everything, Level.BLOCK), x, op)
 
 
 @func
@@ -181,7 +185,7 @@ def inclusive_scan(x: Scalar, op: Operator = "add", total: bool = False) -> Scal
     With `total=True`, return that and the whole block's total.
     """
     within, before, everything = _scan_groups(x, op)
-    result = finish(select(_rank() < _group_width(), within, combine(op, before, within)), x)
+    result = finish(select(_rank() < _group_width(), within, combine(op, before, within)), x, op)
     return (result, everything) if static(total) else result
 
 
@@ -199,6 +203,5 @@ def exclusive_scan(
         below = subgroup.shuffle_up(within, 1)
         extended = select(_rank() < width, below, combine(op, result, below))
         result = select(_rank() % width == 0, result, extended)
-    result = finish(result, x)
-    result = select(_rank() == 0, identity_of(op, identity, result), result)
+    result = finish(select(_rank() == 0, identity_of(op, identity, result, x), result), x, op)
     return (result, everything) if static(total) else result

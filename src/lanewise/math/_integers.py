@@ -5,9 +5,11 @@ from __future__ import annotations
 from lanewise import _dtypes as dtypes
 from lanewise._dtypes import f32, f64, i32, i64, u32, u64
 from lanewise._frontend import func, intrinsic
+from lanewise._frontend import python_numbers as python
 from lanewise._frontend import typing_rules as rules
-from lanewise._ir import ops
-from lanewise._language.toolkit import Scalar, primitive
+from lanewise._frontend.values import PythonNumber, is_literal
+from lanewise._ir import Kind, ops
+from lanewise._language.toolkit import Scalar, primitive, select
 from lanewise.math._floats import where
 
 
@@ -30,28 +32,58 @@ def unsigned(x: Scalar) -> Scalar:
     return rules.cast(x, dtypes.unsigned(x.dtype.bits))
 
 
+@intrinsic
+def _as_reported(name: str, *args: Scalar) -> tuple[Scalar, ...]:
+    """`_integers`, for a function whose result depends on their width."""
+    for x in args:
+        rules.require_integer(x, f"an argument of `{name}`")
+    return _integers(name, *(x if is_literal(x) else rules.as_reported(x) for x in args))
+
+
+@intrinsic
+def _count_bits(kind: Kind, x: Scalar) -> Scalar:
+    """A Python integer has the width of its `.dtype` where it fits in that."""
+    (whole,) = _integers(kind.name, x)
+    dtype = x.type.reported if isinstance(x, PythonNumber) else whole.dtype
+    count = rules.cast(primitive(kind, whole), i32)
+    if dtype is whole.dtype or dtype is dtypes.bool:
+        return count
+    part = rules.cast(whole, dtype)
+    fits = primitive(ops.EQ, rules.cast(part, whole.dtype), whole)
+    return select(fits, rules.cast(primitive(kind, part), i32), count)
+
+
+@intrinsic
+def _python_integer(result: Scalar, like: Scalar) -> Scalar:
+    """A result of Python's `math`, which is never negative. Its `.dtype` is that of `like`."""
+    whole = python.of(result)
+    storage = u64 if like.dtype is u64 else i64
+    kind = python.any_integer(storage, like.dtype)
+    return python.make(kind, python.convert(whole, storage))
+
+
 @func
 def popcount(x: Scalar) -> Scalar:
     """The number of set bits in the integer `x`, as an i32."""
-    return i32(primitive(ops.POPCOUNT, *_integers("popcount", x)))
+    return _count_bits(ops.POPCOUNT, x)
 
 
 @func
 def clz(x: Scalar) -> Scalar:
     """The number of zero bits above the highest set one, as an i32. For 0 it is the width."""
-    return i32(primitive(ops.CLZ, *_integers("clz", x)))
+    return _count_bits(ops.CLZ, x)
 
 
 @func
 def ctz(x: Scalar) -> Scalar:
     """The number of zero bits below the lowest set one, as an i32. For 0 it is the width."""
-    return i32(primitive(ops.CTZ, *_integers("ctz", x)))
+    return _count_bits(ops.CTZ, x)
 
 
 @func
 def mulhi(x: Scalar, y: Scalar) -> Scalar:
     """The upper half of the exact product of two integers, in their common type."""
-    a, b = _integers("mulhi", x, y)
+    a, b = _as_reported("mulhi", x, y)
     high = a.dtype(primitive(ops.MULHI, unsigned(a), unsigned(b)))
     # Read as unsigned, a negative factor is too large by 2^width.
     return high - where(a < 0, b, 0) - where(b < 0, a, 0)
@@ -77,16 +109,17 @@ def gcd(*integers: Scalar) -> Scalar:
     result = unsigned(abs(first))
     for x in others:
         result = _gcd(result, unsigned(abs(x)))
-    return first.dtype(result)
+    return _python_integer(result, first)
 
 
 @func
 def lcm(*integers: Scalar) -> Scalar:
     first, *others = _integers("lcm", *integers)
-    result = unsigned(abs(first))
+    result = u64(unsigned(abs(first)))
     for x in others:
-        result *= unsigned(abs(x)) // max(_gcd(result, unsigned(abs(x))), 1)
-    return first.dtype(result)
+        size = u64(unsigned(abs(x)))
+        result *= size // max(_gcd(result, size), 1)
+    return _python_integer(result, first)
 
 
 @func
@@ -96,7 +129,7 @@ def isqrt(n: Scalar) -> Scalar:
     word, real = (u64, f64) if value.dtype.bits == 64 else (u32, f32)
     # Rounding leaves the estimate right or one too high. The cap keeps its square in range.
     root = min(word(primitive(ops.SQRT, real(value))), (1 << word.bits // 2) - 1)
-    return value.dtype(root - word(root * root > word(value)))
+    return _python_integer(root - word(root * root > word(value)), value)
 
 
 @func

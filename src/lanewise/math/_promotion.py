@@ -6,26 +6,29 @@ from collections.abc import Callable
 from typing import Any
 
 from lanewise._dtypes import HALVES, DType, f32, f64
-from lanewise._frontend import func, intrinsic
+from lanewise._frontend import func, intrinsic, python_floats
+from lanewise._frontend import python_numbers as python
 from lanewise._frontend import typing_rules as rules
-from lanewise._frontend.values import Untyped
-from lanewise._ir import Const, Value
+from lanewise._frontend.values import to_python
+from lanewise._ir import Value
 from lanewise._language.toolkit import Scalar
 
 
-def _is_open(args: tuple[Scalar, ...]) -> bool:
-    return not any(isinstance(rules.settle(x), Value) for x in args)
+def _is_python(args: tuple[Scalar, ...]) -> bool:
+    """Whether the result is a Python float: no argument is a float of a fixed type."""
+    return not any(isinstance(x, Value) and x.dtype.is_float for x in args)
 
 
 @intrinsic
 def result_type(*args: Scalar) -> DType:
-    """The arguments' common float type. Literals and plain floats alone are held as f64."""
-    if _is_open(args):
+    """The arguments' common float type."""
+    for x in args:
+        rules.require_number(x)
+    if _is_python(args):
         return f64
-    floats = [x for x in map(rules.settle, args) if isinstance(x, Value) and x.dtype.is_float]
-    if not floats:
-        return f32
-    return rules.joint_type(*floats, *(x for x in args if rules.is_float(x)))
+    floats = [x for x in args if isinstance(x, Value) and x.dtype.is_float]
+    dtype = rules.joint_type(*floats)
+    return rules.joint_type(*(Value(rules.beside(dtype, x) or dtype) for x in args))
 
 
 @intrinsic
@@ -38,9 +41,11 @@ def widened(*args: Scalar) -> tuple[Scalar, ...]:
 @intrinsic
 def narrowed(result: Scalar, *args: Scalar) -> Scalar:
     """A float computed from `widened(*args)`, in the type that the arguments ask for."""
-    if not _is_open(args):
+    if not _is_python(args):
         return rules.cast(result, result_type(*args))
-    return result.number if isinstance(result, Const) else Untyped(result, adapts=True)
+    number = python_floats.computed(result, *map(python.of, args))
+    literals = all(not isinstance(x, Value) and python.is_bare(x) for x in args)
+    return to_python(number) if literals else number
 
 
 @func

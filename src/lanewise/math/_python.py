@@ -7,11 +7,9 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from lanewise._dtypes import i64
-from lanewise._frontend import func, intrinsic
-from lanewise._frontend import typing_rules as rules
-from lanewise._ir import Kind, ops
-from lanewise._language.toolkit import Scalar, primitive
+from lanewise._frontend import func
+from lanewise._ir import ops
+from lanewise._language.toolkit import Scalar, rounded
 from lanewise.math import (
     _erf,
     _exact,
@@ -30,27 +28,19 @@ from lanewise.math._floats import quotient
 from lanewise.math._promotion import narrowed, widened
 
 
-@intrinsic
-def _to_integer(rounding: Kind, x: Scalar) -> Scalar:
-    rules.require_number(x)
-    if not rules.is_float(x):
-        return rules.integer(x, "the argument")
-    return rules.cast(primitive(rounding, *widened(x)), i64)
-
-
 @func
 def floor(x: Scalar) -> Scalar:
-    return _to_integer(ops.FLOOR, x)
+    return rounded(ops.FLOOR, x)
 
 
 @func
 def ceil(x: Scalar) -> Scalar:
-    return _to_integer(ops.CEIL, x)
+    return rounded(ops.CEIL, x)
 
 
 @func
 def trunc(x: Scalar) -> Scalar:
-    return _to_integer(ops.TRUNC, x)
+    return rounded(ops.TRUNC, x)
 
 
 @func

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import operator
 from math import inf
 from typing import Any
 
-from lanewise._frontend import func
-from lanewise._language.toolkit import Scalar, require, select
+from lanewise._frontend import func, intrinsic
+from lanewise._language.toolkit import Scalar, accumulate, require, select
 from lanewise.math import _pairs as pairs
 from lanewise.math._floats import where
 from lanewise.math._promotion import narrowed, promoted, widened
@@ -19,11 +20,9 @@ def _zipped(p: Any, q: Any) -> Any:
     return zip(p, q, strict=True)
 
 
-@func
-def prod(iterable: Any, start: Scalar = 1) -> Scalar:
-    for factor in tuple(iterable):
-        start = start * factor
-    return start
+@intrinsic
+def prod(iterable: Any, start: Scalar = 1) -> Any:
+    return accumulate(operator.mul, iterable, start)
 
 
 @func

@@ -136,7 +136,7 @@ def _window(words: Scalar, skip: Scalar) -> Scalar:
 def _load_window(words: Any, offset: Scalar) -> Scalar:
     """The vector at any byte offset. The next thread's load overlaps this one, in the cache."""
     vector, skip = lw.i64(offset // 16), lw.i32(offset % 16)
-    return _window(lw.load(words, (vector, 0), 4) + lw.load(words, (vector + 1, 0), 4), skip)
+    return _window((*lw.load(words, (vector, 0), 4), *lw.load(words, (vector + 1, 0), 4)), skip)
 
 
 @lw.kernel
@@ -170,14 +170,14 @@ def by_windows(
         src_start + offset(1 + row + r) * offset(row_stride) + offset(min(column + c, columns))
         for _, r, c in places
     )
+    downs = tuple(offset(k) * offset(row_stride) for k in range(pack))
     patches = tuple(
-        tuple(_load_window(src_words, (start + k * offset(row_stride)) * size) for k in range(pack))
-        for start in starts
+        tuple(_load_window(src_words, (start + down) * size) for down in downs) for start in starts
     )
     if tile.prefetch:  # memory prefers long, aligned reads, and the tile to the right needs these
         for start, (_, _, c) in zip(starts, places, strict=True):
-            for k in lw.static(range(pack)):
-                end = (start + k * offset(row_stride) + offset(tile.columns - 1) - offset(c)) * size
+            for down in downs:
+                end = (start + down + offset(tile.columns - 1) - offset(c)) * size
                 beyond = end + offset(c * size + 16)
                 if beyond // tile.prefetch == end // tile.prefetch:
                     lw.prefetch(src_words, (lw.i64(beyond // 16), 0))

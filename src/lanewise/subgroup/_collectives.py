@@ -14,6 +14,7 @@ from lanewise._language.operators import (
     Operator,
     accumulator,
     combine,
+    commutes,
     finish,
     identity_of,
     is_named,
@@ -33,7 +34,7 @@ def _has_instruction(x: Scalar, op: Operator) -> bool:
 @func
 def _butterfly(total: Scalar, op: Operator, width: int) -> Scalar:
     for stage in static(range(width.bit_length() - 1)):
-        if is_named(op):
+        if commutes(op, total):
             # Far partners first: on a CPU that folds whole registers before it permutes any.
             total = combine(op, total, shuffle_xor(total, width >> stage + 1))
         else:
@@ -50,10 +51,10 @@ def reduce(x: Scalar, op: Operator = "add", width: int | None = None) -> Scalar:
     lanes = checked_width(width)
     total = accumulator(x, op)
     if lanes < group_size():
-        return finish(_butterfly(total, op, lanes), x)
+        return finish(_butterfly(total, op, lanes), x, op)
     if _has_instruction(total, op):
-        return primitive(ops.REDUCE, total, op=op)
-    return finish(known_uniform(_butterfly(total, op, lanes), Level.SUBGROUP), x)
+        return finish(primitive(ops.REDUCE, total, op=op), x, op)
+    return finish(known_uniform(_butterfly(total, op, lanes), Level.SUBGROUP), x, op)
 
 
 @func
@@ -69,7 +70,7 @@ def _scan(total: Scalar, op: Operator, width: int, earlier_lanes: Scalar) -> Sca
 def inclusive_scan(x: Scalar, op: Operator = "add", width: int | None = None) -> Scalar:
     """Combine `x` from the start of each tile of `width` lanes up to and including this lane."""
     lanes = checked_width(width)
-    return finish(_scan(accumulator(x, op), op, lanes, invocation_id() % lanes), x)
+    return finish(_scan(accumulator(x, op), op, lanes, invocation_id() % lanes), x, op)
 
 
 @func
@@ -80,9 +81,10 @@ def exclusive_scan(
 
     A named `op` supplies its own identity.
     """
-    before = shuffle_up(inclusive_scan(x, op, width), 1)
-    first = invocation_id() % checked_width(width) == 0
-    return select(first, identity_of(op, identity, before), before)
+    lanes = checked_width(width)
+    earlier_lanes = invocation_id() % lanes
+    before = shuffle_up(_scan(accumulator(x, op), op, lanes, earlier_lanes), 1)
+    return finish(select(earlier_lanes == 0, identity_of(op, identity, before, x), before), x, op)
 
 
 @func
@@ -95,4 +97,4 @@ def segmented_scan(
     heads = lane_bits(bool(head_flag) | (lane % lanes == 0))
     leading_zeros = i32(primitive(ops.CLZ, heads & lanemask_le(lane, heads.dtype)))
     head = heads.dtype.bits - 1 - leading_zeros
-    return finish(_scan(accumulator(x, op), op, lanes, lane - head), x)
+    return finish(_scan(accumulator(x, op), op, lanes, lane - head), x, op)

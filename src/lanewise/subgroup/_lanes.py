@@ -7,6 +7,7 @@ import warnings
 from lanewise import _runtime
 from lanewise._dtypes import i32
 from lanewise._frontend import context, current, func, intrinsic
+from lanewise._frontend import python_numbers as python
 from lanewise._frontend.functions import host_and_kernel
 from lanewise._frontend.values import static_int
 from lanewise._ir import ops
@@ -36,14 +37,14 @@ def log2_group_size(device: _runtime.Device | str | None = None) -> int:
 
 @intrinsic
 def invocation_id() -> Scalar:
-    """This thread's lane, from 0 to `group_size() - 1`, as an i32."""
-    return primitive(ops.LANE_ID)
+    """This thread's lane, from 0 to `group_size() - 1`."""
+    return python.bounded(primitive(ops.LANE_ID), 0, group_size() - 1)
 
 
 @intrinsic
 def id() -> Scalar:
-    """This subgroup's index in its block, as an i32."""
-    return primitive(ops.SUBGROUP_ID)
+    """This subgroup's index in its block."""
+    return python.bounded(primitive(ops.SUBGROUP_ID), 0, count() - 1)
 
 
 @intrinsic

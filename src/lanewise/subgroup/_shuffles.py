@@ -6,15 +6,14 @@ from lanewise import _dtypes as dtypes
 from lanewise._dtypes import i32
 from lanewise._frontend import current, func, intrinsic
 from lanewise._frontend import typing_rules as rules
-from lanewise._frontend.values import map_leaves
 from lanewise._ir import Const, Kind, ops
-from lanewise._language.toolkit import Scalar, primitive, require
+from lanewise._language.toolkit import Scalar, moved, primitive, require
 from lanewise.subgroup._lanes import group_size
 
 
 def _move(kind: Kind, value: Scalar, lane: Scalar) -> Scalar:
     source = rules.cast(rules.integer(lane, "a lane"), i32)
-    return map_leaves(lambda leaf: primitive(kind, leaf, source), value)
+    return moved(lambda part: primitive(kind, part, source), value)
 
 
 def _shift(kind: Kind, value: Scalar, offset: Scalar) -> Scalar:

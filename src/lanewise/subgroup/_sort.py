@@ -9,10 +9,9 @@ from lanewise._dtypes import DType
 from lanewise._frontend import func, intrinsic
 from lanewise._ir import Value
 from lanewise._language import bitcast, static
-from lanewise._language.toolkit import Scalar, select, typed
+from lanewise._language.toolkit import Scalar, flatten, select, typed, untyped
 from lanewise.subgroup._lanes import checked_width, invocation_id
 from lanewise.subgroup._shuffles import shuffle, shuffle_xor
-from lanewise.subgroup._votes import flatten
 
 
 @func
@@ -76,6 +75,26 @@ def _sort_floats(key: Scalar, width: int, descending: bool) -> Scalar:
 
 
 @func
+def _sort(key: Scalar, stable: bool, width: int, descending: bool) -> Scalar:
+    """The sorted key, and if `stable` the lane that it came from."""
+    lane = origin = invocation_id()
+    if not stable and _is_one_number(key):
+        return (_sort_floats if key.dtype.is_float else _sort_integers)(
+            key, width, descending
+        ), lane
+    for mask, bit in _network(width):
+        lower, other = lane & bit == 0, shuffle_xor(key, mask)
+        if stable:
+            other_origin = shuffle_xor(origin, mask)
+            swap = _precedes(other, key, descending, other_origin < origin) == lower
+            origin = select(swap, other_origin, origin)
+        else:
+            swap = _precedes(other, key, descending, not lower) == lower
+        key = select(swap, other, key)
+    return key, origin
+
+
+@func
 def sort(
     key: Scalar, value: Scalar = None, width: int | None = None, descending: bool = False
 ) -> Scalar:
@@ -84,19 +103,6 @@ def sort(
     NaN goes last in either direction. Tuple keys compare from the left. With a `value` the sort
     is stable.
     """
-    lanes = checked_width(width)
-    descending = bool(static(descending))
-    key = typed(key)
-    if value is None and _is_one_number(key):
-        return (_sort_floats if key.dtype.is_float else _sort_integers)(key, lanes, descending)
-    lane = origin = invocation_id()
-    for mask, bit in _network(lanes):
-        lower, other = lane & bit == 0, shuffle_xor(key, mask)
-        if value is None:
-            swap = _precedes(other, key, descending, not lower) == lower
-        else:
-            other_origin = shuffle_xor(origin, mask)
-            swap = _precedes(other, key, descending, other_origin < origin) == lower
-            origin = select(swap, other_origin, origin)
-        key = select(swap, other, key)
-    return key if value is None else (key, shuffle(value, origin))
+    lanes, downwards = checked_width(width), bool(static(descending))
+    keys, origin = _sort(typed(key), value is not None, lanes, downwards)
+    return untyped(keys, key) if value is None else (untyped(keys, key), shuffle(value, origin))

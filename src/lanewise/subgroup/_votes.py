@@ -6,9 +6,9 @@ from lanewise import _dtypes as dtypes
 from lanewise._dtypes import DType, i32, u32, u64
 from lanewise._frontend import func, intrinsic
 from lanewise._frontend import typing_rules as rules
-from lanewise._frontend.values import describe, leaves, static_int
+from lanewise._frontend.values import describe, static_int
 from lanewise._ir import Const, ops
-from lanewise._language.toolkit import Scalar, primitive, require, typed
+from lanewise._language.toolkit import Scalar, flatten, primitive, require, typed
 from lanewise.subgroup._lanes import (
     group_size,
     invocation_id,
@@ -66,11 +66,6 @@ def any_true_tiled(predicate: Scalar, log2_size: int) -> Scalar:
     if tile_width(log2_size) == group_size():
         return i32(primitive(ops.VOTE_ANY, typed(predicate) != 0))
     return i32(_tile_bits(predicate, tile_width(log2_size)) != 0)
-
-
-@intrinsic
-def flatten(x: Scalar) -> tuple[Scalar, ...]:
-    return tuple(leaves(x))
 
 
 @func

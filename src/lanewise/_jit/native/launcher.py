@@ -510,14 +510,17 @@ def _enqueue_in_context(direct: Word, found: Word) -> Word:
 
 
 def _enqueue(direct: Word, found: Word) -> Word:
-    pointers = stack(found[_Found.SLOT_COUNT])
+    count = found[_Found.SLOT_COUNT] + direct[_Direct.derived]
+    pointers = stack(count)
     capturing = stack(1)
     grid = found[_Found.GRID]
     stream = found[_Found.STREAM]
     # A graph needs its code and its arrays kept, which the plain path sees to.
     if stream and (int32(direct[_Direct.is_capturing](stream, capturing)) or int32(capturing[0])):
         return False
-    for i in range(found[_Found.SLOT_COUNT]):
+    if direct[_Direct.prologue]:
+        direct[_Direct.prologue](found[_Found.SLOTS])
+    for i in range(count):
         pointers[i] = found[_Found.SLOTS] + 8 * i
     status = direct[_Direct.launch](
         direct[_Direct.function],
@@ -529,7 +532,7 @@ def _enqueue(direct: Word, found: Word) -> Word:
         direct[_Direct.block_z],
         direct[_Direct.shared_bytes],
         stream,
-        pointers if found[_Found.SLOT_COUNT] else 0,
+        pointers if count else 0,
         0,
     )
     return int32(status) == 0

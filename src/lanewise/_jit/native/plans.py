@@ -14,20 +14,23 @@ from typing import Any
 from lanewise._frontend.captures import Captures
 from lanewise._jit.native.records import Plan
 from lanewise._runtime import pytorch
-from lanewise._runtime.base import DirectLaunch
+from lanewise._runtime.base import DirectLaunch, Launcher
 from lanewise._runtime.lifetimes import GpuMemory
+from lanewise._runtime.prologue import WithPrologue
 from lanewise._runtime.streams import StreamLauncher
 from lanewise._runtime.views import View
 
 
 def make_plan(
-    launcher: StreamLauncher, direct: DirectLaunch, captures: Captures, views: Sequence[View]
+    launcher: Launcher, direct: DirectLaunch, captures: Captures, views: Sequence[View]
 ) -> Plan:
     """It serves launches whose arrays have owners of the same types as those of `views`."""
-    device = launcher.device
+    enqueuer = launcher.launcher if isinstance(launcher, WithPrologue) else launcher
+    assert isinstance(enqueuer, StreamLauncher)
+    device = enqueuer.device
     own = [n for n, view in enumerate(views) if isinstance(view.owner, GpuMemory)]
     tensors = [n for n, view in enumerate(views) if pytorch.is_tensor(view.owner)]
-    outputs = [n for n in tensors if launcher.written[n]]
+    outputs = [n for n in tensors if enqueuer.written[n]]
     in_flight, libraries = device._keeper.uses, _libraries(device._back_end)
 
     def review(stream: int, owners: list[Any]) -> bool:

@@ -11,15 +11,13 @@ from functools import cache
 from typing import Any
 
 from lanewise import _dtypes as dtypes
-from lanewise import _targets
 from lanewise._critical import python_stages
 from lanewise._dtypes import DType
 from lanewise._errors import DeviceError
 from lanewise._frontend.annotations import Annotation, ConstSpec
 from lanewise._frontend.captures import Captures
 from lanewise._frontend.fingerprints import fingerprint
-from lanewise._jit import cache as disk
-from lanewise._jit import checking
+from lanewise._jit import checking, programs
 from lanewise._jit.arguments import Arguments, Parameters
 from lanewise._jit.native.plans import make_plan
 from lanewise._jit.native.records import MAX_PARAMETERS, Native, Reader, Role
@@ -27,7 +25,6 @@ from lanewise._jit.native.tensors import tensor_reader
 from lanewise._jit.tables import BoundedTable
 from lanewise._runtime import linker, views
 from lanewise._runtime.base import Launcher
-from lanewise._runtime.streams import StreamLauncher
 
 # Loading the launcher from the disk cache takes about as long as this many plain launches.
 LAUNCHES_BEFORE_BUILDING = 1000
@@ -64,7 +61,6 @@ class Shortcuts:
         direct = getattr(launcher, "direct", None)
         if direct is None or any(x.gpu is None or x.borrowed for x in arguments.views):
             return
-        assert isinstance(launcher, StreamLauncher)
         native = self.native = self.native or self._prepare()
         if native is None:
             return
@@ -119,7 +115,6 @@ def _build() -> dict[str, Any] | None:
     """The launcher's functions as built-in ones, or None where this Python cannot have them."""
     import sysconfig
 
-    from lanewise._codegen import toolchain
     from lanewise._jit.native import launcher, translation
 
     # It relies on the GIL, and on 64-bit CPython's objects.
@@ -128,8 +123,7 @@ def _build() -> dict[str, Any] | None:
     if sysconfig.get_config_var("Py_GIL_DISABLED"):
         return None
     text, imports = translation.translate(launcher)
-    tools = toolchain.for_target(_targets.CPU)
-    binary = disk.fetch(f"{tools}\n{text}", lambda: tools.binary(text))
+    binary = programs.host_binary(text)
     try:
         symbols = {x: ctypes.addressof(ctypes.c_char.in_dll(ctypes.pythonapi, x)) for x in imports}
         library = linker.link(binary, _FUNCTIONS, symbols)

@@ -133,7 +133,7 @@ def merge_into(team: Team, tiles: Any, entries: Scalar, shuffled: int) -> None:
         entries = networks.sort_bitonic(_deal_by_shuffles(entries, 1 << bit))
     if team.size > shuffled:
         lasts = tuple(lw.shared((tile.shape[0], team.size), tile.dtype) for tile in tiles)
-        run = shuffled
+        run = lw.i32(shuffled)
         while run < team.size:
             entries, strip = _deal_through_tiles(team, tiles, lasts, entries, strip, run)
             entries = networks.sort_bitonic(entries)
