@@ -2,13 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import operator
+from collections.abc import Callable, Iterable
 
 from lanewise._analysis.demand import derive, operands_and_yields
 from lanewise._analysis.drift import Drifts
 from lanewise._dtypes import i64
-from lanewise._ir import Const, Function, Op, Param, Value, ops
+from lanewise._ir import Const, Function, Kind, Op, Param, Value, ops
 from lanewise._ir.intervals import RULES, Interval, counter, hull, whole
+
+_FACTOR_OF_ZERO = 1 << 64
+_FACTOR_RULES: dict[Kind, Callable[..., int]] = {
+    ops.ADD: min,
+    ops.SUB: min,
+    ops.MUL: operator.mul,
+    ops.SHL: lambda shifted, count: shifted,
+    ops.CAST: lambda factor: factor,
+}
 
 
 def _inputs(op: Op) -> Iterable[Value]:
@@ -25,6 +35,8 @@ class Ranges:
     def __init__(self, function: Function) -> None:
         self._function = function
         self._known: dict[Value, Interval] = {}
+        # A power of two that divides the value. A multiple of 32 is at least 31 short of wrapping.
+        self._factors: dict[Value, int] = {}
         self._drifts = Drifts(self.__getitem__)
 
     def __getitem__(self, value: Value) -> Interval:
@@ -53,13 +65,16 @@ class Ranges:
             self._visit_loop(op)
         else:
             for result in op.results:
-                self._record(result, None if result.dtype.is_float else self._interval(op))
+                interval = None if result.dtype.is_float else self._interval(op)
+                self._record(result, interval, self._factor_of_result(op))
 
     def _visit_loop(self, loop: Op) -> None:
         for value in (*loop.carried, *loop.results):
             self._record(value, None)
         if loop.bounds:
-            self._record(loop.regions[0].params[0], counter(*(self[x] for x in loop.bounds)))
+            start, _, step = map(self._factor, loop.bounds)
+            interval = counter(*(self[x] for x in loop.bounds))
+            self._record(loop.regions[0].params[0], interval, min(start, step))
         # Only an i64 gains from a range, by being narrowed.
         slots = [slot for slot, value in enumerate(loop.initial) if value.dtype is i64]
         settled = len(self._known)
@@ -71,9 +86,28 @@ class Ranges:
             self._record(loop.carried[slot], interval)
             self._record(loop.results[slot], interval)
 
-    def _record(self, value: Value, interval: Interval | None) -> None:
+    def _record(self, value: Value, interval: Interval | None, factor: int = 1) -> None:
         dtype = value.dtype
-        self._known[value] = interval if interval and interval.fits(dtype) else whole(dtype)
+        known = interval if interval and interval.fits(dtype) else whole(dtype)
+        if factor > 1:
+            self._factors[value] = factor
+            low, high = known.low + -known.low % factor, known.high - known.high % factor
+            known = Interval(low, high) if low <= high else known
+        self._known[value] = known
+
+    def _factor(self, value: Value) -> int:
+        if isinstance(value, Const):
+            return int(value.number) & -int(value.number) or _FACTOR_OF_ZERO
+        return self._factors.get(value, 1)
+
+    def _factor_of_result(self, op: Op) -> int:
+        """Wrapping changes no low bit, so these rules hold whether or not the result wraps."""
+        rule = _FACTOR_RULES.get(op.kind)
+        if rule is None or not all(x.dtype.is_integer for x in (*op.operands, *op.results)):
+            return 1
+        if op.kind is ops.SHL and isinstance(count := op.operands[1], Const):
+            return self._factor(op.operands[0]) << int(count.number) % op.results[0].dtype.bits
+        return min(rule(*map(self._factor, op.operands)), _FACTOR_OF_ZERO)
 
     def _interval(self, op: Op) -> Interval | None:
         kind, function = op.kind, self._function

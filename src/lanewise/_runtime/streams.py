@@ -97,7 +97,9 @@ class StreamDevice(Device):
         self._wait_for_stream(stream)
 
     def _wait_for_array(self, view: View) -> None:
-        self._wait(view.stream or 0)
+        self._refuse_capturing()
+        if view.stream:  # a download follows the default stream by itself
+            self._wait_for_stream(view.stream)
         if self._keeper.uses:
             with self._events.current():
                 self._keeper.wait_before([Use(view.extent(), False, 0)])
