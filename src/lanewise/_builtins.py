@@ -11,7 +11,16 @@ from typing import Any
 from lanewise import _dtypes as dtypes
 from lanewise._dtypes import f32
 from lanewise._errors import CompileError
-from lanewise._frontend import arithmetic, arrays, counters, current, func, intrinsic, static
+from lanewise._frontend import (
+    arithmetic,
+    arrays,
+    counters,
+    current,
+    func,
+    generators,
+    intrinsic,
+    static,
+)
 from lanewise._frontend import python_numbers as python
 from lanewise._frontend import typing_rules as rules
 from lanewise._frontend.expressions import Text
@@ -146,13 +155,13 @@ def to_tuple(iterable: Any = ()) -> Any:
 def enumerate(iterable: Any, start: Any = 0) -> Any:
     items, first = counters.unroll(iterable), static_int(start, "`start`")
     numbers = counters.unroll(builtins.range(first, first + builtins.len(items)))
-    return (*builtins.zip(numbers, items, strict=True),)
+    return generators.iterator(builtins.zip(numbers, items, strict=True))
 
 
 @intrinsic
 def zip(*iterables: Any, strict: Any = False) -> Any:
     columns = [*map(counters.unroll, iterables)]
-    return static.evaluate(lambda: (*builtins.zip(*columns, strict=strict),))
+    return generators.iterator(static.evaluate(lambda: (*builtins.zip(*columns, strict=strict),)))
 
 
 @intrinsic

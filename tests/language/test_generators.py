@@ -44,6 +44,9 @@ def test_a_list_is_evaluated_whole(device):
         ("n = a[0]\ng = (n + k for k in range(2))\nn = a[1]\na[2] = sum(g)", "`n` changes before"),
         ("g = (a[k] for k in range(2))\nx = sum(g)\na[2] = x + sum(g)", "used up"),
         ("g = (k for k in range(2))\nfor j in range(a[0]):\n    a[2] += sum(g)", "first iteration"),
+        ("z = zip((1, a[0]), (3, 4))\na[2] = len(tuple(z)) + len(tuple(z))", "used up"),
+        ("z = zip((1, 2), (3, 4))\na[2] = len(tuple(z)) + len(tuple(z))", "used up"),
+        ("z = enumerate((3, 4))\na[2] = len(tuple(z)) + len(tuple(z))", "used up"),
     ],
 )
 def test_a_generator_whose_laziness_would_show_is_refused(body, cause):

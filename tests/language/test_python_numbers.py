@@ -190,3 +190,57 @@ def test_an_index_that_may_have_wrapped_is_refused(table):
         run("cpu", body, table=table, ids=array("i32", 1023))
     body = body.replace("ids[0]", "int(ids[0])")
     assert run("cpu", body, table=table, ids=array("i32", 1023)) == table[1023 * WIDTH]
+
+
+def test_an_index_cannot_differ_from_what_its_guard_tests(table):
+    body = f"at = ids[0] * {WIDTH}\nresult = table[at] if 0 <= at < len(table) else 0"
+    with pytest.raises(lw.CompileError, match=r"(?s)other uses too.*`int\(\.\.\.\)`"):
+        run("cpu", body, table=table, ids=array("i32", 1023))
+    exact = body.replace("ids[0]", "int(ids[0])")
+    assert run("cpu", exact, table=table, ids=array("i32", 1023)) == table[1023 * WIDTH]
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "2 ** (i - 3)",
+        "1.5 * n ** (i - 3) + 1",
+        "-(2 ** (i - 3)) * 3 - i",
+        "(3 ** min(13 * i - 40, 38) + 1) % 7",
+        "max(2 ** (i - 3), 0) + abs(1 - 2 ** (i - 3))",
+        "int(5 * 2 ** (i - 3)) + math.ceil(2 ** (i - 3)) + round(3 * 2 ** (i - 3))",
+        "(2 ** (i - 3) < 1) + 2 * (2 ** (i - 3) < 0.3) + 4 * bool(2 ** (i - 3) - 1)",
+        "sum(2 ** (k - i) for k in range(3))",
+        "1 / math.factorial(5 * i)",
+        "math.comb(10 * i, 5 * i) * 0.5 ** (10 * i)",
+        "math.perm(100, 3 * i) / 3",
+    ],
+)
+def test_an_integer_that_python_makes_a_fraction_or_huge_keeps_its_value(device, expression):
+    wanted = [eval(expression, {"math": math, "i": i, "n": 5}) for i in range(8)]
+    actual = run(device, f"i = block.thread_id()\nresult = {expression}", threads=8, n=5)
+    assert actual == pytest.approx(wanted, rel=1e-14)
+
+
+@pytest.mark.parametrize(
+    ("expression", "cause"), [("2 ** (n - 30)", "negative power"), ("math.factorial(n)", "64 bits")]
+)
+def test_the_checker_reports_such_a_value_as_an_integer_only(expression, cause):
+    kernel = make_kernel("out, n", f"out[0] = {expression}").check()[1, 1]
+    assert kernel(np.zeros(1), 25).ok
+    assert cause in str(kernel(np.zeros(1, np.int64), 25))
+
+
+@pytest.mark.parametrize("name", ["f16", "bf16"])
+def test_pythons_math_does_not_round_to_16_bits(device, name):
+    result = run(device, "result = math.exp(x[0])", x=array(name, 14))
+    assert result == pytest.approx(math.exp(14), rel=1e-6)
+
+
+def test_equal_products_cancel(device):
+    body = """
+largest = -math.inf
+for j in range(len(x)):
+    largest = max(largest, x[j] * scale)
+result = math.exp(x[0] * scale - largest) + math.exp(largest - x[1] * scale)"""
+    assert run(device, body, x=array("f32", -1e30, -1e30), scale=128**-0.5) == 2

@@ -26,7 +26,7 @@ from lanewise.math._python import SUBSTITUTES
 )
 def test_promotion(device, first, second, result):
     x, y = np.ones(1, DTYPES[first]), np.zeros(1, DTYPES[second])
-    assert evaluate(device, "math.hypot(x, y, 0.0, 0)", DTYPES[result], x=x, y=y) == 1
+    assert evaluate(device, "lw.math.hypot(x, y, 0.0, 0)", DTYPES[result], x=x, y=y) == 1
 
 
 def test_literals_and_plain_floats_keep_full_precision(device):

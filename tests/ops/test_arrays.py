@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from numpy.lib.stride_tricks import as_strided
 from ops_support import place, sample
 from support import needs
 
@@ -50,6 +51,7 @@ def test_an_input_that_is_read_only_or_packed():
         (lambda: ops.sum(A, -1, out=np.empty(8, "f4")), r"must have shape \(9,\), not \(8,\)"),
         (lambda: ops.sum(A, -1, out=np.empty(9)), "must have dtype f32, not f64"),
         (lambda: ops.sum(A, -1, out=np.broadcast_to(A[0, 0], 9)), "read-only or a broadcast"),
+        (lambda: ops.softmax(A, out=as_strided(A.copy(), strides=(4, 4))), "overlaps itself"),
     ],
 )
 def test_bad_input_is_named(call, message):

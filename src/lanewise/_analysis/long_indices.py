@@ -6,13 +6,35 @@ loop or some other operation.
 
 from __future__ import annotations
 
-from lanewise._analysis.liveness import sources
+from collections.abc import Sequence
+
+from lanewise._analysis.liveness import backward_slice, sources
 from lanewise._analysis.ranges import Ranges
 from lanewise._errors import CompileError
-from lanewise._ir import Function, Op, Value, ops
+from lanewise._ir import Effect, Function, Op, Value, ops
 from lanewise._ir.nodes import is_long
 
 _MAY_WRAP = (ops.ADD, ops.SUB, ops.MUL, ops.NEG, ops.SHL)
+
+
+def check_widened(function: Function) -> None:
+    """Refuse a value that would be exact as an index, and wrapped in the test that guards it."""
+    if not function.widened:
+        return
+    live, _ = backward_slice(function.body, _operands_of_effects)
+    ranges = Ranges(function)
+    for op in function.widened:
+        if op in live and ranges.may_wrap(op):
+            raise CompileError(
+                f"this {op.results[0].dtype} arithmetic may wrap. It makes an index into an axis "
+                "longer than 2^31, and has other uses too",
+                "put an operand in `int(...)`",
+                op.span,
+            )
+
+
+def _operands_of_effects(op: Op) -> Sequence[Value] | None:
+    return op.operands if op.kind.effect is Effect.WRITE else None
 
 
 def check_long_indices(function: Function) -> None:

@@ -73,8 +73,8 @@ class Ranges:
             self._record(value, None)
         if loop.bounds:
             start, _, step = map(self._factor, loop.bounds)
-            interval = counter(*(self[x] for x in loop.bounds))
-            self._record(loop.regions[0].params[0], interval, min(start, step))
+            counted = counter(*(self[x] for x in loop.bounds))
+            self._record(loop.regions[0].params[0], counted, min(start, step))
         # Only an i64 gains from a range, by being narrowed.
         slots = [slot for slot, value in enumerate(loop.initial) if value.dtype is i64]
         settled = len(self._known)

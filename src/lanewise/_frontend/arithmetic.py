@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
+from functools import partial, reduce
 from typing import Any
 
 from lanewise import _dtypes as dtypes
@@ -16,7 +17,7 @@ from lanewise._frontend import typing_rules as rules
 from lanewise._frontend.context import current
 from lanewise._frontend.python_integers import KINDS, SHIFTS, Operator
 from lanewise._frontend.values import PythonNumber, describe, is_literal, is_static, to_python
-from lanewise._ir import Const, Kind, Param, Value, ops
+from lanewise._ir import FALSE, Const, Kind, Param, Value, ops
 
 # Applies an operator that the library supplies to two values of one type.
 Library = Callable[[Operator, Value, Value], Value]
@@ -106,11 +107,33 @@ def _python(op: Operator, a: Any, b: Any, library: Library) -> Any:
     if op is operator.truediv or inverts or rules.is_float(x) or rules.is_float(y):
         return _python_float(op, x, y, library)
     if not _known(x, y):
-        return python_integers.binary(op, x, y, lambda *operands: library(op, *operands))
+        return _python_integer(op, x, y, library)
     result = static.binary(op, to_python(x), to_python(y))
     if type(result) is not int:
         return python.evaluated_from((x, y), result)
     return python.make(python_integers.result_type(op, x.type, y.type), result)
+
+
+def _python_integer(op: Operator, x: PythonNumber, y: PythonNumber, library: Library) -> Any:
+    """`op(x, y)`, of which at least one is unknown. It follows their escapes, in f64."""
+    if op in _BITWISE or op in SHIFTS:
+        return python_integers.binary(op, x, y, partial(library, op))
+    left, right = python.without_escape(x), python.without_escape(y)
+    escapes = [(number.escape.happened, number.escape.reason) for number in (x, y) if number.escape]
+    builder = current().builder
+    if op is operator.pow and right.type.low < 0:
+        negative = python_integers.compare(ops.LT, right, python.of(0))
+        escapes.append((negative, "an integer is raised to a negative power"))
+        count = python.stored(right)
+        zero = Const(count.dtype, 0)
+        right = python.make(right.type, builder.value(ops.SELECT, negative, zero, count))
+    result = python_integers.binary(op, left, right, partial(library, op))
+    conditions = [condition for condition, _ in escapes if condition is not FALSE]
+    if not conditions:
+        return result
+    real = python.convert(_python_float(op, x, y, library), f64)
+    happened = reduce(partial(builder.value, ops.OR), conditions)
+    return python.escaping(result, happened, real, escapes[0][1])
 
 
 def _inverts(exponent: PythonNumber) -> bool:
@@ -170,11 +193,20 @@ def compare(op: Operator, a: Any, b: Any) -> Any:
     if dtype is None:
         a, b = _without_fraction(kind, a, b)
         if not (rules.is_float(a) or rules.is_float(b)):
-            return to_python(python_integers.compare(kind, python.of(a), python.of(b)))
+            return to_python(_compare_integers(kind, python.of(a), python.of(b)))
         a, b = python.as_float(python.of(a)), python.as_float(python.of(b))
         dtype = f64 if a.type.roundings or b.type.roundings else f32
     operands = (rules.cast(python.without_single(x), dtype) for x in (a, b))
     return to_python(builder.value(kind, *operands))
+
+
+def _compare_integers(kind: Kind, a: PythonNumber, b: PythonNumber) -> Value:
+    builder = current().builder
+    result = python_integers.compare(kind, python.without_escape(a), python.without_escape(b))
+    for escape in filter(None, (a.escape, b.escape)):
+        as_floats = builder.value(kind, python.convert(a, f64), python.convert(b, f64))
+        result = builder.value(ops.SELECT, escape.happened, as_floats, result)
+    return result
 
 
 def _comparison_type(a: Any, b: Any) -> DType | None:
@@ -189,7 +221,7 @@ def _comparison_type(a: Any, b: Any) -> DType | None:
 
 def _without_fraction(kind: Kind, a: Any, b: Any) -> tuple[Any, Any]:
     """The operands of a comparison that needs no floats: `i < 2.5` is `i < 3`."""
-    if kind in (ops.LT, ops.LE):
+    if kind in (ops.LT, ops.LE) and not any(getattr(x, "escape", None) for x in (a, b)):
         upwards = kind is ops.LT
         if isinstance(b, float) and math.isfinite(b) and not rules.is_float(a):
             return a, math.ceil(b) if upwards else math.floor(b)
@@ -216,6 +248,10 @@ def unary(op: Operator, x: Any) -> Any:
 def _python_unary(op: Operator, x: PythonNumber) -> Any:
     if python.is_bare(x):
         return python.starting(op(to_python(x)))
+    if x.escape and op is not operator.invert:
+        real = python.convert(_python_unary(op, python.as_float(x)), f64)
+        result = python_integers.unary(op, python.without_escape(x))
+        return python.escaping(result, x.escape.happened, real, x.escape.reason)
     if not rules.is_float(x):
         return python_integers.unary(op, x)
     return x if op is operator.pos else python_floats.unary(ops.ABS if op is abs else ops.NEG, x)

@@ -34,6 +34,8 @@ def _widened(index: Value, depth: int = _MOST_WIDENED) -> Value:
     if op is None or not depth or index.dtype is u64:
         return builder.cast(index, i64)
     if op.kind in _WIDENED or (op.kind is ops.SHL and isinstance(op.operands[1], Const)):
+        if index.dtype.bits < 64:
+            current().widened.append(op)
         return builder.value(op.kind, *(_widened(x, depth - 1) for x in op.operands))
     source = op.operands[0].dtype if op.kind is ops.CAST else index.dtype
     if source.is_integer and source.bits < index.dtype.bits:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from lanewise._frontend.captures import Captures, recording
 from lanewise._frontend.growth import Growth
-from lanewise._ir import Builder
+from lanewise._ir import Builder, Op
 from lanewise._targets import Dim3, Target
 
 if TYPE_CHECKING:
@@ -27,6 +27,7 @@ class Context:
         self.captures = Captures()
         self.growth = Growth()
         self.rehearsals: dict[Hashable, Rehearsal] = {}  # the latest one at each branch
+        self.widened: list[Op] = []  # as in `Function`
         self.loop_depth = 0  # run-time loops around what is being lowered
 
     @property

@@ -48,6 +48,16 @@ def generate(node: ast.GeneratorExp, names: Names, items: Callable[[], Iterable[
     return generated
 
 
+def iterator(items: Iterable[Any]) -> tuple[Any, ...]:
+    """The result of `zip` or `enumerate`, whose items are settled but can be taken only once."""
+    if current().in_library:
+        return tuple(items)
+    generated = Generated(items)
+    generated.read, generated.reads_memory = {}, False
+    generated.loop_depth = current().loop_depth
+    return generated
+
+
 def require_current(generated: Generated, names: Names) -> None:
     """Refuse a generator whose items would differ if they were evaluated now."""
     if generated.reads_memory and generated.writes_before != current().builder.writes:

@@ -46,7 +46,8 @@ def _largest(x: Interval) -> int:
 
 
 def _power(base: Interval, exponent: Interval) -> Interval:
-    fits = exponent.high * _largest(base).bit_length() <= 128
+    # A fraction lies outside any integer bounds.
+    fits = exponent.low >= 0 and exponent.high * _largest(base).bit_length() <= 128
     largest = max(_largest(base), 1) ** max(exponent.high, 0) if fits else _BEYOND.high
     return Interval(0 if base.low >= 0 else -largest, largest)
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, lru_cache
 from typing import Any
 
@@ -17,8 +18,16 @@ from lanewise import _dtypes as dtypes
 from lanewise._dtypes import DType, f32, f64, i32, i64, u64
 from lanewise._errors import CompileError
 from lanewise._frontend.context import current
-from lanewise._frontend.values import Open, PythonNumber, PythonType, is_static, leaves, to_python
-from lanewise._ir import Const, Param, Value
+from lanewise._frontend.values import (
+    Escape,
+    Open,
+    PythonNumber,
+    PythonType,
+    is_static,
+    leaves,
+    to_python,
+)
+from lanewise._ir import FALSE, Const, Kind, Param, Value, ops
 from lanewise._ir.intervals import Interval
 
 _EXACT_IN_F32 = 1 << 24
@@ -150,7 +159,34 @@ def float_type(kind: PythonType) -> PythonType:
 def as_float(x: PythonNumber) -> PythonNumber:
     if x.type.storage.is_float:
         return x
+    if x.escape:
+        return PythonNumber(ANY_FLOAT._replace(per_launch=x.type.per_launch), convert(x, f64))
     return PythonNumber(float_type(x.type), convert(x, f64), convert(x, f32))
+
+
+def escaping(x: PythonNumber, happened: Value, real: Value, reason: str) -> PythonNumber:
+    """The integer `x`, whose true value is `real` where `happened` holds."""
+    if happened is FALSE:
+        return x
+    return PythonNumber(x.type, stored(x), escape=Escape(happened, real, reason))
+
+
+def without_escape(x: PythonNumber) -> PythonNumber:
+    return PythonNumber(x.type, x.exact) if x.escape else x
+
+
+def round_escape(x: PythonNumber, rounding: Kind) -> PythonNumber:
+    """The integer `x`, with its true value rounded. Only a huge one still escapes."""
+    if not x.escape:
+        return x
+    builder, (happened, real, _) = current().builder, x.escape
+    whole = builder.term(builder.value(rounding, real))
+    exact = builder.term(happened).select(
+        whole.cast(i64), builder.term(convert(without_escape(x), i64))
+    )
+    huge = builder.term(happened) & (builder.term(builder.value(ops.ABS, real)) >= 1 << 63)
+    result = PythonNumber(any_integer(i64, x.type.reported), exact.value)
+    return escaping(result, huge.value, whole.value, "an integer does not fit in 64 bits")
 
 
 def as_integer(x: PythonNumber) -> PythonNumber:
@@ -159,6 +195,8 @@ def as_integer(x: PythonNumber) -> PythonNumber:
         whole = any_integer(i64, i64)._replace(per_launch=x.type.per_launch)
         finite = isinstance(x.exact, Const) and math.isfinite(x.exact.number)
         return make(whole, int(to_python(x)) if finite else convert(x, i64))
+    if x.escape:
+        return round_escape(x, ops.TRUNC)
     reported = i32 if x.type.reported is dtypes.bool else x.type.reported
     exact = int(x.exact) if isinstance(x.exact, int) else x.exact
     return PythonNumber(x.type._replace(reported=reported), exact)
@@ -171,9 +209,17 @@ def convert(x: PythonNumber, dtype: DType) -> Value:
         if not dtype.is_integer and abs(exact) > f64.max:
             raise does_not_fit(exact, dtype)
         return Const(dtype, exact)
+    builder = current().builder
+    if x.escape and dtype.is_integer:
+        builder.effect(
+            ops.ASSERT, builder.value(ops.NOT, x.escape.happened), message=x.escape.reason
+        )
+    elif x.escape:
+        real = builder.cast(x.escape.real, dtype)
+        return builder.value(ops.SELECT, x.escape.happened, real, builder.cast(exact, dtype))
     if x.single is not None and dtype is not f64 and (dtype.is_float or not x.type.roundings):
         exact = x.single
-    return current().builder.cast(exact, dtype)
+    return builder.cast(exact, dtype)
 
 
 def stored(x: PythonNumber) -> Value:
@@ -191,7 +237,10 @@ def without_single(x: Any) -> Any:
 
 def map_parts(function: Callable[[Value], Value], x: PythonNumber) -> PythonNumber:
     """`x`, with `function` applied to the values that hold it."""
-    return make(x.type, function(stored(x)), x.single and function(x.single))
+    mapped = make(x.type, function(stored(without_escape(x))), x.single and function(x.single))
+    if not x.escape:
+        return mapped
+    return escaping(mapped, function(x.escape.happened), function(x.escape.real), x.escape.reason)
 
 
 def moved(move: Callable[[Value], Value], x: PythonNumber) -> PythonNumber:
@@ -231,6 +280,8 @@ def settled(x: Any) -> Any:
     """`x` after the statement that updates it, without the mark that `starting` gave."""
     if type(x) is not PythonNumber or x.type.open is not Open.UPDATE:
         return x
+    if x.escape:
+        return replace(x, type=x.type._replace(open=Open.NO))
     return to_python(x) if is_bare(x) else make(x.type._replace(open=Open.NO), x.exact, x.single)
 
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import ast
+import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from lanewise._dtypes import DType
+from lanewise._dtypes import HALVES, DType, f32
 from lanewise._errors import CompileError, Span
 from lanewise._frontend import (
     advice,
@@ -55,6 +56,12 @@ from lanewise._frontend.values import (
 from lanewise._ir import Array, Region, Value, ops
 
 _BOUNDED = (abs, divmod, float, int, pow, range, round)
+_BY_OWN_FORMAT = (math.nextafter, math.ulp)
+
+
+def _at_least_single(x: Any) -> Any:
+    """Python's `math` never rounds a result to 16 bits, where it could overflow."""
+    return rules.cast(x, f32) if isinstance(x, Value) and x.dtype in HALVES else x
 
 
 def lower_kernel(context: Context, kernel: Func[..., Any], arguments: Names) -> Region:
@@ -149,6 +156,8 @@ class _Frame(Expressions):
         plain = known and not counts and not any(issubclass(kind, Value) for kind in kinds)
         substitute = None if plain else current().substitute(callee)
         if substitute is not None:
+            if callee.__module__ == "math" and callee not in _BY_OWN_FORMAT:
+                args = map_leaves(_at_least_single, tuple(args))
             return self.call(substitute, args, kwargs)
         if static.is_layout(callee) and not (known and PythonNumber not in kinds):
             return layouts.call(callee, tuple(args))

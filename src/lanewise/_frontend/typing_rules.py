@@ -138,6 +138,7 @@ def as_reported(x: Any) -> Value:
 def truth(x: Any) -> Value:
     """`bool(x)`."""
     if isinstance(x, PythonNumber):
+        x = python.as_float(x) if x.escape else x
         x = python.without_single(x).single or x.exact
     if not isinstance(x, Value):
         if not isinstance(x, int) and hasattr(x, "ndim"):

@@ -43,6 +43,17 @@ class PythonType(NamedTuple):
     open: Open = Open.NO
 
 
+class Escape(NamedTuple):
+    """Where an integer's true value is no 64-bit integer, as with `2 ** -1` or `factorial(30)`.
+
+    A use as a float takes the true value. A use as an integer asserts that it has not happened.
+    """
+
+    happened: Value
+    real: Value  # the true value there, as an f64
+    reason: str
+
+
 @dataclass(slots=True, unsafe_hash=True)
 class PythonNumber:
     """An `int` or a `float` that Python would compute while the kernel runs.
@@ -54,6 +65,7 @@ class PythonNumber:
     type: PythonType
     exact: Value | int
     single: Value | None = None  # a float, computed in f32 to within a few roundings
+    escape: Escape | None = None
 
 
 class Loaded(tuple[Any, ...]):
@@ -100,7 +112,7 @@ def is_static(x: object) -> bool:
     if isinstance(x, tuple):
         return all(map(is_static, x))
     if type(x) is PythonNumber:
-        return isinstance(x.exact, (int, Const))
+        return isinstance(x.exact, (int, Const)) and not x.escape
     if type(x) is Range:
         return is_static((x.start, x.stop, x.step))
     return isinstance(x, Const) or not isinstance(x, RUN_TIME)

@@ -236,6 +236,8 @@ class Function:
     body: Region
     arrays_disjoint: bool = False  # no two array arguments overlap
     line_info: bool = False  # the code is to say which Python line each instruction is from
+    # Narrow arithmetic that an index into a long axis repeats in 64 bits.
+    widened: Sequence[Op] = ()
 
     @property
     def threads(self) -> int:

@@ -58,6 +58,7 @@ def trace(func: Func[..., Any], target: Target, special: Specialisation) -> Trac
         func.name, target, special.block, special.max_grid, params, body, special.arrays_disjoint
     )
     function.line_info = os.environ.get("LANEWISE_LINE_INFO", "") not in ("", "0")
+    function.widened = context.widened
     arrays = [value for value in arguments.values() if isinstance(value, Array)]
     targets = {op.array for op in body.walk() if op.kind in ops.WRITES}
     return Traced(function, arrays, context.captures, [array in targets for array in arrays])

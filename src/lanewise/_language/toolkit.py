@@ -93,7 +93,7 @@ def rounded(rounding: Kind, x: Scalar) -> Scalar:
         number = PythonNumber(
             whole.type._replace(per_launch=number.type.per_launch), whole.exact, whole.single
         )
-    return python.as_integer(number)
+    return python.round_escape(number, rounding) if number.escape else python.as_integer(number)
 
 
 def accumulate(op: Callable[..., Any], iterable: Any, start: Any) -> Any:

@@ -6,7 +6,7 @@ from functools import cache
 from typing import NamedTuple
 
 from lanewise._analysis import check_convergence
-from lanewise._analysis.long_indices import check_long_indices
+from lanewise._analysis.long_indices import check_long_indices, check_widened
 from lanewise._ir import Array, Function, verify
 from lanewise._passes.bounds import check_bounds
 from lanewise._passes.dead_code import remove_dead_code
@@ -51,6 +51,7 @@ class Lowered(NamedTuple):
 def validate(function: Function) -> Function:
     """Apply the rules that need the whole kernel. Returns it with its locals in registers."""
     verify(function)
+    check_widened(function)
     function = promote_locals(function)
     check_convergence(function)
     check_long_indices(function)

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from lanewise import _dtypes as dtypes
 from lanewise._analysis import Ranges
-from lanewise._analysis.liveness import count_uses
+from lanewise._analysis.liveness import count_uses, sources
 from lanewise._dtypes import HALVES, DType, bf16, f16, f32, f64, i32, u8, u16, u32, u64
 from lanewise._ir import Const, Function, Kind, Op, Term, Value, ops
 from lanewise._passes.rewriter import Rewriter
@@ -20,6 +20,20 @@ _MOVES = (ops.SELECT, ops.BITCAST)
 
 def legalise(function: Function) -> Function:
     return _Legaliser(function).run()
+
+
+def _is_total(value: Value) -> bool:
+    """Whether `value` is a sum or a difference, perhaps by way of branches and loops."""
+    pending, seen = [value], {value}
+    while pending:
+        if (op := (value := pending.pop()).op) is None:
+            continue
+        if op.kind in (ops.ADD, ops.SUB):
+            return True
+        if op.regions:
+            pending += {*sources(value)} - seen
+            seen.update(pending)
+    return False
 
 
 class _Legaliser(Rewriter):
@@ -62,6 +76,9 @@ class _Legaliser(Rewriter):
 
         A product with other uses stays rounded. If `x * y` fed both a shuffle and a fused sum, the
         partners in a butterfly would get different totals, and a reduction would not be uniform.
+
+        So does a product that may be about to cancel. In a softmax's `x * scale - largest`, the
+        largest is such a product, already rounded, and only another rounded one leaves zero.
         """
         for side, operand in enumerate(op.operands):
             product = operands[side].value.made_by(ops.MUL)
@@ -69,6 +86,9 @@ class _Legaliser(Rewriter):
                 a, b = map(self.builder.term, product.operands)
                 addend = operands[1 - side]
                 if op.kind is ops.SUB:
+                    other = op.operands[1 - side]
+                    if not (isinstance(other, Const) or (side == 1 and _is_total(other))):
+                        continue
                     a, addend = (-a, addend) if side else (a, -addend)
                 return self.apply(ops.MULADD, a, b, addend)
         return None

@@ -8,9 +8,11 @@ from lanewise._frontend import func, intrinsic
 from lanewise._frontend import python_numbers as python
 from lanewise._frontend import typing_rules as rules
 from lanewise._frontend.values import PythonNumber, is_literal
-from lanewise._ir import Kind, ops
+from lanewise._ir import Const, Kind, ops
 from lanewise._language.toolkit import Scalar, primitive, select
 from lanewise.math._floats import where
+
+_BEYOND_I64 = 2.0**63
 
 
 @intrinsic
@@ -132,14 +134,23 @@ def isqrt(n: Scalar) -> Scalar:
     return _python_integer(root - word(root * root > word(value)), value)
 
 
+@intrinsic
+def _count(whole: Scalar, real: Scalar) -> Scalar:
+    """A Python integer that is `whole` if it fits, and otherwise the estimate `real`."""
+    huge = primitive(ops.LE, Const(f64, _BEYOND_I64), real)
+    number = python.make(python.any_integer(i64, i64), rules.cast(whole, i64))
+    return python.escaping(number, huge, real, "`factorial`, `perm` or `comb` exceeds 64 bits")
+
+
 @func
 def perm(n: Scalar, k: Scalar = None) -> Scalar:
     total, count = (i64(x) for x in _integers("perm", n, n if k is None else k))
     assert total >= 0 and count >= 0, "`perm` or `factorial` is given a negative number"
-    result = i64(count <= total)
-    for taken in range(min(count, 66)):  # 2^64 divides any product of 66 consecutive integers
-        result *= total - taken
-    return result
+    whole, real = i64(count <= total), f64(count <= total)
+    for taken in range(min(count, 171) if count <= total else 0):  # 171 factors overflow an f64
+        whole *= total - taken
+        real *= f64(total - taken)
+    return _count(whole, real)
 
 
 @func
@@ -151,9 +162,10 @@ def factorial(n: Scalar) -> Scalar:
 def comb(n: Scalar, k: Scalar) -> Scalar:
     total, count = (i64(x) for x in _integers("comb", n, k))
     assert total >= 0 and count >= 0, "`comb` is given a negative number"
-    result = u64(count <= total)
-    for taken in range(min(count, total - count, 34)):  # by 34, the result has left 63 bits
+    whole, real = u64(count <= total), f64(count <= total)
+    for taken in range(min(count, total - count, 515)):  # by 515 factors, an f64 has overflowed
         # Dividing first, so that no step overflows unless the result does.
         factor, divisor = u64(total - taken), u64(taken + 1)
-        result = result // divisor * factor + result % divisor * factor // divisor
-    return i64(result)
+        whole = whole // divisor * factor + whole % divisor * factor // divisor
+        real *= f64(factor) / f64(divisor)
+    return _count(whole, real)

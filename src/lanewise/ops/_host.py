@@ -279,9 +279,20 @@ def _check_out(out: Operand, function: str, dtype: lw.DType) -> None:
     what = f"argument `out` of `{function}`"
     if out.dtype is not dtype:
         raise lw.LaunchError(f"{what} must have dtype {dtype}, not {out.dtype}")
-    repeats = any(size > 1 and not step for size, step in zip(out.shape, out.strides, strict=True))
-    if not out._lanewise_view.writable or (repeats and out.size):
-        raise lw.LaunchError(f"{what} is read-only or a broadcast view; pass a writable array")
+    if not out._lanewise_view.writable or (out.size and _may_repeat(out)):
+        raise lw.LaunchError(
+            f"{what} is read-only or a broadcast view, or overlaps itself; pass a writable array"
+        )
+
+
+def _may_repeat(array: Operand) -> bool:
+    """Whether some axis steps by less than the shorter steps can reach."""
+    reach = 0
+    for step, size in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
+        if size > 1 and step <= reach:
+            return True
+        reach += (size - 1) * step
+    return False
 
 
 def _grid(size: int) -> int:
