@@ -43,6 +43,11 @@ def needs(module):
     return importlib.import_module(module)
 
 
+def capture(graph):
+    """JAX polls its streams from a thread, which would spoil a capture that minds all threads."""
+    return needs("torch").cuda.graph(graph, capture_error_mode="thread_local")
+
+
 def load_module(source, prelude=PRELUDE):
     """Import `source` from a file of its own."""
     path = Path(_folder.name, f"generated_{next(_numbers)}.py")

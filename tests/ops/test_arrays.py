@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.lib.stride_tricks import as_strided
 from ops_support import place, sample
-from support import needs
+from support import capture, needs
 
 import lanewise as lw
 from lanewise import ops
@@ -97,7 +97,7 @@ def test_a_side_stream_and_a_graph(cuda):
     with torch.cuda.stream(torch.cuda.Stream()):
         torch.cuda._sleep(10**8)
         assert len(ops.compact(t.fill_(1), t > 0)) == len(t)
-    with torch.cuda.graph(graph):
+    with capture(graph):
         running, total = ops.cumsum(t), ops.sum(t)
     for value in (2, 3):
         t.fill_(value)

@@ -3,6 +3,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from support import capture
 
 import lanewise as lw
 from lanewise import grid
@@ -64,7 +65,7 @@ def test_cuda_graph_capture(cuda, torch, eager, earlier_launches):
     for _ in range(earlier_launches):
         kernel[2, 32](a, a)
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
+    with capture(graph):
         kernel[2, 32](a, a)
         kernel[2, 32](a, own)
     del kernel
@@ -81,7 +82,7 @@ def test_freeing_and_allocating_do_not_spoil_a_capture(cuda, torch):
     doomed = [kernel, lw.zeros(9, lw.f32, cuda), torch.from_dlpack(lw.zeros(9, lw.f32, cuda))]
     del kernel
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
+    with capture(graph):
         a += 1
         doomed.clear()
         gc.collect()

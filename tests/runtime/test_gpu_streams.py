@@ -9,7 +9,7 @@ import weakref
 import numpy as np
 import pytest
 from runtime.waiting import comes_true
-from support import PRELUDE
+from support import PRELUDE, capture
 
 import lanewise as lw
 from lanewise import grid, ops
@@ -122,7 +122,7 @@ def test_launches_on_our_arrays_join_pytorchs_capture(gpu_torch, cuda):
     torch, a = gpu_torch, lw.zeros(SIZE, lw.f32, cuda)
     total, graph = torch.zeros((), device="cuda"), torch.cuda.CUDAGraph()
     add[LAUNCH](a, a, 0.0)
-    with torch.cuda.graph(graph):
+    with capture(graph):
         add[LAUNCH](a, a, 1.0)
         ops.sum(a, out=total)
         fresh = lw.zeros(SIZE, lw.f32, cuda)
@@ -139,7 +139,7 @@ def test_launches_on_our_arrays_join_pytorchs_capture(gpu_torch, cuda):
 def test_a_graph_holds_our_memory_for_as_long_as_it_lives(gpu_torch, cuda):
     torch, a = gpu_torch, lw.to_device(np.ones(SIZE, "f4"), cuda)
     out, graph = torch.zeros(SIZE, device="cuda"), torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
+    with capture(graph):
         between = torch.empty_like(out)
         add[LAUNCH](a, between, 1.0)
         add[LAUNCH](between, out, 1.0)

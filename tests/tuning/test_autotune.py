@@ -4,7 +4,7 @@ import sys
 
 import numpy as np
 import pytest
-from support import needs
+from support import capture, needs
 
 import lanewise as lw
 from lanewise import atomic, block, grid
@@ -318,7 +318,7 @@ def test_pytorch_streams_and_graphs(cuda, choices_on_disk):
     torch = pytest.importorskip("torch")
     kernel, graph, side = tuned(), torch.cuda.CUDAGraph(), torch.cuda.Stream()
     a, memory = torch.ones(100, device="cuda"), torch.zeros(200, device="cuda")
-    with torch.cuda.graph(graph):
+    with capture(graph):
         kernel(a, memory[::2])
     assert not choices_on_disk
     graph.replay()

@@ -18,8 +18,8 @@ from lanewise._targets import SHARED_ALIGNMENT, place_shared
 
 _STATIC_SHARED_LIMIT = 48 * 1024  # above this, shared memory must be dynamic and opted in to
 _MOST_SLOTS = 32764 // 8  # of parameters; above 4 KiB, the driver must be for CUDA 12.1
-# The bits of 2^-100. A sum with an f32 this large is never subnormal, nor changed by one.
-_LEAST_NATIVE_ADDEND = 27 << 23
+# This is 2^-100. A sum with an f32 this large is never subnormal, nor changed by one.
+_LEAST_NATIVE_ADDEND = "0x39B0000000000000"
 _ALL_LANES = integer(-1)
 
 _REGISTERS = {ops.THREAD_ID: "tid", ops.BLOCK_ID: "ctaid", ops.GRID_SIZE: "nctaid"}
@@ -40,7 +40,15 @@ _APPROXIMATIONS = {
     ops.FAST_RSQRT: "rsqrt.approx.ftz.f32",
     ops.FAST_DIV: "div.approx.ftz.f32",
 }
-_CONSTRAINTS = {"i32": "r", "i64": "l", "float": "f", "double": "d", GLOBAL: "l", SHARED: "l"}
+_CONSTRAINTS = {
+    "i1": "b",
+    "i32": "r",
+    "i64": "l",
+    "float": "f",
+    "double": "d",
+    GLOBAL: "l",
+    SHARED: "l",
+}
 # What a sequentially consistent access is after its `fence.sc`.
 _AFTER_FENCE = {ops.ATOMIC_LOAD: "acquire", ops.ATOMIC_STORE: "release"}
 _FORMATS = {"signed": "%lld", "unsigned": "%llu", "bool": "%s"}
@@ -216,11 +224,17 @@ class NvptxEmitter(GpuEmitter):
     ) -> Reg:
         """The native addition flushes subnormals, so tiny addends take a compare-and-swap loop."""
         old, end = self.slot("float"), self.fresh("end")
-        size = self.binary("and", self.convert("bitcast", addend, "i32"), 0x7FFF_FFFF)
-        with self.when(self.binary("icmp uge", size, _LEAST_NATIVE_ADDEND), then_go_to=end):
-            self.store(old, self.assembly(native, [address, addend], "float"))
-        if order == "relaxed" and op.results[0] not in self.used:  # zeros are common
-            self.jump_if(self.binary("icmp eq", size, 0), end)
+        size = self.call("llvm.fabs.f32", [addend], "float")
+        is_large = self.binary("fcmp uge", size, Reg(_LEAST_NATIVE_ADDEND, "float"))
+        args = [address, addend, is_large]
+        if order == "relaxed" and op.results[0] not in self.used:
+            # Zeros are common. They take no branch past a `red`, as they would past an `atom`.
+            self.assembly("@$2 red.relaxed.gpu.global.add.f32 [$0], $1;", args)
+            is_zero = self.binary("fcmp oeq", addend, Reg("0.0", "float"))
+            self.jump_if(self.binary("or", is_large, is_zero), end)
+        else:
+            self.store(old, self.assembly(f"@$3 {native}", args, "float"))
+            self.jump_if(is_large, end)
         self.store(old, self.assembly("ld.relaxed.gpu.global.b32 $0, [$1];", [address], "float"))
         retry = self.enter(self.fresh("retry"))
         before = self.load(old, "float")
