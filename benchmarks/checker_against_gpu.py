@@ -20,7 +20,7 @@ import numpy as np
 from tile_kernels import cases, example_arguments
 
 import lanewise as lw
-from lanewise._cli.kernels import transpose
+from lanewise._tools.cli.kernels import transpose
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from checker.faulty_kernels import CASES

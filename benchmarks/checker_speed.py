@@ -27,7 +27,7 @@ def grid_for(a):
 
 def checker():
     import lanewise as lw
-    from lanewise._cli.kernels import transpose
+    from lanewise._tools.cli.kernels import transpose
 
     return lambda a, out: lw.testing.assert_clean(transpose.check()[grid_for(a), BLOCK](a, out))
 

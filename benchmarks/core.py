@@ -16,7 +16,7 @@ from nsight import shared_counters
 from timing import gpu_time, host_time
 
 import lanewise as lw
-from lanewise._cli.kernels import block_sums, subgroup_sums, transpose
+from lanewise._tools.cli.kernels import block_sums, subgroup_sums, transpose
 
 TILE_BLOCK = (32, 8)
 

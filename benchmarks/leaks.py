@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 import lanewise as lw
-from lanewise._runtime import cuda_driver
+from lanewise._backends.cuda.driver import api as cuda_driver
 
 
 def scale(a, n, factor: lw.Const):

@@ -13,7 +13,7 @@ import time
 import numpy as np
 
 import lanewise as lw
-from lanewise._cli.kernels import transpose
+from lanewise._tools.cli.kernels import transpose
 
 LAUNCHES, BATCHES = 40, 5
 

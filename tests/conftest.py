@@ -5,18 +5,28 @@ import tempfile
 from dataclasses import replace
 
 import pytest
+from backends.cuda.mock import MockCuda
+from support import needs
 from vulkan_support import validation_layer_is_silent, vulkan  # noqa: F401
 
 import lanewise as lw
-from lanewise import _targets
-from lanewise._runtime.cpu import CpuDevice
+from lanewise._backends.cpu.driver.device import CpuDevice
+from lanewise._core import back_ends
+from lanewise._jit.native import shortcuts
 
 LANE_COUNTS = (4, 8, 16, 32, 64)
 GPUS = [device for device in lw.devices() if device.name != "cpu"]
 
 # Runs the passes that only GPUs get, such as swizzling, so that they are tested without a GPU.
 CPU_AS_GPU = CpuDevice(
-    replace(_targets.CPU, name="sm_90", has_banks=True, native=frozenset({"landmark"}))
+    replace(
+        back_ends.CPU,
+        name="sm_90",
+        banks=back_ends.find("sm_90").banks,
+        operations=frozenset({"landmark"}),
+        shuffles_any_width=False,
+        has_unaligned_vectors=False,
+    )
 )
 
 
@@ -83,3 +93,21 @@ def ptxas(tmp_path):
         return done.stderr
 
     return assemble
+
+
+@pytest.fixture
+def mock_cuda(monkeypatch):
+    mock = MockCuda(monkeypatch)
+    yield mock
+    mock.forget()
+
+
+@pytest.fixture
+def eager(monkeypatch):
+    """The native launcher is built at the first launch, and can repeat the second."""
+    monkeypatch.setattr(shortcuts, "LAUNCHES_BEFORE_BUILDING", 0)
+
+
+@pytest.fixture
+def torch():
+    return needs("torch")

@@ -6,18 +6,18 @@ from dataclasses import replace
 import numpy as np
 
 import lanewise as lw
-from lanewise import _targets
+from lanewise._backends.cpu.driver.device import CpuDevice
+from lanewise._core import back_ends
 from lanewise._jit import checking
-from lanewise._runtime.cpu import CpuDevice
 from lanewise.ops._host import Operand
 
 
 def cpu_like(target):
     """The CPU, with the facts that `ops` chooses its kernels by taken from a GPU target."""
-    gpu = _targets.find(target)
+    gpu = back_ends.find(target)
     facts = {"subgroup_size": gpu.subgroup_size, "max_shared_bytes": gpu.max_shared_bytes}
-    device = CpuDevice(replace(_targets.CPU, **facts))
-    device.forward_progress = gpu.family == "cuda"
+    device = CpuDevice(replace(back_ends.CPU, **facts))
+    device.forward_progress = gpu.back_end == "cuda"
     return device
 
 
@@ -68,7 +68,7 @@ class _Recorder:
     max_steps = 10**7
 
     def __init__(self, target):
-        self.target, self.reports = _targets.find(target), []
+        self.target, self.reports = back_ends.find(target), []
 
     def target_for(self, device):
         return self.target

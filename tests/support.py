@@ -75,7 +75,10 @@ def may_flush(device, dtype, *arrays):
     """Where any of `arrays` is subnormal in `dtype`'s arithmetic, if `device` may flush that."""
     info = np.finfo(np.float64 if dtype == np.float64 else np.float32)
     target, mask = device._target, np.zeros(len(arrays[0]), bool)
-    if target.family == "vulkan" and f"shaderDenormPreserveFloat{info.bits}" not in target.native:
+    if (
+        target.back_end == "vulkan"
+        and f"shaderDenormPreserveFloat{info.bits}" not in target.features
+    ):
         with np.errstate(all="ignore"):
             for a in arrays:
                 size = np.abs(a if a.dtype == np.longdouble else a.astype(np.float64))

@@ -8,7 +8,7 @@ import pytest
 from support import needs
 
 import lanewise as lw
-from lanewise._cli.kernels import transpose
+from lanewise._tools.cli.kernels import transpose
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -12,7 +12,7 @@ from support import needs
 from typer.testing import CliRunner
 
 import lanewise as lw
-from lanewise._cli import app
+from lanewise._tools.cli import app
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 NEED_PYTORCH = {"distributed_norm", "torch_custom_op"}  # each has a test of its own

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import typer
 
 import lanewise as lw
-from lanewise._cli import app
+from lanewise._tools.cli import app
 
 PAGE = Path(__file__).parents[1] / "docs/api.md"
 HEADER = """\

@@ -7,9 +7,9 @@ import re
 import sys
 from pathlib import Path
 
-from lanewise._bench.plot import draw
-from lanewise._bench.results import Results
-from lanewise._bench.table import tabulate
+from lanewise._tools.bench.plot import draw
+from lanewise._tools.bench.results import Results
+from lanewise._tools.bench.table import tabulate
 
 PAGE = Path(__file__).parents[1] / "docs/performance.md"
 

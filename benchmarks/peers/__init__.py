@@ -1,1 +1,1 @@
-"""The peers of `lanewise bench`. The wheel ships this folder as `lanewise._bench.peers`."""
+"""The peers of `lanewise bench`. The wheel ships this folder as `lanewise._tools.bench.peers`."""

@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 
 import lanewise as lw
-from lanewise._bench.contenders import Contender, Unavailable, require_cuda
-from lanewise._bench.workspace import address
 from lanewise._jit import cache as disk_cache
+from lanewise._tools.bench.contenders import Contender, Unavailable, require_cuda
+from lanewise._tools.bench.workspace import address
 
 FOLDER = Path(__file__).parent
 KEYS_PER_THREAD = 4, 8, 16, 32

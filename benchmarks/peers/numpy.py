@@ -4,10 +4,10 @@ from functools import cache
 
 import numpy as np
 
-from lanewise._bench.contenders import Contender, Unavailable
-from lanewise._bench.jobs import TOP_K
-from lanewise._bench.references import hadamard
-from lanewise._bench.workspace import as_numpy
+from lanewise._tools.bench.contenders import Contender, Unavailable
+from lanewise._tools.bench.jobs import TOP_K
+from lanewise._tools.bench.references import hadamard
+from lanewise._tools.bench.workspace import as_numpy
 
 # Elements worked on at once, or 0 for all. Pieces keep the temporaries in the cache.
 PIECES = 0, 1 << 15, 1 << 18

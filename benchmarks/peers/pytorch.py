@@ -2,8 +2,8 @@
 
 import torch
 
-from lanewise._bench.contenders import Contender, Unavailable
-from lanewise._bench.jobs import TOP_K
+from lanewise._tools.bench.contenders import Contender, Unavailable
+from lanewise._tools.bench.jobs import TOP_K
 
 
 def select_device(device):

@@ -7,8 +7,8 @@ import contextlib
 import io
 import os
 
-from lanewise._bench.contenders import Contender, Unavailable
-from lanewise._bench.workspace import as_numpy
+from lanewise._tools.bench.contenders import Contender, Unavailable
+from lanewise._tools.bench.workspace import as_numpy
 
 os.environ.setdefault("ENABLE_QUADRANTS_HEADER_PRINT", "0")  # it would land in the table
 

@@ -7,9 +7,9 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
 import lanewise as lw
-from lanewise._bench.contenders import Contender, require_cuda
-from lanewise._bench.jobs import TOP_K
-from lanewise._bench.workspace import address
+from lanewise._tools.bench.contenders import Contender, require_cuda
+from lanewise._tools.bench.jobs import TOP_K
+from lanewise._tools.bench.workspace import address
 
 from . import triton_kernels
 

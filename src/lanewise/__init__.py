@@ -22,9 +22,9 @@ if _TYPE_CHECKING:
         u64,
     )
 
+from lanewise._core.errors import CompileError, DeviceError, Error, LaunchError, LayoutError
+from lanewise._core.missing import no_attribute as _no_attribute
 from lanewise._dtypes import DType, bf16, bool, f16, f32, f64, i8, i16, i32, i64, u8, u16, u32, u64
-from lanewise._errors import CompileError, DeviceError, Error, LaunchError, LayoutError
-from lanewise._missing import no_attribute as _no_attribute
 
 __version__ = "0.1.0"
 
@@ -95,7 +95,7 @@ __all__ = [
 if _TYPE_CHECKING:
     from lanewise import atomic, banks, block, grid, layout, math, ops, subgroup, testing, viz
     from lanewise._checker import F64Arithmetic, Finding, GlobalAccess, Report, SharedAccess
-    from lanewise._frontend import Array, func
+    from lanewise._compiler.frontend import Array, func
     from lanewise._jit import CompiledKernel, Kernel, kernel
     from lanewise._jit.tuning import TunedKernel, autotune
     from lanewise._language import (
@@ -124,7 +124,7 @@ else:
     # Loaded on first use, so that `lanewise.layout` and `lanewise.banks` import no compiler.
     _HOMES = {
         "_checker": "F64Arithmetic Finding GlobalAccess Report SharedAccess",
-        "_frontend": "Array Const func",
+        "_compiler.frontend": "Array Const func",
         "_jit": "CompiledKernel Kernel kernel",
         "_jit.tuning": "TunedKernel autotune",
         "_language": "assume_uniform bitcast load local misalignment prefetch shared static store",

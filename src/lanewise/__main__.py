@@ -1,3 +1,3 @@
-from lanewise._cli import main
+from lanewise._tools.cli import main
 
 main()

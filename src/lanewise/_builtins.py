@@ -8,10 +8,7 @@ from collections.abc import Callable, Hashable
 from functools import reduce
 from typing import Any
 
-from lanewise import _dtypes as dtypes
-from lanewise._dtypes import f32
-from lanewise._errors import CompileError
-from lanewise._frontend import (
+from lanewise._compiler.frontend import (
     arithmetic,
     arrays,
     counters,
@@ -21,10 +18,10 @@ from lanewise._frontend import (
     intrinsic,
     static,
 )
-from lanewise._frontend import python_numbers as python
-from lanewise._frontend import typing_rules as rules
-from lanewise._frontend.expressions import Text
-from lanewise._frontend.values import (
+from lanewise._compiler.frontend import python_numbers as python
+from lanewise._compiler.frontend import typing_rules as rules
+from lanewise._compiler.frontend.expressions import Text
+from lanewise._compiler.frontend.values import (
     Range,
     describe,
     is_literal,
@@ -34,7 +31,9 @@ from lanewise._frontend.values import (
     static_value,
     to_python,
 )
-from lanewise._ir import Array, Value, ops
+from lanewise._compiler.ir import Array, Value, ops
+from lanewise._core.errors import CompileError
+from lanewise._dtypes import f32
 from lanewise._language.toolkit import Scalar, accumulate, primitive, require, rounded
 
 _MAX_PRINTED = 32  # what CUDA's `vprintf` takes
@@ -189,7 +188,7 @@ def print(*items: Any, sep: str = " ", end: str = "\n") -> None:
         else:
             require(is_number(item), f"{describe(item)} cannot be printed", "print its elements")
             value = rules.concrete(item)
-            operands.append(rules.cast(value, f32) if value.dtype in dtypes.HALVES else value)
+            operands.append(rules.cast(value, f32) if value.dtype._is_narrow_float else value)
             pieces.append("")
 
     def join(parts: tuple[Any, ...], separator: str) -> None:

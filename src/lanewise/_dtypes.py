@@ -1,19 +1,45 @@
-"""Element types and how two of them promote."""
+"""Element types and how two of them promote.
+
+A pickled dtype names this module, so it stays here and not in `_core`.
+"""
 
 from __future__ import annotations
 
 import builtins
+import math
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from lanewise import _missing
-from lanewise._errors import CompileError, Error
-from lanewise._lazy import lazy
+from lanewise._core import missing as _missing
+from lanewise._core.errors import CompileError, Error
+from lanewise._core.lazy import lazy
 
 Kind = Literal["bool", "signed", "unsigned", "float"]
-_BF16_MAX = float.fromhex("0x1.fep127")
+
+
+class FloatFormat(NamedTuple):
+    """The fields of a float, after its sign bit. The highest exponent is for infinities and NaN."""
+
+    exponent_bits: int
+    fraction_bits: int
+
+    @property
+    def bias(self) -> int:
+        return (1 << self.exponent_bits - 1) - 1
+
+    @property
+    def largest(self) -> float:
+        return math.ldexp(2 - 2.0**-self.fraction_bits, self.bias)
+
+
+class ForeignNames(NamedTuple):
+    """What other libraries call a dtype."""
+
+    name: str  # in NumPy or ml-dtypes, and in PyTorch
+    dlpack_code: int
+    in_numpy: builtins.bool = True  # and not only in ml-dtypes
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -23,16 +49,23 @@ class DType:
     name: str
     kind: Kind
     bits: int
+    _foreign: ForeignNames
+    _format: FloatFormat | None = None
 
     @lazy
     def numpy(self) -> np.dtype[Any]:
         """NumPy's dtype for the same values."""
-        if self.name == "bf16":
-            import ml_dtypes  # slower to import than all the rest, so only where it is needed
+        if self._foreign.in_numpy:
+            return np.dtype(self._foreign.name)
+        import ml_dtypes  # slower to import than all the rest, so only where it is needed
 
-            brain_float: type[np.generic] = ml_dtypes.bfloat16
-            return np.dtype(brain_float)
-        return np.dtype(f"{self.name[0]}{self.itemsize}")
+        scalar_type: type[np.generic] = getattr(ml_dtypes, self._foreign.name)
+        return np.dtype(scalar_type)
+
+    @lazy
+    def _is_narrow_float(self) -> builtins.bool:
+        """Whether it is only stored and moved. Arithmetic on it is done in f32."""
+        return self.is_float and self.bits < 32
 
     @lazy
     def itemsize(self) -> int:
@@ -59,8 +92,8 @@ class DType:
     @lazy
     def max(self) -> Any:
         """The highest finite value."""
-        if self.is_float:
-            return _BF16_MAX if self is bf16 else float(np.finfo(self.numpy).max)
+        if self._format:
+            return self._format.largest
         return (1 << self.bits - (self.kind == "signed")) - 1
 
     def __call__(self, value: Any) -> Any:
@@ -77,25 +110,23 @@ class DType:
         return self.name
 
 
-bool = DType("bool", "bool", 1)
-i8 = DType("i8", "signed", 8)
-i16 = DType("i16", "signed", 16)
-i32 = DType("i32", "signed", 32)
-i64 = DType("i64", "signed", 64)
-u8 = DType("u8", "unsigned", 8)
-u16 = DType("u16", "unsigned", 16)
-u32 = DType("u32", "unsigned", 32)
-u64 = DType("u64", "unsigned", 64)
-f16 = DType("f16", "float", 16)
-bf16 = DType("bf16", "float", 16)
-f32 = DType("f32", "float", 32)
-f64 = DType("f64", "float", 64)
+bool = DType("bool", "bool", 1, ForeignNames("bool", 6))
+i8 = DType("i8", "signed", 8, ForeignNames("int8", 0))
+i16 = DType("i16", "signed", 16, ForeignNames("int16", 0))
+i32 = DType("i32", "signed", 32, ForeignNames("int32", 0))
+i64 = DType("i64", "signed", 64, ForeignNames("int64", 0))
+u8 = DType("u8", "unsigned", 8, ForeignNames("uint8", 1))
+u16 = DType("u16", "unsigned", 16, ForeignNames("uint16", 1))
+u32 = DType("u32", "unsigned", 32, ForeignNames("uint32", 1))
+u64 = DType("u64", "unsigned", 64, ForeignNames("uint64", 1))
+f16 = DType("f16", "float", 16, ForeignNames("float16", 2), FloatFormat(5, 10))
+bf16 = DType("bf16", "float", 16, ForeignNames("bfloat16", 4, in_numpy=False), FloatFormat(8, 7))
+f32 = DType("f32", "float", 32, ForeignNames("float32", 2), FloatFormat(8, 23))
+f64 = DType("f64", "float", 64, ForeignNames("float64", 2), FloatFormat(11, 52))
 
-ALL = (bool, i8, i16, i32, i64, u8, u16, u32, u64, f16, bf16, f32, f64)
-HALVES = (f16, bf16)
-_BY_NUMPY = {dtype.numpy: dtype for dtype in ALL if dtype is not bf16}
-_BY_NAME = {dtype.name: dtype for dtype in ALL} | {"bfloat16": bf16}
-_BY_NAME |= {spec.name: dtype for spec, dtype in _BY_NUMPY.items()}
+ALL = tuple(x for x in globals().values() if isinstance(x, DType))
+_BY_NUMPY = {dtype.numpy: dtype for dtype in ALL if dtype._foreign.in_numpy}
+_BY_NAME = {name: dtype for dtype in ALL for name in (dtype.name, dtype._foreign.name)}
 _INTEGERS = {(dtype.kind, dtype.bits): dtype for dtype in ALL if dtype.is_integer}
 
 
@@ -109,7 +140,9 @@ def unsigned(bits: int) -> DType:
 
 def from_numpy(spec: np.dtype[Any]) -> DType | None:
     found = _BY_NUMPY.get(spec)
-    return bf16 if found is None and spec.type.__name__ == "bfloat16" and spec.isnative else found
+    if found is None and spec.type.__module__ == "ml_dtypes" and spec.isnative:
+        return _BY_NAME.get(spec.type.__name__)
+    return found
 
 
 def find(spec: object) -> DType | None:
@@ -146,7 +179,7 @@ def promote(a: DType, b: DType) -> DType | None:
         return b
     if a.is_float != b.is_float:
         real, whole = (a, b) if a.is_float else (b, a)
-        return f32 if real in HALVES and whole.bits > 8 else real
+        return f32 if real._is_narrow_float and whole.bits >= real.bits else real
     if a.kind == b.kind:
         return f32 if a.bits == b.bits else max(a, b, key=lambda dtype: dtype.bits)
     with_sign, without = (a, b) if a.kind == "signed" else (b, a)
@@ -157,7 +190,7 @@ def convert(values: np.ndarray[Any, Any], dtype: DType) -> np.ndarray[Any, Any]:
     """The language's cast: integers wrap; floats truncate, saturate and send NaN to 0."""
     with np.errstate(all="ignore"):
         from_float = values.dtype.kind not in "biu"
-        if dtype is bf16 or from_numpy(values.dtype) is bf16:
+        if not (dtype._foreign.in_numpy and values.dtype.type.__module__ == "numpy"):
             values = values.astype(np.float32)
         if not (from_float and dtype.is_integer):
             return values.astype(dtype.numpy)

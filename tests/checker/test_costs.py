@@ -10,7 +10,7 @@ from tile_kernels import cases, example_arguments
 
 import lanewise as lw
 from lanewise import banks
-from lanewise._cli.kernels import transpose
+from lanewise._tools.cli.kernels import transpose
 from lanewise.testing import assert_clean
 
 

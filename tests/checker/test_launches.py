@@ -6,7 +6,7 @@ from support import DTYPES, load_module, make_kernel, random_bits
 
 import lanewise as lw
 from lanewise import atomic, block, grid
-from lanewise._cli.kernels import transpose
+from lanewise._tools.cli.kernels import transpose
 from lanewise.testing import assert_clean, assert_conflict_free
 
 

@@ -6,9 +6,9 @@ from tile_kernels import cases, example_arguments
 
 import lanewise as lw
 from lanewise import block
-from lanewise._cli import kernels
-from lanewise._ir import ops
+from lanewise._compiler.ir import ops
 from lanewise._jit import checking
+from lanewise._tools.cli import kernels
 from lanewise.testing import assert_clean
 
 

@@ -9,7 +9,7 @@ from compile_growth import USUAL_SIZES
 from support import make_kernel
 
 import lanewise as lw
-from lanewise._frontend.growth import Growth
+from lanewise._compiler.frontend.growth import Growth
 
 HELPERS = """
 @lw.func

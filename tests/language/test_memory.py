@@ -4,7 +4,7 @@ from support import DTYPES, make_kernel, may_flush, random_bits
 
 import lanewise as lw
 from lanewise import atomic, block, grid, subgroup
-from lanewise._cli.kernels import block_sums, transpose
+from lanewise._tools.cli.kernels import block_sums, transpose
 from lanewise.layout import compose
 
 LAYOUTS = [

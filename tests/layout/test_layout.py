@@ -244,5 +244,6 @@ def test_layouts_and_banks_import_no_compiler():
     code = "import sys, lanewise.banks; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     ours = {name.split(".")[1] for name in loaded if name.startswith("lanewise.")}
-    assert ours == {"_dtypes", "_errors", "_lazy", "_missing", "banks", "layout"}
+    assert ours == {"_core", "_dtypes", "_backends", "banks", "layout"}
+    assert not [name for name in loaded if name.endswith((".emitter", ".driver"))]
     assert not {"llvmlite", "rich"} & set(loaded)

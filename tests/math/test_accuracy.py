@@ -106,9 +106,9 @@ def function(name):
 @cache
 def operands(name, dtype):
     rng = np.random.default_rng(list(name.encode()))
-    if name in UNARY and dtype in HALVES:
+    if name in UNARY and dtype._is_narrow_float:
         return (np.arange(1 << 16, dtype=np.uint16).view(dtype),)
-    count = 1 << 16 if dtype in HALVES else COUNT
+    count = 1 << 16 if dtype._is_narrow_float else COUNT
     x = sample(rng, dtype, count - len(special_values(dtype)) ** 2, *CASES[name].interval)
     y = rng.permutation(sample(rng, dtype, len(x)))
     if name == "pow":  # exponents that spread the results over the whole range
@@ -146,7 +146,7 @@ def check(device, name, dtype, bound):
 @pytest.mark.parametrize("name", CASES)
 def test_error_bound(device, name, dtype):
     case = CASES[name]
-    on_hardware = "fast_exp2" in device._target.native and dtype is np.float32
+    on_hardware = "fast_exp2" in device._target.operations and dtype is np.float32
     check(device, name, dtype, (on_hardware and case.cuda_bound) or case.bound)
 
 

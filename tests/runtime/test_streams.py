@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from runtime.cuda_mock import Borrowed, Elsewhere
+from backends.cuda.mock import Borrowed, Elsewhere
 from runtime.waiting import comes_true
 from support import make_kernel
 

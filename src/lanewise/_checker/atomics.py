@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from lanewise._checker.batch import Ints, run_edges
 from lanewise._checker.collectives import OPERATORS
-from lanewise._ir import Op, ops
+from lanewise._compiler.ir import Op, ops
 
 _LONG_QUEUE = 64
 

@@ -9,8 +9,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from lanewise._ir import Function
-from lanewise._targets import Dim3
+from lanewise._compiler.ir import Function
+from lanewise._core.targets import Dim3
 
 # A value on every thread: a NumPy scalar, or an array that broadcasts to (block, subgroup, lane).
 Table: TypeAlias = Any

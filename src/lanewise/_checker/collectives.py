@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from lanewise._checker.batch import Table
-from lanewise._ir import Kind, Op, ops
+from lanewise._compiler.ir import Kind, Op, ops
 
 _SOURCE_LANES: dict[Kind, Callable[[Table, Table, int], Table]] = {
     ops.SHUFFLE: lambda lane, index, size: index,

@@ -9,7 +9,7 @@ import numpy as np
 from lanewise._checker.batch import Batch, Selection, Table
 from lanewise._checker.faults import Faults, library_function, span_of
 from lanewise._checker.report import FindingKind
-from lanewise._ir import Const, Kind, Level, Op, ops
+from lanewise._compiler.ir import Const, Kind, Level, Op, ops
 
 
 class Contracts:

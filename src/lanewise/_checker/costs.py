@@ -14,9 +14,10 @@ from lanewise._checker.faults import array_name, span_of
 from lanewise._checker.program import Program
 from lanewise._checker.report import Direction, F64Arithmetic, GlobalAccess, SharedAccess, fold
 from lanewise._checker.storage import Storage
-from lanewise._ir import Array, Op, ops
+from lanewise._compiler.ir import Array, Op, ops
+from lanewise._core.bank_models import WORD_BYTES
 from lanewise.banks._count import INACTIVE, lanes_for, passes, rules
-from lanewise.banks._models import WORD_BYTES, phase_lanes
+from lanewise.banks._models import phase_lanes
 
 _SECTOR_BYTES = 32
 _MAX_QUEUED_LANES = 1 << 14
@@ -39,7 +40,7 @@ def _distinct(rows: Ints) -> Ints:
 class Costs:
     def __init__(self, program: Program) -> None:
         self.program, self.target = program, program.function.target
-        self._priced = {"shared": self.target.has_banks, "global": self.target.family != "cpu"}
+        self._priced = {"shared": self.target.banks, "global": self.target.is_gpu}
         self._tallies: dict[Op, _Tally] = {}
         self._placements: dict[Array, Ints] = {}
         # Small requests are priced in bulk: a row of addresses each, by width and repeats.

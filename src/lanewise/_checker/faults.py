@@ -9,8 +9,8 @@ import numpy as np
 from lanewise._checker.batch import Selection, Table
 from lanewise._checker.races import Races
 from lanewise._checker.report import Finding, FindingKind
-from lanewise._errors import Span
-from lanewise._ir import Array, Op, ops
+from lanewise._compiler.ir import Array, Op, ops
+from lanewise._core.errors import Span
 
 _RACE_FIXES = (
     "put `subgroup.sync()` between them; lanes need not run in step, and shuffles order no memory",

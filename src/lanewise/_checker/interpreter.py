@@ -17,7 +17,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from lanewise._analysis.lanes import thread_table
 from lanewise._checker import collectives
 from lanewise._checker.batch import NOBODY, Batch, Selection, Table, coordinates
 from lanewise._checker.contracts import Contracts
@@ -25,8 +24,9 @@ from lanewise._checker.faults import span_of
 from lanewise._checker.memory import Memory
 from lanewise._checker.program import Code, Step
 from lanewise._checker.wraps import Marks, Wraps
-from lanewise._errors import LaunchError
-from lanewise._ir import Const, Op, Region, Undef, Value, ops
+from lanewise._compiler.analysis.lanes import thread_table
+from lanewise._compiler.ir import Const, Op, Region, Undef, Value, ops
+from lanewise._core.errors import LaunchError
 
 # How often a loop is tested for having stalled, in iterations.
 _STALL_INTERVAL = 16

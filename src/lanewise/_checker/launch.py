@@ -17,11 +17,11 @@ from lanewise._checker.memory import Memory
 from lanewise._checker.program import Program
 from lanewise._checker.report import Report
 from lanewise._checker.storage import Journal
+from lanewise._compiler.ir import Array, Op, Param, Value
+from lanewise._core.errors import LaunchError
+from lanewise._core.targets import Dim3
 from lanewise._dtypes import f64
-from lanewise._errors import LaunchError
-from lanewise._ir import Array, Op, Param, Value
 from lanewise._runtime.views import View
-from lanewise._targets import Dim3
 
 # Told now and then how many blocks are done, and how many there are.
 Progress = Callable[[int, int], None]

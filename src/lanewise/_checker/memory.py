@@ -18,8 +18,8 @@ from lanewise._checker.ordering import Ordering
 from lanewise._checker.program import Code
 from lanewise._checker.races import Races, Use, uses_of
 from lanewise._checker.storage import Journal, allocate, array_uses, bind_arguments
-from lanewise._ir import Array, Op, ops
-from lanewise._passes.vectors import WIDEST_BYTES
+from lanewise._compiler.ir import Array, Op, ops
+from lanewise._core.targets import VECTOR_BYTES
 from lanewise._runtime.views import View
 
 _VECTORS = (ops.LOAD_VECTOR, ops.STORE_VECTOR)
@@ -56,7 +56,7 @@ class Memory:
 
     def misalignment(self, array: Array, indices: Sequence[Table]) -> Table:
         storage = self._storage[array]
-        distance = -storage.address(storage.offsets(indices)) % WIDEST_BYTES
+        distance = -storage.address(storage.offsets(indices)) % VECTOR_BYTES
         return (distance // array.dtype.itemsize).astype(np.int32)
 
     def block_barrier(self, mask: Table) -> None:

@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 
 from lanewise._checker.batch import Batch, Ints, Table
 from lanewise._checker.clocks import EMPTY, Clock, Keys, join
-from lanewise._ir import Op, ops
+from lanewise._compiler.ir import Op, ops
 
 _ACQUIRING = ("acquire", "acq_rel", "seq_cst")
 _RELEASING = ("release", "acq_rel", "seq_cst")

@@ -6,20 +6,19 @@ import math
 from collections import defaultdict
 from typing import Literal, NamedTuple
 
-from lanewise import _passes
-from lanewise._analysis.liveness import backward_slice
-from lanewise._analysis.per_launch import per_launch_ops
 from lanewise._checker.faults import span_of
+from lanewise._compiler import passes
+from lanewise._compiler.analysis.liveness import backward_slice
+from lanewise._compiler.analysis.per_launch import per_launch_ops
+from lanewise._compiler.ir import Array, Effect, Function, Level, Op, Region, ops
+from lanewise._core.errors import CompileError, Span
 from lanewise._dtypes import f64
-from lanewise._errors import CompileError, Span
-from lanewise._ir import Array, Effect, Function, Level, Op, Region, ops
 
 Action = Literal["run", "enter_if", "leave_then", "leave_else", "enter_loop", "test", "repeat"]
 
 _BATCH_THREADS = 1 << 15
 _BATCH_BYTES = 1 << 27
 _SHADOW_BYTES = 48  # for an element of shared memory
-_SUBGROUPS_MAY_RUN_IN_TURN = ("cpu", "vulkan")
 _ONLY_MOVE = (ops.CAST, ops.BITCAST, ops.SELECT)
 
 
@@ -40,13 +39,13 @@ class Program:
     """A kernel, ready to be checked and priced."""
 
     def __init__(self, function: Function) -> None:
-        lowered = _passes.lower(function)
+        lowered = passes.lower(function)
         self.function, self.layouts = function, lowered.layouts
         self.checked = self.priced = Code(function)
         _weaken_claims(function, self.checked.ops)
         # The compiler splits vectors and merges neighbours. Only its own code knows the widths.
         both = (*self.checked.ops, *lowered.laid_out.body.walk())
-        if function.target.family != "cpu" and any(op.attrs.get("count", 1) > 1 for op in both):
+        if function.target.is_gpu and any(op.attrs.get("count", 1) > 1 for op in both):
             self.priced = Code(lowered.laid_out)
         self.batch_blocks = min(self.checked.batch_blocks(), self.priced.batch_blocks())
 
@@ -63,7 +62,7 @@ class Code:
         self._survey_loops(function.body, None)
         # The library's own loops retry an update, and wait for nobody.
         waits = any(x.may_wait and not span_of(op).in_library for op, x in self.loops.items())
-        self.runs_in_turn = waits and function.target.family in _SUBGROUPS_MAY_RUN_IN_TURN
+        self.runs_in_turn = waits and function.target.subgroups_may_run_in_turn
         self.f64_arithmetic = _unexpected_f64(function, self.ops)
 
     def _flatten(self, region: Region) -> None:
@@ -161,7 +160,7 @@ def _weaken_claims(function: Function, all_ops: list[Op]) -> None:
             op.attrs = {**op.attrs, "level": Level.SUBGROUP}
         try:
             if has_barriers:
-                _passes.validate(function)
+                passes.validate(function)
         except CompileError:
             for op, attrs in zip(group, before, strict=True):
                 op.attrs = attrs

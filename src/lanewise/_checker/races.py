@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from lanewise._checker.batch import Ints, run_edges
 from lanewise._checker.history import History, grown
 from lanewise._checker.ordering import Ordering, Released
-from lanewise._ir import Op, ops
+from lanewise._compiler.ir import Op, ops
 
 _PAGE_BITS = 10
 

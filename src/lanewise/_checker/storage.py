@@ -13,10 +13,9 @@ from numpy.typing import NDArray
 from lanewise._checker.batch import Batch, Ints, Table
 from lanewise._checker.ordering import Ordering
 from lanewise._checker.races import Shadow, Use, uses_of
-from lanewise._ir import Array, Op, ops
+from lanewise._compiler.ir import Array, Op, ops
+from lanewise._core.targets import VECTOR_BYTES
 from lanewise._runtime.views import View, row_major_strides
-
-_HOST_ALIGNMENT = 16  # what a host array keeps of its address when it is copied to a GPU
 
 
 @dataclass
@@ -116,7 +115,7 @@ def bind_arguments(
                 view.shape,
                 view.strides,
                 origin=(view.address - low) // itemsize,
-                device_address=low - start + start % _HOST_ALIGNMENT,
+                device_address=low - start + start % VECTOR_BYTES,
                 shadow=shadow,
                 first_cell=(low - start) // cell_bytes,
                 cells_per_element=itemsize // cell_bytes,

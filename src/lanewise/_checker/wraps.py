@@ -17,9 +17,9 @@ import numpy as np
 from lanewise._checker import collectives
 from lanewise._checker.batch import Batch, Selection, Table
 from lanewise._checker.faults import Faults, span_of
+from lanewise._compiler.ir import Kind, Op, Value, ops
+from lanewise._core.errors import Span
 from lanewise._dtypes import DType
-from lanewise._errors import Span
-from lanewise._ir import Kind, Op, Value, ops
 
 _UNMARKED = np.int32(0)
 _LONGEST_SHIFT = 128  # moves any bit out of any type, and stays within a float's range

@@ -15,12 +15,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lanewise import _dtypes as dtypes
+from lanewise._compiler.frontend import Func, python_numbers
+from lanewise._compiler.frontend.annotations import ArraySpec, ConstSpec
+from lanewise._compiler.frontend.captures import adopt, fingerprint
+from lanewise._compiler.ir import Array, Const, Param
+from lanewise._core.errors import LaunchError
+from lanewise._core.targets import VECTOR_BYTES
 from lanewise._dtypes import DType, f64, i64, u64
-from lanewise._errors import LaunchError
-from lanewise._frontend import Func, python_numbers
-from lanewise._frontend.annotations import ArraySpec, ConstSpec
-from lanewise._frontend.captures import adopt, fingerprint
-from lanewise._ir import Array, Const, Param
 from lanewise._runtime import pytorch
 from lanewise._runtime.repacking import Repacked
 from lanewise._runtime.views import Misaligned, Unsupported, View, reader
@@ -31,7 +32,6 @@ LONG_AXIS = 1 << 31  # a 32-bit index reaches every element of an axis up to thi
 _LARGEST = 1 << 62
 # A plain float within so many binary places of 1 is far from the ends of f32's range.
 MODERATE_EXPONENT = 40
-VECTOR_BYTES = 16
 DIVISOR = 16
 
 

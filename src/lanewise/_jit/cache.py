@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from lanewise._errors import Error
+from lanewise._core.errors import Error
 
 _DEFAULT_MIB = 512
 _BLOCK_BYTES = 4096  # a file counts as whole blocks, which is what it takes on disk

@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from lanewise._frontend import Func
-from lanewise._ir import ops
+from lanewise._backends.vulkan.targets import VulkanTarget
+from lanewise._compiler.frontend import Func
+from lanewise._compiler.ir import ops
+from lanewise._core.targets import Target
 from lanewise._jit.arguments import Arguments, Parameters
 from lanewise._jit.geometry import USUAL_GRID
 from lanewise._jit.pipeline import Compilation, Specialisation, trace
 from lanewise._language.toolkit import primitive
 from lanewise._runtime import Device
-from lanewise._targets import Target
 
 _ONE = 1, 1, 1
 
@@ -38,12 +39,12 @@ def _rounds_once(device: Device, target: Target, dtype: type[np.floating[Any]]) 
 def measured_target(device: Device) -> Target:
     """Vulkan's `Fma` may round once or twice, but must do the same wherever we use it."""
     target = device._target
-    if target.family != "vulkan":
+    if not isinstance(target, VulkanTarget):
         return target
     for bits, dtype in ((32, np.float32), (64, np.float64)):
-        trial = replace(target, native=target.native | {f"fma_f{bits}"})
-        usable = f"shaderSignedZeroInfNanPreserveFloat{bits}" in target.native and (
-            bits == 32 or "shaderFloat64" in target.native
+        trial = replace(target, fused_fma_bits=target.fused_fma_bits | {bits})
+        usable = f"shaderSignedZeroInfNanPreserveFloat{bits}" in target.features and (
+            bits == 32 or "shaderFloat64" in target.features
         )
         if usable and _rounds_once(device, trial, dtype):
             target = trial

@@ -10,22 +10,21 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from lanewise._errors import LaunchError
-from lanewise._frontend import Func
-from lanewise._ir import Array
+from lanewise._compiler.frontend import Func
+from lanewise._compiler.ir import Array
+from lanewise._core.errors import LaunchError
+from lanewise._core.targets import VECTOR_BYTES, Dim3, Target
 from lanewise._jit.arguments import Arguments, Parameters
 from lanewise._jit.geometry import dim3, grid_bound
 from lanewise._jit.pipeline import Specialisation, Traced, trace
 from lanewise._runtime import Device, pytorch, registry
 from lanewise._runtime.changes import store_changes
 from lanewise._runtime.views import View
-from lanewise._targets import Dim3, Target
 
 if TYPE_CHECKING:  # every launch reads `supervisor`, but only a check loads the checker
     from lanewise._checker import Program, Report
 
 MAX_STEPS = 200_000
-_ALIGNMENT = 16  # the kernel was specialised on addresses modulo this
 
 Programs = dict[tuple[Target, Specialisation], tuple[Traced, "Program"]]
 
@@ -122,8 +121,8 @@ def _on_host(
         gpu, start = remote[group[0]].gpu, remote[group[0]].extent()[0]
         size = max(remote[array].extent()[1] for array in group) - start
         assert gpu is not None
-        device, memory = registry.gpu(gpu), np.empty(size + _ALIGNMENT, np.uint8)
-        here = memory.ctypes.data + (start - memory.ctypes.data) % _ALIGNMENT
+        device, memory = registry.gpu(gpu), np.empty(size + VECTOR_BYTES, np.uint8)
+        here = memory.ctypes.data + (start - memory.ctypes.data) % VECTOR_BYTES
         device._wait()
         device._download(here, start, size)
         for array in group:

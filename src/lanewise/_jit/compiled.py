@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from lanewise._ir import ops
+from lanewise._compiler.ir import ops
+from lanewise._core.lazy import lazy
 from lanewise._jit.pipeline import Compilation
-from lanewise._lazy import lazy
 
 if TYPE_CHECKING:
     from lanewise.banks import Solution
@@ -43,10 +43,7 @@ class CompiledKernel:
     @lazy
     def asm(self) -> str:
         """PTX for CUDA, SPIR-V as text for Vulkan, assembly for AMD and the CPU."""
-        toolchain = self._compilation.toolchain
-        if self._function.target.family == "cuda":
-            return self.binary.decode()
-        return toolchain.assembly(self._module.text)
+        return self._compilation.toolchain.assembly(self._module.text)
 
     @property
     def shared_bytes(self) -> int:

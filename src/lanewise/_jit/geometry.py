@@ -5,8 +5,8 @@ from __future__ import annotations
 import operator
 from typing import Any
 
-from lanewise._errors import LaunchError
-from lanewise._targets import MAX_BLOCK_THREADS, Dim3, Target
+from lanewise._core.errors import LaunchError
+from lanewise._core.targets import MAX_BLOCK_THREADS, Dim3, Target
 
 # Most grids are within this, which lets `block.id() * block.size()` be computed in 32 bits.
 USUAL_GRID = (1 << 20, 65535, 65535)

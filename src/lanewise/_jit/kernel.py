@@ -7,11 +7,12 @@ import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from lanewise import _targets
-from lanewise._critical import python_stages
-from lanewise._errors import CompileError, LaunchError
-from lanewise._frontend import Func
-from lanewise._frontend.captures import Captures
+from lanewise._compiler.frontend import Func
+from lanewise._compiler.frontend.captures import Captures
+from lanewise._core import back_ends, targets
+from lanewise._core.critical import python_stages
+from lanewise._core.errors import CompileError, LaunchError
+from lanewise._core.targets import Dim3
 from lanewise._jit import checking
 from lanewise._jit.arguments import Arguments, Parameters
 from lanewise._jit.calibration import measured_target
@@ -23,7 +24,6 @@ from lanewise._jit.tables import BoundedTable
 from lanewise._runtime import Device, pytorch, registry
 from lanewise._runtime.base import Launcher
 from lanewise._runtime.dynamo import untraced
-from lanewise._targets import Dim3
 
 if TYPE_CHECKING:
     from lanewise._jit.compiled import CompiledKernel
@@ -91,7 +91,7 @@ class Kernel:
         """
         from lanewise._jit.compiled import CompiledKernel
 
-        found, threads = _targets.find(target, subgroup_size), dim3(block, "block", 1)
+        found, threads = back_ends.find(target, subgroup_size), dim3(block, "block", 1)
 
         def compile_for(*args: Any, **kwargs: Any) -> CompiledKernel:
             arguments = Arguments(self._parameters, args, kwargs)
@@ -108,9 +108,9 @@ class Kernel:
         It writes the arrays and returns a `Report`. A block is taken to be endless after
         `max_steps` iterations and memory accesses in `while` loops.
         """
-        return self._checker(_targets.find(target, subgroup_size), max_steps)
+        return self._checker(back_ends.find(target, subgroup_size), max_steps)
 
-    def _checker(self, target: _targets.Target, max_steps: int) -> checking.CheckedKernel:
+    def _checker(self, target: targets.Target, max_steps: int) -> checking.CheckedKernel:
         return checking.CheckedKernel(
             self._func, self._parameters, self._checked, target, max_steps
         )
@@ -213,7 +213,7 @@ class Kernel:
                     f"argument `{name}` of `{self._func.name}` is on {here}, but `{names[0]}` is "
                     f"on {there}; move one, or use `kernel.on(device)` to have host arrays copied"
                 )
-        usual = registry.cpu(_targets.CPU.subgroup_size) if gpu is None else registry.gpu(gpu)
+        usual = registry.cpu(back_ends.CPU.subgroup_size) if gpu is None else registry.gpu(gpu)
         if len(usual._target.subgroup_sizes) == 1:
             return usual
         # An array made on a device brings that device's subgroup size.

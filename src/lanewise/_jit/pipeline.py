@@ -6,26 +6,25 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from lanewise import _codegen
+from lanewise._backends.interface import generate, toolchain_for
 from lanewise._builtins import substitute
-from lanewise._codegen import toolchain
-from lanewise._codegen.ordering import atomic_arrays, orders_global_memory
-from lanewise._critical import python_stage
-from lanewise._frontend import Context, Func, lower_kernel
-from lanewise._frontend.captures import Captures
-from lanewise._frontend.growth import too_deep
-from lanewise._ir import Array, Function, Param, ops
+from lanewise._compiler.frontend import Context, Func, lower_kernel
+from lanewise._compiler.frontend.captures import Captures
+from lanewise._compiler.frontend.growth import too_deep
+from lanewise._compiler.ir import Array, Function, Param, ops
+from lanewise._compiler.ir.ordering import atomic_arrays, orders_global_memory
+from lanewise._core.critical import python_stage
+from lanewise._core.lazy import lazy
+from lanewise._core.targets import Dim3, Target
 from lanewise._jit import programs
 from lanewise._jit.arguments import ArgumentKind, slot_format
 from lanewise._jit.geometry import check_block
-from lanewise._lazy import lazy
 from lanewise._runtime.base import Device, Launcher, Program
 from lanewise._runtime.prologue import WithPrologue
-from lanewise._targets import Dim3, Target
 
 if TYPE_CHECKING:
-    from lanewise._codegen.llvm import Module
-    from lanewise._passes import Lowered
+    from lanewise._backends.interface import Module
+    from lanewise._compiler.passes import Lowered
 
 
 class Specialisation(NamedTuple):
@@ -69,20 +68,20 @@ class Compilation:
 
     def __init__(self, traced: Traced) -> None:
         self.traced = traced
-        self.toolchain = toolchain.for_target(traced.function.target)
+        self.toolchain = toolchain_for(traced.function.target)
 
     @lazy
     @python_stage
     def lowered(self) -> Lowered:
-        from lanewise import _passes  # a kernel that is in the cache does without them
+        from lanewise._compiler import passes  # a kernel that is in the cache does without them
 
-        return _passes.lower(self.traced.function)
+        return passes.lower(self.traced.function)
 
     @lazy
     @python_stage
     def module(self) -> Module:
         try:
-            return _codegen.generate(self.lowered.function)
+            return generate(self.lowered.function)
         except RecursionError:
             raise too_deep(None) from None
 
@@ -92,7 +91,7 @@ class Compilation:
 
     @python_stage
     def _prologue(self) -> programs.Prologue | None:
-        from lanewise._codegen.prologue import generate_prologue
+        from lanewise._backends.llvm.prologue import generate_prologue
 
         kernel, prologue = self.lowered.function, self.lowered.prologue
         if prologue is None:

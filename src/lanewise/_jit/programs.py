@@ -14,22 +14,22 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from lanewise import _dtypes as dtypes
-from lanewise import _targets
-from lanewise._codegen import toolchain
-from lanewise._errors import Error, Span
-from lanewise._ir import Function, Op, ops
-from lanewise._ir.signature import signature
+from lanewise._backends.interface import toolchain_for
+from lanewise._compiler.ir import Function, Op, ops
+from lanewise._compiler.ir.signature import signature
+from lanewise._core import back_ends
+from lanewise._core.errors import Error, Span
+from lanewise._core.lazy import IMPORTED_AT
 from lanewise._jit import cache
-from lanewise._lazy import IMPORTED_AT
 from lanewise._runtime.base import IndexSite, PrintSite
 
 if TYPE_CHECKING:
-    from lanewise._codegen.llvm import Module
+    from lanewise._backends.interface import Module
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 # Nothing in these shapes the code, other than through the front end's IR.
-_UPSTREAM = {"_frontend", "_language", "atomic", "block", "grid", "math", "subgroup", "ops"}
-_TOOLS = {"_bench", "_checker", "_cli", "testing", "viz"}
+_UPSTREAM = {"frontend", "_language", "atomic", "block", "grid", "math", "subgroup", "ops"}
+_TOOLS = {"_tools", "_checker", "testing", "viz"}
 _SKIPPED = _UPSTREAM | _TOOLS | {"__pycache__"}
 
 
@@ -52,7 +52,7 @@ def fetch(function: Function, build: Callable[[], tuple[bytes, Module, Prologue 
     """The code for `function`, as the front end gave it. `build` runs only on a miss."""
     text, spans = signature(function)
     compiler = compiler_digest()
-    key = f"{compiler}\n{toolchain.for_target(function.target)}\n{text}"
+    key = f"{compiler}\n{toolchain_for(function.target)}\n{text}"
     stored = cache.get(key) if compiler else None
     if stored is None:
         binary, module, prologue = build()
@@ -70,7 +70,7 @@ def fetch(function: Function, build: Callable[[], tuple[bytes, Module, Prologue 
 
 def host_binary(text: str) -> bytes:
     """An object file for this processor, from LLVM's text."""
-    tools = toolchain.for_target(_targets.CPU)
+    tools = toolchain_for(back_ends.CPU)
     return cache.fetch(f"{tools}\n{text}", lambda: tools.binary(text))
 
 

@@ -8,12 +8,12 @@ import time
 from collections.abc import Callable
 from functools import cache
 
+from lanewise._backends.cuda.driver.api import call
+from lanewise._backends.cuda.driver.device import CudaDevice
+from lanewise._compiler.frontend import Array
 from lanewise._dtypes import u32
-from lanewise._frontend import Array
 from lanewise._jit.kernel import kernel
 from lanewise._runtime import Device, DeviceArray, zeros
-from lanewise._runtime.cuda import CudaDevice
-from lanewise._runtime.cuda_driver import call
 from lanewise._runtime.events import LEGACY_STREAM
 
 Work = Callable[[], object]

@@ -6,11 +6,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from lanewise import _dtypes as dtypes
-from lanewise._errors import CompileError
-from lanewise._frontend import current, intrinsic
-from lanewise._frontend import typing_rules as rules
-from lanewise._frontend.counters import unroll
-from lanewise._frontend.values import (
+from lanewise._compiler.frontend import current, intrinsic
+from lanewise._compiler.frontend import typing_rules as rules
+from lanewise._compiler.frontend.counters import unroll
+from lanewise._compiler.frontend.values import (
     PythonNumber,
     Range,
     is_static,
@@ -18,7 +17,8 @@ from lanewise._frontend.values import (
     map_leaves,
     static_value,
 )
-from lanewise._ir import Level, Term, Value, ops
+from lanewise._compiler.ir import Level, Term, Value, ops
+from lanewise._core.errors import CompileError
 from lanewise._language.toolkit import Scalar, moved, primitive, require
 
 

@@ -6,16 +6,16 @@ import math
 from typing import Any, Literal
 
 from lanewise import _dtypes as dtypes
+from lanewise._compiler.frontend import arrays, current, intrinsic
+from lanewise._compiler.frontend import python_numbers as python
+from lanewise._compiler.frontend import typing_rules as rules
+from lanewise._compiler.frontend.static import is_layout
+from lanewise._compiler.frontend.values import Loaded, describe, static_int
+from lanewise._compiler.ir import TRUE, Array, Const, ops
+from lanewise._core.errors import CompileError
+from lanewise._core.targets import MAX_LOCAL_BYTES
 from lanewise._dtypes import i64, u64
-from lanewise._errors import CompileError
-from lanewise._frontend import arrays, current, intrinsic
-from lanewise._frontend import python_numbers as python
-from lanewise._frontend import typing_rules as rules
-from lanewise._frontend.static import is_layout
-from lanewise._frontend.values import Loaded, describe, static_int
-from lanewise._ir import TRUE, Array, Const, ops
 from lanewise._language.toolkit import Scalar, is_native, require
-from lanewise._targets import MAX_LOCAL_BYTES
 
 MAX_VECTOR = 256
 MAX_SHARED_RANK = 4

@@ -7,16 +7,15 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from lanewise import _dtypes as dtypes
+from lanewise._compiler.frontend import Inlined, arithmetic, func, intrinsic
+from lanewise._compiler.frontend import python_numbers as python
+from lanewise._compiler.frontend import typing_rules as rules
+from lanewise._compiler.frontend.values import describe, leaves, map_leaves, rebuilt
+from lanewise._compiler.ir import Const, Value
+from lanewise._core.errors import CompileError
+from lanewise._core.targets import MAX_BLOCK_THREADS
 from lanewise._dtypes import DType, f32, i32, i64
-from lanewise._errors import CompileError
-from lanewise._frontend import Inlined, arithmetic, func, intrinsic
-from lanewise._frontend import python_numbers as python
-from lanewise._frontend import typing_rules as rules
-from lanewise._frontend.values import describe, leaves, map_leaves, rebuilt
-from lanewise._ir import Const, Value
 from lanewise._language.toolkit import Scalar, flatten, require, select, typed, untyped
-from lanewise._targets import MAX_BLOCK_THREADS
 
 Operator = str | Callable[[Any, Any], Any]
 
@@ -84,7 +83,7 @@ def accumulator(x: Scalar, op: Operator) -> Scalar:
             f'"{op}" needs integers or bools, not {dtype}',
             "use `lw.bitcast` to combine the bits of floats",
         )
-        if dtype in dtypes.HALVES:
+        if dtype._is_narrow_float:
             dtype = f32
         elif dtype.bits < 32 and op in ("add", "mul"):
             dtype = i32
@@ -100,7 +99,7 @@ def finish(total: Scalar, x: Scalar, op: Operator) -> Scalar:
     """The result from an accumulator of `x`. Sums and products keep their width."""
 
     def narrow(leaf: Value, original: Scalar) -> Scalar:
-        is_half = isinstance(original, Value) and original.dtype in dtypes.HALVES
+        is_half = isinstance(original, Value) and original.dtype._is_narrow_float
         if is_half and op not in ("add", "mul"):
             return rules.cast(leaf, original.dtype)
         return untyped(leaf, original)

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from lanewise._errors import CompileError
-from lanewise._frontend import arithmetic, counters, current, intrinsic, static
-from lanewise._frontend import python_numbers as python
-from lanewise._frontend import typing_rules as rules
-from lanewise._frontend.values import (
+from lanewise._compiler.frontend import arithmetic, counters, current, intrinsic, static
+from lanewise._compiler.frontend import python_numbers as python
+from lanewise._compiler.frontend import typing_rules as rules
+from lanewise._compiler.frontend.values import (
     PythonNumber,
     is_number,
     leaves,
@@ -17,7 +16,8 @@ from lanewise._frontend.values import (
     rebuilt,
     static_int,
 )
-from lanewise._ir import Kind, Level, Value, ops
+from lanewise._compiler.ir import Kind, Level, Value, ops
+from lanewise._core.errors import CompileError
 
 # A number in a kernel, or where the function says so a tuple of them.
 Scalar = Any
@@ -33,7 +33,7 @@ def primitive(kind: Kind, /, *operands: Scalar, **attrs: Any) -> Scalar:
 @intrinsic
 def is_native(name: str) -> bool:
     """Whether the target has this optional operation."""
-    return name in current().target.native
+    return name in current().target.operations
 
 
 @intrinsic

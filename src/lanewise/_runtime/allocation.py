@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from lanewise import _dtypes as dtypes
+from lanewise._core.errors import DeviceError
 from lanewise._dtypes import DType
-from lanewise._errors import DeviceError
 from lanewise._runtime.base import Device
 from lanewise._runtime.device_array import DeviceArray
 
@@ -22,7 +21,7 @@ def empty_like(model: Any, device: Device, shape: tuple[int, ...], dtype: DType)
     """A contiguous array that can be written. It is a `DeviceArray` if the library has none."""
     if _is_a(model, "torch", "Tensor"):
         torch = sys.modules["torch"]
-        element = getattr(torch, "bfloat16" if dtype is dtypes.bf16 else dtype.numpy.name)
+        element = getattr(torch, dtype._foreign.name)
         return torch.empty(shape, dtype=element, device=model.device)
     if _is_a(model, "cupy", "ndarray"):
         with model.device:

@@ -5,11 +5,10 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from lanewise._errors import DeviceError
-from lanewise._targets import Dim3, Target
+from lanewise._core.errors import DeviceError
+from lanewise._core.targets import Dim3, Target
 
 if TYPE_CHECKING:
     from lanewise._runtime.views import View
@@ -150,11 +149,6 @@ class Device(ABC):
     def _export_to_current_streams(self, memory: object) -> None:
         """As `_export`, for a library that does not say which stream it will use."""
         self._export(memory, 0)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        from lanewise._runtime.registry import device
-
-        return partial(device, subgroup_size=self.subgroup_size), (self.name,)
 
     def __str__(self) -> str:
         return self.name

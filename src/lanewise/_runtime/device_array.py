@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from lanewise import _dtypes as dtypes
+from lanewise._core.errors import DeviceError
 from lanewise._dtypes import DType
-from lanewise._errors import DeviceError
 from lanewise._runtime import dlpack, registry
 from lanewise._runtime.base import Device
 from lanewise._runtime.views import Unsupported, View, reader, row_major_strides
@@ -116,7 +116,7 @@ class DeviceArray:
         words = view._replace(dtype=dtypes.unsigned(8 * view.dtype.itemsize)).as_numpy()
         capsule = words.__dlpack__(max_version=max_version)
         tensor, _ = dlpack.peek(capsule)
-        tensor.code = dlpack.type_code(view.dtype)
+        tensor.code = view.dtype._foreign.dlpack_code
         tensor.device_type, tensor.device_id = place
         tensor.data = view.address if array.size else None
         if array is not self:

@@ -12,11 +12,10 @@ CPU, CUDA, CUDA_HOST, CUDA_MANAGED = 1, 2, 3, 13
 ROCM, ROCM_HOST = 10, 11
 VERSION = (1, 0)
 BACK_ENDS = {CUDA: "cuda", CUDA_MANAGED: "cuda", ROCM: "hip"}
+_COMPLEX_CODE = 5
 DEFAULT_STREAMS = {"cuda": 1, "hip": 0}  # how `__dlpack__(stream=)` spells stream 0
 _READ_ONLY, _IS_COPIED = 1, 2
 
-_KIND_CODES = {"signed": 0, "unsigned": 1, "float": 2, "bool": 6}
-_BFLOAT_CODE, _COMPLEX_CODE = 4, 5
 _FLOAT8_CODES = range(7, 15)
 
 
@@ -82,11 +81,7 @@ def stream_handle(stream: object, device_type: int) -> int | None:
     return 0 if stream == DEFAULT_STREAMS[BACK_ENDS[device_type]] else stream
 
 
-def type_code(dtype: DType) -> int:
-    return _BFLOAT_CODE if dtype is dtypes.bf16 else _KIND_CODES[dtype.kind]
-
-
-_DTYPES = {(type_code(dtype), 8 * dtype.itemsize, 1): dtype for dtype in dtypes.ALL}
+_DTYPES = {(dtype._foreign.dlpack_code, 8 * dtype.itemsize, 1): dtype for dtype in dtypes.ALL}
 
 
 def dtype_of(tensor: Tensor) -> DType | None:

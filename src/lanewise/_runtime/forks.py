@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from functools import cache
 
-from lanewise._errors import DeviceError
+from lanewise._core.errors import DeviceError
 
 
 @cache

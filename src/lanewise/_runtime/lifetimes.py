@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from lanewise._errors import DeviceError
+from lanewise._core.errors import DeviceError
 from lanewise._runtime.events import Events
 from lanewise._runtime.hazards import Use
 from lanewise._runtime.views import View

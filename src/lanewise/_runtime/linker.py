@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any
 
-from lanewise._critical import llvm_stages, uninterrupted
-from lanewise._errors import DeviceError
+from lanewise._core.critical import llvm_stages, uninterrupted
+from lanewise._core.errors import DeviceError
 
 # A JIT keeps some kilobytes for each library it has ever had. It goes with its last library.
 _LIBRARIES_PER_JIT = 32

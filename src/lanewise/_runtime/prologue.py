@@ -7,9 +7,9 @@ import struct
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from lanewise._core.targets import Dim3
 from lanewise._runtime import linker
 from lanewise._runtime.base import DirectLaunch, Launcher
-from lanewise._targets import Dim3
 
 if TYPE_CHECKING:
     from lanewise._runtime.views import View

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from lanewise._errors import LaunchError
+from lanewise._core.errors import LaunchError
 
 # A call that runs no Python code, and so is quick, with the very object that it usually gives.
 Sign = tuple[Callable[[], object], object]

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import copyreg
 import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
-from importlib import import_module
+from functools import cache, partial
 from typing import Protocol
 
-from lanewise import _targets
-from lanewise._errors import CompileError, DeviceError
-from lanewise._runtime import cuda_driver, pytorch
+from lanewise._core import back_ends
+from lanewise._core.errors import CompileError, DeviceError
+from lanewise._core.targets import BackEndName
+from lanewise._runtime import pytorch
 from lanewise._runtime.base import Device
 
 
@@ -23,23 +24,26 @@ class _BackEnd(Protocol):
     def open_gpu(self, ordinal: int) -> Device: ...
 
 
-# Titles by the prefix of their devices' names, which also names their module. The best is first.
-_BACK_ENDS = {"cuda": "CUDA", "hip": "HIP", "vulkan": "Vulkan"}
+# The back end and the title, by the prefix of their devices' names. The best is first.
+_BACK_ENDS: dict[str, tuple[BackEndName, str]] = {
+    "cuda": ("cuda", "CUDA"),
+    "hip": ("amd", "HIP"),
+    "vulkan": ("vulkan", "Vulkan"),
+}
 
 _gpus: dict[str, Device] = {}
 _stand_in: Device | None = None
 
 
-@cache
 def _back_end(prefix: str) -> _BackEnd:
-    return import_module(f"lanewise._runtime.{prefix}")
+    return back_ends.load(_BACK_ENDS[prefix][0], "driver")
 
 
 def _count(prefix: str) -> int:
     try:
         return _back_end(prefix).count_gpus()
     except DeviceError as error:
-        raise DeviceError(f"{_BACK_ENDS[prefix]} is not available: {error}") from error
+        raise DeviceError(f"{_BACK_ENDS[prefix][1]} is not available: {error}") from error
 
 
 def _current(prefix: str) -> int:
@@ -48,7 +52,7 @@ def _current(prefix: str) -> int:
     if pytorch.has_started(prefix):
         return int(sys.modules["torch"].cuda.current_device())
     if prefix == "cuda" and _count(prefix) > 1:
-        return cuda_driver.current_gpu()
+        return int(back_ends.load("cuda", "driver").current_gpu())
     return 0
 
 
@@ -68,12 +72,20 @@ def _is_stood_in_for(name: str) -> bool:
     return not any(x.name.startswith(match[1]) for x in devices()) if match else name == "cpu"
 
 
-@cache
-def cpu(subgroup_size: int = _targets.CPU.subgroup_size) -> Device:
-    from lanewise._runtime.cpu import CpuDevice
+def _picklable(found: Device) -> Device:
+    """A device is pickled and copied by its name, so the result is the same device again."""
+    copyreg.pickle(
+        type(found), lambda x: (partial(device, subgroup_size=x.subgroup_size), (x.name,))
+    )
+    return found
 
+
+@cache
+def cpu(subgroup_size: int = back_ends.CPU.subgroup_size) -> Device:
     try:
-        return CpuDevice(_targets.find("cpu", subgroup_size))
+        return _picklable(
+            back_ends.load("cpu", "driver").CpuDevice(back_ends.find("cpu", subgroup_size))
+        )
     except CompileError as error:
         raise DeviceError(f"{error._cause}; {error._fix}") from None
 
@@ -85,7 +97,7 @@ def gpu(name: str) -> Device:
         count = _count(prefix)
         if int(ordinal) >= count:
             raise DeviceError(f"there is no device {name}; the driver reports {count}")
-        _gpus.setdefault(name, _back_end(prefix).open_gpu(int(ordinal)))
+        _gpus.setdefault(name, _picklable(_back_end(prefix).open_gpu(int(ordinal))))
     return _gpus[name]
 
 
@@ -137,7 +149,7 @@ def device(name: Device | str | None = None, *, subgroup_size: int | None = None
     if not isinstance(subgroup_size, int | None):
         raise DeviceError(f"`subgroup_size` must be an int, not {subgroup_size!r}")
     if match[1] == "cpu":
-        return cpu(_targets.CPU.subgroup_size if subgroup_size is None else subgroup_size)
+        return cpu(back_ends.CPU.subgroup_size if subgroup_size is None else subgroup_size)
     found = gpu(f"{match[1]}:{int(match[2] or _current(match[1]))}")
     if subgroup_size is None or subgroup_size == found.subgroup_size:
         return found

@@ -19,10 +19,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lanewise._core.targets import VECTOR_BYTES
 from lanewise._runtime.changes import NumPyArray, store_changes
 from lanewise._runtime.views import View
 
-_ALIGNMENT = 16  # of the widest access
 _LEAST_SAVING = 1 << 20  # in bytes; smaller gaps cost less to move than to cut out
 # Past this, two arrays are taken to share bytes. NumPy takes any int, though its stubs do not.
 _OVERLAP_EFFORT: Any = 10_000
@@ -132,8 +132,8 @@ class _Copy:
         self._originals = originals
         self._places = dict(zip(originals, places, strict=True))
         size = max(x.low() + x.span() for x in places)
-        memory = np.zeros(size + _ALIGNMENT, np.uint8)
-        self._memory = memory[-memory.ctypes.data % _ALIGNMENT :]
+        memory = np.zeros(size + VECTOR_BYTES, np.uint8)
+        self._memory = memory[-memory.ctypes.data % VECTOR_BYTES :]
         for position, original in originals.items():
             once = tuple(slice(None if step else 1) for step in self._places[position].strides)
             self._array(self._memory, position)[(*once, ...)] = original[(*once, ...)]

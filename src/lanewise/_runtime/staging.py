@@ -8,12 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from lanewise._core.targets import VECTOR_BYTES
 from lanewise._dtypes import u8
 from lanewise._runtime.base import Device
 from lanewise._runtime.changes import store_changes
 from lanewise._runtime.views import View
-
-_ALIGNMENT = 16  # the kernel was specialised on host addresses modulo this
 
 
 @dataclass
@@ -44,8 +43,8 @@ class _Loan:
     def __init__(self, device: Device, stretch: Stretch, outputs: Sequence[View]) -> None:
         self._device, self._outputs = device, outputs
         self._start, self._size = stretch.start, stretch.end - stretch.start
-        self._memory = device._allocate(self._size + _ALIGNMENT)
-        self._address = self._memory.address + stretch.start % _ALIGNMENT
+        self._memory = device._allocate(self._size + VECTOR_BYTES)
+        self._address = self._memory.address + stretch.start % VECTOR_BYTES
         # Another thread may be writing, so what is sent must be what is later compared with.
         whole = View(self._start, (self._size,), (1,), u8, False, None, 0, None).as_numpy()
         self._sent = whole.copy() if outputs else whole

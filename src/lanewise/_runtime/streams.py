@@ -22,7 +22,8 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
-from lanewise._errors import DeviceError, LaunchError
+from lanewise._core.errors import DeviceError, LaunchError
+from lanewise._core.targets import Dim3
 from lanewise._runtime import pytorch
 from lanewise._runtime.base import Device, Memory, Program
 from lanewise._runtime.events import LEGACY_STREAM, Events
@@ -30,7 +31,6 @@ from lanewise._runtime.hazards import Extent, Use
 from lanewise._runtime.lifetimes import GpuMemory, Keeper
 from lanewise._runtime.staging import staged
 from lanewise._runtime.views import View
-from lanewise._targets import Dim3
 
 
 class StreamDevice(Device):

@@ -13,9 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lanewise import _dtypes as dtypes
+from lanewise._core import back_ends
+from lanewise._core.errors import DeviceError
 from lanewise._dtypes import DType
-from lanewise._errors import DeviceError
-from lanewise._runtime import cuda_driver, dlpack, pytorch
+from lanewise._runtime import dlpack, pytorch
 from lanewise._runtime.events import LEGACY_STREAM
 
 _CUDA_INTERFACE = "__cuda_array_interface__"
@@ -201,8 +202,8 @@ def _cuda_interface(a: Any) -> View:
         address, read_only = interface["data"]
         address, shape = int(address or 0), tuple(map(operator.index, interface["shape"]))
         spec = np.dtype(interface["typestr"])
-        if spec.kind == "V" and dtypes.find(getattr(a, "dtype", None)) is dtypes.bf16:
-            spec = dtypes.bf16.numpy  # it has no type string of its own
+        if spec.kind == "V" and (named := dtypes.find(getattr(a, "dtype", None))):
+            spec = named.numpy  # the types of ml-dtypes have no type strings of their own
         byte_strides = interface.get("strides")
         if byte_strides is None:
             byte_strides = [stride * spec.itemsize for stride in row_major_strides(shape)]
@@ -216,6 +217,7 @@ def _cuda_interface(a: Any) -> View:
         raise Unsupported(f"has a `{_CUDA_INTERFACE}` with an impossible shape, stream or address")
     if address % dtype.itemsize:
         raise Misaligned
+    cuda_driver = back_ends.load("cuda", "driver")
     try:
         gpu = f"cuda:{cuda_driver.gpu_holding(address) if address else cuda_driver.current_gpu()}"
     except DeviceError as error:

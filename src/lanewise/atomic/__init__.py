@@ -4,7 +4,7 @@
 device for a global array, and the block for a shared one. Updates return the old value.
 """
 
-from lanewise._missing import explain_unknown_names as _explain_unknown_names
+from lanewise._core.missing import explain_unknown_names as _explain_unknown_names
 from lanewise.atomic._atomic import (
     add,
     and_,

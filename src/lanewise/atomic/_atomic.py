@@ -6,10 +6,10 @@ import builtins
 from typing import Any
 
 from lanewise import _dtypes as dtypes
-from lanewise._frontend import arrays, func, intrinsic
-from lanewise._frontend import typing_rules as rules
-from lanewise._frontend.values import describe
-from lanewise._ir import Kind, ops
+from lanewise._compiler.frontend import arrays, func, intrinsic
+from lanewise._compiler.frontend import typing_rules as rules
+from lanewise._compiler.frontend.values import describe
+from lanewise._compiler.ir import Kind, ops
 from lanewise._language import bitcast
 from lanewise._language.toolkit import Scalar, primitive, require
 

@@ -13,10 +13,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lanewise._errors import LayoutError
+from lanewise._core.bank_models import WORD_BYTES
+from lanewise._core.errors import LayoutError
+from lanewise._core.targets import VECTOR_BYTES
 from lanewise.banks import _count, _models
 from lanewise.banks._count import INACTIVE
-from lanewise.banks._models import MATRICES, MAX_WIDTH, WORD_BYTES, Ints
+from lanewise.banks._models import MATRICES, Ints
 
 MAX_WEIGHT = 1e30
 
@@ -98,7 +100,7 @@ class Traffic:
         itemsize: int,
         accesses: Sequence[Access],
         target: str | None,
-        vector: int = MAX_WIDTH,
+        vector: int = VECTOR_BYTES,
     ) -> None:
         self.shape = shape
         self.itemsize = itemsize
@@ -164,11 +166,11 @@ class Traffic:
                 self.estimated |= rule.estimated
 
     def _count(self, number: int, access: Access) -> int:
-        widest = MAX_WIDTH // self.itemsize
+        widest = VECTOR_BYTES // self.itemsize
         if access.count > widest:
             raise LayoutError(
                 f"access {number}: {access.count} elements are {access.count * self.itemsize} "
-                f"bytes, and a lane moves at most {MAX_WIDTH}"
+                f"bytes, and a lane moves at most {VECTOR_BYTES}"
             )
         if access.op in MATRICES and access.count not in (1, widest):
             raise LayoutError(f"access {number}: {access.op} reads rows of {widest} elements")

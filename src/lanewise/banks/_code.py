@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from lanewise._errors import LayoutError
+from lanewise._core.errors import LayoutError
 from lanewise.layout import Layout, Swizzle, SwizzledLayout, XorMap
 
 

@@ -12,9 +12,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lanewise._errors import LayoutError
+from lanewise._core.bank_models import WORD_BYTES, Rule
+from lanewise._core.errors import LayoutError
+from lanewise._core.targets import VECTOR_BYTES
 from lanewise.banks import _models
-from lanewise.banks._models import MATRICES, ROWS_PER_MATRIX, WORD_BYTES, Ints, Rule
+from lanewise.banks._models import MATRICES, ROWS_PER_MATRIX, Ints
 
 INACTIVE = -1
 MAX_LANES = 64
@@ -174,9 +176,9 @@ def _prepare(addresses: object, width: int, op: str, target: str) -> tuple[Ints,
     check_op(op)
     if not is_integer(width) or width not in _models.WIDTHS:
         raise LayoutError(f"a lane moves 1, 2, 4, 8 or 16 bytes, not {reprlib.repr(width)}")
-    if op in MATRICES and width not in (WORD_BYTES, _models.MAX_WIDTH):
+    if op in MATRICES and width not in (WORD_BYTES, VECTOR_BYTES):
         raise LayoutError(f"{op} reads rows of 16 bytes, not {width}")
-    width = _models.MAX_WIDTH if op in MATRICES else int(width)
+    width = VECTOR_BYTES if op in MATRICES else int(width)
     listed = per_lane(addresses, "addresses")
     by_lane = np.full(lanes_for(len(listed), op, target), INACTIVE)
     for lane, address in enumerate(lanes_in_use(listed, op)):

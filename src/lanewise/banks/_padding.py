@@ -7,9 +7,9 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from lanewise._core.bank_models import WORD_BYTES
 from lanewise.banks import _xor
 from lanewise.banks._access import Traffic
-from lanewise.banks._models import WORD_BYTES
 from lanewise.banks._search import TOLERANCE
 from lanewise.layout import Layout, SwizzledLayout
 

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lanewise._core.errors import LayoutError
+from lanewise._core.lazy import lazy
 from lanewise._dtypes import DType
-from lanewise._errors import LayoutError
-from lanewise._lazy import lazy
 from lanewise.banks import _code
 from lanewise.layout import Layout, SwizzledLayout, XorMap
 

@@ -11,10 +11,11 @@ from itertools import islice
 import numpy as np
 
 from lanewise import _dtypes
-from lanewise._errors import LayoutError
+from lanewise._core.errors import LayoutError
+from lanewise._core.targets import VECTOR_BYTES
 from lanewise.banks import _count, _models, _padding, _xor
 from lanewise.banks._access import Access, Traffic
-from lanewise.banks._models import MAX_WIDTH, Ints
+from lanewise.banks._models import Ints
 from lanewise.banks._search import TOLERANCE
 from lanewise.banks._solution import Cost, Solution
 from lanewise.layout import Layout, SwizzledLayout, XorMap
@@ -59,7 +60,7 @@ def solve(
 
     traffic = Traffic(extents, element.itemsize, listed, target)
     before = traffic.costs()
-    whole = max(traffic.vector, min(int(vector), MAX_WIDTH // element.itemsize))
+    whole = max(traffic.vector, min(int(vector), VECTOR_BYTES // element.itemsize))
     floor = traffic.floor(whole) * (1 + TOLERANCE)
     proved = False
     if layout is not None and not (isinstance(layout, str) and layout == "auto"):
@@ -70,7 +71,7 @@ def solve(
         chosen, proved = _search(traffic, whole, max_bytes, effort)
 
     offsets = chosen.offsets().ravel()
-    longest = _longest_vector(offsets, extents[-1], MAX_WIDTH // element.itemsize)
+    longest = _longest_vector(offsets, extents[-1], VECTOR_BYTES // element.itemsize)
     if longest < traffic.vector:
         traffic = Traffic(extents, element.itemsize, listed, target, longest)
     after, ideals = traffic.costs(offsets), traffic.ideals()

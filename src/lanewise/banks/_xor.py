@@ -19,12 +19,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lanewise._core.bank_models import WORD_BYTES
 from lanewise.banks import _gf2, _packing
 from lanewise.banks._access import Traffic
 from lanewise.banks._conflicts import Conflicts, Labels, Patterns
 from lanewise.banks._count import INACTIVE
 from lanewise.banks._gf2 import log2
-from lanewise.banks._models import WORD_BYTES, Ints
+from lanewise.banks._models import Ints
 from lanewise.banks._search import TOLERANCE, Budget, Search
 from lanewise.layout import Swizzle, XorMap, compose
 

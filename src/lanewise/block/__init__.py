@@ -4,7 +4,7 @@ All threads of the block must reach a collective together. Each collective has i
 shared memory and fences it, and every thread gets its result.
 """
 
-from lanewise._missing import explain_unknown_names as _explain_unknown_names
+from lanewise._core.missing import explain_unknown_names as _explain_unknown_names
 from lanewise.block._block import (
     broadcast,
     exclusive_scan,

@@ -6,12 +6,13 @@ import math
 from typing import Any
 
 from lanewise import subgroup
+from lanewise._compiler.frontend import arrays, current, func, intrinsic
+from lanewise._compiler.frontend import python_numbers as python
+from lanewise._compiler.frontend import typing_rules as rules
+from lanewise._compiler.frontend.values import leaves, map_leaves
+from lanewise._compiler.ir import Const, Level, ops
+from lanewise._core.targets import MAX_GRID
 from lanewise._dtypes import i64
-from lanewise._frontend import arrays, current, func, intrinsic
-from lanewise._frontend import python_numbers as python
-from lanewise._frontend import typing_rules as rules
-from lanewise._frontend.values import leaves, map_leaves
-from lanewise._ir import Const, Level, ops
 from lanewise._language import shared, static
 from lanewise._language.operators import Operator, accumulator, combine, finish, identity_of
 from lanewise._language.toolkit import (
@@ -24,7 +25,6 @@ from lanewise._language.toolkit import (
     typed,
     untyped,
 )
-from lanewise._targets import MAX_GRID
 
 _MOST_FOLDED_IN_TURN = 8  # beyond, a scan with a group in each lane takes fewer instructions
 _MAX_UNROLLED_GROUPS = 32

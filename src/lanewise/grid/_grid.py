@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from lanewise._compiler.frontend import current, intrinsic
+from lanewise._compiler.frontend import python_numbers as python
+from lanewise._compiler.ir import ops
+from lanewise._core.targets import MAX_GRID
 from lanewise._dtypes import i64
-from lanewise._frontend import current, intrinsic
-from lanewise._frontend import python_numbers as python
-from lanewise._ir import ops
 from lanewise._language.toolkit import Scalar, checked_axis, primitive
-from lanewise._targets import MAX_GRID
 
 
 @intrinsic

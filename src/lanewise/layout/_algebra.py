@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import overload
 
-from lanewise._errors import LayoutError
+from lanewise._core.errors import LayoutError
 from lanewise.layout import _tuples
 from lanewise.layout._compose import Tiler, by_mode, compose, plain
 from lanewise.layout._layout import (

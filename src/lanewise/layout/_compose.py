@@ -16,7 +16,7 @@ from typing import TypeAlias, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from lanewise._errors import LayoutError
+from lanewise._core.errors import LayoutError
 from lanewise.layout import _tuples
 from lanewise.layout._layout import (
     MAX_TABLE,

@@ -6,7 +6,7 @@ import re
 import reprlib
 from typing import NoReturn
 
-from lanewise._errors import LayoutError
+from lanewise._core.errors import LayoutError
 from lanewise.layout import _tuples
 from lanewise.layout._compose import compose
 from lanewise.layout._layout import Layout

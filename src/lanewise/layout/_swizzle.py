@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lanewise._errors import LayoutError
+from lanewise._core.errors import LayoutError
 from lanewise.layout import _tuples
 from lanewise.layout._layout import Layout, leaves
 from lanewise.layout._tuples import IntTuple

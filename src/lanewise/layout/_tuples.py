@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from lanewise._errors import LayoutError
+from lanewise._core.errors import LayoutError
 
 IntTuple: TypeAlias = "int | tuple[IntTuple, ...]"
 

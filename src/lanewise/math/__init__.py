@@ -5,7 +5,7 @@ compute in f32 and round once more, and integers become f32. Special cases follo
 error gives NaN. The `fast_` functions are the hardware's approximations, where it has them.
 """
 
-from lanewise._missing import explain_unknown_names as _explain_unknown_names
+from lanewise._core.missing import explain_unknown_names as _explain_unknown_names
 from lanewise.math._erf import erf, erfc
 from lanewise.math._exact import ceil, copysign, floor, fma, isfinite, isinf, isnan, rint, trunc
 from lanewise.math._exp import exp, exp2, expm1

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from lanewise._compiler.frontend import func
 from lanewise._dtypes import f32, f64
-from lanewise._frontend import func
 from lanewise._language.toolkit import Scalar
 from lanewise.math import _pairs as pairs
 from lanewise.math._constants import ERF, LOG_ERFC, SCALED_ERFC

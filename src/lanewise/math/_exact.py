@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from math import inf
 
+from lanewise._compiler.frontend import func
+from lanewise._compiler.ir import ops
 from lanewise._dtypes import i32, i64
-from lanewise._frontend import func
-from lanewise._ir import ops
 from lanewise._language.toolkit import Scalar, primitive
 from lanewise.math._floats import (
     format_of,

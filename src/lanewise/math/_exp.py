@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from lanewise._compiler.frontend import func
+from lanewise._compiler.ir import ops
 from lanewise._dtypes import f32, f64
-from lanewise._frontend import func
-from lanewise._ir import ops
 from lanewise._language.toolkit import Scalar, is_native, primitive
 from lanewise.math._constants import EXP, EXP2, EXPM1, LN_2, LOG2_E
 from lanewise.math._floats import (

@@ -10,9 +10,9 @@ from collections.abc import Callable
 from math import e, log2
 from typing import Any
 
+from lanewise._compiler.frontend import func
+from lanewise._compiler.ir import Kind, ops
 from lanewise._dtypes import f32
-from lanewise._frontend import func
-from lanewise._ir import Kind, ops
 from lanewise._language.toolkit import Scalar, is_native, primitive
 from lanewise.math import _exp, _hyperbolic, _log, _roots, _trig
 from lanewise.math._floats import quotient

@@ -7,10 +7,10 @@ from math import inf
 from typing import Any, NamedTuple
 
 from lanewise import _dtypes as dtypes
-from lanewise._dtypes import DType, bf16, f16, f32, f64, i32
-from lanewise._frontend import func, intrinsic
-from lanewise._frontend import typing_rules as rules
-from lanewise._ir import ops
+from lanewise._compiler.frontend import func, intrinsic
+from lanewise._compiler.frontend import typing_rules as rules
+from lanewise._compiler.ir import ops
+from lanewise._dtypes import DType, FloatFormat, i32
 from lanewise._language.toolkit import Scalar, primitive, select
 
 Table = Mapping[DType, Sequence[Any]]
@@ -26,13 +26,13 @@ class Format(NamedTuple):
     rounder: float
 
 
-def _format(dtype: DType, fraction_bits: int) -> Format:
-    bias = (1 << dtype.bits - fraction_bits - 2) - 1
+def _format(dtype: DType, fields: FloatFormat) -> Format:
+    fraction_bits, bias = fields.fraction_bits, fields.bias
     words = dtypes.signed(dtype.bits), dtypes.unsigned(dtype.bits)
     return Format(fraction_bits, bias, *words, 2.0 ** (1 - bias), 1.5 * 2.0**fraction_bits)
 
 
-_FORMATS = {dtype: _format(dtype, n) for dtype, n in ((f16, 10), (bf16, 7), (f32, 23), (f64, 52))}
+_FORMATS = {dtype: _format(dtype, dtype._format) for dtype in dtypes.ALL if dtype._format}
 
 
 @intrinsic

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from math import inf, nan
 
+from lanewise._compiler.frontend import func
+from lanewise._compiler.ir import ops
 from lanewise._dtypes import f32, f64
-from lanewise._frontend import func
-from lanewise._ir import ops
 from lanewise._language import static
 from lanewise._language.toolkit import Scalar, primitive, select
 from lanewise.math import _pairs as pairs

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from lanewise import _dtypes as dtypes
+from lanewise._compiler.frontend import func, intrinsic
+from lanewise._compiler.frontend import python_numbers as python
+from lanewise._compiler.frontend import typing_rules as rules
+from lanewise._compiler.frontend.values import PythonNumber, is_literal
+from lanewise._compiler.ir import Const, Kind, ops
 from lanewise._dtypes import f32, f64, i32, i64, u32, u64
-from lanewise._frontend import func, intrinsic
-from lanewise._frontend import python_numbers as python
-from lanewise._frontend import typing_rules as rules
-from lanewise._frontend.values import PythonNumber, is_literal
-from lanewise._ir import Const, Kind, ops
 from lanewise._language.toolkit import Scalar, primitive, select
 from lanewise.math._floats import where
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from math import inf, nan, sqrt
 
-from lanewise._frontend import func
+from lanewise._compiler.frontend import func
 from lanewise._language.toolkit import Scalar
 from lanewise.math import _pairs as pairs
 from lanewise.math._constants import ATANH, LN_2, LOG1P, LOG2_E, LOG10_2, LOG10_E, THIRD

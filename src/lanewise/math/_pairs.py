@@ -5,7 +5,7 @@ The results hold for finite values, away from underflow.
 
 from __future__ import annotations
 
-from lanewise._frontend import func
+from lanewise._compiler.frontend import func
 from lanewise._language.toolkit import Scalar
 from lanewise.math._floats import fused, quotient
 

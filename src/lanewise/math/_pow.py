@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from math import inf, nan
 
-from lanewise._frontend import func, intrinsic
-from lanewise._ir import Const, ops
+from lanewise._compiler.frontend import func, intrinsic
+from lanewise._compiler.ir import Const, ops
 from lanewise._language.toolkit import Scalar, primitive, require
 from lanewise.math import _pairs as pairs
 from lanewise.math._exp import exp2, exp_parts_of_pair

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from lanewise._dtypes import HALVES, DType, f32, f64
-from lanewise._frontend import func, intrinsic, python_floats
-from lanewise._frontend import python_numbers as python
-from lanewise._frontend import typing_rules as rules
-from lanewise._frontend.values import to_python
-from lanewise._ir import Value
+from lanewise._compiler.frontend import func, intrinsic, python_floats
+from lanewise._compiler.frontend import python_numbers as python
+from lanewise._compiler.frontend import typing_rules as rules
+from lanewise._compiler.frontend.values import to_python
+from lanewise._compiler.ir import Value
+from lanewise._dtypes import DType, f32, f64
 from lanewise._language.toolkit import Scalar
 
 
@@ -35,7 +35,7 @@ def result_type(*args: Scalar) -> DType:
 def widened(*args: Scalar) -> tuple[Scalar, ...]:
     """The arguments, all as f32 or all as f64."""
     dtype = result_type(*args)
-    return tuple(rules.as_type(x, f32 if dtype in HALVES else dtype) for x in args)
+    return tuple(rules.as_type(x, f32 if dtype._is_narrow_float else dtype) for x in args)
 
 
 @intrinsic

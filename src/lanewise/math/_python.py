@@ -7,8 +7,8 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from lanewise._frontend import func
-from lanewise._ir import ops
+from lanewise._compiler.frontend import func
+from lanewise._compiler.ir import ops
 from lanewise._language.toolkit import Scalar, rounded
 from lanewise.math import (
     _erf,

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from math import inf, nan
 
-from lanewise._frontend import func
-from lanewise._ir import ops
+from lanewise._compiler.frontend import func
+from lanewise._compiler.ir import ops
 from lanewise._language.toolkit import Scalar, primitive
 from lanewise.math._floats import (
     flip_sign,

@@ -6,7 +6,7 @@ import operator
 from math import inf
 from typing import Any
 
-from lanewise._frontend import func, intrinsic
+from lanewise._compiler.frontend import func, intrinsic
 from lanewise._language.toolkit import Scalar, accumulate, require, select
 from lanewise.math import _pairs as pairs
 from lanewise.math._floats import where

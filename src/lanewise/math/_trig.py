@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from math import inf
 
-from lanewise._frontend import func
-from lanewise._ir import ops
+from lanewise._compiler.frontend import func
+from lanewise._compiler.ir import ops
 from lanewise._language.toolkit import Scalar, primitive
 from lanewise.math._angles import reduce_angle
 from lanewise.math._constants import ASIN, ATAN, COS, HALF_PI, SIN, TAN

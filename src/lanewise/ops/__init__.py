@@ -4,7 +4,7 @@ Each takes an array of any library and returns a new contiguous one of the same 
 same device, or fills `out=`. Results are NumPy's.
 """
 
-from lanewise._missing import explain_unknown_names as _explain_unknown_names
+from lanewise._core.missing import explain_unknown_names as _explain_unknown_names
 from lanewise.ops._compact import compact
 from lanewise.ops._hadamard import hadamard
 from lanewise.ops._reduce import argmax, max, min, sum

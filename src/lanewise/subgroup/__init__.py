@@ -4,7 +4,7 @@ A subgroup is consecutive threads of a block, axis 0 fastest. All its lanes must
 together, and the compiler refuses a kernel in which they might not.
 """
 
-from lanewise._missing import explain_unknown_names as _explain_unknown_names
+from lanewise._core.missing import explain_unknown_names as _explain_unknown_names
 from lanewise.subgroup._collectives import exclusive_scan, inclusive_scan, reduce, segmented_scan
 from lanewise.subgroup._lanes import (
     barrier,

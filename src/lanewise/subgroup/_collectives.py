@@ -6,9 +6,9 @@ applied as `op(earlier, later)`. `width` splits the subgroup into independent ti
 
 from __future__ import annotations
 
+from lanewise._compiler.frontend import func, intrinsic
+from lanewise._compiler.ir import Level, Value, ops
 from lanewise._dtypes import i32, u32
-from lanewise._frontend import func, intrinsic
-from lanewise._ir import Level, Value, ops
 from lanewise._language import static
 from lanewise._language.operators import (
     Operator,

@@ -5,12 +5,12 @@ from __future__ import annotations
 import warnings
 
 from lanewise import _runtime
+from lanewise._compiler.frontend import context, current, func, intrinsic
+from lanewise._compiler.frontend import python_numbers as python
+from lanewise._compiler.frontend.functions import host_and_kernel
+from lanewise._compiler.frontend.values import static_int
+from lanewise._compiler.ir import ops
 from lanewise._dtypes import i32
-from lanewise._frontend import context, current, func, intrinsic
-from lanewise._frontend import python_numbers as python
-from lanewise._frontend.functions import host_and_kernel
-from lanewise._frontend.values import static_int
-from lanewise._ir import ops
 from lanewise._language.toolkit import Scalar, primitive, require
 
 _warned: set[str] = set()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from lanewise._frontend import func
+from lanewise._compiler.frontend import func
 from lanewise._language.toolkit import Scalar
 from lanewise.subgroup._collectives import exclusive_scan, inclusive_scan, reduce, segmented_scan
 from lanewise.subgroup._lanes import tile_width

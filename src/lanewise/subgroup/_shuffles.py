@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from lanewise import _dtypes as dtypes
+from lanewise._compiler.frontend import current, func, intrinsic
+from lanewise._compiler.frontend import typing_rules as rules
+from lanewise._compiler.ir import Const, Kind, ops
 from lanewise._dtypes import i32
-from lanewise._frontend import current, func, intrinsic
-from lanewise._frontend import typing_rules as rules
-from lanewise._ir import Const, Kind, ops
 from lanewise._language.toolkit import Scalar, moved, primitive, require
 from lanewise.subgroup._lanes import group_size
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 
 from lanewise import _dtypes as dtypes
+from lanewise._compiler.frontend import func, intrinsic
+from lanewise._compiler.ir import Value
 from lanewise._dtypes import DType
-from lanewise._frontend import func, intrinsic
-from lanewise._ir import Value
 from lanewise._language import bitcast, static
 from lanewise._language.toolkit import Scalar, flatten, select, typed, untyped
 from lanewise.subgroup._lanes import checked_width, invocation_id

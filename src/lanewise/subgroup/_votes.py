@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from lanewise import _dtypes as dtypes
+from lanewise._compiler.frontend import func, intrinsic
+from lanewise._compiler.frontend import typing_rules as rules
+from lanewise._compiler.frontend.values import describe, static_int
+from lanewise._compiler.ir import Const, ops
 from lanewise._dtypes import DType, i32, u32, u64
-from lanewise._frontend import func, intrinsic
-from lanewise._frontend import typing_rules as rules
-from lanewise._frontend.values import describe, static_int
-from lanewise._ir import Const, ops
 from lanewise._language.toolkit import Scalar, flatten, primitive, require, typed
 from lanewise.subgroup._lanes import (
     group_size,

@@ -8,7 +8,7 @@ import reprlib
 import numpy as np
 
 from lanewise import banks
-from lanewise._errors import LayoutError
+from lanewise._core.errors import LayoutError
 from lanewise.layout import Layout, Swizzle, SwizzledLayout
 from lanewise.viz._picture import Picture
 from lanewise.viz._scene import Cell, Panel, Row, colour, heading

@@ -9,7 +9,7 @@ from pathlib import Path
 from rich.console import Console, ConsoleOptions
 from rich.text import Text
 
-from lanewise._errors import LayoutError
+from lanewise._core.errors import LayoutError
 from lanewise.viz import _svg, _terminal
 from lanewise.viz._scene import Panel
 

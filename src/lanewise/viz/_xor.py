@@ -6,7 +6,7 @@ import reprlib
 from numbers import Integral
 from string import ascii_lowercase
 
-from lanewise._errors import LayoutError
+from lanewise._core.errors import LayoutError
 from lanewise.viz._picture import Picture
 from lanewise.viz._scene import Cell, Panel, Row, colour, heading
 

@@ -13,14 +13,14 @@ from __future__ import annotations
 
 import enum
 
-from lanewise._jit.arguments import DIVISOR, LONG_AXIS, MODERATE_EXPONENT, SMALL, VECTOR_BYTES
+from lanewise._core.targets import MAX_BLOCK_THREADS, VECTOR_BYTES
+from lanewise._jit.arguments import DIVISOR, LONG_AXIS, MODERATE_EXPONENT, SMALL
 from lanewise._jit.geometry import USUAL_GRID
 from lanewise._jit.native.records import MAX_PARAMETERS, Native, Plan, Role, TensorReader
 from lanewise._jit.native.translation import Word, c, int32, stack, to_single
 from lanewise._runtime import dlpack
 from lanewise._runtime.base import DirectLaunch
 from lanewise._runtime.views import View
-from lanewise._targets import MAX_BLOCK_THREADS
 
 _MAX_RANK = 16
 _MAX_SLOTS = MAX_PARAMETERS * (1 + 2 * _MAX_RANK)

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from lanewise._frontend.captures import Captures
+from lanewise._compiler.frontend.captures import Captures
 from lanewise._jit.native.records import Plan
 from lanewise._runtime import pytorch
 from lanewise._runtime.base import DirectLaunch, Launcher

@@ -11,12 +11,12 @@ from functools import cache
 from typing import Any
 
 from lanewise import _dtypes as dtypes
-from lanewise._critical import python_stages
+from lanewise._compiler.frontend.annotations import Annotation, ConstSpec
+from lanewise._compiler.frontend.captures import Captures
+from lanewise._compiler.frontend.fingerprints import fingerprint
+from lanewise._core.critical import python_stages
+from lanewise._core.errors import DeviceError
 from lanewise._dtypes import DType
-from lanewise._errors import DeviceError
-from lanewise._frontend.annotations import Annotation, ConstSpec
-from lanewise._frontend.captures import Captures
-from lanewise._frontend.fingerprints import fingerprint
 from lanewise._jit import checking, programs
 from lanewise._jit.arguments import Arguments, Parameters
 from lanewise._jit.native.plans import make_plan
@@ -33,11 +33,11 @@ _MISSES = (views.Unsupported, BufferError, RuntimeError, TypeError, ValueError)
 _VARARGS, _FAST_WITH_KEYWORDS = 0x1, 0x82  # CPython's calling conventions
 _FUNCTIONS = {"subscript": _VARARGS, "launch": _FAST_WITH_KEYWORDS, "attempt": _VARARGS}
 
-# All but bf16, whose class is slow to import and is not NumPy's own.
+# The classes of ml-dtypes are left out, since they are slow to import.
 _SCALARS = {
     x.numpy.type: struct.pack("2Q", 256**x.itemsize - 1, -x.min if x.kind == "signed" else 0)
     for x in dtypes.ALL
-    if x is not dtypes.bf16
+    if x._foreign.in_numpy
 }
 
 _launches = itertools.count(1)

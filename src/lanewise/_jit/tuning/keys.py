@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from lanewise._errors import LaunchError
-from lanewise._jit.arguments import DIVISOR, VECTOR_BYTES, Arguments, ScalarKind
+from lanewise._core.errors import LaunchError
+from lanewise._core.targets import VECTOR_BYTES
+from lanewise._jit.arguments import DIVISOR, Arguments, ScalarKind
 from lanewise._runtime import Device
 from lanewise._runtime.views import reader
 

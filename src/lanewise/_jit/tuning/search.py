@@ -8,10 +8,11 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-from lanewise._errors import CompileError, DeviceError, Error, LaunchError
-from lanewise._frontend.captures import Captures
-from lanewise._ir import ops
-from lanewise._ir.signature import signature
+from lanewise._compiler.frontend.captures import Captures
+from lanewise._compiler.ir import ops
+from lanewise._compiler.ir.signature import signature
+from lanewise._core.errors import CompileError, DeviceError, Error, LaunchError
+from lanewise._core.targets import Dim3
 from lanewise._jit import cache, checking
 from lanewise._jit.arguments import Arguments
 from lanewise._jit.calibration import measured_target
@@ -23,7 +24,6 @@ from lanewise._jit.timer import median_seconds
 from lanewise._jit.tuning.space import Space, Values
 from lanewise._jit.tuning.stand_ins import StandIns
 from lanewise._runtime import Device
-from lanewise._targets import Dim3
 
 _HEAT_REPEATS, _FINAL_REPEATS = 3, 15
 _FINAL_MARGIN = 1.25  # a candidate within this factor of the best in the heat is timed again

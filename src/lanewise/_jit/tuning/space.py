@@ -7,9 +7,9 @@ import inspect
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
-from lanewise._errors import LaunchError
-from lanewise._frontend import Func
-from lanewise._frontend.annotations import ConstSpec
+from lanewise._compiler.frontend import Func
+from lanewise._compiler.frontend.annotations import ConstSpec
+from lanewise._core.errors import LaunchError
 from lanewise._jit.arguments import Parameters
 from lanewise._jit.geometry import dim3
 

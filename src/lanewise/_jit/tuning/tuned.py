@@ -7,10 +7,10 @@ import operator
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any
 
-from lanewise._critical import python_stages
-from lanewise._errors import LaunchError
-from lanewise._frontend.annotations import ConstSpec
-from lanewise._frontend.captures import fingerprint
+from lanewise._compiler.frontend.annotations import ConstSpec
+from lanewise._compiler.frontend.captures import fingerprint
+from lanewise._core.critical import python_stages
+from lanewise._core.errors import LaunchError
 from lanewise._jit import checking
 from lanewise._jit.arguments import Arguments
 from lanewise._jit.geometry import stream_handle

@@ -1,7 +1,0 @@
-"""Facts about a function's values. Nothing here changes the IR."""
-
-from lanewise._analysis.divergence import check_convergence
-from lanewise._analysis.lanes import Lanes
-from lanewise._analysis.ranges import Ranges
-
-__all__ = ["Lanes", "Ranges", "check_convergence"]

@@ -1,0 +1,148 @@
+"""Running kernels on the host's cores."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import os
+import struct
+import sys
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from lanewise._backends.cpu.abi import SCRATCH_ALIGNMENT, State
+from lanewise._backends.cpu.driver import workers
+from lanewise._core.errors import DeviceError, LaunchError
+from lanewise._core.targets import Dim3, Target
+from lanewise._runtime import dlpack, linker
+from lanewise._runtime.base import Device, IndexSite, Launcher, Memory, PrintSite, Program
+from lanewise._runtime.views import View
+
+_Print = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.POINTER(ctypes.c_uint64))
+_Entry = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_void_p, _Print)
+_StateWords = ctypes.c_int64 * (State.NEXT_BLOCK + 8)
+
+# Enough runs to even out the load, and few enough that taking one costs nothing.
+_RUNS_PER_WORKER = 16
+# A launch that may take this long is watched for Ctrl-C, which takes effect between two runs.
+_LONG_SECONDS = 0.05
+_RUNS_PER_WATCHED_WORKER = 1024
+
+
+def _core_count() -> int:
+    requested = os.environ.get("LANEWISE_NUM_THREADS")
+    if requested:
+        if not requested.strip().isdecimal() or not 1 <= int(requested) <= 4096:
+            raise DeviceError(f"LANEWISE_NUM_THREADS must be from 1 to 4096, not {requested!r}")
+        return int(requested)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@cache
+def _processor_name() -> str:
+    with suppress(OSError), open("/proc/cpuinfo") as info:
+        for line in info:
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    import platform
+
+    return platform.processor() or platform.machine()
+
+
+class _HostMemory:
+    def __init__(self, size: int) -> None:
+        try:
+            self.bytes = np.empty(size, np.uint8)
+        except (MemoryError, ValueError):
+            raise DeviceError(f"{size} bytes of memory cannot be allocated") from None
+        self.address: int = self.bytes.ctypes.data
+
+
+class CpuDevice(Device):
+    def __init__(self, target: Target) -> None:
+        super().__init__("cpu", _processor_name(), target, _core_count())
+        self._gpu = None
+        self._dlpack_device = dlpack.CPU, 0
+
+    def _load(self, program: Program) -> Launcher:
+        return _CpuLauncher(program, self.multiprocessors)
+
+    def _allocate(self, size: int) -> Memory:
+        return _HostMemory(size)
+
+    def _upload(self, target: int, source: int, size: int, stream: int | None = None) -> None:
+        ctypes.memmove(target, source, size)
+
+    def _download(self, target: int, source: int, size: int) -> None:
+        ctypes.memmove(target, source, size)
+
+    def _zero(self, target: int, size: int) -> None:
+        ctypes.memset(target, 0, size)
+
+    def _wait(self, stream: int | None = None) -> None:
+        """A launch on the CPU has finished when it returns."""
+
+
+class _CpuLauncher:
+    def __init__(self, program: Program, cores: int) -> None:
+        self.program = program
+        self.cores = cores
+        self.library = linker.link(program.binary, [program.entry], {})  # owns the code
+        self.entry = _Entry(self.library[program.entry])
+        self.pack = struct.Struct(f"={program.slots}").pack
+        self.print = _Print(self.write)
+        self.scratch_type = ctypes.c_char * (program.scratch_bytes + SCRATCH_ALIGNMENT)
+        self.pace = math.inf  # the last launch's seconds for each block and element
+
+    def __call__(
+        self, grid: Dim3, slots: list[object], views: Sequence[View], stream: int | None
+    ) -> None:
+        if stream:
+            raise LaunchError("a launch on the CPU takes no stream; remove it")
+        blocks = math.prod(grid)
+        threads = min(self.cores, blocks)
+        size = blocks + sum([math.prod(view.shape) for view in views])
+        watch = size * self.pace > _LONG_SECONDS
+        watch = watch and threading.current_thread() is threading.main_thread()
+        runs = threads * (_RUNS_PER_WATCHED_WORKER if watch else _RUNS_PER_WORKER)
+        state = _StateWords(*grid, max(blocks // runs, 1))
+        work = partial(self.work, self.pack(*slots), state, views)
+        stop = partial(state.__setitem__, State.FAILED, 1)
+        self.pace, start = math.inf, time.perf_counter()
+        if threads == 1 and not watch:
+            work()
+        else:
+            workers.share(work, stop, threads, self.cores, watch)
+        self.pace = (time.perf_counter() - start) / size
+        if state[State.FAILED]:
+            raise self.failure(grid, state)
+
+    def work(self, arguments: bytes, state: Any, views: Sequence[View]) -> None:
+        """`views` is here to keep the arrays alive."""
+        scratch = self.scratch_type()
+        address = ctypes.addressof(scratch)
+        self.entry(arguments, state, address + -address % SCRATCH_ALIGNMENT, self.print)
+
+    def write(self, number: int, words: Any) -> None:
+        site = self.program.sites[number]
+        assert isinstance(site, PrintSite)
+        shown = [show(words[position]) for position, show in enumerate(site.formats)]
+        sys.stdout.write("".join(map(str.__add__, site.pieces, [*shown, ""])))
+
+    def failure(self, grid: Dim3, state: Any) -> LaunchError:
+        site = self.program.sites[state[State.SITE]]
+        assert isinstance(site, IndexSite)
+        rest, x = divmod(state[State.BLOCK], grid[0])
+        return LaunchError(
+            f"index {state[State.INDEX]} is out of bounds for axis {site.axis} of `{site.array}`, "
+            f"which has size {state[State.SIZE]}, in block {(x, rest % grid[1], rest // grid[1])}\n"
+            f"{site.place}\n"
+            "The launch was stopped, so its outputs are incomplete.\n"
+            "Fix: guard the access, or use `lw.load` and `lw.store`, which check ranges"
+        )

@@ -1,0 +1,166 @@
+"""An NVIDIA GPU, and a kernel that is loaded on one."""
+
+from __future__ import annotations
+
+import ctypes
+import weakref
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+from lanewise._backends.cuda import targets
+from lanewise._backends.cuda.driver.api import Context, address_of, call, driver, failure
+from lanewise._backends.cuda.driver.events import CudaEvents
+from lanewise._backends.cuda.driver.memory import Pool
+from lanewise._core.errors import DeviceError
+from lanewise._core.targets import Dim3
+from lanewise._runtime import dlpack
+from lanewise._runtime.base import Device, DirectLaunch, Launcher, Program
+from lanewise._runtime.events import LEGACY_STREAM
+from lanewise._runtime.lifetimes import GpuMemory, Keeper
+from lanewise._runtime.streams import StreamDevice, StreamLauncher
+from lanewise._runtime.views import View
+
+_LOG_BYTES = 8192
+_DIRECT_FUNCTIONS = (
+    "cuLaunchKernel",
+    "cuCtxGetCurrent",
+    "cuCtxPushCurrent",
+    "cuCtxPopCurrent",
+    "cuStreamIsCapturing",
+)
+
+
+def count_gpus() -> int:
+    return int(call("cuDeviceGetCount"))
+
+
+def open_gpu(ordinal: int) -> Device:
+    return CudaDevice(ordinal)
+
+
+class CudaDevice(StreamDevice):
+    _back_end = "cuda"
+
+    def __init__(self, ordinal: int) -> None:
+        handle = call("cuDeviceGet", ordinal)
+
+        def attribute(name: str) -> int:
+            key = getattr(driver().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+            return int(call("cuDeviceGetAttribute", key, handle))
+
+        model = call("cuDeviceGetName", 256, handle).split(b"\0")[0].decode()
+        major, minor = attribute("COMPUTE_CAPABILITY_MAJOR"), attribute("COMPUTE_CAPABILITY_MINOR")
+        target = targets.for_gpu(10 * major + minor, attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"))
+        if target is None:
+            raise DeviceError(f"{model} has compute capability {major}.{minor}; 7.5 is needed")
+        super().__init__(f"cuda:{ordinal}", model, target, attribute("MULTIPROCESSOR_COUNT"))
+        self._ordinal = ordinal
+        self._bytes = int(call("cuDeviceTotalMem", handle))
+        self._dlpack_device = dlpack.CUDA, ordinal
+        self._context = Context(ordinal)
+        self._events = CudaEvents(self._context)
+        self._keeper = Keeper(self._events)
+        self._pool = Pool(self._context, self._bytes)
+
+    def _load(self, program: Program) -> Launcher:
+        return _CudaLauncher(self, program)
+
+    def _new_memory(self, size: int) -> GpuMemory:
+        return self._pool.allocate(size)
+
+    def _upload(self, target: int, source: int, size: int, stream: int | None = None) -> None:
+        self._refuse_capturing()
+        with self._context.current():
+            if stream:  # the block's last owner may still have work on the default stream
+                self._events.order(0, stream)
+            call("cuMemcpyHtoDAsync", target, source, size, stream or LEGACY_STREAM)
+            if stream is None:
+                call("cuStreamSynchronize", LEGACY_STREAM)
+
+    def _download(self, target: int, source: int, size: int) -> None:
+        with self._context.current():
+            call("cuMemcpyDtoHAsync", target, source, size, LEGACY_STREAM)
+            call("cuStreamSynchronize", LEGACY_STREAM)
+
+    def _zero(self, target: int, size: int, stream: int = 0) -> None:
+        self._context.call("cuMemsetD8Async", target, 0, size, stream or LEGACY_STREAM)
+
+    def _wait_for_stream(self, stream: int | None) -> None:
+        with self._context.current():
+            if stream is None:
+                call("cuCtxSynchronize")
+                self._keeper.release_finished()
+            else:
+                call("cuStreamSynchronize", stream or LEGACY_STREAM)
+
+    def _synchronize(self) -> None:
+        if self._context.started and not self._context.inherited:
+            self._wait()
+            _flush_c_stdout()
+
+
+def _flush_c_stdout() -> None:
+    """The driver writes what kernels print to C's buffer, which Python does not flush."""
+    if hasattr(ctypes.pythonapi, "fflush"):
+        ctypes.pythonapi.fflush(None)
+
+
+def _load_module(ptx: bytes) -> Any:
+    options, log = driver().CUjit_option, bytearray(_LOG_BYTES)
+    settings = {
+        options.CU_JIT_ERROR_LOG_BUFFER: log,
+        options.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES: _LOG_BYTES,
+    }
+    if b"\n\t.file" in ptx:
+        settings[options.CU_JIT_GENERATE_LINE_INFO] = 1
+    try:
+        return call(
+            "cuModuleLoadDataEx", ptx + b"\0", len(settings), [*settings], [*settings.values()]
+        )
+    except DeviceError as error:
+        details = log.split(b"\0")[0].decode(errors="replace")
+        raise DeviceError(f"{error}\n{details}".strip()) from None
+
+
+class _CudaLauncher(StreamLauncher):
+    device: CudaDevice
+
+    def __init__(self, device: CudaDevice, program: Program) -> None:
+        super().__init__(device, program)
+        self.context = device._context
+        with self.context.current():
+            module = _load_module(program.binary)
+            unload = weakref.finalize(self, self.context.release, "cuModuleUnload", module)
+            unload.atexit = False  # the driver then cleans up by itself
+            self.function = call("cuModuleGetFunction", module, program.entry.encode())
+            if program.scratch_bytes:
+                key = driver().CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+                call("cuFuncSetAttribute", self.function, key, program.scratch_bytes)
+        self.driver = driver()
+
+    @cached_property
+    def direct(self) -> DirectLaunch:
+        program, context, function = self.program, self.context.number, int(self.function)
+        addresses = [*map(address_of, _DIRECT_FUNCTIONS)]
+        return DirectLaunch(*[*addresses, context, function, *program.block, program.scratch_bytes])
+
+    def __call__(
+        self, grid: Dim3, slots: list[object], views: Sequence[View], stream: int | None
+    ) -> None:
+        if int(self.driver.cuCtxGetCurrent()[1] or 0) == self.context.number:
+            self.launch(grid, slots, views, stream)
+        else:
+            with self.context.current():
+                self.launch(grid, slots, views, stream)
+
+    def enqueue(self, grid: Dim3, slots: list[object], stream: int) -> None:
+        program, pointers = self.program, ctypes.addressof(self.pointers) if slots else 0
+        stream = stream or LEGACY_STREAM
+        with self.lock:
+            self.pack_into(self.arguments, 0, *slots)
+            (status,) = self.driver.cuLaunchKernel(
+                self.function, *grid, *program.block, program.scratch_bytes, stream, pointers, 0
+            )
+        if status:
+            raise failure(f"launching `{program.entry}`", status)

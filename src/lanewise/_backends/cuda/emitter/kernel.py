@@ -1,0 +1,274 @@
+"""The CUDA back end: LLVM IR for the NVPTX target."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property
+
+from lanewise import _dtypes as dtypes
+from lanewise._backends.cuda.emitter import permutes
+from lanewise._backends.cuda.emitter.lines import LineTable
+from lanewise._backends.interface import Module, symbol
+from lanewise._backends.llvm.gpu import GLOBAL, SHARED, Field, GpuEmitter
+from lanewise._backends.llvm.writer import Reg, element_type, integer
+from lanewise._compiler.analysis.liveness import count_uses
+from lanewise._compiler.ir import Kind, Op, Value, ops
+from lanewise._core.errors import CompileError
+from lanewise._core.targets import VECTOR_BYTES, place_shared
+
+_STATIC_SHARED_LIMIT = 48 * 1024  # above this, shared memory must be dynamic and opted in to
+_MOST_SLOTS = 32764 // 8  # of parameters; above 4 KiB, the driver must be for CUDA 12.1
+# This is 2^-100. A sum with an f32 this large is never subnormal, nor changed by one.
+_LEAST_NATIVE_ADDEND = "0x39B0000000000000"
+_ALL_LANES = integer(-1)
+
+_REGISTERS = {ops.THREAD_ID: "tid", ops.BLOCK_ID: "ctaid", ops.GRID_SIZE: "nctaid"}
+# The mode of `shfl.sync`, and the lane at which it stops.
+_SHUFFLES = {
+    ops.SHUFFLE: ("idx", 31),
+    ops.BROADCAST: ("idx", 31),
+    ops.SHUFFLE_XOR: ("bfly", 31),
+    ops.SHUFFLE_UP: ("up", 0),
+    ops.SHUFFLE_DOWN: ("down", 31),
+}
+_APPROXIMATIONS = {
+    ops.FAST_EXP2: "ex2.approx.ftz.f32",
+    ops.FAST_LOG2: "lg2.approx.ftz.f32",
+    ops.FAST_SIN: "sin.approx.ftz.f32",
+    ops.FAST_COS: "cos.approx.ftz.f32",
+    ops.FAST_TANH: "tanh.approx.f32",
+    ops.FAST_RSQRT: "rsqrt.approx.ftz.f32",
+    ops.FAST_DIV: "div.approx.ftz.f32",
+}
+_CONSTRAINTS = {
+    "i1": "b",
+    "i32": "r",
+    "i64": "l",
+    "float": "f",
+    "double": "d",
+    GLOBAL: "l",
+    SHARED: "l",
+}
+# What a sequentially consistent access is after its `fence.sc`.
+_AFTER_FENCE = {ops.ATOMIC_LOAD: "acquire", ops.ATOMIC_STORE: "release"}
+_FORMATS = {"signed": "%lld", "unsigned": "%llu", "bool": "%s"}
+
+
+class NvptxEmitter(GpuEmitter):
+    lines: LineTable | None = None
+
+    @cached_property
+    def used(self) -> Counter[Value]:
+        return count_uses(self.function)
+
+    def module(self) -> Module:
+        if (slots := len(self.function.params)) > _MOST_SLOTS:
+            raise CompileError(
+                f"the kernel's arguments, with their shapes and strides, take {slots} slots, and "
+                f"{self.function.target.name} allows {_MOST_SLOTS}",
+                "stack arrays of one shape into one, and pack the scalars into an array",
+            )
+        parameters = self.parameters()
+        dynamic_bytes = self.allocate_shared()
+        self.allocate_locals()
+        name, block = symbol(self.function), ",".join(map(str, self.function.block))
+        spans = (op.span for op in self.function.body.walk() if op.span)
+        if self.function.line_info and (first := next(spans, None)):
+            self.lines = LineTable(name, first)
+        self.region(self.function.body)
+        header = (
+            f'ptx_kernel void @{name}({parameters}) convergent nounwind "nvvm.reqntid"="{block}"'
+        )
+        if self.lines is None:
+            return Module(self.define(header), name, dynamic_bytes)
+        text = self.define(f"{header} !dbg {self.lines.kernel}") + self.lines.text()
+        return Module(text, name, dynamic_bytes)
+
+    def operation(self, op: Op, args: list[Reg]) -> Sequence[Reg | Field]:
+        if self.lines is not None and op.span is not None:
+            self.attachment = f", !dbg {self.lines.location(op.span)}"
+        if op.kind is ops.OR and op.results[0].dtype.bits == 32:
+            permuted = self.permuted(op.results[0])
+            if permuted is not None:
+                return (permuted,)
+        return super().operation(op, args)
+
+    def permuted(self, value: Value) -> Reg | None:
+        """`value` by `prmt`, if it is whole bytes of other values."""
+        found = [x for x in permutes.origins(value) if x and x[0] is not value]
+        if len(found) < 4 or any(source.dtype.bits > 32 for source, _ in found):
+            return None
+        words = {source: self.field(source) for source, _ in found}
+        return permutes.assemble(
+            [(words[source].word, words[source].shift // 8 + byte) for source, byte in found],
+            lambda a, b, selector: self.call("llvm.nvvm.prmt", [a, b, integer(selector)], "i32"),
+        )
+
+    def field(self, value: Value) -> Field:
+        held = self.values.get(value)
+        return (
+            held
+            if isinstance(held, Field)
+            else Field(self.convert("zext", self.get(value), "i32"), 0)
+        )
+
+    def allocate_shared(self) -> int:
+        """Place the shared arrays, and return how many bytes the launch must provide for them."""
+        arrays = self.function.arrays("shared")
+        sizes = [a.static_shape[0] * a.dtype.itemsize for a in arrays]
+        # The assembler may put static arrays in any order, so any of them may be padded.
+        if sum(size + -size % VECTOR_BYTES for size in sizes) <= _STATIC_SHARED_LIMIT:
+            self.allocate_static_shared()
+            return 0
+        storage = f"external addrspace(3) global [0 x i8], align {VECTOR_BYTES}"
+        self.globals[f"@$shared = {storage}"] = None
+        starts, total = place_shared(sizes)
+        for array, start in zip(arrays, starts, strict=True):
+            self.pointers[array] = self.offset(Reg("@$shared", SHARED), "i8", start)
+        return total
+
+    def assembly(
+        self, text: str, args: Sequence[Reg], element: str = "void", pure: bool = False
+    ) -> Reg:
+        constraints = [f"={_CONSTRAINTS[element]}"] if element != "void" else []
+        constraints += [_CONSTRAINTS[arg.element] for arg in args] + ["~{memory}"] * (not pure)
+        instruction = (
+            f'call {element} asm {"" if pure else "sideeffect "}"{text}", "{",".join(constraints)}"'
+            f"({', '.join(map(str, args))}){' memory(none) nounwind willreturn' * pure}"
+        )
+        if element != "void":
+            return self.compute(instruction, element)
+        self.do(instruction)
+        return Reg("", element)
+
+    def approximation(self, kind: Kind, args: Sequence[Reg]) -> Reg:
+        operands = ", ".join(f"${i}" for i in range(len(args) + 1))
+        return self.assembly(f"{_APPROXIMATIONS[kind]} {operands};", args, "float", pure=True)
+
+    # Ids and collectives
+
+    def register(self, kind: Kind, axis: int) -> Reg:
+        return self.call(f"llvm.nvvm.read.ptx.sreg.{_REGISTERS[kind]}.{'xyz'[axis]}", [], "i32")
+
+    def shuffle(self, op: Op, x: Reg, source: Reg) -> Reg:
+        mode, edge = _SHUFFLES[op.kind]
+        name = f"llvm.nvvm.shfl.sync.{mode}.i32"
+        return self.call(name, [_ALL_LANES, x, source, integer(edge)], "i32")
+
+    def emit_ballot(self, op: Op, predicate: Reg) -> Reg:
+        bits = self.call("llvm.nvvm.vote.ballot.sync", [_ALL_LANES, predicate], "i32")
+        return self.convert("zext", bits, "i64")
+
+    def emit_vote_all(self, op: Op, predicate: Reg) -> Reg:
+        return self.call("llvm.nvvm.vote.all.sync", [_ALL_LANES, predicate], "i1")
+
+    def emit_vote_any(self, op: Op, predicate: Reg) -> Reg:
+        return self.call("llvm.nvvm.vote.any.sync", [_ALL_LANES, predicate], "i1")
+
+    def emit_reduce(self, op: Op, x: Reg) -> Reg:
+        name = op.attrs["op"]
+        unsigned = name in ("min", "max") and op.results[0].dtype.kind == "unsigned"
+        return self.call(f"llvm.nvvm.redux.sync.{'u' * unsigned}{name}", [x, _ALL_LANES], "i32")
+
+    def emit_block_sync(self, op: Op) -> None:
+        self.call("llvm.nvvm.barrier.cta.sync.aligned.all", [integer(0)])
+
+    def emit_subgroup_sync(self, op: Op) -> None:
+        self.call("llvm.nvvm.bar.warp.sync", [_ALL_LANES])
+
+    def emit_landmark(self, op: Op) -> None:
+        self.assembly("// end of the unguarded path", [])
+
+    def emit_subgroup_fence(self, op: Op) -> None:
+        self.call("llvm.nvvm.membar.cta", [])
+
+    # Memory
+
+    def emit_prefetch(self, op: Op, wanted: Reg, address: Reg) -> None:
+        with self.when(wanted):
+            self.assembly("prefetch.global.L2 [$0];", [address])
+
+    def emit_fence(self, op: Op) -> None:
+        self.assembly(f"fence.{'sc' if op.attrs['order'] == 'seq_cst' else 'acq_rel'}.gpu;", [])
+
+    def atomic(self, op: Op, data: Sequence[Reg]) -> Sequence[Reg]:
+        """Written as PTX, because LLVM versions differ in which orders and scopes they keep."""
+        dtype, order, space = op.array.dtype, op.attrs["order"], op.array.space
+        scope = "gpu" if space == "global" else "cta"
+        if order == "seq_cst":
+            self.assembly(f"fence.sc.{scope};", [])
+            order = _AFTER_FENCE.get(op.kind, "acq_rel")
+        args = [self.address(op), *data]
+        qualifiers, bits = f"{order}.{scope}.{space}", f"b{dtype.bits}"
+        if op.kind is ops.ATOMIC_STORE:
+            self.assembly(f"st.{qualifiers}.{bits} [$0], $1;", args)
+            return ()
+        if op.kind is ops.ATOMIC_LOAD:
+            text = f"ld.{qualifiers}.{bits} $0, [$1];"
+        elif op.kind is ops.COMPARE_EXCHANGE:
+            text = f"atom.{qualifiers}.cas.{bits} $0, [$1], $2, $3;"
+        else:
+            typed = {
+                "add": f"add.{'f' if dtype.is_float else 'u'}{dtype.bits}",
+                "min": f"min.{dtype.kind[0]}{dtype.bits}",
+                "max": f"max.{dtype.kind[0]}{dtype.bits}",
+                "exchange": f"exch.{bits}",
+            }.get(op.attrs["op"], f"{op.attrs['op']}.{bits}")
+            text = f"atom.{qualifiers}.{typed} $0, [$1], $2;"
+            if (space, typed) == ("global", "add.f32"):
+                return (self.add_keeping_subnormals(op, text, order, *args),)
+        return (self.assembly(text, args, element_type(dtype)),)
+
+    def add_keeping_subnormals(
+        self, op: Op, native: str, order: str, address: Reg, addend: Reg
+    ) -> Reg:
+        """The native addition flushes subnormals, so tiny addends take a compare-and-swap loop."""
+        old, end = self.slot("float"), self.fresh("end")
+        size = self.call("llvm.fabs.f32", [addend], "float")
+        is_large = self.binary("fcmp uge", size, Reg(_LEAST_NATIVE_ADDEND, "float"))
+        args = [address, addend, is_large]
+        if order == "relaxed" and op.results[0] not in self.used:
+            # Zeros are common. They take no branch past a `red`, as they would past an `atom`.
+            self.assembly("@$2 red.relaxed.gpu.global.add.f32 [$0], $1;", args)
+            is_zero = self.binary("fcmp oeq", addend, Reg("0.0", "float"))
+            self.jump_if(self.binary("or", is_large, is_zero), end)
+        else:
+            self.store(old, self.assembly(f"@$3 {native}", args, "float"))
+            self.jump_if(is_large, end)
+        self.store(old, self.assembly("ld.relaxed.gpu.global.b32 $0, [$1];", [address], "float"))
+        retry = self.enter(self.fresh("retry"))
+        before = self.load(old, "float")
+        after = self.binary("fadd", before, addend)
+        expected, wanted = (self.convert("bitcast", x, "i32") for x in (before, after))
+        if order == "relaxed":  # if nothing changes, the load has done all there is to do
+            self.jump_if(self.binary("icmp eq", expected, wanted), end)
+        swap = f"atom.{order}.gpu.global.cas.b32 $0, [$1], $2, $3;"
+        seen = self.assembly(swap, [address, expected, wanted], "i32")
+        self.store(old, self.convert("bitcast", seen, "float"))
+        self.jump_if(self.binary("icmp ne", seen, expected), retry)
+        self.enter(end)
+        return self.load(old, "float")
+
+    # Printing
+
+    def string(self, text: str) -> Reg:
+        name, data = self.fresh("@$text"), text.encode() + b"\0"
+        escaped = "".join(f"\\{byte:02X}" for byte in data)
+        self.globals[f'{name} = private addrspace(1) constant [{len(data)} x i8] c"{escaped}"'] = (
+            None
+        )
+        return self.convert("addrspacecast", Reg(name, GLOBAL), "ptr")
+
+    def emit_print(self, op: Op, *args: Reg) -> None:
+        text, *pieces = (piece.replace("%", "%%") for piece in op.attrs["pieces"])
+        buffer = self.slot(f"[{max(len(args), 1)} x i64]")
+        for position, (value, arg, piece) in enumerate(zip(op.operands, args, pieces, strict=True)):
+            dtype = value.dtype
+            text += _FORMATS.get(dtype.kind, "%.17g" if dtype.bits == 64 else "%.9g") + piece
+            if dtype is dtypes.bool:
+                word = self.select(arg, self.string("True"), self.string("False"))
+            else:
+                word = self.to_word(arg, dtype)
+            self.store(self.offset(buffer, "i64", position), word)
+        self.call("vprintf", [self.string(text), buffer], "i32")

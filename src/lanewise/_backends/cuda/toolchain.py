@@ -1,0 +1,50 @@
+"""From LLVM's text to PTX, which the driver assembles when it loads a kernel."""
+
+from __future__ import annotations
+
+import re
+
+from lanewise._backends.cuda.targets import CudaTarget
+from lanewise._backends.llvm.toolchain import LlvmToolchain
+
+_PARAMETER_PAST_4_KIB = "_param_512"
+
+# Negating the lowest integer wraps, but NVIDIA's assembler may take `abs` to be non-negative, and
+# runs `neg.s16` in 32 bits. LLVM forms both from any spelling, so they are replaced in the PTX.
+_PTX_REWRITES = (
+    (
+        r"abs\.(s\d+)\s+(%\w+), ([^;]+);",
+        r"{ .reg .\1 minus; neg.\1 minus, \3; max.\1 \2, \3, minus; }",
+    ),
+    (r"neg\.s16\s+(%?\w+), ([^;]+);", r"not.b16 \1, \2; add.s16 \1, \1, 1;"),
+    # It also compares twice for the `min` and `max` of one u64 pair, unless given halves to pick.
+    *(
+        (
+            rf"{name}\.(u64)\s+(%\w+), (%\w+), (%\w+);",
+            r"{ .reg .pred less; .reg .b32 a<2>, b<2>; setp.lt.\1 less, \3, \4; "
+            r"mov.b64 {a0, a1}, \3; mov.b64 {b0, b1}, \4; "
+            rf"selp.b32 a0, {x}0, {y}0, less; selp.b32 a1, {x}1, {y}1, less; "
+            r"mov.b64 \2, {a0, a1}; }",
+        )
+        for name, x, y in (("min", "a", "b"), ("max", "b", "a"))
+    ),
+)
+
+
+class PtxToolchain(LlvmToolchain):
+    def binary(self, text: str) -> bytes:
+        return self.assembly(text).encode()
+
+    def assembly(self, text: str) -> str:
+        ptx = super().assembly(text)
+        for pattern, replacement in _PTX_REWRITES:
+            ptx = re.sub(pattern, replacement, ptx)
+        if _PARAMETER_PAST_4_KIB in ptx:  # PTX 8.1 raised the room for parameters to 32 KiB
+            ptx = re.sub(r"\.version (7\.\d|8\.0)\b", ".version 8.1", ptx, count=1)
+        return ptx
+
+
+def for_target(target: CudaTarget) -> PtxToolchain:
+    return PtxToolchain(
+        "nvptx64-nvidia-cuda", target.name, f"+ptx{target.ptx_version}", is_gpu=True
+    )

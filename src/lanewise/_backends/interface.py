@@ -1,0 +1,50 @@
+"""What an emitter and a toolchain give, whichever back end they belong to."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Protocol
+
+from lanewise._compiler.ir import Function, Op
+from lanewise._core import back_ends
+from lanewise._core.targets import Target
+
+
+@dataclass(frozen=True)
+class Module:
+    """One kernel as text: LLVM IR, or SPIR-V assembly."""
+
+    text: str
+    entry: str
+    scratch_bytes: int = 0  # memory that each block needs from the launch
+    sites: Sequence[Op] = ()  # CPU: the prints and index checks, by the number that they report
+
+
+class Toolchain(Protocol):
+    """Its `repr` keys the disk cache, so that names everything that shapes the binary."""
+
+    def binary(self, text: str) -> bytes:
+        """What the driver loads."""
+
+    def assembly(self, text: str) -> str:
+        """The same code, for people to read."""
+
+
+def generate(function: Function) -> Module:
+    module: Module = back_ends.load(function.target.back_end, "emitter").generate(function)
+    return module
+
+
+@cache
+def toolchain_for(target: Target) -> Toolchain:
+    toolchain: Toolchain = back_ends.load(target.back_end, "toolchain").for_target(target)
+    return toolchain
+
+
+def symbol(function: Function) -> str:
+    """The kernel's name in the generated code, which profilers show."""
+    name = re.sub(r"[^A-Za-z0-9_]", "_", function.name)
+    return f"kernel_{name}" if name.startswith("_") or name in ("vprintf", "WARP_SZ") else name

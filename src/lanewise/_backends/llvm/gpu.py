@@ -1,0 +1,278 @@
+"""What the GPU back ends of LLVM share: the code of one thread, with plain branches and pointers.
+
+A back end fills in the abstract methods, and has an `emit_<name>` for each remaining operation.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from itertools import chain
+from typing import NamedTuple
+
+from lanewise._backends.interface import Module
+from lanewise._backends.llvm.writer import Reg, Writer, constant, element_type, integer
+from lanewise._compiler.ir import Array, Const, Effect, Function, Kind, Op, Region, Value, ops
+from lanewise._compiler.ir.ordering import orders_global_memory
+from lanewise._compiler.passes.peephole import split_constant
+from lanewise._core.targets import VECTOR_BYTES
+
+# NVPTX and AMDGPU number these address spaces alike.
+GLOBAL, SHARED = "ptr addrspace(1)", "ptr addrspace(3)"
+
+_REGISTERS = (ops.THREAD_ID, ops.BLOCK_ID, ops.GRID_SIZE)
+_APPROXIMATIONS = (
+    ops.FAST_EXP2,
+    ops.FAST_LOG2,
+    ops.FAST_SIN,
+    ops.FAST_COS,
+    ops.FAST_TANH,
+    ops.FAST_RSQRT,
+    ops.FAST_DIV,
+)
+
+
+class Field(NamedTuple):
+    """A narrow value that is still inside the 32-bit word that was loaded.
+
+    It is taken out where it is used. Taking it out sooner would make the thread wait for the load
+    before it issues the next, and would spend a register on each value.
+    """
+
+    word: Reg
+    shift: int
+
+
+def _while_test(body: Region) -> Op | None:
+    """The `if` that ends a loop's body, but for arithmetic, and also decides whether it repeats."""
+    last = next(
+        (op for op in reversed(body.ops) if op.kind.effect is not Effect.NONE or op.regions), None
+    )
+    return last if last and last.kind is ops.IF and last.operands[0] is body.yields[0] else None
+
+
+class GpuEmitter(Writer, ABC):
+    def __init__(self, function: Function) -> None:
+        super().__init__()
+        self.function = function
+        self.lanes = function.target.subgroup_size
+        self.values: dict[Value, Reg | Field] = {}
+        self.pointers: dict[Array, Reg] = {}
+
+    @abstractmethod
+    def module(self) -> Module:
+        """Bind the parameters, allocate the arrays, write the body and close the function."""
+
+    @abstractmethod
+    def register(self, kind: Kind, axis: int) -> Reg:
+        """A thread id, block id or grid size."""
+
+    @abstractmethod
+    def approximation(self, kind: Kind, args: Sequence[Reg]) -> Reg:
+        """One of the `fast_` operations that the target names as native."""
+
+    @abstractmethod
+    def shuffle(self, op: Op, x: Reg, source: Reg) -> Reg:
+        """Any kind of shuffle, of 32 bits."""
+
+    @abstractmethod
+    def atomic(self, op: Op, data: Sequence[Reg]) -> Sequence[Reg]:
+        """Any kind of atomic access."""
+
+    def parameters(self) -> str:
+        """Bind the arguments, each 8 bytes wide, and return their declarations."""
+        arrays: dict[Value | None, Array] = {a.address: a for a in self.function.arrays("global")}
+        mutable = {
+            op.array for op in self.function.body.walk() if op.kind in (ops.STORE, *ops.ATOMICS)
+        }
+        alone = self.function.arrays_disjoint and not orders_global_memory(self.function)
+        declarations = []
+        for position, param in enumerate(self.function.params):
+            name, array = f"%arg{position}", arrays.get(param)
+            if array is None:
+                declarations.append(f"i64 {name}")
+                self.values[param] = self.from_word(Reg(name, "i64"), param.dtype)
+                continue
+            # Loads from such an array use the read-only path, and may move across stores.
+            fixed = alone and array not in mutable
+            declarations.append(
+                f"{GLOBAL} align {param.multiple_of} {'noalias readonly ' * fixed}{name}"
+            )
+            self.pointers[array] = Reg(name, GLOBAL)
+            self.values[param] = self.convert("ptrtoint", self.pointers[array], "i64")
+        return ", ".join(declarations)
+
+    def allocate_static_shared(self) -> None:
+        for array in self.function.arrays("shared"):
+            name, size = self.fresh("@$shared"), array.static_shape[0] * array.dtype.itemsize
+            storage = f"internal addrspace(3) global [{size} x i8] undef"
+            self.globals[f"{name} = {storage}, align {VECTOR_BYTES}"] = None
+            self.pointers[array] = Reg(name, SHARED)
+
+    def allocate_locals(self) -> None:
+        for array in self.function.arrays("local"):
+            self.pointers[array] = self.slot(
+                f"[{array.static_shape[0]} x {element_type(array.dtype)}]"
+            )
+
+    def get(self, value: Value) -> Reg:
+        held = constant(value) if isinstance(value, Const) else self.values[value]
+        if isinstance(held, Field):
+            return self.convert("trunc", self.binary("lshr", *held), element_type(value.dtype))
+        return held
+
+    def word(self, values: Sequence[Value], shifts: Sequence[int]) -> Reg:
+        """Narrow values side by side in 32 bits. The other bits are unspecified."""
+        held = [self.values.get(value) for value in values]
+        if isinstance(first := held[0], Field) and held == [(first.word, x) for x in shifts]:
+            return first.word
+        bits = values[0].dtype.bits
+        elements = [integer(0, f"i{bits}")] * (32 // bits)
+        for value, shift in zip(values, shifts, strict=True):
+            elements[shift // bits] = self.get(value)
+        return self.compute(f"bitcast {self.gather(elements)} to i32", "i32")
+
+    def region(self, region: Region) -> None:
+        for op in region.ops:
+            results = self.operation(op, [*map(self.get, op.operands)])
+            self.values.update(zip(op.results, results, strict=True))
+
+    def operation(self, op: Op, args: list[Reg]) -> Sequence[Reg | Field]:
+        kind = op.kind
+        if kind in _APPROXIMATIONS:
+            return (self.approximation(kind, args),)
+        if op.attrs.get("no_wrap"):
+            signed = op.results[0].dtype.kind == "signed"
+            return (self.binary("add nsw" if signed else "add", *args),)
+        if kind.evaluate is not None:
+            return (self.arithmetic(kind, op.operands[0].dtype, op.results[0].dtype, args),)
+        if kind in _REGISTERS:
+            return (self.register(kind, op.attrs["axis"]),)
+        if kind in ops.SHUFFLES:
+            return (self.shuffle(op, *args),)
+        if kind in ops.ATOMICS:
+            return self.atomic(op, args[1:])
+        result = getattr(self, f"emit_{kind.name}")(op, *args)
+        return (result,) if isinstance(result, Reg) else result or ()
+
+    # Control flow
+
+    def shared_words(self, values: Sequence[Value]) -> list[dict[int, int]]:
+        """For each word that some of `values` are fields of, their positions by shift."""
+        words: dict[Reg, dict[int, int]] = {}
+        for position, value in enumerate(values):
+            if isinstance(held := self.values.get(value), Field):
+                words.setdefault(held.word, {}).setdefault(held.shift, position)
+        return list(words.values())
+
+    def emit_if(self, op: Op, condition: Reg) -> list[Reg | Field]:
+        """Results that share a word in the first arm are merged as that word."""
+        (then, otherwise), end = op.regions, self.fresh("end")
+
+        def leave(arm: Region) -> None:
+            packed = [self.word([arm.yields[i] for i in x.values()], list(x)) for x in words]
+            self.fill(word_slots, packed)
+            self.fill(list(slots.values()), [self.get(arm.yields[i]) for i in slots])
+
+        with self.when(condition, then_go_to=end):
+            self.region(then)
+            words = self.shared_words(then.yields)
+            word_slots, grouped = (
+                [self.slot("i32") for _ in words],
+                {*chain(*map(dict.values, words))},
+            )
+            types = {i: element_type(x.dtype) for i, x in enumerate(op.results) if i not in grouped}
+            slots = {i: self.slot(type) for i, type in types.items()}
+            leave(then)
+        self.region(otherwise)
+        leave(otherwise)
+        self.enter(end)
+        merged: dict[int, Reg | Field] = {i: self.load(slots[i], types[i]) for i in slots}
+        for slot, fields in zip(word_slots, words, strict=True):
+            word = self.load(slot, "i32")
+            merged |= {position: Field(word, shift) for shift, position in fields.items()}
+        return [merged[position] for position in range(len(op.results))]
+
+    def emit_loop(self, op: Op, *initial: Reg) -> list[Reg]:
+        slots = [self.slot(value.type) for value in initial]
+        self.fill(slots, initial)
+        head = self.enter(self.fresh("loop"))
+        self.values.update(zip(op.carried, self.reload(slots, op.carried), strict=True))
+        body = op.regions[0]
+        if (test := _while_test(body)) is None:
+            self.region(body)
+            proceed, *following = map(self.get, body.yields)
+            self.fill(slots, following)
+            self.jump_if(proceed, head)
+            return following
+
+        # Joining the arms would keep each variable's old value in a register beside its new one.
+        position = body.ops.index(test)
+
+        def finish(arm: Region) -> list[Reg]:
+            self.region(arm)
+            self.values.update(zip(test.results, map(self.get, arm.yields), strict=True))
+            self.region(Region(ops=body.ops[position + 1 :]))
+            return [*map(self.get, body.yields[1:])]
+
+        self.region(Region(ops=body.ops[:position]))
+        with self.when(self.get(body.yields[0]), then_go_to=head):
+            self.fill(slots, finish(test.regions[0]))
+        return finish(test.regions[1])
+
+    # Ids
+
+    def rank(self) -> Reg:
+        rank = integer(0)
+        for axis in (2, 1, 0):
+            if self.function.block[axis] > 1:
+                scaled = self.binary("mul", rank, self.function.block[axis])
+                rank = self.binary("add", scaled, self.register(ops.THREAD_ID, axis))
+        return rank
+
+    def emit_lane_id(self, op: Op) -> Reg:
+        return self.binary("and", self.rank(), self.lanes - 1)
+
+    def emit_subgroup_id(self, op: Op) -> Reg:
+        return self.binary("lshr", self.rank(), self.lanes.bit_length() - 1)
+
+    def emit_assume_uniform(self, op: Op, x: Reg) -> Reg:
+        return x
+
+    # Memory
+
+    def address(self, op: Op) -> Reg:
+        """A constant term is added last, so that it becomes the instruction's own displacement."""
+        array, element = op.array, element_type(op.array.dtype)
+        offset, displacement = op.operands[0], 0
+        if (parts := split_constant(offset)) and abs(parts[1].number) < 1 << 30:
+            offset, displacement = parts[0], parts[1].number
+        flip = offset.made_by(ops.XOR)
+        if array.space == "shared" and flip is not None and isinstance(flip.operands[1], Const):
+            # Flipping bits of the byte offset leaves one instruction per swizzled access.
+            a, b = (self.binary("mul", self.get(x), array.dtype.itemsize) for x in flip.operands)
+            varying = self.offset(self.pointers[array], "i8", self.binary("xor", a, b))
+        else:
+            varying = self.offset(self.pointers[array], element, self.get(offset))
+        return self.offset(varying, element, displacement)
+
+    def packing(self, op: Op) -> tuple[str, int, range | None, str]:
+        """The element and count that an access moves, any fields' shifts, and its alignment."""
+        dtype, count = op.array.dtype, op.attrs["count"]
+        size = count * dtype.itemsize
+        if dtype.itemsize < 4 <= size:
+            return "i32", size // 4, range(0, 32, dtype.bits), f", align {size}"
+        return element_type(dtype), count, None, f", align {size}"
+
+    def emit_load(self, op: Op, offset: Reg) -> Sequence[Reg | Field]:
+        element, count, shifts, alignment = self.packing(op)
+        loaded = self.load(self.address(op), element, count if count > 1 else 0, alignment)
+        parts = [self.extract(loaded, k) for k in range(count)] if count > 1 else [loaded]
+        return [Field(word, shift) for word in parts for shift in shifts] if shifts else parts
+
+    def emit_store(self, op: Op, offset: Reg, *data: Reg) -> None:
+        _, count, shifts, alignment = self.packing(op)
+        if shifts:
+            starts = range(0, len(data), len(shifts))
+            data = tuple(self.word(op.data[k : k + len(shifts)], shifts) for k in starts)
+        self.store(self.address(op), self.gather(data) if count > 1 else data[0], alignment)

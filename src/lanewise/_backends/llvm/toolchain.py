@@ -1,0 +1,83 @@
+"""Running LLVM: text in, assembly or an object file out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, TypeVar
+
+import llvmlite
+
+from lanewise._core.critical import llvm_stages, uninterrupted
+from lanewise._core.errors import CompileError
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class LlvmToolchain:
+    triple: str
+    cpu: str
+    features: str
+    is_gpu: bool
+    version: str = llvmlite.__version__
+
+    def binary(self, text: str) -> bytes:
+        """An object file."""
+        return bytes(with_llvm(lambda llvm: self._emit(llvm, text, "emit_object")))
+
+    def assembly(self, text: str) -> str:
+        return str(with_llvm(lambda llvm: self._emit(llvm, text, "emit_assembly")))
+
+    def _emit(self, llvm: Any, text: str, method: str) -> Any:
+        machine = _machine(llvm, self)
+        header = f'target triple = "{self.triple}"\ntarget datalayout = "{machine.target_data}"\n'
+        with llvm.create_context() as context:
+            try:
+                with llvm.parse_assembly(header + text, context) as module:
+                    module.verify()
+                    self._optimise(llvm, machine, module)
+                    return getattr(machine, method)(module)
+            except RuntimeError as error:
+                raise CompileError(
+                    f"internal error: LLVM rejects the generated code: {error}",
+                    "this is a bug in Lanewise; please report it with the kernel",
+                ) from None
+
+    def _optimise(self, llvm: Any, machine: Any, module: Any) -> None:
+        options = llvm.create_pipeline_tuning_options(speed_level=3 if self.is_gpu else 2)
+        # The code is as wide as it should be. On the CPU one instruction is already several.
+        options.loop_vectorization = options.slp_vectorization = options.loop_interleaving = False
+        options.loop_unrolling = self.is_gpu
+        with options, llvm.create_pass_builder(machine, options) as builder:
+            passes = builder.getModulePassManager()
+            passes.run(module, builder)
+            # `close` finds a base class's empty `_dispose` first, and so would leak 50 KB.
+            getattr(llvm.newpassmanagers.NewPassManager, "_dispose", type(passes).close)(passes)
+            passes.detach()
+
+
+def with_llvm(work: Callable[[Any], T]) -> T:
+    """`work(llvmlite.binding)`, which is imported only here: a cached kernel does without it.
+
+    A `KeyboardInterrupt` inside llvmlite could leave its lock held, or be lost in a `__del__`.
+    """
+    with llvm_stages, uninterrupted():
+        import llvmlite.binding as llvm
+
+        return work(llvm)
+
+
+@cache
+def _machine(llvm: Any, toolchain: LlvmToolchain) -> Any:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    return llvm.Target.from_triple(toolchain.triple).create_target_machine(
+        toolchain.cpu,
+        toolchain.features,
+        opt=3 if toolchain.is_gpu else 2,
+        reloc="default" if toolchain.is_gpu else "pic",
+        codemodel="default",
+        jit=not toolchain.is_gpu,
+    )

@@ -1,0 +1,81 @@
+"""A Vulkan device at one subgroup size."""
+
+from __future__ import annotations
+
+import threading
+from dataclasses import replace
+
+from lanewise._backends.vulkan.driver.hardware import Hardware, physical_devices
+from lanewise._backends.vulkan.driver.launcher import VulkanLauncher
+from lanewise._backends.vulkan.driver.memory import Heap
+from lanewise._backends.vulkan.driver.queue import Queue
+from lanewise._core.errors import DeviceError
+from lanewise._core.targets import Target
+from lanewise._runtime.base import Device, Launcher, Memory, Program
+from lanewise._runtime.forks import refuse_forked
+
+
+def count_gpus() -> int:
+    if not physical_devices():
+        raise DeviceError("no Vulkan driver found a device")
+    return len(physical_devices())
+
+
+def open_gpu(ordinal: int) -> Device:
+    refuse_forked("Vulkan")
+    hardware = Hardware(physical_devices()[ordinal])
+    return VulkanDevice(f"vulkan:{ordinal}", _Shared(hardware), hardware.target())
+
+
+class _Shared:
+    """What one device's subgroup sizes have in common."""
+
+    def __init__(self, hardware: Hardware) -> None:
+        self.hardware = hardware
+        self.by_size: dict[int, Device] = {}
+        self.started: Heap | None = None
+        self._lock = threading.Lock()
+
+    @property
+    def heap(self) -> Heap:
+        """Made on first use, because a logical device takes time and memory."""
+        if self.started is None:
+            refuse_forked("Vulkan")
+            with self._lock:
+                self.started = self.started or Heap(Queue(self.hardware))
+        return self.started
+
+
+class VulkanDevice(Device):
+    def __init__(self, name: str, shared: _Shared, target: Target) -> None:
+        super().__init__(name, shared.hardware.name, target, shared.hardware.multiprocessors())
+        self.forward_progress = False
+        self._emulated = shared.hardware.emulated
+        self._shared = shared
+        shared.by_size.setdefault(target.subgroup_size, self)
+
+    def _with_subgroup_size(self, lanes: int) -> Device:
+        if lanes not in self._target.subgroup_sizes:
+            sizes = " or ".join(map(str, self._target.subgroup_sizes))
+            raise DeviceError(f"{self} has subgroups of {sizes}, not {lanes}")
+        target = replace(self._target, subgroup_size=lanes)
+        return self._shared.by_size.get(lanes) or VulkanDevice(self.name, self._shared, target)
+
+    def _load(self, program: Program) -> Launcher:
+        return VulkanLauncher(self, self._shared.heap, program)
+
+    def _allocate(self, size: int) -> Memory:
+        return self._shared.heap.allocate(size)
+
+    def _upload(self, target: int, source: int, size: int, stream: int | None = None) -> None:
+        self._shared.heap.upload(target, source, size)
+
+    def _download(self, target: int, source: int, size: int) -> None:
+        self._shared.heap.download(target, source, size)
+
+    def _zero(self, target: int, size: int) -> None:
+        self._shared.heap.zero(target, size)
+
+    def _wait(self, stream: int | None = None) -> None:
+        if self._shared.started is not None:
+            self._shared.started.queue.wait()

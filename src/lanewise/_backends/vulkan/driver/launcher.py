@@ -1,0 +1,132 @@
+"""One kernel's pipeline, and its dispatches."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import struct
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from lanewise._backends.vulkan import abi
+from lanewise._backends.vulkan.driver.api import api, call, fetch
+from lanewise._backends.vulkan.driver.memory import Heap
+from lanewise._core.errors import DeviceError, LaunchError
+from lanewise._core.targets import Dim3
+from lanewise._runtime.base import Device, PrintSite, Program
+from lanewise._runtime.staging import staged
+from lanewise._runtime.views import View
+
+_MAX_ARGUMENT_BYTES = 65536  # what one command can write to a buffer
+
+
+class VulkanLauncher:
+    def __init__(self, device: Device, heap: Heap, program: Program) -> None:
+        self.device, self.heap, self.queue, self.program = device, heap, heap.queue, program
+        self.slots = struct.Struct(f"={program.slots}{'Q' * bool(program.sites)}")
+        self.max_groups = tuple(self.queue.hardware.limits.maxComputeWorkGroupCount)
+        if self.slots.size > _MAX_ARGUMENT_BYTES:
+            raise LaunchError(f"the arguments take more than {_MAX_ARGUMENT_BYTES} bytes")
+        spills = self.slots.size > 8 * abi.PUSHED_SLOTS
+        self.spilled = heap.allocate(self.slots.size) if spills else None
+        self.check_block()
+        with self.queue.exclusive():
+            self.layout, self.pipeline = self.build()
+
+    @property
+    def has_whole_subgroups(self) -> bool:
+        """Only such a kernel can use subgroup operations."""
+        return math.prod(self.program.block) % self.device.subgroup_size == 0
+
+    def check_block(self) -> None:
+        hardware, threads = self.queue.hardware, math.prod(self.program.block)
+        limits = {
+            "maxComputeWorkGroupInvocations": hardware.limits.maxComputeWorkGroupInvocations,
+            "maxComputeWorkGroupSize": hardware.limits.maxComputeWorkGroupSize[0],
+        }
+        if self.has_whole_subgroups and not hardware.has_one_subgroup_size:
+            subgroups = hardware.v13.maxComputeWorkgroupSubgroups
+            limits["maxComputeWorkgroupSubgroups"] = subgroups * self.device.subgroup_size
+        for name, limit in limits.items():
+            if threads > limit:
+                raise LaunchError(
+                    f"the block {self.program.block} is too large: the {name} of {self.device} "
+                    f"allows {limit} threads"
+                )
+
+    def build(self) -> tuple[Any, Any]:
+        vk, queue, program = api(), self.queue, self.program
+        owned, compute = queue.owned_by(self), vk.VK_SHADER_STAGE_COMPUTE_BIT
+        pushed = vk.VkPushConstantRange(stageFlags=compute, size=abi.PUSH_BYTES)
+        layout = queue.create(owned, "PipelineLayout", pPushConstantRanges=[pushed])
+        code = program.binary
+        module = queue.create(owned, "ShaderModule", codeSize=len(code), pCode=code)
+        stage = vk.VkPipelineShaderStageCreateInfo(
+            stage=compute, module=module, pName=program.entry
+        )
+        size = vk.VkPipelineShaderStageRequiredSubgroupSizeCreateInfo(
+            requiredSubgroupSize=self.device.subgroup_size
+        )
+        if self.has_whole_subgroups:
+            stage.flags = vk.lib.VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT
+            # Asking for a size limits the block, so do it only where the driver has a choice.
+            if not queue.hardware.has_one_subgroup_size:
+                stage.pNext = vk.ffi.addressof(size)
+        info = vk.VkComputePipelineCreateInfo(stage=stage, layout=layout)
+        try:
+            pipeline = fetch(
+                "vkCreateComputePipelines", "VkPipeline", queue.device, None, 1, info, None
+            )
+        except DeviceError as error:
+            raise DeviceError(f"the driver cannot compile `{program.entry}`: {error}") from None
+        owned.append(("vkDestroyPipeline", pipeline))
+        return layout, pipeline
+
+    def __call__(
+        self, grid: Dim3, slots: list[object], views: Sequence[View], stream: int | None
+    ) -> None:
+        if stream:
+            raise LaunchError("a launch on Vulkan takes no stream; remove it")
+        run = self.run_and_print if self.program.sites else self.enqueue
+        if all(view.gpu is not None for view in views):
+            run(grid, slots)
+        else:
+            with staged(self.device, self.program.arrays, views, slots, 0):
+                run(grid, slots)
+
+    def enqueue(self, grid: Dim3, slots: list[object]) -> None:
+        vk, arguments = api(), self.slots.pack(*slots)
+        starts = itertools.product(*map(range, (0, 0, 0), grid, self.max_groups))
+        with self.queue.commands() as commands:
+            if self.spilled is not None:
+                data = vk.ffi.from_buffer(arguments)
+                call("vkCmdUpdateBuffer", commands, self.spilled.handle, 0, len(arguments), data)
+                self.queue.barrier(commands)
+                arguments = struct.pack("=Q", self.spilled.address)
+            vk.lib.vkCmdBindPipeline(commands, vk.VK_PIPELINE_BIND_POINT_COMPUTE, self.pipeline)
+            for first in starts:
+                pushed = abi.HEADER.pack(*first, *grid) + arguments
+                vk.lib.vkCmdPushConstants(
+                    commands, self.layout, vk.VK_SHADER_STAGE_COMPUTE_BIT, 0, len(pushed), pushed
+                )
+                counts = map(min, map(int.__sub__, grid, first), self.max_groups)
+                vk.lib.vkCmdDispatch(commands, *counts)
+
+    def run_and_print(self, grid: Dim3, slots: list[object]) -> None:
+        log, asked = self.heap.allocate(8 * (1 + abi.LOG_WORDS)), np.zeros(1, np.uint64)
+        self.heap.zero(log.address, log.size)
+        self.enqueue(grid, [*slots, log.address])
+        self.heap.download(asked.ctypes.data, log.address, asked.nbytes)
+        records = np.zeros(min(int(asked[0]), abi.LOG_WORDS), np.uint64)
+        self.heap.download(records.ctypes.data, log.address + 8, records.nbytes)
+        words = iter(records.tolist())
+        while number := next(words, 0):
+            site = self.program.sites[number - 1]
+            assert isinstance(site, PrintSite)
+            shown = [show(next(words)) for show in site.formats]
+            sys.stdout.write("".join(map(str.__add__, site.pieces, [*shown, ""])))
+        if asked[0] > abi.LOG_WORDS:
+            sys.stdout.write(f"[`{self.program.entry}` printed more than its log holds]\n")

@@ -1,9 +1,0 @@
-"""The CPU back end: a subgroup is an LLVM vector with a mask, and a block is a loop over subgroups.
-
-Each layer builds on the one before: `values` (how a value is held), `memory`, `subgroup` (control
-flow and collectives within one subgroup), `block` (barriers, and the loop over the grid).
-"""
-
-from lanewise._codegen.cpu.block import CpuEmitter
-
-__all__ = ["CpuEmitter"]

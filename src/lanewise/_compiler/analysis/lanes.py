@@ -1,0 +1,190 @@
+"""The `Form` of every value in a function."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from lanewise import _dtypes as dtypes
+from lanewise._compiler.analysis import forms
+from lanewise._compiler.analysis.demand import derive, operands_and_yields
+from lanewise._compiler.analysis.forms import Form, Table, either, exact, opaque
+from lanewise._compiler.analysis.liveness import deciders
+from lanewise._compiler.analysis.ranges import Ranges
+from lanewise._compiler.ir import (
+    Array,
+    Const,
+    Function,
+    Level,
+    Op,
+    Param,
+    Region,
+    Undef,
+    Value,
+    ops,
+)
+from lanewise._dtypes import DType
+
+# What decides which threads run some code: conditions, and the levels of loops.
+Control = tuple[Value | Level, ...]
+
+
+def thread_table(function: Function, op: Op) -> Table | None:
+    """The value on each thread of an operation that gives a thread's place in its block."""
+    if op.kind not in (ops.THREAD_ID, ops.LANE_ID, ops.SUBGROUP_ID):
+        return None
+    lanes = function.target.subgroup_size
+    rank = np.arange(function.subgroups * lanes, dtype=np.int32).reshape(-1, lanes)
+    if op.kind is not ops.THREAD_ID:
+        return rank % lanes if op.kind is ops.LANE_ID else rank // lanes
+    for size in function.block[: op.attrs["axis"]]:
+        rank //= size
+    # Lanes past the end of a partial subgroup never run. They count on along the last axis in use.
+    if (
+        max(function.block[op.attrs["axis"] + 1 :], default=1)
+        == 1
+        < function.block[op.attrs["axis"]]
+    ):
+        return rank
+    return rank % function.block[op.attrs["axis"]]
+
+
+class Lanes:
+    """`lanes[value]` holds among the threads that compute `value` together.
+
+    With `specialised` false it ignores what is known about this launch's arguments, so that a
+    kernel's validity never depends on their values.
+    """
+
+    def __init__(self, function: Function, specialised: bool = True) -> None:
+        self._function = function
+        self._specialised = specialised
+        self.ranges = Ranges(function)
+        self._forms: dict[Value, Form] = {}
+        self._locals: dict[Array, Level] = {}
+        # Loops and local arrays need iterating, and are settled now. The rest waits to be asked.
+        while True:
+            before = dict(self._locals)
+            self._settle(function.body, ())
+            if self._locals == before:
+                break
+            self._forget(function.body)
+
+    def __getitem__(self, value: Value) -> Form:
+        form = self._forms.get(value)
+        if form is not None:
+            return form
+        if value.op is None:
+            self._forms[value] = self._given(value)
+        else:
+            derive(value, self._forms, operands_and_yields, self._visit)
+        return self._forms[value]
+
+    def branch_level(self, op: Op) -> Level:
+        """Among which threads an `if` takes the same arm, or a loop runs equally often."""
+        return max(self[value].level for value in deciders(op))
+
+    def possible_bits(self, value: Value) -> int:
+        """A mask of the bits of an integer that may be set."""
+        form, (low, high) = self[value], self.ranges[value]
+        if form.exact:
+            return int(np.bitwise_or.reduce(form.offsets, axis=None))
+        return ((1 << high.bit_length()) - 1 if low >= 0 else -1) & -1 << form.trailing_zeros
+
+    def _given(self, value: Value) -> Form:
+        if isinstance(value, Const) and not value.dtype.is_float:
+            return exact(value.scalar)
+        multiple = value.multiple_of if isinstance(value, Param) and self._specialised else 1
+        return opaque(value.dtype, Level.BLOCK, multiple.bit_length() - 1)
+
+    def _forget(self, region: Region) -> None:
+        for op in region.walk():
+            for result in op.results:
+                self._forms.pop(result, None)
+
+    def _settle(self, region: Region, control: Control) -> None:
+        for op in region.ops:
+            if op.kind is ops.IF:
+                for arm in op.regions:
+                    self._settle(arm, (*control, op.operands[0]))
+            elif op.kind is ops.LOOP:
+                self._settle_loop(op, control)
+            elif op.kind is ops.STORE and op.array.space == "local":
+                level = self._level((*control, *op.operands))
+                self._locals[op.array] = max(self._locals.get(op.array, level), level)
+
+    def _level(self, parts: Control) -> Level:
+        return max(
+            (x if isinstance(x, Level) else self[x].level for x in parts), default=Level.BLOCK
+        )
+
+    def _visit(self, op: Op) -> None:
+        if not op.regions:
+            form = self._form(op, op.results[0].dtype)
+            for result in op.results:
+                self._forms[result] = form
+            return
+        condition = self[op.operands[0]]
+        for result, a, b in zip(op.results, *(arm.yields for arm in op.regions), strict=True):
+            if isinstance(a, Undef) or isinstance(b, Undef):
+                self._forms[result] = self[b if isinstance(a, Undef) else a]
+            else:
+                self._forms[result] = forms.select(result.dtype, condition, self[a], self[b])
+
+    def _settle_loop(self, op: Op, control: Control) -> None:
+        body = op.regions[0]
+        if op.bounds:
+            start, step, counter = self[op.bounds[0]], self[op.bounds[2]], body.params[0]
+            second = forms.apply(ops.ADD, counter.dtype, counter.dtype, False, start, step)
+            self._forms[counter] = either(counter.dtype, start, second, Level.BLOCK)
+        entering = [self[value] for value in op.initial]
+        level, outer = Level.BLOCK, self._level(control)
+        while True:
+            # Going on from an earlier visit's answer keeps nested loops from exponential time.
+            for param, form in zip(op.carried, entering, strict=True):
+                known = self._forms.get(param)
+                self._forms[param] = (
+                    either(param.dtype, known, form, Level.BLOCK) if known else form
+                )
+            self._settle(body, (max(outer, level),))
+            entering = [self[value] for value in body.yields[1:]]
+            assumed, level = level, self.branch_level(op)
+            if level <= max(assumed, outer) and all(
+                self[param].matches(either(param.dtype, self[param], form, Level.BLOCK))
+                for param, form in zip(op.carried, entering, strict=True)
+            ):
+                break
+            self._forget(body)
+        for result, param in zip(op.results, op.carried, strict=True):
+            self._forms[result] = either(result.dtype, self[param], self[param], level)
+
+    def _form(self, op: Op, dtype: DType) -> Form:
+        kind = op.kind
+        operands = [self._forms.get(operand) or self[operand] for operand in op.operands]
+        if kind is ops.BOUNDED:
+            return operands[0]
+        if kind.evaluate is not None and not dtype.is_float:
+            source = op.operands[0]
+            widens = kind is ops.CAST and source.dtype.is_integer and source.dtype.bits < dtype.bits
+            wraps = widens and not operands[0].exact and self.may_wrap(source)
+            return forms.apply(kind, source.dtype, dtype, wraps, *operands)
+        if kind.level is not None:
+            moved = operands[0].trailing_zeros if kind in ops.SHUFFLES else 0
+            # A broadcast is uniform only if its lanes are known to name the same source.
+            agreement = operands[1].level if kind is ops.BROADCAST else Level.BLOCK
+            return opaque(dtype, max(kind.level, agreement), moved)
+        if not operands:
+            table = thread_table(self._function, op)
+            return opaque(dtype, Level.BLOCK) if table is None else exact(table)
+        level = max([form.level for form in operands])
+        if kind is ops.ASSUME_UNIFORM:
+            claimed = Level(op.attrs["level"])  # the front end holds an enum as a plain int
+            return opaque(dtype, min(level, claimed), operands[0].trailing_zeros)
+        if kind is ops.LOAD:
+            level = max(level, self._locals.get(op.array, level))
+        return opaque(dtype, level)
+
+    def may_wrap(self, value: Value) -> bool:
+        """Whether base plus offsets might leave the type's range, on any lane, active or not."""
+        if not self._specialised or value.dtype is dtypes.bool:
+            return True
+        return not self.ranges[value].fits(value.dtype, margin=2 * self[value].reach)

@@ -1,0 +1,235 @@
+"""Which elements of each shared array the lanes of a subgroup touch together.
+
+The index arithmetic is simply run, with NumPy, for one block: every thread at once, loops iterated
+and branches turned into masks. So carries, `//` and `%`, helpers and partial masks need no special
+treatment. Uniform values that only a launch knows (arguments, block ids, loads at a uniform index)
+are sampled. An index that depends on per-thread data has no pattern, and is counted as unknown.
+"""
+
+from __future__ import annotations
+
+import random
+import struct
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from lanewise._compiler.analysis.forms import Table, table_level
+from lanewise._compiler.analysis.lanes import Lanes, thread_table
+from lanewise._compiler.analysis.liveness import backward_slice
+from lanewise._compiler.ir import Array, Const, Function, Level, Op, Region, Undef, Value, ops
+from lanewise.banks import Access
+
+# Multiples of a sampled value's alignment, mixing even with odd and small with carrying.
+_SAMPLES = (0, 1, 6, 27)
+# Iterations run of a loop with no, one, or more levels of loop inside it. The rest are
+# accounted for by weight.
+_ITERATIONS = (128, 8, 2)
+_GUESSED_TRIPS = 8
+_MAX_ACCESSES = 2048
+_SCALINGS = (ops.MUL, ops.FLOORDIV, ops.MOD, ops.SHL, ops.SHR)
+
+
+class _Known(NamedTuple):
+    table: Table
+    sampled: bool
+
+
+@dataclass
+class Patterns:
+    """The accesses to one array. A weight is the number of times that one block makes it."""
+
+    weights: Counter[tuple[bytes, int, str]] = field(default_factory=Counter)
+    unknown: set[Op] = field(default_factory=set)
+
+    def accesses(self, rank: int) -> list[Access]:
+        """All of them; or, if there are too many for the solver, a sample of the same weight."""
+        items, scale = list(self.weights.items()), 1.0
+        if len(items) > _MAX_ACCESSES:
+            items = random.Random(0).sample(items, _MAX_ACCESSES)
+            scale = sum(self.weights.values()) / sum(weight for _, weight in items)
+        found = []
+        for (packed, count, direction), weight in items:
+            lanes = struct.iter_unpack(f"={rank}i", packed)
+            coords = [coord if coord[0] >= 0 else None for coord in lanes]
+            found.append(Access(coords, count, direction, weight if scale == 1 else weight * scale))
+        return found
+
+
+def shared_patterns(function: Function, lanes: Lanes) -> dict[Array, Patterns]:
+    sampler = _Sampler(function, lanes)
+    sampler.run(_SAMPLES[0], 1)
+    if sampler.used_samples:
+        sampler.found.clear()
+        for sample in _SAMPLES:
+            sampler.run(sample, 1 / len(_SAMPLES))
+    return sampler.found
+
+
+def _is_shared_access(op: Op) -> bool:
+    return op.kind in ops.ACCESSES and op.array.space == "shared"
+
+
+def _accesses_shared(region: Region) -> bool:
+    return any(map(_is_shared_access, region.walk()))
+
+
+class _Sampler:
+    def __init__(self, function: Function, lanes: Lanes) -> None:
+        self.function = function
+        self.lanes = lanes
+        self.shape = function.subgroups, function.target.subgroup_size
+        self.relevant, self.needed = backward_slice(
+            function.body, lambda op: op.indices if _is_shared_access(op) else None
+        )
+        self.found: dict[Array, Patterns] = defaultdict(Patterns)
+        self.used_samples = False
+        self.sample = 0
+        self.values: dict[Value, _Known | None] = {}
+
+    def run(self, sample: int, weight: float) -> None:
+        self.sample, self.values = sample, {}
+        rank = np.arange(self.shape[0] * self.shape[1]).reshape(self.shape)
+        with np.errstate(all="ignore"):
+            self.region(self.function.body, rank < self.function.threads, weight)
+
+    def get(self, value: Value) -> _Known | None:
+        if isinstance(value, Const):
+            return _Known(value.scalar, False)
+        known = self.values.get(value)
+        form = self.lanes[value]
+        if known is not None or form.base_level is Level.VARYING or not value.dtype.is_integer:
+            return known
+        return _Known(form.offsets + value.dtype(self.sample << form.alignment), not form.exact)
+
+    def certain(self, value: Value) -> Table | None:
+        """The value on each thread, if no launch can change it."""
+        known = self.get(value)
+        return None if known is None or known.sampled else known.table
+
+    def region(self, region: Region, active: Table, weight: float) -> None:
+        for op in region.ops:
+            if op not in self.relevant:
+                continue
+            if op.kind is ops.IF:
+                self.branch(op, active, weight)
+            elif op.kind is ops.LOOP:
+                self.loop(op, active, weight)
+            elif _is_shared_access(op):
+                self.record(op, active, weight)
+            elif len(op.results) == 1:
+                self.values[op.results[0]] = self.compute(op)
+
+    def compute(self, op: Op) -> _Known | None:
+        if not op.operands and (table := thread_table(self.function, op)) is not None:
+            return _Known(table, False)
+        operands = [known for known in map(self.get, op.operands) if known is not None]
+        if len(operands) < len(op.operands):
+            return None
+        if op.kind.evaluate is None:
+            return operands[0] if op.kind is ops.ASSUME_UNIFORM else None
+        if op.kind in _SCALINGS:
+            # A sample may shift a pattern. It must not decide the distance between lanes.
+            for x, factor in (operands, operands[::-1])[: 1 + op.kind.commutative]:
+                if factor.sampled and table_level(x.table) is Level.VARYING:
+                    return None
+        result = ops.evaluate(op.kind, [known.table for known in operands], op.attrs)
+        return _Known(result[()], any(known.sampled for known in operands))
+
+    def merge(self, choice: Table | None, a: _Known | None, b: _Known | None) -> _Known | None:
+        if choice is None or a is None or b is None:
+            return None
+        return _Known(np.where(choice, a.table, b.table), a.sampled or b.sampled)
+
+    def branch(self, op: Op, active: Table, weight: float) -> None:
+        condition = self.certain(op.operands[0])
+        masks = (active, active) if condition is None else (active & condition, active & ~condition)
+        if condition is None and all(map(_accesses_shared, op.regions)):
+            weight /= 2
+        for region, mask in zip(op.regions, masks, strict=True):
+            self.region(region, mask, weight)
+        for result, a, b in zip(op.results, *(arm.yields for arm in op.regions), strict=True):
+            if isinstance(a, Undef) or isinstance(b, Undef):
+                self.values[result] = self.get(b if isinstance(a, Undef) else a)
+            elif result in self.needed:
+                self.values[result] = self.merge(condition, self.get(a), self.get(b))
+
+    def height(self, region: Region) -> int:
+        """How many levels of relevant loops lie inside `region`."""
+        nested = ((op, inner) for op in region.ops if op in self.relevant for inner in op.regions)
+        return max((self.height(inner) + (op.kind is ops.LOOP) for op, inner in nested), default=0)
+
+    def trips(self, bounds: Sequence[Value]) -> Table | None:
+        tables = [table.astype(float) for table in map(self.certain, bounds) if table is not None]
+        if len(tables) < 3 or not tables[2].all():
+            return None
+        return np.ceil((tables[1] - tables[0]) / tables[2])
+
+    def loop(self, op: Op, active: Table, weight: float) -> None:
+        body = op.regions[0]
+        trips = self.trips(op.bounds)
+        limit = _ITERATIONS[min(self.height(body), len(_ITERATIONS) - 1)]
+        if op.bounds:
+            expected = _GUESSED_TRIPS if trips is None else max(int(trips.max()), 1)
+            limit = min(limit, expected)
+            weight *= expected / limit
+        carried = [self.get(value) for value in op.initial]
+        predictable = trips is not None or not op.bounds
+        for iteration in range(limit + 1):
+            active = active if trips is None else active & (trips > iteration)
+            if iteration == limit or not active.any():
+                break
+            if iteration == _GUESSED_TRIPS and not predictable and not op.bounds:
+                break
+            if op.bounds:
+                self.values[body.params[0]] = self.counter(op, iteration)
+            self.values.update(zip(op.carried, carried, strict=True))
+            self.region(body, active, weight)
+            carried = [
+                self.merge(active, self.get(new), old)
+                if param in self.needed or result in self.needed
+                else None
+                for param, result, new, old in zip(
+                    op.carried, op.results, body.yields[1:], carried, strict=True
+                )
+            ]
+            proceed = self.certain(body.yields[0])
+            predictable &= proceed is not None
+            active = active if proceed is None else active & proceed
+        finished = predictable and not active.any()
+        self.values.update(
+            zip(op.results, carried if finished else [None] * len(carried), strict=True)
+        )
+
+    def counter(self, loop: Op, iteration: int) -> _Known | None:
+        start, step = self.get(loop.bounds[0]), self.get(loop.bounds[2])
+        if start is None or step is None:
+            return None
+        table = start.table + step.table * loop.bounds[0].dtype(iteration)
+        return _Known(table, start.sampled or step.sampled)
+
+    def record(self, op: Op, active: Table, weight: float) -> None:
+        if not active.any():
+            return
+        array, count = op.array, op.attrs.get("count", 1)
+        patterns = self.found[array]
+        indices = [known for known in map(self.get, op.indices) if known is not None]
+        if len(indices) < array.ndim:
+            patterns.unknown.add(op)
+            return
+        self.used_samples |= any(known.sampled for known in indices)
+        valid, coords = active, np.empty((*self.shape, array.ndim), np.int32)
+        for axis, (known, size) in enumerate(zip(indices, array.static_shape, strict=True)):
+            last_start = size - (count if axis == array.ndim - 1 else 1)
+            valid = valid & (known.table >= 0) & (known.table <= last_start)
+            coords[..., axis] = known.table
+        if count > 1:
+            flat = np.ravel_multi_index(tuple(coords.T), array.static_shape, mode="clip").T
+            valid &= flat % count == 0
+        coords[~valid] = -1
+        direction = "store" if op.kind in ops.WRITES else "load"
+        for row in coords[valid.any(axis=1)]:
+            patterns.weights[row.tobytes(), count, direction] += weight  # type: ignore[assignment]

@@ -1,0 +1,91 @@
+"""Indexing arrays, and their attributes."""
+
+from __future__ import annotations
+
+from functools import reduce
+from typing import Any
+
+from lanewise._compiler.frontend import advice
+from lanewise._compiler.frontend import python_numbers as python
+from lanewise._compiler.frontend import typing_rules as rules
+from lanewise._compiler.frontend.context import current
+from lanewise._compiler.frontend.values import describe
+from lanewise._compiler.ir import Array, Const, Value, ops
+from lanewise._compiler.ir.nodes import is_long
+from lanewise._core.errors import CompileError
+from lanewise._dtypes import i64, u64
+
+_WIDENED = (ops.ADD, ops.SUB, ops.MUL, ops.NEG)
+_MOST_WIDENED = 12  # operations deep; `check_long_indices` refuses what may wrap beyond
+
+
+def require_array(x: Any) -> Array:
+    if not isinstance(x, Array):
+        raise CompileError(
+            f"expected an array, not {describe(x)}",
+            "pass a kernel argument, or the result of `lw.shared` or `lw.local`",
+        )
+    return x
+
+
+def _widened(index: Value, depth: int = _MOST_WIDENED) -> Value:
+    """`index`, with the sums and products that make it done again in 64 bits."""
+    op, builder = index.op, current().builder
+    if op is None or not depth or index.dtype is u64:
+        return builder.cast(index, i64)
+    if op.kind in _WIDENED or (op.kind is ops.SHL and isinstance(op.operands[1], Const)):
+        if index.dtype.bits < 64:
+            current().widened.append(op)
+        return builder.value(op.kind, *(_widened(x, depth - 1) for x in op.operands))
+    source = op.operands[0].dtype if op.kind is ops.CAST else index.dtype
+    if source.is_integer and source.bits < index.dtype.bits:
+        return _widened(op.operands[0], depth - 1)
+    return builder.cast(index, i64)
+
+
+def indices(array: Array, index: Any, allow_negative: bool = False) -> list[Value]:
+    """One i64 per axis."""
+    parts = index if isinstance(index, tuple) else (index,)
+    if any(isinstance(part, slice) or part is Ellipsis or part is None for part in parts):
+        raise CompileError(
+            "an array cannot be sliced in a kernel",
+            "index one element, or use `lw.load` and `lw.store` for several",
+        )
+    if len(parts) != array.ndim:
+        raise CompileError(
+            f"{describe(array)} has rank {array.ndim}, but is given {len(parts)} "
+            + ("index" if len(parts) == 1 else "indices"),
+            "give one index per axis, as in `a[row, col]`",
+        )
+    given = zip((rules.integer(part, "an index") for part in parts), array.shape, strict=True)
+    values = [_widened(x) if is_long(size) else rules.cast(x, i64) for x, size in given]
+    for value in values:
+        if isinstance(value, Const) and value.number < 0 and not allow_negative:
+            raise CompileError(
+                f"the index {value.number} is negative, and indices do not wrap in a kernel",
+                f"count from the end yourself, as in `a[a.shape[0] - {-value.number}]`",
+            )
+    return values
+
+
+def load(array: Array, index: Any) -> Value:
+    return current().builder.value(ops.LOAD, *indices(array, index), array=array, count=1)
+
+
+def store(array: Array, index: Any, x: Any) -> None:
+    value = rules.assign(x, array.dtype)
+    current().builder.effect(ops.STORE, *indices(array, index), value, array=array, count=1)
+
+
+def attribute(array: Array, name: str) -> Any:
+    if name == "dtype":
+        return array.dtype
+    if name == "ndim":
+        return array.ndim
+    if name == "shape":
+        return tuple(map(python.size, array.shape))
+    if name == "size":
+        builder = current().builder
+        one: Value = Const(i64, 1)
+        return python.size(reduce(lambda a, b: builder.value(ops.MUL, a, b), array.shape, one))
+    raise advice.no_array_attribute(name)

@@ -1,0 +1,81 @@
+"""Generator expressions, which Python evaluates an item at a time and the compiler all at once.
+
+`any` and `all` stop early, as in Python. Any other use is allowed only where nobody could tell.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from lanewise._compiler.frontend.context import current
+from lanewise._compiler.frontend.flow import Names, same
+from lanewise._compiler.frontend.values import Unusable
+from lanewise._compiler.ir import Effect, Region
+from lanewise._core.errors import CompileError
+
+_FIX = "wrap it in `tuple(...)`, which evaluates it where it stands"
+
+
+class Generated(tuple[Any, ...]):
+    """The items of a generator, and what must still hold where they are used."""
+
+    read: Names  # the variables that it reads, as they were
+    reads_memory: bool
+    writes_before: int  # in the kernel so far
+    loop_depth: int
+
+
+def generate(node: ast.GeneratorExp, names: Names, items: Callable[[], Iterable[Any]]) -> Generated:
+    """A generator that is not used up on the spot."""
+    context = current()
+    builder = context.builder
+    length, writes = len(builder.region.ops), builder.writes
+    generated = Generated(items())
+    if builder.writes != writes:
+        raise CompileError("a generator that has effects must be used up where it stands", _FIX)
+    # Python evaluates the first iterable at once, and looks up all other names when it runs.
+    early = set(map(id, ast.walk(node.generators[0].iter)))
+    mentions = [x for x in ast.walk(node) if isinstance(x, ast.Name) and id(x) not in early]
+    own = {x.id for x in mentions if isinstance(x.ctx, ast.Store)}
+    generated.read = {x.id: names[x.id] for x in mentions if x.id in names and x.id not in own}
+    emitted = Region(ops=builder.region.ops[length:]).walk()
+    generated.reads_memory = any(
+        op.kind.effect is Effect.READ and "array" in op.attrs for op in emitted
+    )
+    generated.writes_before, generated.loop_depth = writes, context.loop_depth
+    return generated
+
+
+def iterator(items: Iterable[Any]) -> tuple[Any, ...]:
+    """The result of `zip` or `enumerate`, whose items are settled but can be taken only once."""
+    if current().in_library:
+        return tuple(items)
+    generated = Generated(items)
+    generated.read, generated.reads_memory = {}, False
+    generated.loop_depth = current().loop_depth
+    return generated
+
+
+def require_current(generated: Generated, names: Names) -> None:
+    """Refuse a generator whose items would differ if they were evaluated now."""
+    if generated.reads_memory and generated.writes_before != current().builder.writes:
+        raise CompileError(
+            "memory is written before this generator has run, and it reads some", _FIX
+        )
+    for name, value in generated.read.items():
+        if name in names and not same(names[name], value):
+            raise CompileError(
+                f"`{name}` changes before this generator, which reads it, has run", _FIX
+            )
+
+
+def take(name: str, names: Names) -> Generated:
+    """The generator that a variable holds. It can be taken only once."""
+    generated: Generated = names[name]
+    if generated.loop_depth != current().loop_depth:
+        raise CompileError(f"the generator `{name}` would be used up by the first iteration", _FIX)
+    require_current(generated, names)
+    names[name] = Unusable("is a generator that has been used up", _FIX, None)
+    return generated

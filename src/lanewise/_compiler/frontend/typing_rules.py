@@ -1,0 +1,224 @@
+"""Which type a number has: alone, beside a fixed type, and when it is stored."""
+
+from __future__ import annotations
+
+from typing import Any, SupportsFloat
+
+from lanewise import _dtypes as dtypes
+from lanewise._compiler.frontend import advice
+from lanewise._compiler.frontend import python_numbers as python
+from lanewise._compiler.frontend.captures import reveal
+from lanewise._compiler.frontend.context import current
+from lanewise._compiler.frontend.values import (
+    Open,
+    PythonNumber,
+    describe,
+    is_literal,
+    is_number,
+    is_static,
+    to_python,
+)
+from lanewise._compiler.ir import FALSE, TRUE, Const, Value, ops
+from lanewise._core import missing
+from lanewise._core.errors import CompileError
+from lanewise._dtypes import DType, f32, i32, i64, u64
+
+
+def require_number(x: Any) -> None:
+    if is_number(x):
+        return
+    if isinstance(x, complex):
+        raise advice.lacking(describe(x), missing.COMPLEX)
+    fix = "pass a number"
+    if isinstance(reveal(x), SupportsFloat) and not hasattr(reveal(x), "__len__"):
+        fix = "convert it with `int()` or `float()`"
+    elif hasattr(reveal(x), "__len__") or hasattr(x, "ndim"):
+        fix = "index it to get one element"
+    raise CompileError(f"expected a number, not {describe(x)}", fix)
+
+
+def is_float(x: Any) -> bool:
+    if isinstance(x, PythonNumber):
+        return x.type.storage.is_float
+    return x.dtype.is_float if isinstance(x, Value) else isinstance(x, float)
+
+
+def is_bool(x: Any) -> bool:
+    if isinstance(x, PythonNumber):
+        return isinstance(x.exact, bool)
+    return x.dtype is dtypes.bool if isinstance(x, Value) else isinstance(x, bool)
+
+
+def is_fixed(x: Any) -> bool:
+    """Whether `x` has a fixed type, other than bool."""
+    return isinstance(x, Value) and x.dtype is not dtypes.bool
+
+
+def type_of(x: Any) -> DType:
+    """`x.dtype`."""
+    if isinstance(x, Value):
+        return x.dtype
+    require_number(x)
+    if isinstance(x, int) and not i64.min <= x <= u64.max:
+        raise python.does_not_fit(x, i64)
+    return python.reported_type(python.of(x))
+
+
+def _require_fit(x: Any, dtype: DType) -> None:
+    """Refuse a literal, or a choice among literals, that `dtype` cannot hold."""
+    if isinstance(x, Value):
+        return
+    for number in (to_python(x),) if is_static(x) else x.type.literals:
+        if not python.fits(number, dtype):
+            raise python.does_not_fit(number, dtype)
+
+
+def as_type(x: Any, dtype: DType) -> Value:
+    """`x` converted to `dtype`, which must be able to hold it if it is a literal."""
+    if isinstance(x, Value) and x.dtype is dtype:
+        return x
+    require_number(x)
+    _require_fit(x, dtype)
+    return cast(x, dtype)
+
+
+def cast(x: Any, dtype: DType) -> Value:
+    """`dtype(x)`."""
+    if isinstance(x, Value):
+        return current().builder.cast(x, dtype)
+    require_number(x)
+    return python.convert(python.of(x), dtype)
+
+
+def concrete(x: Any) -> Value:
+    """`x` as a value, with nothing lost. A float literal is the exception: it gives an f32."""
+    if isinstance(x, PythonNumber) and not is_bool(x):
+        return python.stored(x)
+    return as_type(x, type_of(x))
+
+
+def assign(x: Any, dtype: DType) -> Value:
+    """`x` converted as a store converts it."""
+    require_number(x)
+    if is_float(x) and dtype.is_integer:
+        raise CompileError(
+            f"{describe(x)} does not convert to {dtype} by itself",
+            f"write `lw.{dtype}(value)`, which truncates and saturates",
+        )
+    if dtype is dtypes.bool:
+        return truth(x)
+    if not dtype.is_integer or (is_static(x) and not isinstance(x, Value)):
+        return as_type(x, dtype)
+    _require_fit(x, dtype)
+    value = concrete(x)
+    if dtype.min <= value.dtype.min and value.dtype.max <= dtype.max:
+        return cast(value, dtype)
+    return current().builder.value(ops.CAST, value, dtype=dtype, implicit=True)
+
+
+def explicit_cast(x: Any, dtype: DType) -> Value:
+    """A cast that the kernel spells out, which says that a wrap on the way to it is meant."""
+    value = cast(x, dtype)
+    held = x.exact if isinstance(x, PythonNumber) else x
+    if value is held and dtype.is_integer and value.op and not current().in_library:
+        return current().builder.value(ops.CAST, value, dtype=dtype)
+    return value
+
+
+def as_reported(x: Any) -> Value:
+    """`x` in the type whose bits `bitcast` and the bit counts take."""
+    if not isinstance(x, PythonNumber) or is_bool(x):
+        return concrete(x)
+    dtype = i32 if x.type.reported is dtypes.bool else x.type.reported
+    if isinstance(x.exact, int) and not python.fits(x.exact, dtype):
+        return concrete(x)
+    return assign(python.without_single(x), dtype)
+
+
+def truth(x: Any) -> Value:
+    """`bool(x)`."""
+    if isinstance(x, PythonNumber):
+        x = python.as_float(x) if x.escape else x
+        x = python.without_single(x).single or x.exact
+    if not isinstance(x, Value):
+        if not isinstance(x, int) and hasattr(x, "ndim"):
+            raise CompileError(f"{describe(x)} has no truth value", "test one element, or its size")
+        return TRUE if to_python(x) else FALSE
+    if x.dtype is dtypes.bool:
+        return x
+    return current().builder.value(ops.NE, x, Const(x.dtype, 0))
+
+
+def require_integer(x: Any, what: str) -> None:
+    if not is_number(x) or is_float(x):
+        raise CompileError(
+            f"{what} must be an integer, not {describe(x)}",
+            "call it, with `()`"
+            if callable(x)
+            else "use `//` to divide integers, or cast with `lw.i32(...)`",
+        )
+
+
+def integer(x: Any, what: str) -> Value:
+    """`x` as a value, which must be an integer; a bool counts as an i32."""
+    require_integer(x, what)
+    return cast(x, i32) if is_bool(x) else concrete(x)
+
+
+def at_least_32_bits(dtype: DType) -> DType:
+    if dtype.bits >= 32:
+        return dtype
+    return {"float": f32, "unsigned": dtypes.u32}.get(dtype.kind, i32)
+
+
+def promote(a: DType, b: DType) -> DType:
+    promoted = dtypes.promote(a, b)
+    if promoted is None:
+        raise CompileError(
+            f"no integer type holds both {a} and {b}",
+            "cast one of them, with `lw.u64(...)` or `lw.i64(...)`",
+        )
+    return promoted
+
+
+def beside(fixed: DType, x: Any) -> DType | None:
+    """The type in which `x` combines with a fixed type. None stands for Python's own."""
+    if isinstance(x, Value):
+        return promote(fixed, x.dtype)
+    if is_float(x) and not fixed.is_float:
+        return None
+    if is_literal(x) or is_bool(x):
+        return fixed
+    if fixed.is_float:
+        return at_least_32_bits(fixed)
+    kind = x.type
+    adopts = kind.open is Open.TRIAL or (kind.open and python.bounds(kind).fits(fixed))
+    if fixed is u64 or (adopts and fixed.bits >= 32):
+        return fixed
+    return fixed if fixed in (kind.storage, i64) and kind.storage is not u64 else None
+
+
+def common_type(a: Any, b: Any) -> DType | None:
+    """The fixed type in which two numbers combine. None stands for Python's own arithmetic."""
+    if is_fixed(a):
+        return beside(a.dtype, b)
+    return beside(b.dtype, a) if is_fixed(b) else None
+
+
+def joint_type(*operands: Any) -> DType:
+    """The type in which the library combines any number of operands."""
+    for operand in operands:
+        require_number(operand)
+    loose = [x for x in operands if not isinstance(x, Value)]
+    fixed = [x.dtype for x in operands if isinstance(x, Value)]
+    if not fixed:
+        kinds = [python.type_of(x) for x in loose]
+        if any(map(is_float, loose)):
+            return f32
+        fixed = [python.integer_type(min(k.low for k in kinds), max(k.high for k in kinds))]
+    dtype = fixed[0]
+    for other in fixed[1:]:
+        dtype = promote(dtype, other)
+    for x in loose:
+        dtype = (dtype is not dtypes.bool and beside(dtype, x)) or promote(dtype, concrete(x).dtype)
+    return dtype

@@ -1,0 +1,42 @@
+"""The intermediate representation. `nodes` states its rules; `ops` lists its operations."""
+
+from lanewise._compiler.ir import ops
+from lanewise._compiler.ir.builder import Builder, Term
+from lanewise._compiler.ir.nodes import (
+    FALSE,
+    TRUE,
+    Array,
+    Const,
+    Effect,
+    Function,
+    Kind,
+    Level,
+    Op,
+    Param,
+    Region,
+    Undef,
+    Value,
+)
+from lanewise._compiler.ir.printer import format_function
+from lanewise._compiler.ir.verifier import verify
+
+__all__ = [
+    "FALSE",
+    "TRUE",
+    "Array",
+    "Builder",
+    "Const",
+    "Effect",
+    "Function",
+    "Kind",
+    "Level",
+    "Op",
+    "Param",
+    "Region",
+    "Term",
+    "Undef",
+    "Value",
+    "format_function",
+    "ops",
+    "verify",
+]

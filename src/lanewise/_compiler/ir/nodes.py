@@ -1,0 +1,253 @@
+"""Typed SSA with structured control flow, describing what one thread does.
+
+The rules, which `verify` enforces:
+
+- A value is a scalar. It is visible after its definition, in its region and those nested in it.
+  Constants and parameters are visible everywhere.
+- A region runs to its end and yields values to the `if` or `loop` that owns it. There are no
+  jumps: the front end turns `break`, `continue` and `return` into flags and guarding `if`s. So the
+  threads that enter a region leave it together, and a back end needs no reconvergence logic.
+- Operands have exactly the types that the operation's record asks for. Nothing converts silently.
+- Arrays are not values. A memory operation names its array, and takes one index per axis.
+"""
+
+from __future__ import annotations
+
+import enum
+import itertools
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any, Literal
+
+from lanewise import _dtypes as dtypes
+from lanewise._core.errors import Span
+from lanewise._core.targets import Dim3, Target
+from lanewise._dtypes import DType
+
+_serials = itertools.count()
+
+
+def next_serial() -> int:
+    """A number above that of every value made so far."""
+    return next(_serials)
+
+
+class Level(enum.IntEnum):
+    """Among which threads a value is the same. `max` of two levels is the weaker one."""
+
+    BLOCK = 0
+    SUBGROUP = 1
+    VARYING = 2
+
+
+class Effect(enum.IntEnum):
+    NONE = 0  # may be merged with an equal operation, or dropped
+    READ = 1  # may be dropped if unused
+    WRITE = 2
+
+
+@dataclass(frozen=True, eq=False)
+class Kind:
+    """Everything that the compiler knows about one operation."""
+
+    name: str
+    # Result types from operand types and attributes. Raises TypeError on a mismatch.
+    infer: Callable[[Sequence[DType], Mapping[str, Any]], Sequence[DType]]
+    effect: Effect = Effect.NONE
+    # For a collective, the threads that must reach it together.
+    convergence: Level | None = None
+    # The results' level, where it does not follow from the operands'.
+    level: Level | None = None
+    # NumPy evaluation, element by element, for operations that depend on nothing else.
+    evaluate: Callable[..., Any] | None = None
+    commutative: bool = False
+
+
+class Value:
+    """The result of `op`, or a parameter of one of its regions."""
+
+    __slots__ = ("dtype", "op", "serial")
+
+    def __init__(self, dtype: DType) -> None:
+        self.dtype = dtype
+        self.op: Op | None = None
+        self.serial = next(_serials)
+
+    def made_by(self, *kinds: Kind) -> Op | None:
+        """The defining operation, if it is of one of these kinds."""
+        return self.op if self.op is not None and self.op.kind in kinds else None
+
+
+class Const(Value):
+    """A constant. Equal constants compare equal, bit for bit."""
+
+    __slots__ = ("_hash", "_key", "number", "scalar")
+
+    def __init__(self, dtype: DType, number: Any) -> None:
+        self.dtype = dtype
+        self.op = None
+        self.serial = -1
+        self.scalar, self.number, self._key, self._hash = (
+            _integer_parts if isinstance(number, int) else _parts
+        )(type(self), dtype, number)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Const) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return self._hash
+
+
+def _parts(cls: type, dtype: DType, number: Any) -> tuple[Any, Any, Hashable, int]:
+    """A constant as a NumPy scalar and as a Python number, and its key and hash."""
+    scalar = number if type(number) is dtype.numpy.type else dtype(number)
+    plain = float(scalar) if dtype.is_float else bool(scalar) if dtype.bits == 1 else int(scalar)
+    key = cls, dtype, scalar.tobytes() if dtype.is_float else plain
+    return scalar, plain, key, hash(key)
+
+
+_integer_parts: Callable[..., tuple[Any, Any, Hashable, int]] = lru_cache(1024, typed=True)(_parts)
+
+
+class Undef(Const):
+    """What a region yields to threads that will never read it. Back ends treat it as zero."""
+
+    __slots__ = ()
+
+    def __init__(self, dtype: DType) -> None:
+        super().__init__(dtype, 0)
+
+
+TRUE = Const(dtypes.bool, True)
+FALSE = Const(dtypes.bool, False)
+
+
+class Param(Value):
+    """One 8-byte slot of the launch's arguments, with what specialisation promises about it."""
+
+    __slots__ = ("bounds", "multiple_of", "name")
+
+    def __init__(
+        self, name: str, dtype: DType, multiple_of: int = 1, bounds: tuple[int, int] | None = None
+    ) -> None:
+        super().__init__(dtype)
+        self.name = name
+        self.multiple_of = multiple_of
+        self.bounds = bounds
+
+
+def is_long(size: Value) -> bool:
+    """Whether an axis of this size may have elements that no i32 index reaches."""
+    return isinstance(size, Param) and size.bounds is not None and size.bounds[1] > 1 << 31
+
+
+@dataclass(eq=False)
+class Array:
+    """A kernel argument, or an allocation in shared or per-thread memory."""
+
+    name: str
+    dtype: DType
+    space: Literal["global", "shared", "local"]
+    shape: tuple[Value, ...]  # i64; constants unless global
+    span: Span | None = None
+    layout: Any = "row_major"  # shared only: as given to `lw.shared`
+    strides: tuple[Value, ...] = ()  # global only: i64, in elements
+    address: Param | None = None  # global only: u64, of element zero
+    small: bool = True  # every element's offset is within ±2^30
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def static_shape(self) -> tuple[int, ...]:
+        """The shape of a shared or local array."""
+        return tuple(size.number for size in self.shape if isinstance(size, Const))
+
+
+@dataclass(eq=False, slots=True)
+class Region:
+    params: list[Value] = field(default_factory=list)
+    ops: list[Op] = field(default_factory=list)
+    yields: list[Value] = field(default_factory=list)
+
+    def walk(self) -> Iterator[Op]:
+        """Every operation in program order, nested ones included."""
+        pending = self.ops[::-1]
+        while pending:
+            op = pending.pop()
+            yield op
+            if op.regions:
+                for region in reversed(op.regions):
+                    pending += region.ops[::-1]
+
+
+@dataclass(eq=False, slots=True)
+class Op:
+    kind: Kind
+    operands: Sequence[Value]
+    attrs: Mapping[str, Any]
+    span: Span | None
+    regions: Sequence[Region] = ()
+    results: Sequence[Value] = ()
+
+    @property
+    def array(self) -> Array:
+        """The array of a memory operation."""
+        array: Array = self.attrs["array"]
+        return array
+
+    @property
+    def indices(self) -> Sequence[Value]:
+        """A memory operation's indices."""
+        return self.operands[: self.array.ndim]
+
+    @property
+    def data(self) -> Sequence[Value]:
+        """A memory operation's operands after its indices."""
+        return self.operands[self.array.ndim :]
+
+    @property
+    def bounds(self) -> Sequence[Value]:
+        """A loop's start, stop and step; empty unless it is counted."""
+        return self.operands[: 3 * self.attrs["counted"]]
+
+    @property
+    def initial(self) -> Sequence[Value]:
+        """The values that a loop's carried variables start with."""
+        return self.operands[3 * self.attrs["counted"] :]
+
+    @property
+    def carried(self) -> Sequence[Value]:
+        """A loop's carried variables: its body's parameters after the counter."""
+        return self.regions[0].params[self.attrs["counted"] :]
+
+
+@dataclass(eq=False)
+class Function:
+    """One kernel, specialised for a target, a block shape and kinds of argument."""
+
+    name: str
+    target: Target
+    block: Dim3
+    max_grid: Dim3
+    params: Sequence[Param]
+    body: Region
+    arrays_disjoint: bool = False  # no two array arguments overlap
+    line_info: bool = False  # the code is to say which Python line each instruction is from
+    # Narrow arithmetic that an index into a long axis repeats in 64 bits.
+    widened: Sequence[Op] = ()
+
+    @property
+    def threads(self) -> int:
+        return self.block[0] * self.block[1] * self.block[2]
+
+    @property
+    def subgroups(self) -> int:
+        return -(-self.threads // self.target.subgroup_size)
+
+    def arrays(self, space: str) -> list[Array]:
+        """The arrays in `space` that the body mentions, in order of first use."""
+        mentioned = dict.fromkeys(op.array for op in self.body.walk() if "array" in op.attrs)
+        return [array for array in mentioned if array.space == space]

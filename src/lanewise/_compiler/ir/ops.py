@@ -1,0 +1,243 @@
+"""One record per operation: its type rule, effect, convergence and NumPy evaluation."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from lanewise import _dtypes as dtypes
+from lanewise._compiler.ir import numerics
+from lanewise._compiler.ir.nodes import Effect, Kind, Level
+from lanewise._dtypes import DType, f32, i32, i64, u64
+
+Types = Sequence[DType]
+Attrs = Mapping[str, Any]
+Rule = Callable[[Types, Attrs], Types]
+
+_BOOL = dtypes.bool
+_INTEGER = ("signed", "unsigned")
+_FLOAT = ("float",)
+_NUMBER = _INTEGER + _FLOAT
+_BITS = (*_INTEGER, "bool")
+_ANY = (*_NUMBER, "bool")
+
+
+def _expect(holds: bool, types: Types) -> None:
+    if not holds:
+        raise TypeError(f"operands of types {tuple(types)} break the type rule")
+
+
+def _alike(count: int, kinds: Sequence[str], result: DType | None = None) -> Rule:
+    def infer(types: Types, attrs: Attrs) -> Types:
+        _expect(len(types) == count == types.count(types[0]) and types[0].kind in kinds, types)
+        return (result or types[0],)
+
+    return infer
+
+
+def _fixed(operands: Types, *results: DType) -> Rule:
+    def infer(types: Types, attrs: Attrs) -> Types:
+        _expect(tuple(types) == tuple(operands), types)
+        return results
+
+    return infer
+
+
+def _shift(types: Types, attrs: Attrs) -> Types:
+    _expect(len(types) == 2 and all(dtype.is_integer for dtype in types), types)
+    return types[:1]
+
+
+def _select(types: Types, attrs: Attrs) -> Types:
+    _expect(len(types) == 3 and types[0] is _BOOL and types[1] is types[2], types)
+    return types[2:]
+
+
+def _cast(types: Types, attrs: Attrs) -> Types:
+    _expect(len(types) == 1, types)
+    return (attrs["dtype"],)
+
+
+def _bitcast(types: Types, attrs: Attrs) -> Types:
+    _expect(len(types) == 1 and types[0].bits == attrs["dtype"].bits, types)
+    return (attrs["dtype"],)
+
+
+def _shuffle(types: Types, attrs: Attrs) -> Types:
+    _expect(len(types) == 2 and types[1] is i32, types)
+    return types[:1]
+
+
+def _memory(takes: int | None, gives: int | None) -> Rule:
+    """An access that takes and gives so many elements; None stands for the `count` attribute."""
+
+    def infer(types: Types, attrs: Attrs) -> Types:
+        array = attrs["array"]
+        data = (array.dtype,) * (attrs["count"] if takes is None else takes)
+        indexed = all(dtype in (i32, i64) for dtype in types[: array.ndim])
+        _expect(indexed and len(types) >= array.ndim and tuple(types[array.ndim :]) == data, types)
+        return (array.dtype,) * (attrs["count"] if gives is None else gives)
+
+    return infer
+
+
+def _misalignment(types: Types, attrs: Attrs) -> Types:
+    _memory(0, 0)(types, attrs)
+    return (i32,)
+
+
+def _check_index(types: Types, attrs: Attrs) -> Types:
+    _alike(2, ("signed",))(types, attrs)
+    return ()
+
+
+def _nothing(types: Types, attrs: Attrs) -> Types:
+    return ()
+
+
+def _pure(name: str, rule: Rule, evaluate: Callable[..., Any], commutative: bool = False) -> Kind:
+    return Kind(name, rule, evaluate=evaluate, commutative=commutative)
+
+
+def _collective(name: str, rule: Rule, level: Level) -> Kind:
+    return Kind(name, rule, Effect.READ, Level.SUBGROUP, level)
+
+
+# Arithmetic. Integers wrap. A zero divisor gives an unspecified value, and a shift takes its
+# count modulo the width.
+ADD = _pure("add", _alike(2, _NUMBER), lambda a, b, no_wrap=False: a + b, commutative=True)
+SUB = _pure("sub", _alike(2, _NUMBER), np.subtract)
+MUL = _pure("mul", _alike(2, _NUMBER), np.multiply, commutative=True)
+MULHI = _pure("mulhi", _alike(2, ("unsigned",)), numerics.mulhi, commutative=True)
+DIV = _pure("div", _alike(2, _FLOAT), np.divide)
+FLOORDIV = _pure("floordiv", _alike(2, _INTEGER), np.floor_divide)
+MOD = _pure("mod", _alike(2, _INTEGER), np.remainder)
+NEG = _pure("neg", _alike(1, _NUMBER), np.negative)
+ABS = _pure("abs", _alike(1, ("signed", "float")), np.abs)
+# Floats: a single NaN is skipped, and -0 is below +0.
+MIN = _pure("min", _alike(2, _NUMBER), numerics.minimum, commutative=True)
+MAX = _pure("max", _alike(2, _NUMBER), numerics.maximum, commutative=True)
+
+AND = _pure("and", _alike(2, _BITS), np.bitwise_and, commutative=True)
+OR = _pure("or", _alike(2, _BITS), np.bitwise_or, commutative=True)
+XOR = _pure("xor", _alike(2, _BITS), np.bitwise_xor, commutative=True)
+NOT = _pure("not", _alike(1, _BITS), np.invert)
+SHL = _pure("shl", _shift, numerics.shift(np.left_shift))
+SHR = _pure("shr", _shift, numerics.shift(np.right_shift))
+POPCOUNT = _pure("popcount", _alike(1, _INTEGER), numerics.popcount)
+CLZ = _pure("clz", _alike(1, _INTEGER), numerics.clz)
+CTZ = _pure("ctz", _alike(1, _INTEGER), numerics.ctz)
+
+EQ = _pure("eq", _alike(2, _ANY, _BOOL), np.equal, commutative=True)
+NE = _pure("ne", _alike(2, _ANY, _BOOL), np.not_equal, commutative=True)
+LT = _pure("lt", _alike(2, _NUMBER, _BOOL), np.less)
+LE = _pure("le", _alike(2, _NUMBER, _BOOL), np.less_equal)
+SELECT = _pure("select", _select, np.where)
+# For the checker, the front end adds `implicit`: True where a store converts an integer, and
+# "count" where a shift does. It also keeps a user's cast of an integer to its own type.
+CAST = _pure("cast", _cast, numerics.cast)
+BITCAST = _pure("bitcast", _bitcast, numerics.bitcast)
+
+SQRT = _pure("sqrt", _alike(1, _FLOAT), np.sqrt)
+FLOOR = _pure("floor", _alike(1, _FLOAT), np.floor)
+CEIL = _pure("ceil", _alike(1, _FLOAT), np.ceil)
+TRUNC = _pure("trunc", _alike(1, _FLOAT), np.trunc)
+RINT = _pure("rint", _alike(1, _FLOAT), np.rint)
+FMA = _pure("fma", _alike(3, _FLOAT), numerics.fma)
+# Fused or not, whichever the machine does faster.
+MULADD = _pure("muladd", _alike(3, _FLOAT), numerics.fma)
+
+# Hardware approximations, present only where `Target.operations` names them.
+FAST_EXP2 = _pure("fast_exp2", _fixed([f32], f32), np.exp2)
+FAST_LOG2 = _pure("fast_log2", _fixed([f32], f32), np.log2)
+FAST_SIN = _pure("fast_sin", _fixed([f32], f32), np.sin)
+FAST_COS = _pure("fast_cos", _fixed([f32], f32), np.cos)
+FAST_TANH = _pure("fast_tanh", _fixed([f32], f32), np.tanh)
+FAST_RSQRT = _pure("fast_rsqrt", _fixed([f32], f32), lambda x: 1 / np.sqrt(x))
+FAST_DIV = _pure("fast_div", _fixed([f32, f32], f32), np.divide)
+
+# Identities that carry a fact. `bounded` has `low` and `high`, both inclusive. `assume_uniform`
+# has `level`, and `trusted` if the library made the claim and not the user.
+BOUNDED = _pure("bounded", _alike(1, _INTEGER), lambda x, low, high: x)
+ASSUME_UNIFORM = Kind("assume_uniform", _alike(1, _ANY), Effect.READ)
+
+# Ids. The first three have `axis`.
+THREAD_ID = Kind("thread_id", _fixed([], i32))
+BLOCK_ID = Kind("block_id", _fixed([], i32))
+GRID_SIZE = Kind("grid_size", _fixed([], i32))
+LANE_ID = Kind("lane_id", _fixed([], i32))
+SUBGROUP_ID = Kind("subgroup_id", _fixed([], i32))
+
+# Memory. All have `array`, and their operands start with its indices.
+# `declare` makes a shared or local array; a local is unset again each time that it runs.
+DECLARE = Kind("declare", _fixed([]), Effect.WRITE)
+# `count` elements along the last axis: in range, contiguous, and aligned to their total size
+# unless the target has `unaligned_vector`.
+LOAD = Kind("load", _memory(0, None), Effect.READ)
+STORE = Kind("store", _memory(None, 0), Effect.WRITE)
+# `count` elements with no promises: those out of range read the fill operand, or are skipped.
+LOAD_VECTOR = Kind("load_vector", _memory(1, None), Effect.READ)
+STORE_VECTOR = Kind("store_vector", _memory(None, 0), Effect.WRITE)
+# Elements from this one to the next 16-byte boundary; a shared array counts as row-major.
+MISALIGNMENT = Kind("misalignment", _misalignment)
+# If the flag holds, brings the line at a global address into the cache. Present where it is native.
+PREFETCH = Kind("prefetch", _fixed([_BOOL, u64]), Effect.WRITE)
+# Stops the launch unless 0 <= index < size. Has `name` and `axis`.
+CHECK_INDEX = Kind("check_index", _check_index, Effect.WRITE)
+
+# Atomics and `fence` have `order`, a C++ memory order. `atomic` has `op`: add, exchange, or for
+# integers min, max, and, or, xor. `compare_exchange` compares bits.
+ATOMIC = Kind("atomic", _memory(1, 1), Effect.WRITE, level=Level.VARYING)
+COMPARE_EXCHANGE = Kind("compare_exchange", _memory(2, 1), Effect.WRITE, level=Level.VARYING)
+ATOMIC_LOAD = Kind("atomic_load", _memory(0, 1), Effect.WRITE, level=Level.VARYING)
+ATOMIC_STORE = Kind("atomic_store", _memory(1, 0), Effect.WRITE)
+FENCE = Kind("fence", _fixed([]), Effect.WRITE)
+SUBGROUP_FENCE = Kind("subgroup_fence", _fixed([]), Effect.WRITE)
+
+SUBGROUP_SYNC = Kind("subgroup_sync", _fixed([]), Effect.WRITE, Level.SUBGROUP)
+BLOCK_SYNC = Kind("block_sync", _fixed([]), Effect.WRITE, Level.BLOCK)
+
+# A lane or mask is taken modulo the subgroup size. An offset is below the subgroup size, and a
+# lane whose partner is past the edge keeps its own value. `broadcast` needs a uniform lane.
+SHUFFLE = _collective("shuffle", _shuffle, Level.VARYING)
+SHUFFLE_XOR = _collective("shuffle_xor", _shuffle, Level.VARYING)
+SHUFFLE_UP = _collective("shuffle_up", _shuffle, Level.VARYING)
+SHUFFLE_DOWN = _collective("shuffle_down", _shuffle, Level.VARYING)
+BROADCAST = _collective("broadcast", _shuffle, Level.SUBGROUP)
+BALLOT = _collective("ballot", _fixed([_BOOL], u64), Level.SUBGROUP)
+VOTE_ALL = _collective("vote_all", _fixed([_BOOL], _BOOL), Level.SUBGROUP)
+VOTE_ANY = _collective("vote_any", _fixed([_BOOL], _BOOL), Level.SUBGROUP)
+# Of 32-bit integers, with `op`: add, min, max, and, or, xor. Present only where it is native.
+REDUCE = _collective("reduce", _alike(1, _INTEGER), Level.SUBGROUP)
+
+# `print` has `pieces`: the texts before, between and after its operands. `assert` has `message`.
+PRINT = Kind("print", _nothing, Effect.WRITE)
+ASSERT = Kind("assert", _fixed([_BOOL]), Effect.WRITE)
+
+# Ends a launch's prologue. Its operands become the kernel's last arguments.
+RESULTS = Kind("results", _nothing, Effect.WRITE)
+
+# Does nothing, but stops LLVM from merging the code before it with a similar path's.
+LANDMARK = Kind("landmark", _fixed([]), Effect.WRITE)
+
+# `if` takes a condition, and gives what the chosen one of its two regions yields. It has
+# `implicit` when it stands for an earlier `break`, `continue` or `return`.
+IF = Kind("if", _nothing)
+# `loop` runs its body, which yields a flag and then the next value of each carried variable, until
+# the flag is false; it gives the carried values. If `counted`, it takes a start, stop and step
+# first, passes the counter to the body first, and also ends as Python's `range` does.
+LOOP = Kind("loop", _nothing)
+
+SHUFFLES = (SHUFFLE, SHUFFLE_XOR, SHUFFLE_UP, SHUFFLE_DOWN, BROADCAST)
+ATOMICS = (ATOMIC, COMPARE_EXCHANGE, ATOMIC_LOAD, ATOMIC_STORE)
+WRITES = (STORE, STORE_VECTOR, ATOMIC, COMPARE_EXCHANGE, ATOMIC_STORE)
+ACCESSES = (LOAD, LOAD_VECTOR, STORE, STORE_VECTOR, *ATOMICS)
+
+
+def evaluate(kind: Kind, operands: Sequence[Any], attrs: Attrs) -> Any:
+    """The result of an operation that has a NumPy evaluation, on arrays or NumPy scalars."""
+    assert kind.evaluate is not None
+    with np.errstate(all="ignore"):
+        return kind.evaluate(*operands, **attrs)

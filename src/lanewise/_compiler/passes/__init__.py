@@ -1,0 +1,91 @@
+"""From the front end's IR to what a back end emits."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import NamedTuple
+
+from lanewise._compiler.analysis import check_convergence
+from lanewise._compiler.analysis.long_indices import check_long_indices, check_widened
+from lanewise._compiler.ir import Array, Function, verify
+from lanewise._compiler.passes.bounds import check_bounds
+from lanewise._compiler.passes.dead_code import remove_dead_code
+from lanewise._compiler.passes.flatten import flatten
+from lanewise._compiler.passes.fold import fold_known
+from lanewise._compiler.passes.guards import bypass_guards
+from lanewise._compiler.passes.layouts import choose_layouts, shared_bytes
+from lanewise._compiler.passes.legalise import legalise
+from lanewise._compiler.passes.locals import promote_locals
+from lanewise._compiler.passes.loops import lower_counted_loops
+from lanewise._compiler.passes.narrow import narrow_integers
+from lanewise._compiler.passes.neighbours import find_neighbours, merge_neighbours
+from lanewise._compiler.passes.prologue import split_prologue
+from lanewise._compiler.passes.unroll import unroll_short_loops
+from lanewise._compiler.passes.vectors import lower_vectors
+from lanewise.banks import Solution
+
+__all__ = ["Lowered", "lower", "validate"]
+
+_BEFORE_LAYOUT = (unroll_short_loops, check_bounds, lower_vectors, fold_known, remove_dead_code)
+_AFTER_LAYOUT = (
+    narrow_integers,
+    remove_dead_code,
+    bypass_guards,
+    lower_counted_loops,
+    legalise,
+    remove_dead_code,
+)
+
+
+class Lowered(NamedTuple):
+    function: Function
+    layouts: dict[Array, Solution]
+    laid_out: Function  # its accesses have their final widths, and still their logical indices
+    prologue: Function | None = None  # what the host computes for `function`'s last parameters
+
+    @property
+    def shared_bytes(self) -> int:
+        return shared_bytes(self.layouts.values())
+
+
+def validate(function: Function) -> Function:
+    """Apply the rules that need the whole kernel. Returns it with its locals in registers."""
+    verify(function)
+    check_widened(function)
+    function = promote_locals(function)
+    check_convergence(function)
+    check_long_indices(function)
+    return function
+
+
+def _lay_out(function: Function) -> Lowered:
+    """Choose layouts. An array's neighbouring accesses are merged unless that costs wavefronts."""
+    runs = find_neighbours(function) if function.target.banks else []
+    unmerged = cache(lambda: choose_layouts(function))
+    while runs:
+        merged = merge_neighbours(function, runs)
+        theirs = choose_layouts(merged)
+        # Keeping vectors whole leaves fewer bits to swizzle, which may hurt the other accesses.
+        conflicted = (a for a in theirs if theirs[a].wavefronts > theirs[a].ideal)
+        worse = {a for a in conflicted if theirs[a].wavefronts > unmerged()[a].wavefronts}
+        kept = [run for run in runs if run[0].array not in worse]
+        if len(kept) == len(runs):
+            return Lowered(merged, theirs, merged)
+        runs = kept
+    return Lowered(function, unmerged(), function)
+
+
+def _finish(function: Function) -> Function:
+    for step in _AFTER_LAYOUT:
+        function = step(function)
+    verify(function)
+    return function
+
+
+def lower(function: Function) -> Lowered:
+    function = validate(function)
+    for step in _BEFORE_LAYOUT:
+        function = step(function)
+    laid_out = _lay_out(function)
+    kernel, prologue = split_prologue(flatten(laid_out.function, laid_out.layouts))
+    return laid_out._replace(function=_finish(kernel), prologue=prologue and _finish(prologue))

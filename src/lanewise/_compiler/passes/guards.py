@@ -1,0 +1,123 @@
+"""A path with no bounds tests, for the subgroups that are nowhere near an edge.
+
+Unrolled code is full of `if index < size:` around one access each. A GPU cannot issue a load until
+it has passed the branches before it, so each waits out the latency of the last. When one vote shows
+that every test passes on every lane, a copy without them runs instead, and its loads overlap.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import partial, reduce
+from itertools import groupby
+
+from lanewise._compiler.analysis import Lanes
+from lanewise._compiler.ir import TRUE, Effect, Function, Kind, Level, Op, Region, Value, ops
+from lanewise._compiler.passes.rewriter import Rewriter
+
+_MAX_COPIED = 4096  # operations
+
+
+def bypass_guards(function: Function) -> Function:
+    whole_subgroups = function.threads % function.target.subgroup_size == 0
+    if "landmark" not in function.target.operations or not whole_subgroups:
+        return function
+    if sum(map(_is_guard, function.body.walk())) < 2:
+        return function
+    return _Bypasser(function).run()
+
+
+def _is_bounds_test(condition: Value) -> bool:
+    both = condition.made_by(ops.AND)
+    return (
+        any(map(_is_bounds_test, both.operands))
+        if both
+        else bool(condition.made_by(ops.LT, ops.LE))
+    )
+
+
+def _is_guard(op: Op, kinds: Sequence[Kind] = (ops.LOAD, ops.STORE)) -> bool:
+    return (
+        op.kind is ops.IF
+        and any(x.kind in kinds and x.array.space == "global" for x in op.regions[0].ops)
+        and _is_bounds_test(op.operands[0])
+    )
+
+
+def _can_be_copied(op: Op) -> bool:
+    return all(
+        x.kind.convergence is None and x.kind is not ops.LOOP for x in Region(ops=[op]).walk()
+    )
+
+
+def _stretches(region: Region) -> Iterator[tuple[bool, list[Op]]]:
+    """The region's operations in runs, each with whether it may be copied.
+
+    One run reaches to the last guarded load, and another covers the guarded stores after it. So
+    the arithmetic between them is not copied, and the assembler cannot spread the loads among it.
+    """
+    for copyable, group in groupby(region.ops, _can_be_copied):
+        operations = list(group)
+        guards = [k for k, op in enumerate(operations) if copyable and _is_guard(op)]
+        loads = max(
+            (n for n, k in enumerate(guards, 1) if _is_guard(operations[k], [ops.LOAD])), default=0
+        )
+        done = 0
+        for run in filter(None, (guards[:loads], guards[loads:])):
+            yield False, operations[done : run[0]]
+            done = run[-1] + 1
+            yield True, operations[run[0] : done]
+        yield False, operations[done:]
+
+
+class _Bypasser(Rewriter):
+    def __init__(self, function: Function) -> None:
+        super().__init__(function)
+        self.lanes = Lanes(function)
+        self.converged = {function.body}  # the regions in which a vote is allowed
+
+    def inline(self, region: Region) -> list[Value]:
+        if region not in self.converged:
+            return super().inline(region)
+        for copyable, operations in _stretches(region):
+            if not (copyable and self.bypass(operations)):
+                for op in operations:
+                    if op.regions and self.lanes.branch_level(op) < Level.VARYING:
+                        self.converged.update(op.regions)
+                super().inline(Region(ops=operations))
+        return self.new(region.yields)
+
+    def bypass(self, operations: list[Op]) -> bool:
+        """Emit `operations` with and without their guards, if two of those are known up front."""
+        late: set[Value] = set()
+        for op in operations:
+            if op.regions or op.kind.effect is not Effect.NONE or not late.isdisjoint(op.operands):
+                late.update(op.results)
+        conditions = [op.operands[0] for op in operations if _is_guard(op)]
+        tests = [x for x in dict.fromkeys(conditions) if x not in late and not self.lanes[x].exact]
+        if len(tests) < 2 or sum(1 for _ in Region(ops=operations).walk()) > _MAX_COPIED:
+            return False
+        needed, early = set(tests), set()
+        for op in reversed(operations):
+            if not needed.isdisjoint(op.results):
+                needed.update(op.operands)
+                early.add(op)
+        super().inline(Region(ops=[op for op in operations if op in early]))
+        rest = Region(ops=[op for op in operations if op not in early])
+        rest.yields = [result for op in rest.ops for result in op.results]
+        actual = self.new(tests)
+
+        def copy(outcomes: Sequence[Value]) -> Sequence[Value]:
+            self.replacements.update(zip(tests, outcomes, strict=True))
+            return self.inline(rest)
+
+        def unguarded() -> Sequence[Value]:
+            results = copy([TRUE] * len(tests))
+            self.builder.effect(ops.LANDMARK)  # or the last load is moved out, to wait for the rest
+            return results
+
+        passed = reduce(partial(self.builder.value, ops.AND), actual)
+        everywhere = self.builder.value(ops.VOTE_ALL, passed)
+        results = self.branch(everywhere, unguarded, partial(copy, actual))
+        self.replacements.update(zip(rest.yields, results, strict=True))
+        return True

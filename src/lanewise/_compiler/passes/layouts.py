@@ -1,0 +1,73 @@
+"""Choosing where each element of each shared array lives."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+from lanewise import banks
+from lanewise._compiler.analysis import Lanes
+from lanewise._compiler.analysis.patterns import Patterns, shared_patterns
+from lanewise._compiler.ir import Array, Function, ops
+from lanewise._core.errors import CompileError, LayoutError
+from lanewise._core.targets import VECTOR_BYTES, Target, place_shared
+from lanewise.banks import Solution
+
+
+def shared_bytes(solutions: Iterable[Solution]) -> int:
+    """The memory that these arrays take together, each aligned for the widest access."""
+    return place_shared(solution.bytes for solution in solutions)[1]
+
+
+def _require_room(sizes: dict[Array, int], target: Target) -> None:
+    if (needed := place_shared(sizes.values())[1]) > target.max_shared_bytes:
+        raise CompileError(
+            f"the kernel needs {needed} bytes of shared memory, "
+            f"and {target.name} allows {target.max_shared_bytes}",
+            "use smaller tiles; each `lw.shared` that is unrolled or inlined allocates again",
+            max(sizes, key=sizes.__getitem__).span,
+        )
+
+
+def _solve(array: Array, patterns: Patterns, target: str | None, **options: Any) -> Solution:
+    accesses = patterns.accesses(array.ndim)
+    try:
+        solution = banks.solve(array.static_shape, array.dtype, accesses, target, **options)
+    except LayoutError as error:
+        raise CompileError(str(error), 'correct the layout, or use "auto"', array.span) from None
+    return replace(solution, unknown=len(patterns.unknown))
+
+
+def given_layout(array: Array) -> Solution:
+    """The layout that the user gave an array, with no account of its accesses."""
+    return _solve(array, Patterns(), None, layout=array.layout)
+
+
+def choose_layouts(function: Function) -> dict[Array, Solution]:
+    arrays, target = function.arrays("shared"), function.target
+    _require_room({a: math.prod(a.static_shape) * a.dtype.itemsize for a in arrays}, target)
+    banked = target.name if target.banks else None
+    patterns = shared_patterns(function, Lanes(function)) if banked and arrays else {}
+    vectors = dict.fromkeys(arrays, 1)
+    for op in function.body.walk():
+        if banked and op.kind in (ops.LOAD, ops.STORE) and op.array in vectors:
+            vectors[op.array] = max(vectors[op.array], op.attrs["count"])
+
+    def solve(array: Array, max_bytes: int | None) -> Solution:
+        options = {"vector": vectors[array], "layout": array.layout, "max_bytes": max_bytes}
+        return _solve(array, patterns.get(array) or Patterns(), banked, **options)
+
+    chosen = {array: solve(array, None) for array in arrays}
+    if shared_bytes(chosen.values()) > target.max_shared_bytes:
+        # Padding is for speed only, so it must not be what makes a kernel too large.
+        # The room that is left without any goes first to the arrays that gain most from it.
+        padded, chosen = chosen, {array: solve(array, 0) for array in arrays}
+        for array in sorted(arrays, key=lambda a: padded[a].wavefronts - chosen[a].wavefronts):
+            room = target.max_shared_bytes - shared_bytes(chosen.values())
+            room -= room % VECTOR_BYTES
+            if room > 0 and padded[array].bytes > chosen[array].bytes:
+                chosen[array] = solve(array, min(padded[array].bytes, chosen[array].bytes + room))
+    _require_room({array: chosen[array].bytes for array in arrays}, target)
+    return chosen

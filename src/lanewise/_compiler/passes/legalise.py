@@ -1,0 +1,160 @@
+"""Expanding what a back end need not supply.
+
+Afterwards 16-bit floats are only moved or converted to and from f32, integer division is unsigned,
+a shift's operands have one type, and shuffles and votes are those that the target names.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from lanewise import _dtypes as dtypes
+from lanewise._compiler.analysis import Ranges
+from lanewise._compiler.analysis.liveness import count_uses, sources
+from lanewise._compiler.ir import Const, Function, Kind, Op, Term, Value, ops
+from lanewise._compiler.passes.rewriter import Rewriter
+from lanewise._dtypes import DType, bf16, f16, f32, f64, i32, u8, u16, u32, u64
+
+_MOVES = (ops.SELECT, ops.BITCAST)
+
+
+def legalise(function: Function) -> Function:
+    return _Legaliser(function).run()
+
+
+def _is_total(value: Value) -> bool:
+    """Whether `value` is a sum or a difference, perhaps by way of branches and loops."""
+    pending, seen = [value], {value}
+    while pending:
+        if (op := (value := pending.pop()).op) is None:
+            continue
+        if op.kind in (ops.ADD, ops.SUB):
+            return True
+        if op.regions:
+            pending += {*sources(value)} - seen
+            seen.update(pending)
+    return False
+
+
+class _Legaliser(Rewriter):
+    def __init__(self, function: Function) -> None:
+        super().__init__(function)
+        self.target = function.target
+        self.ranges = Ranges(function)
+        self.uses = count_uses(function)
+
+    def apply(self, kind: Kind, *operands: Term) -> Term:
+        return self.builder.term(self.builder.value(kind, *(term.value for term in operands)))
+
+    def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Value]:
+        expanded = self.expand(op, [*map(self.builder.term, operands)]) if operands else None
+        return super().rewrite(op, operands) if expanded is None else (expanded.value,)
+
+    def expand(self, op: Op, operands: list[Term]) -> Term | None:
+        kind, dtype = op.kind, op.operands[0].dtype
+        if kind is ops.CAST:
+            return self.cast(operands[0], op.results[0].dtype)
+        if kind in ops.SHUFFLES:
+            return self.shuffle(kind, *operands)
+        if kind in (ops.VOTE_ALL, ops.VOTE_ANY) and kind.name not in self.target.operations:
+            if kind is ops.VOTE_ANY:
+                return self.apply(ops.BALLOT, *operands).differs(0)
+            return self.apply(ops.BALLOT, self.apply(ops.NOT, *operands)).equals(0)
+        if dtype._is_narrow_float and kind.evaluate is not None and kind not in _MOVES:
+            result = self.apply(kind, *(self.cast(operand, f32) for operand in operands))
+            return self.cast(result, op.results[0].dtype)
+        if kind in (ops.FLOORDIV, ops.MOD) and dtype.kind == "signed":
+            return self.signed_division(op, *operands)
+        if kind in (ops.SHL, ops.SHR):
+            return self.apply(kind, operands[0], operands[1].cast(dtype) & dtype.bits - 1)
+        if kind in (ops.ADD, ops.SUB) and dtype.is_float:
+            return self.fuse(op, operands)
+        return None
+
+    def fuse(self, op: Op, operands: list[Term]) -> Term | None:
+        """Fuse a product into its only use.
+
+        A product with other uses stays rounded. If `x * y` fed both a shuffle and a fused sum, the
+        partners in a butterfly would get different totals, and a reduction would not be uniform.
+
+        So does a product that may be about to cancel. In a softmax's `x * scale - largest`, the
+        largest is such a product, already rounded, and only another rounded one leaves zero.
+        """
+        for side, operand in enumerate(op.operands):
+            product = operands[side].value.made_by(ops.MUL)
+            if product is not None and operand.made_by(ops.MUL) and self.uses[operand] == 1:
+                a, b = map(self.builder.term, product.operands)
+                addend = operands[1 - side]
+                if op.kind is ops.SUB:
+                    other = op.operands[1 - side]
+                    if not (isinstance(other, Const) or (side == 1 and _is_total(other))):
+                        continue
+                    a, addend = (-a, addend) if side else (a, -addend)
+                return self.apply(ops.MULADD, a, b, addend)
+        return None
+
+    def signed_division(self, op: Op, a: Term, b: Term) -> Term:
+        dtype = a.value.dtype
+        magnitude = dtypes.unsigned(dtype.bits)
+        dividend, divisor = (self.ranges[operand] for operand in op.operands)
+        if min(dividend.low, divisor.low) >= 0:
+            return self.apply(op.kind, a.cast(magnitude), b.cast(magnitude)).cast(dtype)
+        if divisor.low >= 0:
+            sign = a >> dtype.bits - 1  # floor(a / b) is ~(~a / b) for a negative a
+            quotient = ((a ^ sign).cast(magnitude) // b.cast(magnitude)).cast(dtype) ^ sign
+        else:
+            top, bottom = (self.apply(ops.ABS, x).cast(magnitude) for x in (a, b))
+            toward_zero = top // bottom
+            away = toward_zero + (toward_zero * bottom).differs(top).cast(magnitude)
+            quotient = ((a ^ b) < 0).select(-away, toward_zero).cast(dtype)
+        return quotient if op.kind is ops.FLOORDIV else a - quotient * b
+
+    def cast(self, x: Term, dtype: DType) -> Term:
+        source = x.value.dtype
+        if source is dtype or isinstance(x.value, Const):
+            return x.cast(dtype)
+        if (source._is_narrow_float or dtype._is_narrow_float) and f32 not in (source, dtype):
+            single = self.round_to_odd(x) if (source, dtype) == (f64, f16) else self.cast(x, f32)
+            return self.cast(single, dtype)
+        if dtype is dtypes.bool and not source._is_narrow_float:
+            return x.differs(0)
+        if source is bf16:
+            return (x.bitcast(u16).cast(u32) << 16).bitcast(f32)
+        if dtype is bf16 and not self.target.rounds_to_bf16:
+            bits = x.bitcast(u32)
+            nearest_even = bits + 0x7FFF + (bits >> 16 & 1)
+            return (
+                (x.differs(x).select(bits | 0x400000, nearest_even) >> 16).cast(u16).bitcast(bf16)
+            )
+        return x.cast(dtype)
+
+    def round_to_odd(self, x: Term) -> Term:
+        """An f64 as an f32 that rounds to the same f16 as it does."""
+        single = x.cast(f32)
+        back = single.cast(f64)
+        overshot = self.apply(ops.ABS, back) > self.apply(ops.ABS, x)
+        truncated = single.bitcast(u32) - overshot.cast(u32)
+        return (truncated | back.differs(x).cast(u32)).bitcast(f32)
+
+    def shuffle(self, kind: Kind, x: Term, source: Term) -> Term:
+        size, dtype = self.function.target.subgroup_size, x.value.dtype
+        if (
+            kind in (ops.SHUFFLE_XOR, ops.SHUFFLE_UP, ops.SHUFFLE_DOWN)
+            and kind.name not in self.target.operations
+        ):
+            lane = self.apply(ops.LANE_ID)
+            if kind is ops.SHUFFLE_XOR:
+                source = lane ^ source
+            else:
+                partner = lane - source if kind is ops.SHUFFLE_UP else lane + source
+                source = (partner.cast(u32) < size).select(partner, lane)
+            kind = ops.SHUFFLE
+        if dtype is dtypes.bool:
+            return self.shuffle(kind, x.cast(u8), source).differs(0)
+        if self.target.shuffles_any_width:
+            return self.apply(kind, x, source)
+        raw = x.bitcast(dtypes.unsigned(dtype.bits))
+        moved = self.apply(kind, raw.cast(i32), source).cast(u32).cast(raw.value.dtype)
+        if dtype.bits == 64:
+            moved |= self.apply(kind, (raw >> 32).cast(i32), source).cast(u64) << 32
+        return moved.bitcast(dtype)

@@ -1,0 +1,90 @@
+"""Merging accesses to neighbouring shared elements into vectors.
+
+The assembler would merge them anyway if the layout allowed it. Doing so first means that the
+layout is chosen for the accesses that the hardware really makes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable, Iterator, Sequence
+
+from lanewise._compiler.analysis import Lanes
+from lanewise._compiler.ir import Array, Effect, Function, Op, Region, Value, ops
+from lanewise._compiler.passes.peephole import split_index
+from lanewise._compiler.passes.rewriter import Rewriter
+from lanewise._compiler.passes.vectors import proved_alignment, widest_vector
+
+Run = list[Op]  # accesses to consecutive elements, lowest first
+
+
+def find_neighbours(function: Function) -> list[Run]:
+    regions = [function.body, *(region for op in function.body.walk() for region in op.regions)]
+    groups = [group for region in regions for group in _groups(region) if len(group) > 1]
+    if not groups:
+        return []
+    lanes = Lanes(function)
+    return [run for group in groups for run in _aligned_runs(group, lanes)]
+
+
+def _groups(region: Region) -> Iterator[dict[int, Op]]:
+    """Accesses that differ only by a constant in the last index, and may pass each other."""
+    pending: dict[tuple[Array, bool, Hashable], dict[int, Op]] = {}
+    stored: dict[Array, bool] = {}
+    for op in region.ops:
+        if op.kind not in (ops.LOAD, ops.STORE):
+            if op.regions or op.kind.effect is Effect.WRITE:
+                yield from pending.values()
+                pending = {}
+            continue
+        if op.array.space != "shared":
+            continue
+        variable, constant = split_index(op.indices[-1])
+        storing, single = op.kind is ops.STORE, op.attrs["count"] == 1
+        key = op.array, storing, (*op.indices[:-1], variable)
+        # A load can only end runs of stores, and only the array's last access can have left one.
+        crosses, stored[op.array] = storing or stored.get(op.array), storing
+        for other, group in list(pending.items()) if crosses else ():
+            joins = single and other == key and constant not in group
+            if other[0] is op.array and (storing or other[1]) and not joins:
+                yield pending.pop(other)
+        if single:
+            pending.setdefault(key, {}).setdefault(constant, op)
+    yield from pending.values()
+
+
+def _aligned_runs(group: dict[int, Op], lanes: Lanes) -> Iterator[Run]:
+    widest = widest_vector(next(iter(group.values())).array)
+    for start in sorted(group):
+        width = min(widest, proved_alignment(group[start], lanes)) if start in group else 0
+        while width > 1 and not all(start + k in group for k in range(width)):
+            width //= 2
+        if width > 1:
+            yield [group.pop(start + k) for k in range(width)]
+
+
+def merge_neighbours(function: Function, runs: Collection[Run]) -> Function:
+    return _Merger(function, runs).run() if runs else function
+
+
+class _Merger(Rewriter):
+    """A merged load stands where the first one did, and a merged store where the last one did."""
+
+    def __init__(self, function: Function, runs: Collection[Run]) -> None:
+        super().__init__(function)
+        self.runs = {op: run for run in runs for op in run}
+        self.seen: set[Op] = set()
+
+    def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Value]:
+        run = self.runs.get(op)
+        if run is None:
+            return super().rewrite(op, operands)
+        self.seen.add(op)
+        if len(self.seen.intersection(run)) == (1 if op.kind is ops.LOAD else len(run)):
+            *leading, last = operands[: op.array.ndim]
+            start = (self.builder.term(last) - run.index(op)).value
+            data = self.new(value for member in run for value in member.data)
+            attrs = {"array": op.array, "count": len(run)}
+            loaded = self.builder.emit(op.kind, [*leading, start, *data], attrs)
+            results = (result for member in run for result in member.results)
+            self.replacements.update(zip(results, loaded, strict=True))
+        return self.new(op.results)

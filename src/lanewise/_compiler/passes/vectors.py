@@ -1,0 +1,150 @@
+"""Lowering `lw.load` and `lw.store` to the widest accesses that are in range and aligned."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial, reduce
+from operator import and_
+
+from lanewise._compiler.analysis import Lanes
+from lanewise._compiler.ir import TRUE, Array, Const, Function, Op, Term, Value, ops
+from lanewise._compiler.passes.flatten import element_offset, element_strides
+from lanewise._compiler.passes.layouts import given_layout
+from lanewise._compiler.passes.rewriter import Rewriter
+from lanewise._core.targets import VECTOR_BYTES
+from lanewise._dtypes import i32, i64
+
+_NARROWEST_TESTED_BYTES = 4  # below this, a run-time test costs more than it saves
+_LOWERED = (ops.LOAD_VECTOR, ops.STORE_VECTOR, ops.MISALIGNMENT)
+
+
+def lower_vectors(function: Function) -> Function:
+    kinds = {op.kind for op in function.body.walk()}
+    if ops.MISALIGNMENT in kinds:
+        function = _ProvedAligned(function).run()
+    return function if kinds.isdisjoint(_LOWERED) else _Lowering(function).run()
+
+
+def pieces(count: int, width: int) -> Iterator[tuple[int, int]]:
+    """The position and width of each access that moves part of `count` elements."""
+    position = 0
+    while position < count:
+        width = min(width, _floor_power_of_two(count - position))
+        yield position, width
+        position += width
+
+
+def _floor_power_of_two(number: int) -> int:
+    return 1 << number.bit_length() - 1
+
+
+def proved_alignment(op: Op, lanes: Lanes) -> int:
+    """A power of two of elements that the address of an access is always a multiple of."""
+    array = op.array
+    zeros = min(
+        lanes[index].trailing_zeros + lanes[stride].trailing_zeros
+        for index, stride in zip(op.indices, element_strides(array), strict=True)
+    )
+    base = array.address.multiple_of if array.address else VECTOR_BYTES
+    return min(1 << zeros, base // array.dtype.itemsize)
+
+
+def widest_vector(array: Array) -> int:
+    """The most elements that one instruction can move, given the layout that the user asked for."""
+    if array.layout in ("auto", "row_major"):
+        return VECTOR_BYTES // array.dtype.itemsize
+    return given_layout(array).vector
+
+
+class _ProvedAligned(Rewriter):
+    """Folds `lw.misalignment` where it is zero, so that peeling costs aligned rows nothing."""
+
+    def __init__(self, function: Function) -> None:
+        super().__init__(function)
+        self.lanes = Lanes(function)
+
+    def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Value]:
+        if (
+            op.kind is ops.MISALIGNMENT
+            and proved_alignment(op, self.lanes) * op.array.dtype.itemsize == VECTOR_BYTES
+        ):
+            return (Const(i32, 0),)
+        return super().rewrite(op, operands)
+
+
+class _Lowering(Rewriter):
+    def __init__(self, function: Function) -> None:
+        super().__init__(function)
+        self.lanes = Lanes(function)
+
+    def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Value]:
+        if op.kind not in _LOWERED:
+            return super().rewrite(op, operands)
+        array = op.array
+        indices = [self.builder.term(index) for index in operands[: array.ndim]]
+        if op.kind is ops.MISALIGNMENT:
+            distance = -self.address(array, indices) % VECTOR_BYTES // array.dtype.itemsize
+            return (distance.cast(i32).value,)
+        return self.vector(op, indices, operands[array.ndim :])
+
+    def address(self, array: Array, indices: Sequence[Term]) -> Term:
+        offset = element_offset(self.builder, array, indices) * array.dtype.itemsize
+        return offset + self.builder.cast(array.address, i64) if array.address else offset
+
+    def widths(self, op: Op) -> tuple[list[int], int]:
+        """The widths, in elements, to test for at run time, and the one that needs no test."""
+        array, count = op.array, op.attrs["count"]
+        if element_strides(array)[-1] != Const(i64, 1):
+            return [], 1
+        plain = array.layout in ("auto", "row_major")
+        if plain and self.function.target.has_unaligned_vectors:
+            return [], _floor_power_of_two(min(count, VECTOR_BYTES))
+        widest = min(_floor_power_of_two(count), widest_vector(array))
+        proved = min(widest, proved_alignment(op, self.lanes))
+        narrowest = max(2 * proved, min(widest, _NARROWEST_TESTED_BYTES // array.dtype.itemsize))
+        return [w for w in (16, 8, 4, 2) if narrowest <= w <= widest], proved
+
+    def in_range(self, array: Array, indices: Sequence[Term], count: int) -> Term:
+        extents = [1] * (array.ndim - 1) + [count]
+        tests = (
+            (index >= 0) & (index < self.builder.term(size) - (extent - 1))
+            for index, size, extent in zip(indices, array.shape, extents, strict=True)
+        )
+        return reduce(and_, tests, self.builder.term(TRUE))
+
+    def vector(self, op: Op, indices: Sequence[Term], data: Sequence[Value]) -> Sequence[Value]:
+        array, count, loading = op.array, op.attrs["count"], op.kind is ops.LOAD_VECTOR
+
+        def at(position: int) -> list[Term]:
+            return [*indices[:-1], indices[-1] + position]
+
+        def access(position: int, width: int) -> Sequence[Value]:
+            operands = [index.value for index in at(position)]
+            operands += [] if loading else data[position : position + width]
+            attrs = {"array": array, "count": width}
+            return self.builder.emit(ops.LOAD if loading else ops.STORE, operands, attrs)
+
+        def whole(width: int) -> Sequence[Value]:
+            return [result for piece in pieces(count, width) for result in access(*piece)]
+
+        def piecewise(width: int) -> Sequence[Value]:
+            skipped = [*data] * width if loading else []
+            results: list[Value] = []
+            for position in range(0, count, width):
+                present = self.in_range(array, at(position), width).value
+                results += self.branch(present, partial(access, position, width), lambda: skipped)
+            return results
+
+        tested, proved = self.widths(op)
+        inside = self.in_range(array, indices, count)
+        # A piece that starts on a multiple of its length, in a row of such a length, is never cut.
+        zeros = min(self.lanes[x].trailing_zeros for x in (op.indices[-1], array.shape[-1]))
+        uncut = math.gcd(1 << zeros, count, proved)
+        rest: Callable[[], Sequence[Value]] = partial(piecewise, uncut)
+        if proved > 1 and uncut < count:
+            rest = partial(self.branch, inside.value, partial(whole, proved), rest)
+        for width in reversed(tested):
+            aligned = (self.address(array, indices) % (width * array.dtype.itemsize)).equals(0)
+            rest = partial(self.branch, (inside & aligned).value, partial(whole, width), rest)
+        return rest()

@@ -1,0 +1,1 @@
+"""What every layer needs: errors, the record of a target, and finding a back end."""

@@ -1,0 +1,1 @@
+"""The `lanewise` command, and the benchmark that it runs."""

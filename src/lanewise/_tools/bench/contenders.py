@@ -1,0 +1,104 @@
+"""Who is timed: the ready kernels, a copy, and the peers that are installed."""
+
+from __future__ import annotations
+
+import importlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
+
+import lanewise as lw
+from lanewise import ops
+from lanewise._backends.cuda.driver.device import CudaDevice
+from lanewise._jit import bulk
+from lanewise._tools.bench.jobs import COPY, OURS, TOP_K, Job
+from lanewise._tools.bench.workspace import Arrays, address
+
+# Each is a class of this name in `peers`, in a module of the same name in lower case.
+PEERS = "Triton", "CUB", "PyTorch", "Quadrants", "NumPy"
+
+Configuration = dict[str, Any]
+Run = Callable[[], Any]  # one for compact returns how many elements it kept
+Build = tuple[Callable[..., object], tuple[Any, ...]]  # a function and its arguments
+
+
+class Unavailable(Exception):
+    """Says why a peer cannot run on this device."""
+
+
+class Contender(ABC):
+    name: str
+    version: str
+    gives_indices = True  # in topk
+
+    def __init__(self, device: lw.Device) -> None:
+        self.device = device
+
+    def configurations(self, job: Job) -> list[Configuration]:
+        """The settings to tune over. With none, it sits this job out."""
+        return [{}]
+
+    def builds(self, job: Job) -> Iterable[Build]:
+        """Slow compiles that other processes can do ahead, leaving their results in a cache."""
+        return ()
+
+    @abstractmethod
+    def bind(self, job: Job, arrays: Arrays, configuration: Configuration) -> Run:
+        """What is timed. Compiling and allocating scratch memory belong here, outside it."""
+
+    def complete(self, job: Job, arrays: Arrays) -> None:  # noqa: B027
+        """Untimed work that turns a peer's nearest equivalent into the job's result."""
+
+
+class Lanewise(Contender):
+    name, version = OURS, lw.__version__
+
+    def bind(self, job: Job, arrays: Arrays, configuration: Configuration) -> Run:
+        function, source, out = getattr(ops, job.operation), arrays.source, arrays.out
+        if job.operation == "topk":
+            return partial(function, source, TOP_K, out=(out, arrays.indices))
+        if job.operation == "compact":
+            return lambda: function(source, arrays.mask, out=out).shape[0]
+        if job.operation == "cumsum":
+            return partial(function, source, -1, out=out)
+        return partial(function, source, out=out)
+
+
+class Copy(Contender):
+    """The driver's copy on CUDA, and a kernel elsewhere."""
+
+    name, version = COPY, ""
+
+    def bind(self, job: Job, arrays: Arrays, configuration: Configuration) -> Run:
+        source, out = arrays.source, arrays.out
+        if isinstance(self.device, CudaDevice):
+            arguments = address(out), address(source), job.size * job.dtype.itemsize, 0
+            return partial(self.device._context.call, "cuMemcpyDtoDAsync", *arguments)
+        return partial(bulk.copy[bulk.covering(out._bytes)], source, out)
+
+
+def require_cuda(device: lw.Device) -> int:
+    """Its compute capability, such as 90."""
+    if not isinstance(device, CudaDevice):
+        raise Unavailable("it needs a CUDA device")
+    return int(device._target.name.removeprefix("sm_"))
+
+
+def explain(error: Exception) -> str:
+    text = " ".join(str(error).split())[:300]
+    return text if isinstance(error, Unavailable) else f"{type(error).__name__}: {text}"
+
+
+def load_peers(names: Iterable[str], device: lw.Device) -> tuple[list[Contender], dict[str, str]]:
+    """The peers that work, and for the others the reason why not."""
+    found, missing = [], {}
+    for name in names:
+        try:
+            module = importlib.import_module(f"{__package__}.peers.{name.lower()}")
+            found.append(getattr(module, name)(device))
+        except ModuleNotFoundError as error:
+            missing[name] = f"the package {error.name} is not installed"
+        except Exception as error:
+            missing[name] = explain(error)
+    return found, missing

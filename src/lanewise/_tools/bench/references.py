@@ -1,0 +1,108 @@
+"""What each job should give, worked out by NumPy in f64."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import Any, TypeVar
+
+import numpy as np
+
+from lanewise._dtypes import bf16
+from lanewise._tools.bench.jobs import TOP_K, Job
+
+Host = np.ndarray[Any, Any]
+T = TypeVar("T")
+
+_PIECE_ELEMENTS = 1 << 19
+
+
+@cache
+def _threads() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor()
+
+
+def in_pieces(work: Callable[[slice], T], a: Host) -> list[T]:
+    """`work` on each of the slices into which `a`'s first axis is cut, on all cores."""
+    step = max(_PIECE_ELEMENTS // math.prod(a.shape[1:]), 1)
+    return list(_threads().map(work, (slice(i, i + step) for i in range(0, len(a), step))))
+
+
+def _softmax(rows: Host) -> Host:
+    powers: Host = np.exp(rows - rows.max(-1, keepdims=True))
+    powers /= powers.sum(-1, keepdims=True)
+    return powers
+
+
+def hadamard(rows: Host) -> Host:
+    """Each stage takes the lowest bit of the index to the top, so all end where they began."""
+    for _ in range(rows.shape[-1].bit_length() - 1):
+        even, odd = rows[:, 0::2], rows[:, 1::2]
+        rows = np.concatenate([even + odd, even - odd], -1)
+    return rows
+
+
+_ROW_FUNCTIONS: dict[str, Callable[[Host], Host]] = {
+    "cumsum": lambda rows: rows.cumsum(-1),
+    "softmax": _softmax,
+    "sort": np.sort,
+    "topk": lambda rows: np.sort(rows)[:, ::-1][:, :TOP_K],
+    "hadamard": hadamard,
+}
+
+
+def _expected(job: Job, a: Host, mask: Host | None = None) -> Host:
+    if job.operation in ("copy", "transpose"):
+        return a.T
+    if mask is not None:
+        return np.concatenate(in_pieces(lambda piece: a[piece].compress(mask[piece]), a))
+    if a.ndim == 2:
+        function = _ROW_FUNCTIONS[job.operation]
+        result = np.empty((len(a), function(a[:1].astype("f8")).shape[1]), "f4")
+        in_pieces(lambda piece: np.copyto(result[piece], function(a[piece].astype("f8"))), a)
+        return result
+    totals = np.cumsum([0, *in_pieces(lambda piece: a[piece].sum(dtype="f8"), a)])
+    if job.operation == "sum":
+        return totals[-1:]
+    scan = np.empty_like(a)
+
+    def scan_piece(piece: slice) -> None:
+        scan[piece] = a[piece].cumsum(dtype="f8") + totals[piece.start // _PIECE_ELEMENTS]
+
+    in_pieces(scan_piece, a)
+    return scan
+
+
+class Reference:
+    """Sums and scans must be exact too, since their inputs are chosen so that they can be."""
+
+    def __init__(self, job: Job, inputs: list[Host]) -> None:
+        self._source = inputs[0]
+        self.expected = _expected(job, *inputs)
+        self._exact = job.operation not in ("softmax", "hadamard")
+        self._relative = 2**-7 if job.dtype is bf16 else 2**-20  # of bf16, a unit in the last place
+        self._absolute = 1e-5 * math.sqrt(job.shape[-1]) if job.operation == "hadamard" else 0
+
+    def fault(self, values: Host, indices: Host | None = None) -> str | None:
+        """What is wrong with a result, if anything."""
+        values = np.atleast_1d(values)
+        if wrong := sum(in_pieces(lambda piece: self._wrong_values(values, piece), values)):
+            return f"{wrong} of {values.size} values are wrong"
+        if indices is not None and (wrong := self._wrong_indices(values, indices)):
+            return f"{wrong} of {indices.size} indices are wrong"
+        return None
+
+    def _wrong_values(self, values: Host, piece: slice) -> int:
+        got, expected = values[piece], self.expected[piece]
+        if self._exact:
+            return int(np.count_nonzero(got != expected))
+        bound = self._absolute + self._relative * abs(expected)
+        return int(np.count_nonzero(~(abs(got.astype("f4") - expected) <= bound)))
+
+    def _wrong_indices(self, values: Host, indices: Host) -> int:
+        """Peers break ties as they like, so any distinct places that hold the values will do."""
+        places = indices.clip(0, self._source.shape[-1] - 1)
+        wrong = (places != indices) | (np.take_along_axis(self._source, places, -1) != values)
+        return int(wrong.sum() + (np.diff(np.sort(indices)) == 0).sum())

@@ -1,0 +1,111 @@
+"""A run's figures, which are all that the table and the plot are drawn from."""
+
+from __future__ import annotations
+
+import json
+import math
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+import lanewise as lw
+from lanewise._tools.bench.jobs import COPY, OURS
+
+CLIFF = 0.5  # of the nearest listed size's bandwidth
+FORMAT = 1  # of the saved JSON. Users keep those files, so `load` must read every earlier one
+
+
+@dataclass
+class Timing:
+    """One contender at one job."""
+
+    seconds: float | None = None  # only of a result that was right
+    bytes: int = 0  # read and written
+    configuration: str = ""
+    error: str | None = None
+    # Each configuration's time in the tuning, or why it failed.
+    tuning: dict[str, float | str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.seconds is not None:
+            _check_figure("seconds", self.seconds)
+        _check_figure("bytes", self.bytes)
+
+    @property
+    def bandwidth(self) -> float | None:
+        return self.bytes / self.seconds if self.seconds else None
+
+
+@dataclass
+class Row:
+    job: str
+    timings: dict[str, Timing]
+    targets: dict[str, float] = field(default_factory=dict)
+    nearest: str | None = None  # in a sweep, the listed job that this one is held against
+
+    def timing(self, name: str) -> Timing:
+        return self.timings.get(name, Timing())
+
+    def share_of_copy(self, name: str) -> float | None:
+        return _ratio(self.timing(name).bandwidth, self.timing(COPY).bandwidth)
+
+    def against(self, name: str) -> float | None:
+        """How many times as fast we are: in bandwidth against the copy, in time against a peer."""
+        if name == COPY:
+            return self.share_of_copy(OURS)
+        return _ratio(self.timing(name).seconds, self.timing(OURS).seconds)
+
+    def met(self) -> bool | None:
+        """None if no target was missed, but one could not be judged."""
+        ratios = [(self.against(name), least) for name, least in self.targets.items()]
+        if any(ratio is not None and ratio < least for ratio, least in ratios):
+            return False
+        return None if any(ratio is None for ratio, _ in ratios) else True
+
+
+def _check_figure(name: str, value: object) -> None:
+    if not (isinstance(value, int | float) and 0 <= value < math.inf):
+        raise ValueError(f"`{name}` is {value!r}, and must be a finite number from 0 up")
+
+
+def _ratio(a: float | None, b: float | None) -> float | None:
+    return a / b if a and b else None
+
+
+@dataclass
+class Results:
+    hardware: str
+    versions: dict[str, str]  # of Lanewise, and of each peer that ran
+    missing: dict[str, str]  # why the other peers did not
+    rows: list[Row]
+    unfinished: int = 0  # jobs that an interrupted run left
+
+    def __post_init__(self) -> None:
+        _check_figure("unfinished", self.unfinished)
+
+    @property
+    def peers(self) -> list[str]:
+        return [name for name in self.versions if name != OURS]
+
+    @property
+    def is_sweep(self) -> bool:
+        return any(row.nearest for row in self.rows)
+
+    def share_of_nearest(self, row: Row) -> float | None:
+        nearest = (other.timing(OURS).bandwidth for other in self.rows if other.job == row.nearest)
+        return _ratio(row.timing(OURS).bandwidth, next(nearest, None))
+
+    def save(self, path: Path) -> None:
+        path.write_text(json.dumps({"format": FORMAT} | asdict(self), indent=1) + "\n")
+
+    @classmethod
+    def load(cls, path: Path) -> Results:
+        try:
+            saved = json.loads(path.read_bytes())
+            if (version := saved.pop("format")) > FORMAT:
+                raise lw.Error(f"{path} is in format {version}, which needs a newer Lanewise")
+            for row in saved["rows"]:
+                row["timings"] = {name: Timing(**x) for name, x in row["timings"].items()}
+            return cls(**saved | {"rows": [Row(**row) for row in saved["rows"]]})
+        except (ValueError, TypeError, KeyError, AttributeError) as error:
+            cause = f"it has no {error}" if isinstance(error, KeyError) else error
+            raise lw.Error(f"{path} was not written by `lanewise bench --json`: {cause}") from None

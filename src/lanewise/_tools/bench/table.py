@@ -1,0 +1,121 @@
+"""Results as a table, for a terminal or as Markdown."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from rich import table as rich_table
+from rich.console import Console
+
+from lanewise._tools.bench.jobs import COPY, OURS
+from lanewise._tools.bench.results import CLIFF, Results, Row, Timing
+
+_VERDICTS = {True: "met", False: "MISSED", None: "not judged"}
+
+
+class Table(NamedTuple):
+    caption: str
+    headings: list[str]
+    rows: list[list[str]]
+    notes: list[str]
+
+    def markdown(self) -> str:
+        rule = ["---", *["--:"] * (len(self.headings) - 1)]
+        lines = (f"| {' | '.join(cells)} |" for cells in (self.headings, rule, *self.rows))
+        notes = "\n".join(f"- {note}" for note in self.notes)
+        table = "\n".join(lines) if self.rows else ""
+        return "\n\n".join(filter(None, [self.caption, table, notes]))
+
+    def show(self) -> None:
+        table = rich_table.Table(box=None, pad_edge=False)
+        for position, heading in enumerate(self.headings):
+            table.add_column(heading, justify="right" if position else "left")
+        for cells in self.rows:
+            table.add_row(*cells)
+        # Wide enough that no figure is cut, whatever the terminal's width.
+        Console(markup=False, highlight=False, width=400).print(
+            self.caption, "", table, *self.notes, sep="\n"
+        )
+
+
+def tabulate(results: Results) -> Table:
+    versions = ", ".join(f"{name} {version}" for name, version in results.versions.items())
+    headings, rows, summary = (_sweep if results.is_sweep else _comparison)(results)
+    missing = [f"{name} was not run: {reason}." for name, reason in results.missing.items()]
+    failures = [
+        f"{name} failed at {row.job}: {timing.error}"
+        for row in results.rows
+        for name, timing in row.timings.items()
+        if timing.error
+    ]
+    if left := results.unfinished:
+        done = len(results.rows)
+        summary.append(f"The run was interrupted after {done} of its {done + left} jobs.")
+    caption = f"{results.hardware}; {versions}. Times are in µs."
+    return Table(caption, headings, rows, [*summary, *missing, *failures])
+
+
+def _comparison(results: Results) -> tuple[list[str], list[list[str]], list[str]]:
+    others = [COPY, *results.peers]
+    judged = [row.met() for row in results.rows if row.targets]
+    headings = ["Job", OURS, "GB/s", *others, *(["Target", "Reached", "Verdict"] if judged else [])]
+    rows = [
+        [*_ours(row), *(_time(row.timing(name)) for name in others), *_targets(row)]
+        for row in results.rows
+    ]
+    summary = [f"{judged.count(True)} of {len(judged)} targets are met."] if judged else []
+    return headings, rows, [*summary, *_losses(results)]
+
+
+def _losses(results: Results) -> Iterator[str]:
+    for name in results.peers:
+        ratios = [ratio for row in results.rows if (ratio := row.against(name))]
+        if lost := [ratio for ratio in ratios if ratio < 1]:
+            jobs = f"{len(lost)} of its {len(ratios)} jobs"
+            yield f"{name} is faster at {jobs}, by up to {1 / min(lost):.2f}×."
+
+
+def _sweep(results: Results) -> tuple[list[str], list[list[str]], list[str]]:
+    rows = []
+    for row in results.rows:
+        share = results.share_of_nearest(row)
+        verdict = "CLIFF" if share is not None and share < CLIFF else ""
+        rows.append([*_ours(row), _reached(COPY, share) if row.nearest else "listed", verdict])
+    cliffs = sum(cells[-1] == "CLIFF" for cells in rows)
+    others = sum(row.nearest is not None for row in results.rows)
+    summary = f"{cliffs} of {others} sizes have under half the nearest listed size's bandwidth."
+    return ["Job", OURS, "GB/s", "Of the listed size", "Verdict"], rows, [summary]
+
+
+def _ours(row: Row) -> list[str]:
+    timing = row.timing(OURS)
+    return [row.job, _time(timing), _number((timing.bandwidth or 0) / 1e9)]
+
+
+def _time(timing: Timing) -> str:
+    return "failed" if timing.error else _number((timing.seconds or 0) * 1e6)
+
+
+def _number(value: float) -> str:
+    return f"{value:,.{int(value < 100)}f}" if value else ""
+
+
+def _targets(row: Row) -> list[str]:
+    if not row.targets:
+        return []
+    wanted = (
+        f"{least:.0%} of copy" if name == COPY else f"{least:g}× {name}"
+        for name, least in row.targets.items()
+    )
+    reached = (_reached(name, row.against(name)) for name in row.targets)
+    return [", ".join(wanted), ", ".join(reached), _VERDICTS[row.met()]]
+
+
+def _reached(name: str, ratio: float | None) -> str:
+    """Rounded down, so that a miss never reads as its target."""
+    if ratio is None:
+        return "?"
+    hundredths = math.floor(100 * ratio)
+    return f"{hundredths}%" if name == COPY else f"{hundredths / 100:.2f}×"

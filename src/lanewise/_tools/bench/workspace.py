@@ -1,0 +1,108 @@
+"""The jobs' arrays. All are windows on a few buffers, so each input is made and uploaded once."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import lanewise as lw
+from lanewise._jit import bulk
+from lanewise._runtime.views import row_major_strides
+from lanewise._tools.bench.jobs import TOP_K, Job
+from lanewise._tools.bench.references import Host, in_pieces
+
+# Normal numbers are rounded to multiples of 1/64 for sums. f32 then holds every partial sum up to
+# 2^18 exactly, so all orders of addition agree, and one element lost in 2^28 shows.
+_SUMMAND_STEPS = 64
+
+
+class Arrays(NamedTuple):
+    """What a contender is given."""
+
+    source: lw.DeviceArray
+    out: lw.DeviceArray
+    mask: lw.DeviceArray | None = None  # for compact
+    indices: lw.DeviceArray | None = None  # for topk
+
+    def converted(self, convert: Callable[[lw.DeviceArray], Any]) -> list[Any]:
+        return [None if array is None else convert(array) for array in self]
+
+
+def window(
+    buffer: lw.DeviceArray, shape: tuple[int, ...], dtype: lw.DType, offset: int = 0
+) -> lw.DeviceArray:
+    """A contiguous array that begins `offset` of its own elements into `buffer`."""
+    array, start = copy.copy(buffer), address(buffer) + offset * dtype.itemsize
+    array._view = buffer._view._replace(
+        address=start, shape=shape, strides=row_major_strides(shape), dtype=dtype
+    )
+    return array
+
+
+def address(array: lw.DeviceArray) -> int:
+    return array._view.address
+
+
+def as_numpy(array: lw.DeviceArray) -> Host:
+    """An array on the CPU, with no copy. NumPy cannot take bf16 through DLPack."""
+    return array._view.as_numpy()
+
+
+def _random(size: int, dtype: lw.DType, summands: bool) -> Host:
+    values = np.empty(size, dtype.numpy)
+
+    def fill(piece: slice) -> None:
+        generator, count = np.random.default_rng([piece.start, dtype.bits]), len(values[piece])
+        if not dtype.is_float:
+            values[piece] = generator.integers(0, dtype.max, count, np.uint8, endpoint=True)
+            return
+        normal = generator.standard_normal(count, np.float32)
+        values[piece] = np.rint(normal * _SUMMAND_STEPS) / _SUMMAND_STEPS if summands else normal
+
+    in_pieces(fill, values)
+    return values
+
+
+class Workspace:
+    def __init__(self, device: lw.Device, jobs: list[Job]) -> None:
+        self.device = device
+        self._elements = max(job.size + job.offset for job in jobs)
+        self._inputs: dict[tuple[lw.DType, bool], tuple[Host, lw.DeviceArray]] = {}
+        # No output has more elements than its input, or wider ones than these.
+        self._out = lw.empty(self._elements, lw.u32, device)
+        self._fetched = np.empty(4 * self._elements, np.uint8)
+
+    def _input(self, job: Job, dtype: lw.DType) -> tuple[Host, lw.DeviceArray]:
+        kind = dtype, job.operation in ("sum", "cumsum")
+        if kind not in self._inputs:
+            values = _random(self._elements, *kind)
+            self._inputs[kind] = values, lw.to_device(values, self.device)
+        values, buffer = self._inputs[kind]
+        host = values[job.offset : job.offset + job.size].reshape(job.shape)
+        return host, window(buffer, job.shape, dtype, job.offset)
+
+    def arrays(self, job: Job) -> tuple[list[Host], Arrays]:
+        """The job's inputs on the host, and all its arrays on the device."""
+        host, source = self._input(job, job.dtype)
+        shapes = {"transpose": job.shape[::-1], "sum": (), "topk": (job.shape[0], TOP_K)}
+        out = window(self._out, shapes.get(job.operation, job.shape), job.dtype, job.offset)
+        if job.operation == "compact":
+            host_mask, mask = self._input(job, lw.bool)
+            return [host, host_mask], Arrays(source, out, mask=mask)
+        if job.operation == "topk":
+            return [host], Arrays(source, out, indices=lw.empty(out.shape, lw.i64, self.device))
+        return [host], Arrays(source, out)
+
+    def poison(self, array: lw.DeviceArray) -> None:
+        """Set every bit, which makes a float NaN and an index -1."""
+        bulk.set_bits[bulk.covering(array._bytes)](window(array, (array._bytes,), lw.u8))
+
+    def fetch(self, array: lw.DeviceArray) -> Host:
+        """Like `array.numpy()`, but into the same memory each time, which is much faster."""
+        self.device._wait()
+        if array._bytes:
+            self.device._download(self._fetched.ctypes.data, address(array), array._bytes)
+        return self._fetched[: array._bytes].view(array.dtype.numpy).reshape(array.shape)

@@ -1,0 +1,240 @@
+"""`lanewise swizzle`: the best layout of a tile, with code to paste."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from typing import Annotated, Any, NamedTuple
+
+import typer
+from rich.console import Console
+from rich.table import Column, Table
+
+from lanewise import banks, viz
+from lanewise._core.errors import LayoutError
+from lanewise._tools.cli import _spelling, _tiles
+from lanewise._tools.cli._pattern import MAX_REPEATS, Pattern
+from lanewise._tools.cli._threads import Launch
+from lanewise.banks._solve import MAX_ACCESSES
+from lanewise.layout import Layout, Swizzle
+
+_ACCESS_HELP = (
+    "Each lane's coordinate, as expressions in lane, tx or ty: 'lane, 0'; or a statement: "
+    "'x = tile[tx][ty]'. In full: "
+    "'store: k + lane / 8, lane % 8 * 4, count=4, weight=2 for k in range(0, 32, 4) if lane < 16'."
+)
+
+
+class _Repeat(NamedTuple):
+    """One run of a typed access, by one subgroup."""
+
+    pattern: Pattern
+    reference: int
+    loops: dict[str, int]
+    access: banks.Access
+
+
+def swizzle(
+    shape: Annotated[str, typer.Argument(help="The tile's shape, such as 64x64.")],
+    dtype: Annotated[str, typer.Argument(help="Its element type, such as f32, half or float4.")],
+    accesses: Annotated[list[str], typer.Argument(help=_ACCESS_HELP)],
+    target: _tiles.TargetOption = "sm_90",
+    layout: Annotated[
+        str | None, typer.Option(help="Price this layout and do not search: 'Swizzle<3,3,3>'.")
+    ] = None,
+    vector: Annotated[int, typer.Option(help="Keep aligned runs of this many elements whole.")] = 1,
+    max_bytes: Annotated[
+        int | None, typer.Option(help="The most storage that padding may grow an odd tile to.")
+    ] = None,
+    effort: Annotated[float, typer.Option(help="How long to search; the compiler uses 1.")] = 10,
+    block: _tiles.BlockOption = None,
+    lanes: _tiles.LanesOption = None,
+    array: _tiles.ArrayOption = None,
+    picture: Annotated[
+        bool, typer.Option("--picture", help="Show the tile by bank, before and after.")
+    ] = False,
+    svg: _tiles.SvgOption = None,
+    as_json: _tiles.JsonOption = False,
+) -> None:
+    """Find the layout of a shared-memory tile with the fewest bank conflicts.
+
+    Example: lanewise swizzle 32x32 f32 'store: 0, lane' 'lane, 0'
+    """
+    extents, element = _spelling.shape(shape), _spelling.dtype(dtype)
+    target = _spelling.target(target)
+    launch = Launch.from_options(target, lanes, block)
+    patterns = [Pattern(text, launch, array, len(extents)) for text in accesses]
+    _check_count(patterns)
+    if all(pattern.loops_over_threads for pattern in patterns):
+        patterns[0].fail(f"all lanes touch one element. {_tiles.THREAD_ADVICE}")
+    repeats = [repeat for pattern in patterns for repeat in _repeats(pattern, element.itemsize)]
+    try:
+        solution = banks.solve(
+            extents,
+            element,
+            [repeat.access for repeat in repeats],
+            target,
+            vector=vector,
+            layout=None if layout is None else _spelling.layout(layout),
+            max_bytes=max_bytes,
+            effort=effort,
+        )
+    except LayoutError as error:
+        message = re.sub(r"^access (\d+)", lambda at: _name(repeats[int(at[1])]), str(error))
+        raise LayoutError(_tiles.with_block_advice(message, launch)) from None
+
+    report = _report(solution, repeats) | {"block": launch.block, "notes": _tiles.notes(patterns)}
+    if svg is not None:
+        _tiles.save(_picture(solution, repeats), svg)
+    if as_json:
+        _tiles.print_json(report)
+        return
+    console = Console(markup=False, emoji=False, highlight=False)
+    if picture:
+        console.print(_picture(solution, repeats), "")
+    _print(console, solution, report, searched=layout is None)
+
+
+def _check_count(patterns: list[Pattern]) -> None:
+    repeats = accesses = 0
+    for pattern in patterns:
+        runs = len(list(pattern.repeats()))
+        repeats += runs
+        accesses += runs * len(pattern.references) * len(pattern.subgroups)
+        if repeats > MAX_REPEATS or accesses > MAX_ACCESSES:
+            raise LayoutError(
+                f"over {MAX_REPEATS} accesses by a subgroup, or {MAX_ACCESSES} by the block; "
+                "use weight= in place of long loops"
+            )
+
+
+def _repeats(pattern: Pattern, itemsize: int) -> list[_Repeat]:
+    repeats = []
+    runs = itertools.product(enumerate(pattern.references), pattern.repeats(), pattern.subgroups)
+    for (number, reference), loops, threads in runs:
+        coords, count = (
+            pattern.lanes(reference, threads, loops),
+            pattern.elements(reference, itemsize),
+        )
+        if not any(coords):
+            continue
+        try:
+            op = reference.op or "load"
+            access = banks.Access(coords, 1 if count is None else count, op, pattern.weight)
+        except LayoutError as error:
+            pattern.fail(str(error))
+        where = {"subgroup": threads[0].subgroup} if len(pattern.subgroups) > 1 else {}
+        repeats.append(_Repeat(pattern, number, loops | where, access))
+    return repeats or pattern.fail(_tiles.NO_THREAD)
+
+
+def _name(repeat: _Repeat) -> str:
+    return ", ".join(
+        [f"in {repeat.pattern.text!r}", *(f"{k} = {v}" for k, v in repeat.loops.items())]
+    )
+
+
+def _picture(solution: banks.Solution, repeats: list[_Repeat]) -> viz.Picture:
+    """The tile, marked with the access that conflicts most under either layout."""
+    excess = [max(cost.row_major, cost.wavefronts) - cost.ideal for cost in solution.costs]
+    return viz.tile(solution, repeats[excess.index(max(excess))].access)
+
+
+def _row_major_ways(solution: banks.Solution, repeats: list[_Repeat]) -> int:
+    """The most words that queue at one bank, in the access that row-major order slows most."""
+    slowdowns = [cost.row_major / cost.ideal for cost in solution.costs]
+    access = repeats[slowdowns.index(max(slowdowns))].access
+    plain, itemsize = Layout.row_major(solution.shape), solution.dtype.itemsize
+    addresses = [None if coord is None else plain(coord) * itemsize for coord in access.coords]
+    width = 16 if access.op.startswith("ldmatrix") else access.count * itemsize
+    explanation = banks.explain(addresses, width, access.op, str(solution.target))
+    return max(phase.wavefronts for phase in explanation.phases)
+
+
+def _report(solution: banks.Solution, repeats: list[_Repeat]) -> dict[str, Any]:
+    rows: dict[tuple[Pattern, int], dict[str, Any]] = {}
+    for (pattern, number, _, access), cost in zip(repeats, solution.costs, strict=True):
+        several = len(pattern.references) > 1
+        text = f"{access.op}: {pattern.references[number].text}" if several else pattern.text
+        about = {"text": text, "op": access.op, "weight": access.weight}
+        row = rows.setdefault((pattern, number), about)
+        for key, value in {"repeats": 1, **cost._asdict()}.items():
+            row[key] = row.get(key, 0) + value
+    xor = solution.swizzle
+    described: dict[str, Any] | None = None
+    if xor is not None:
+        described = {
+            "columns": xor.columns,
+            "terms": [{"shift": s, "mask": m} for s, m in xor.terms],
+        }
+        if isinstance(xor, Swizzle):
+            described |= {"bits": xor.bits, "base": xor.base, "shift": xor.shift}
+    return {
+        "shape": solution.shape,
+        "dtype": str(solution.dtype),
+        "target": solution.target,
+        "accesses": list(rows.values()),
+        "row_major": solution.row_major,
+        "row_major_ways": _row_major_ways(solution, repeats),
+        "wavefronts": solution.wavefronts,
+        "ideal": solution.ideal,
+        "optimal": solution.optimal,
+        "estimated": solution.estimated,
+        "layout": str(solution.layout),
+        "swizzle": described,
+        "size": solution.size,
+        "bytes": solution.bytes,
+        "padding_bytes": solution.padding_bytes,
+        "vector": solution.vector,
+        "c_expression": solution.c_expression(),
+        "c": solution.c_function(),
+        "cute": solution.cute(),
+    }
+
+
+def _print(
+    console: Console, solution: banks.Solution, report: dict[str, Any], searched: bool
+) -> None:
+    tile = f"{'×'.join(map(str, solution.shape))} {solution.dtype}"
+    block = report["block"] and f" for a block of {'×'.join(map(str, report['block']))}"
+    console.print(f"{tile} on {solution.target}, in wavefronts{block or ''}", style="bold")
+    headers = ("Weight", "Row-major", "Solved" if searched else "Given", "Ideal")
+    numbers = (Column(header, justify="right") for header in headers)
+    table = Table(Column("Access", overflow="fold"), *numbers, box=None, header_style="dim")
+    keys = ("row_major", "wavefronts", "ideal")
+    for row in report["accesses"]:
+        table.add_row(row["text"], *(f"{row[key]:.10g}" for key in ("weight", *keys)))
+    table.add_row("Weighted total", "", *(f"{report[key]:.10g}" for key in keys), style="bold")
+    console.print(table)
+
+    plain = solution.layout == Layout.row_major(solution.shape)
+    padding = (
+        f"{solution.padding_bytes} of them padding" if solution.padding_bytes else "no padding"
+    )
+    ways = report["row_major_ways"]
+    lines = [
+        "",
+        *[f"Before   {ways}-way conflict in row-major order"] * (ways > 1),
+        f"Layout   {'row-major, ' * plain}{solution.layout}",
+        f"Storage  {solution.bytes} bytes, {padding}",
+        f"Verdict  {_verdict(solution, searched)}",
+        *[f"Note     {_tiles.ESTIMATE_NOTE}"] * solution.estimated,
+        *(f"Note     {note}" for note in report["notes"]),
+        "",
+        report["c"],
+        "",
+        "// CuTe",
+        f"auto tile_layout = {report['cute']};",
+    ]
+    # Unwrapped, so that the code can be pasted.
+    console.print("\n".join(lines), soft_wrap=True)
+
+
+def _verdict(solution: banks.Solution, searched: bool) -> str:
+    if solution.wavefronts == solution.ideal:
+        return "no conflicts"
+    if solution.optimal:
+        return "optimal: no XOR map that keeps the vectors whole has fewer conflicts"
+    if searched:
+        return "the best found, not proved optimal; a higher --effort searches longer"
+    return "conflicts remain; leave out --layout to search for a better one"

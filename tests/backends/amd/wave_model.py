@@ -1,0 +1,95 @@
+"""Devices that run the LLVM IR written for an AMD target on the host, over `wave_model.c`.
+
+This tests all that Lanewise generates, but not LLVM's instruction selection, nor any hardware.
+"""
+
+import ctypes
+import re
+import struct
+import threading
+from functools import cache
+
+import llvmlite.binding as llvm
+import numpy as np
+from backends.amd.toolbox import build_library
+
+from lanewise._backends.cpu.driver.device import CpuDevice
+from lanewise._core import back_ends
+from lanewise._jit.pipeline import Compilation
+
+GENERATIONS = {"gfx90a": 0, "gfx942": 0, "gfx950": 0, "gfx1100": 1, "gfx1201": 2}
+_lock = threading.Lock()  # the model's state is global
+
+
+@cache
+def _model():
+    library = ctypes.CDLL(build_library("wave_model.c", "-lm"))
+    library.run.restype = ctypes.c_char_p
+    library.run.argtypes = [ctypes.c_void_p] * 3 + [ctypes.c_uint32] * 2
+    return library
+
+
+def _for_host(text):
+    """The same instructions in one address space, with an entry that unpacks the arguments."""
+    text = re.sub(r',? addrspace\(\d\)| syncscope\("\w+"\)', "", text)
+    text = re.sub(r"@llvm\.(amdgcn[\w.]+)", lambda m: "@" + m[1].replace(".", "_"), text)
+    text = text.replace("i32 poison, i32 %", "i32 1538125837, i32 %")  # so that a use shows
+    header = re.search(r"define protected amdgpu_kernel void @\w+\((.*?)\)", text)
+    types = [parameter.split()[0] for parameter in header[1].split(",") if parameter]
+    loads = "".join(
+        f"%p{n} = getelementptr i64, ptr %slots, i32 {n}\n%a{n} = load {kind}, ptr %p{n}\n"
+        for n, kind in enumerate(types)
+    )
+    call = f"call void @body({', '.join(f'{kind} %a{n}' for n, kind in enumerate(types))})"
+    entry = f"define void @entry(ptr %slots) {{\n{loads}{call}\nret void\n}}\n"
+    return text.replace(header[0], f"define void @body({header[1]})") + entry
+
+
+class ModelledKernel:
+    def __init__(self, text, target):
+        text, self.target = _for_host(text), target
+        for name in set(re.findall(r"@(amdgcn_\w+)", text)):
+            llvm.add_symbol(name, ctypes.cast(getattr(_model(), name), ctypes.c_void_p).value)
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+        machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
+            llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten(), opt=0, jit=True
+        )
+        self.engine = llvm.create_mcjit_compiler(llvm.parse_assembly(text), machine)
+        self.engine.finalize_object()
+
+    def run(self, grid, block, arguments):
+        entry, sizes = self.engine.get_function_address("entry"), struct.pack("6I", *grid, *block)
+        generation, lanes = GENERATIONS[self.target.name], self.target.subgroup_size
+        with _lock:
+            fault = _model().run(entry, arguments, sizes, generation, lanes)
+        assert fault is None, fault.decode()
+
+
+class ModelledDevice(CpuDevice):
+    """Works on host memory. It takes LLVM IR for a binary: see `pass_llvm_ir`."""
+
+    def __init__(self, name, lanes):
+        super().__init__(back_ends.find(name, lanes))
+        self.name, self.forward_progress = f"modelled-{name}", False
+
+    def _load(self, program):
+        kernel = ModelledKernel(program.binary.decode(), self._target)
+
+        def launch(grid, slots, views, stream):
+            arguments = np.frombuffer(struct.pack(f"={program.slots}", *slots), np.uint64).copy()
+            kernel.run(grid, program.block, arguments.ctypes.data)
+
+        return launch
+
+
+def pass_llvm_ir(monkeypatch):
+    """Have the compiler stop before LLVM, for AMD targets."""
+    real = Compilation.binary.func
+
+    def binary(self):
+        amd = self.traced.function.target.back_end == "amd"
+        return self.module.text.encode() if amd else real(self)
+
+    monkeypatch.setenv("LANEWISE_CACHE_MIB", "0")
+    monkeypatch.setattr(Compilation, "binary", property(binary))
