@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 from backends.cuda.mock import MockCuda
-from support import needs
+from support import needs, unavailable
 from vulkan_support import validation_layer_is_silent, vulkan  # noqa: F401
 
 import lanewise as lw
@@ -75,7 +75,7 @@ def cuda():
 def ptxas(tmp_path):
     """Assembles a compiled kernel with NVIDIA's own tool, and returns its resource report."""
     if shutil.which("ptxas") is None:
-        pytest.skip("ptxas is not installed")
+        unavailable("ptxas is not installed")
 
     def assemble(compiled):
         source = tmp_path / "kernel.ptx"

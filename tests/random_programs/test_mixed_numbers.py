@@ -1,12 +1,18 @@
 """Set LANEWISE_TEST_PROGRAMS to run more seeds than the usual."""
 
 import os
+import re
 
 import numpy as np
 import pytest
 from random_programs.mixed_numbers import MixedNumbers
 
-SEEDS = range(int(os.environ.get("LANEWISE_TEST_PROGRAMS", 60)) // 2)
+import lanewise as lw
+
+USUAL_PROGRAMS = 30
+SEEDS = range(int(os.environ.get("LANEWISE_TEST_PROGRAMS", USUAL_PROGRAMS)))
+# The generator knows no typing rule, so one program in some hundreds breaks one, as `u8 + -3` does.
+RIGHT_REFUSALS = "does not fit in|no integer type holds both"
 
 # Python rounds every step of a sum of halves, which a kernel keeps in f32.
 BESIDE_PYTHON = {"double": 1e-10, "single": 2e-5, "half": 0.15}
@@ -27,7 +33,12 @@ def assert_agree(actual, wanted, tolerances, source, threads=slice(None)):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_numbers_are_pythons_whether_or_not_loops_are_unrolled(device, seed):
     program = MixedNumbers(seed)
-    plain, unrolled = (program.run(device, static) for static in (False, True))
+    try:
+        plain, unrolled = (program.run(device, static) for static in (False, True))
+    except lw.CompileError as error:
+        if seed < USUAL_PROGRAMS or not re.search(RIGHT_REFUSALS, str(error)):
+            raise
+        pytest.skip("the program is rightly refused")
     wanted, without_overflow = program.run_as_python()
     source = program.source(static=True)
     assert_agree(plain, wanted, BESIDE_PYTHON, source, without_overflow)
@@ -35,4 +46,4 @@ def test_numbers_are_pythons_whether_or_not_loops_are_unrolled(device, seed):
 
 
 def test_python_follows_most_threads_to_the_end():
-    assert np.mean([MixedNumbers(seed).run_as_python()[1] for seed in range(30)]) > 0.5
+    assert np.mean([MixedNumbers(seed).run_as_python()[1] for seed in range(USUAL_PROGRAMS)]) > 0.5
