@@ -195,15 +195,15 @@ def reported(monkeypatch):
     """Every cell on which a race is reported, which folding would hide."""
     cells, report = set(), faults.Faults.race
 
-    def spy(self, earlier, op, touched, indices, races, now):
+    def spy(self, earlier, access, touched, indices, races, now):
         owners = (
             touched.threads // BLOCK
-            if op.array.space == "shared"
+            if access.array.space == "shared"
             else np.full_like(touched.threads, -1)
         )
         found = owners[races.positions], touched.of(indices[0])[races.positions]
         cells.update(zip(*(part.tolist() for part in found), strict=True))
-        report(self, earlier, op, touched, indices, races, now)
+        report(self, earlier, access, touched, indices, races, now)
 
     monkeypatch.setattr(faults.Faults, "race", spy)
     return cells

@@ -14,7 +14,7 @@ from lanewise._checker.faults import array_name, span_of
 from lanewise._checker.program import Program
 from lanewise._checker.report import Direction, F64Arithmetic, GlobalAccess, SharedAccess, fold
 from lanewise._checker.storage import Storage
-from lanewise._compiler.ir import Array, Op, ops
+from lanewise._compiler.ir import Array, ArrayAccess, Op
 from lanewise._core.bank_models import WORD_BYTES
 from lanewise.banks._count import INACTIVE, lanes_for, passes, rules
 from lanewise.banks._models import phase_lanes
@@ -41,35 +41,37 @@ class Costs:
     def __init__(self, program: Program) -> None:
         self.program, self.target = program, program.function.target
         self._priced = {"shared": self.target.banks, "global": self.target.is_gpu}
-        self._tallies: dict[Op, _Tally] = {}
+        self._tallies: dict[ArrayAccess, _Tally] = {}
         self._placements: dict[Array, Ints] = {}
         # Small requests are priced in bulk: a row of addresses each, by width and repeats.
-        self._queued: dict[tuple[Op, int, int], list[Ints]] = {}
+        self._queued: dict[tuple[ArrayAccess, int, int], list[Ints]] = {}
         self._queued_lanes = 0
         self.f64_counts = Counter[Op]()
 
-    def add(self, op: Op, batch: Batch, storage: Storage, offsets: Table, active: Table) -> None:
+    def add(
+        self, access: ArrayAccess, batch: Batch, storage: Storage, offsets: Table, active: Table
+    ) -> None:
         """`offsets` are within one block's copy of the array, with a leading axis for a vector."""
-        if not self._priced.get(op.array.space):
+        if not self._priced.get(access.array.space):
             return
-        count = op.attrs.get("count", 1)
+        count = access.count
         if count > 1:
             offsets, active = offsets[0], active.all(axis=0) if active.ndim == 4 else active
-        addresses = np.where(active, self._addresses(op.array, storage, offsets), INACTIVE)
+        addresses = np.where(active, self._addresses(access.array, storage, offsets), INACTIVE)
         blocks = len(addresses) if addresses.ndim else 1  # what all blocks do alike is priced once
         rows = np.empty((blocks, *batch.shape[1:]), np.int64)
         rows[...] = addresses
-        key = op, count * storage.data.itemsize, batch.shape[0] // blocks
+        key = access, count * storage.data.itemsize, batch.shape[0] // blocks
         self._queued.setdefault(key, []).append(rows.reshape(-1, batch.lanes))
         self._queued_lanes += rows.size
         if self._queued_lanes > _MAX_QUEUED_LANES:
             self._price_queued()
 
     def _price_queued(self) -> None:
-        for (op, width, repeats), rows in self._queued.items():
-            tally = self._tallies.setdefault(op, _Tally())
-            price = self._wavefronts if op.array.space == "shared" else self._sectors
-            for cost, ideal in price(op, tally, np.concatenate(rows), width):
+        for (access, width, repeats), rows in self._queued.items():
+            tally = self._tallies.setdefault(access, _Tally())
+            price = self._wavefronts if access.array.space == "shared" else self._sectors
+            for cost, ideal in price(access, tally, np.concatenate(rows), width):
                 tally.requests += repeats * int(np.count_nonzero(cost))
                 tally.cost += repeats * int(cost.sum())
                 tally.ideal += repeats * int(ideal.sum())
@@ -85,9 +87,9 @@ class Costs:
         return self._placements[array][offsets] * array.dtype.itemsize
 
     def _wavefronts(
-        self, op: Op, tally: _Tally, rows: Ints, width: int
+        self, access: ArrayAccess, tally: _Tally, rows: Ints, width: int
     ) -> Iterator[tuple[Ints, Ints]]:
-        direction = "store" if op.kind in ops.WRITES else "load"
+        direction = access.direction
         spare = lanes_for(rows.shape[1], direction, self.target.name) - rows.shape[1]
         rows = np.pad(rows, ((0, 0), (0, spare)), constant_values=INACTIVE)  # a narrow subgroup
         for rule, chosen in rules(rows, direction, width, self.target.name):
@@ -104,7 +106,7 @@ class Costs:
             yield cost, ideal
 
     def _sectors(
-        self, op: Op, tally: _Tally, rows: Ints, width: int
+        self, access: ArrayAccess, tally: _Tally, rows: Ints, width: int
     ) -> Iterator[tuple[Ints, Ints]]:
         rows.sort(axis=1)
         yield _distinct(rows // _SECTOR_BYTES), -(-_distinct(rows) * width // _SECTOR_BYTES)
@@ -113,14 +115,13 @@ class Costs:
         """The totals by line, in program order."""
         self._price_queued()
         in_shared, in_global = [], []
-        for op in self.program.priced.ops:
-            tally = self._tallies.get(op)
+        for access in self.program.priced.function.body.accesses():
+            tally = self._tallies.get(access)
             if tally is None or not tally.requests:
                 continue
-            frame = span_of(op).user_frame()
-            direction: Direction = "store" if op.kind in ops.WRITES else "load"
-            direction = "atomic" if op.kind in ops.ATOMICS else direction
-            place = array_name(op.array), frame.file, frame.line, direction
+            frame = span_of(access.op).user_frame()
+            direction: Direction = "atomic" if access.rule.atomic else access.direction
+            place = array_name(access.array), frame.file, frame.line, direction
             totals = tally.requests, tally.cost, tally.ideal
             if tally.worst is None:
                 in_global.append(GlobalAccess(*place, *totals))

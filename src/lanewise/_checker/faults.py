@@ -9,7 +9,7 @@ import numpy as np
 from lanewise._checker.batch import Selection, Table
 from lanewise._checker.races import Races
 from lanewise._checker.report import Finding, FindingKind
-from lanewise._compiler.ir import Array, Op, ops
+from lanewise._compiler.ir import Array, ArrayAccess, Op
 from lanewise._core.errors import Span
 
 _RACE_FIXES = (
@@ -41,27 +41,23 @@ def _element(array: Array, index: Sequence[int]) -> str:
     return f"`{array_name(array)}[{', '.join(map(str, index)) or '()'}]`"
 
 
-def _verb(op: Op) -> str:
-    if op.kind in (ops.ATOMIC, ops.COMPARE_EXCHANGE):
-        return "atomically updates"
-    return "atomically " * (op.kind in ops.ATOMICS) + (
-        "writes" if op.kind in ops.WRITES else "reads"
-    )
+def _verb(access: ArrayAccess) -> str:
+    rule = access.rule
+    verb = "updates" if rule.reads and rule.writes else "writes" if rule.writes else "reads"
+    return f"atomically {verb}" if rule.atomic else verb
 
 
-def _race_fix(earlier: Op, later: Op, barrier: str) -> str:
+def _race_fix(earlier: ArrayAccess, later: ArrayAccess, barrier: str) -> str:
     """`barrier` is the advice for ordering two threads that are as far apart as these."""
-    plain, other = (later, earlier) if earlier.kind in ops.ATOMICS else (earlier, later)
-    if other.kind not in ops.ATOMICS:
+    plain, other = (later, earlier) if earlier.rule.atomic else (earlier, later)
+    if not other.rule.atomic:
         return barrier
     function = (
-        "write it with `lw.atomic.store`"
-        if plain.kind in ops.WRITES
-        else "read it with `lw.atomic.load`"
+        "write it with `lw.atomic.store`" if plain.rule.writes else "read it with `lw.atomic.load`"
     )
     fix = f"{function}, since other threads access it atomically"
     # Threads try a compare-and-exchange until it holds, and a barrier cannot stand in such a loop.
-    if other.kind is ops.COMPARE_EXCHANGE and not span_of(other).in_library:
+    if other.rule.conditional and not span_of(other.op).in_library:
         return fix
     return f"{fix}; or, if one must come first, {barrier}"
 
@@ -93,43 +89,48 @@ class Faults:
         self._found[finding._key()] = finding if known is None else known._plus(finding)
 
     def out_of_bounds(
-        self, op: Op, outside: Selection, indices: Sequence[Table], shape: tuple[int, ...]
+        self,
+        access: ArrayAccess,
+        outside: Selection,
+        indices: Sequence[Table],
+        shape: tuple[int, ...],
     ) -> None:
         thread, *index = outside.at(0, [outside.batch.threads, *indices])
         axis = next(axis for axis, size in enumerate(shape) if not 0 <= index[axis] < size)
         fix = "guard the access, or use `lw.load` and `lw.store`, which skip what is out of range"
-        if op.array.space == "local" or op.kind in ops.ATOMICS:
+        if access.array.space == "local" or access.rule.atomic:
             fix = "guard the access, or correct the index"
         self.add(
             "out_of_bounds",
-            [op],
-            f"{outside.batch.name(thread)} {_verb(op)} {_element(op.array, index)}, "
+            [access.op],
+            f"{outside.batch.name(thread)} {_verb(access)} {_element(access.array, index)}, "
             f"but axis {axis} has size {shape[axis]}",
             "indices do not wrap in a kernel; " * (index[axis] < 0) + fix,
             len(outside.threads),
-            array_name(op.array),
+            array_name(access.array),
         )
 
     def uninitialized(
-        self, op: Op, touched: Selection, indices: Sequence[Table], positions: Table
+        self, access: ArrayAccess, touched: Selection, indices: Sequence[Table], positions: Table
     ) -> None:
         thread, *index = touched.at(positions[0], [touched.batch.threads, *indices])
-        fix = f"{op.array.space} memory starts unset, so write each element before it is read"
+        fix = f"{access.array.space} memory starts unset, so write each element before it is read"
         self.add(
             "uninitialized",
-            [op],
-            f"{touched.batch.name(thread)} {_verb(op)} {_element(op.array, index)}, "
+            [access.op],
+            f"{touched.batch.name(thread)} {_verb(access)} {_element(access.array, index)}, "
             "which has not been written",
             fix
-            + ", with a barrier between if another thread writes it" * (op.array.space != "local"),
+            + ", with a barrier between if another thread writes it"
+            * (access.array.space != "local"),
             len(positions),
-            array_name(op.array),
+            array_name(access.array),
         )
 
     def race(
         self,
-        earlier: Op,
-        op: Op,
+        earlier: ArrayAccess,
+        access: ArrayAccess,
         touched: Selection,
         indices: Sequence[Table],
         races: Races,
@@ -141,25 +142,25 @@ class Faults:
         reaches = np.sum([threads // size != races.threads // size for size in sizes], axis=0)
         shown = int(reaches.argmax())  # the pair that needs the strongest fix
         first, second = batch.name(races.threads[shown]), batch.name(threads[shown])
-        element = _element(op.array, touched.at(races.positions[shown], indices))
-        fix = _race_fix(earlier, op, _RACE_FIXES[reaches[shown]])
+        element = _element(access.array, touched.at(races.positions[shown], indices))
+        fix = _race_fix(earlier, access, _RACE_FIXES[reaches[shown]])
         if at_once:
             cause = f"{first} and {second} both write {element}"
             fix = "give each thread its own element, let one thread write, or use `lw.atomic`"
-        elif earlier.array is op.array:
-            cause = f"{first} {_verb(earlier)} {element} and {second} {_verb(op)} it"
+        elif earlier.array is access.array:
+            cause = f"{first} {_verb(earlier)} {element} and {second} {_verb(access)} it"
         else:
             cause = (
-                f"{first} {_verb(earlier)} `{earlier.array.name}` and {second} {_verb(op)} "
+                f"{first} {_verb(earlier)} `{earlier.array.name}` and {second} {_verb(access)} "
                 f"the same memory as {element}"
             )
             fix = f"pass arrays that do not overlap; or {fix}"
         self.add(
             "race",
-            [earlier, op],
+            [earlier.op, access.op],
             f"{cause}, with nothing to order them",
             fix,
             len(threads),
-            (array_name(earlier.array), array_name(op.array)),
+            (array_name(earlier.array), array_name(access.array)),
             3 if at_once else int(reaches[shown]),
         )

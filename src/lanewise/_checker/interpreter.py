@@ -138,12 +138,13 @@ class Interpreter:
         kind, memory = op.kind, self.memory
         if kind.evaluate is not None:
             return (ops.evaluate(kind, operands, op.attrs),)
-        if kind in ops.ACCESSES:
-            return memory.access(op, operands, mask)
+        if op.accesses:
+            results: Sequence[Table] = getattr(memory, f"run_{kind.name}")(op, operands, mask)
+            return results
         if kind is ops.ASSUME_UNIFORM:
             return operands
         if kind is ops.MISALIGNMENT:
-            return (memory.misalignment(op.array, operands),)
+            return (memory.misalignment(op.attrs["array"], operands),)
         if op.results:
             lanes = self.batch.lanes
             return (collectives.evaluate(op, operands, lanes) if operands else self.identify(op),)
@@ -154,7 +155,7 @@ class Interpreter:
         elif kind in (ops.FENCE, ops.SUBGROUP_FENCE):
             memory.ordering.fence(op, mask)
         elif kind is ops.DECLARE:
-            memory.declare(op.array, mask)
+            memory.declare(op.attrs["array"], mask)
         elif kind is ops.PRINT and memory.journal is None:
             self.print(op, operands, mask)
         else:

@@ -6,6 +6,7 @@ An access that is out of bounds is skipped; a load then gives zero, as does one 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,13 +17,20 @@ from lanewise._checker.costs import Costs
 from lanewise._checker.faults import Faults
 from lanewise._checker.ordering import Ordering
 from lanewise._checker.program import Code
-from lanewise._checker.races import Races, Use, uses_of
+from lanewise._checker.races import Races, Use
 from lanewise._checker.storage import Journal, allocate, array_uses, bind_arguments
-from lanewise._compiler.ir import Array, Op, ops
+from lanewise._compiler.ir import Array, ArrayAccess, Op
 from lanewise._core.targets import VECTOR_BYTES
 from lanewise._runtime.views import View
 
-_VECTORS = (ops.LOAD_VECTOR, ops.STORE_VECTOR)
+
+class _Location(NamedTuple):
+    """Where the elements of an access lie. With a `count` above 1, tables gain a leading axis."""
+
+    indices: Sequence[Table]
+    offsets: Table  # into the storage's `data`; 0 where out of bounds
+    inside: Table | None  # which are within bounds; None if all are
+    touched: Selection  # those within bounds, on the threads that run
 
 
 class Memory:
@@ -70,10 +78,70 @@ class Memory:
     def subgroup_barrier(self, mask: Table) -> None:
         self.ordering.subgroup_barrier(self.batch.spread(mask).any(axis=2).ravel())
 
-    def access(self, op: Op, operands: Sequence[Table], mask: Table) -> Sequence[Table]:
-        storage, count = self._storage[op.array], op.attrs.get("count", 1)
-        indices = [np.asarray(index, np.int64) for index in operands[: op.array.ndim]]
-        data = operands[op.array.ndim :]
+    # There is a method `run_<name>` for each operation that accesses an array.
+
+    def run_load(self, op: Op, operands: Sequence[Table], mask: Table) -> Sequence[Table]:
+        return self.read_elements(op.access, operands, mask)
+
+    def run_store(self, op: Op, operands: Sequence[Table], mask: Table) -> Sequence[Table]:
+        self.write_elements(op.access, operands, mask, operands[op.access.data_operands])
+        return ()
+
+    run_load_vector, run_store_vector = run_load, run_store
+
+    def run_atomic(self, op: Op, operands: Sequence[Table], mask: Table) -> Sequence[Table]:
+        access = op.access
+        indices, offsets, _, touched = self._locate(access, operands, mask)
+        places = touched.of(offsets)
+        if not len(places):
+            return [np.zeros((), result.dtype.numpy) for result in op.results]
+        self._note(access, touched, indices, places)
+        data = [*map(touched.of, operands[access.data_operands])]
+        old = self._atomic(access, touched, indices, places, data)
+        return [touched.scatter(old)[0] for _ in op.results]
+
+    run_compare_exchange = run_atomic_load = run_atomic_store = run_atomic
+
+    # Accesses
+
+    def read_elements(
+        self, access: ArrayAccess, operands: Sequence[Table], mask: Table
+    ) -> Sequence[Table]:
+        """Check and make a plain read. An element out of bounds is the fill operand, or zero."""
+        storage = self._storage[access.array]
+        indices, offsets, inside, touched = self._locate(access, operands, mask)
+        is_watched = storage.shadow is not None or storage.is_set is not None
+        if is_watched and len(places := touched.of(offsets)):
+            self._note(access, touched, indices, places)
+            if storage.shadow is not None:
+                self._watch(access, Use.READ, touched, indices, storage.cells(places), None)
+        loaded = storage.data[offsets]
+        if inside is not None:
+            fills = operands[access.data_operands]
+            loaded = np.where(inside, loaded, fills[0] if fills else np.zeros((), loaded.dtype))
+        return list(loaded) if access.count > 1 else [loaded]
+
+    def write_elements(
+        self, access: ArrayAccess, operands: Sequence[Table], mask: Table, data: Sequence[Table]
+    ) -> None:
+        """Check and make a plain write of `data`, which has a table for each element."""
+        storage = self._storage[access.array]
+        indices, offsets, _, touched = self._locate(access, operands, mask)
+        places = touched.of(offsets)
+        if not len(places):
+            return
+        self._note(access, touched, indices, places)
+        before = storage.data[places].tobytes()
+        values = np.stack([*map(self.batch.spread, data)]) if len(data) > 1 else data[0]
+        storage.data[places] = touched.of(values)
+        self.changes += before != storage.data[places].tobytes()
+        if storage.shadow is not None:
+            self._watch(access, Use.WRITE, touched, indices, storage.cells(places), None)
+
+    def _locate(self, access: ArrayAccess, operands: Sequence[Table], mask: Table) -> _Location:
+        """Find the elements of an access, report any that stray, and add up its cost."""
+        storage, count = self._storage[access.array], access.count
+        indices = [np.asarray(index, np.int64) for index in operands[access.index_operands]]
         if count > 1:
             indices[-1] = indices[-1] + np.arange(count).reshape(-1, 1, 1, 1)
         offsets, active = storage.offsets(indices), mask
@@ -82,81 +150,55 @@ class Memory:
             inside = inside & (index.view(np.uint64) < size)
         if clipped := not inside.all():
             offsets, active = np.where(inside, offsets, 0), mask & inside
-            if op.kind not in _VECTORS and (outside := mask & ~inside).any():
+            if access.rule.out_of_bounds == "fault" and (outside := mask & ~inside).any():
                 strays = Selection(self.batch, outside, count)
-                self.faults.out_of_bounds(op, strays, indices, storage.shape)
+                self.faults.out_of_bounds(access, strays, indices, storage.shape)
         if self.costs is not None:
-            self.costs.add(op, self.batch, storage, offsets, active)
-        if op.array.space != "global":
+            self.costs.add(access, self.batch, storage, offsets, active)
+        if access.array.space != "global":
             offsets = offsets + storage.copy_start
-        results = self._transfer(op, Selection(self.batch, active, count), indices, offsets, data)
-        if op.kind not in (ops.LOAD, ops.LOAD_VECTOR):
-            return results
-        loaded = storage.data[offsets]
-        if clipped:
-            loaded = np.where(inside, loaded, data[0] if data else np.zeros((), loaded.dtype))
-        return list(loaded) if count > 1 else [loaded]
+        touched = Selection(self.batch, active, count)
+        return _Location(indices, offsets, inside if clipped else None, touched)
 
-    def _transfer(
-        self,
-        op: Op,
-        touched: Selection,
-        indices: Sequence[Table],
-        offsets: Table,
-        data: Sequence[Table],
-    ) -> Sequence[Table]:
-        """Check an access and, unless it is a plain load, carry it out."""
-        storage, use = self._storage[op.array], uses_of(op)[0]
-        if use is Use.READ and storage.shadow is None and storage.is_set is None:
-            return ()
-        places = touched.of(offsets)
-        if not len(places):
-            return [np.zeros((), result.dtype.numpy) for result in op.results]
-        self.ordering.tick(op)
-        if self.journal and op.kind in ops.WRITES and op.array.space == "global":
-            self.journal.note(op.array, storage.data, places)
+    def _note(
+        self, access: ArrayAccess, touched: Selection, indices: Sequence[Table], places: Ints
+    ) -> None:
+        """Give an access its time, keep what it overwrites, and track which elements are set."""
+        storage, rule = self._storage[access.array], access.rule
+        self.ordering.tick(access)
+        if self.journal and rule.writes and access.array.space == "global":
+            self.journal.note(access.array, storage.data, places)
         if storage.is_set is not None:
-            if op.results and not (is_set := storage.is_set[places]).all():
-                self.faults.uninitialized(op, touched, indices, np.flatnonzero(~is_set))
-            if op.kind in ops.WRITES:
+            if rule.reads and not (is_set := storage.is_set[places]).all():
+                self.faults.uninitialized(access, touched, indices, np.flatnonzero(~is_set))
+            if rule.writes:
                 storage.is_set[places] = True
-        if op.kind in ops.ATOMICS:
-            old = self._atomic(op, touched, indices, places, [*map(touched.of, data)])
-            return [touched.scatter(old)[0] for _ in op.results]
-        if use is Use.WRITE:
-            before = storage.data[places].tobytes()
-            values = np.stack([*map(self.batch.spread, data)]) if len(data) > 1 else data[0]
-            storage.data[places] = touched.of(values)
-            self.changes += before != storage.data[places].tobytes()
-        if storage.shadow is not None:
-            self._watch(op, use, touched, indices, storage.cells(places), None)
-        return ()
 
     def _atomic(
         self,
-        op: Op,
+        access: ArrayAccess,
         touched: Selection,
         indices: Sequence[Table],
         places: Ints,
         data: Sequence[Table],
     ) -> Table:
-        storage = self._storage[op.array]
-        old, wrote = atomics.apply(op, storage.data, places, data)
+        storage = self._storage[access.array]
+        old, wrote = atomics.apply(access.op, storage.data, places, data)
         self.changes += old.tobytes() != storage.data[places].tobytes()
         if storage.shadow is None:
             return old
         cells = storage.cells(places)
         if self.ordering.uses_clocks:
             first_cells = cells[:: storage.cells_per_element]
-            storage.shadow.synchronise(op, first_cells, touched.threads, wrote)
+            storage.shadow.synchronise(access, first_cells, touched.threads, wrote)
         for use, chosen in ((Use.ATOMIC_WRITE, wrote), (Use.ATOMIC_READ, ~wrote)):
             if chosen.any():
-                self._watch(op, use, touched, indices, cells, None if chosen.all() else chosen)
+                self._watch(access, use, touched, indices, cells, None if chosen.all() else chosen)
         return old
 
     def _watch(
         self,
-        op: Op,
+        access: ArrayAccess,
         use: Use,
         touched: Selection,
         indices: Sequence[Table],
@@ -164,7 +206,7 @@ class Memory:
         chosen: NDArray[np.bool_] | None,
     ) -> None:
         """Look for races on the elements touched, or on the `chosen` ones among them."""
-        storage, threads = self._storage[op.array], touched.threads
+        storage, threads = self._storage[access.array], touched.threads
         assert storage.shadow is not None
         parts, elements = storage.cells_per_element, None
         if parts > 1 or chosen is not None:
@@ -176,8 +218,8 @@ class Memory:
         def report(races: Races) -> None:
             if elements is not None:
                 races = races._replace(positions=elements[races.positions])
-            for earlier, same in self.ordering.by_op(races.times):
+            for earlier, same in self.ordering.by_access(races.times):
                 some = Races(races.positions[same], races.threads[same], races.times[same])
-                self.faults.race(earlier, op, touched, indices, some, self.ordering.now)
+                self.faults.race(earlier, access, touched, indices, some, self.ordering.now)
 
         storage.shadow.access(use, cells, threads, report)

@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 
 from lanewise._checker.batch import Batch, Ints, Table
 from lanewise._checker.clocks import EMPTY, Clock, Keys, join
-from lanewise._compiler.ir import Op, ops
+from lanewise._compiler.ir import ArrayAccess, Op, ops
 
 _ACQUIRING = ("acquire", "acq_rel", "seq_cst")
 _RELEASING = ("release", "acq_rel", "seq_cst")
@@ -28,11 +28,15 @@ _DEVICE, _SUBGROUP = range(2)  # the scopes of `atomic.fence` and `subgroup.mem_
 
 
 def acquires(op: Op) -> bool:
-    return op.kind is not ops.ATOMIC_STORE and _order(op) in _ACQUIRING
+    """Whether `op` is a fence, or an atomic that reads, with an order that acquires."""
+    can_acquire = not op.accesses or any(access.rule.reads for access in op.accesses)
+    return can_acquire and _order(op) in _ACQUIRING
 
 
 def releases(op: Op) -> bool:
-    return op.kind is not ops.ATOMIC_LOAD and _order(op) in _RELEASING
+    """Whether `op` is a fence, or an atomic that writes, with an order that releases."""
+    can_release = not op.accesses or any(access.rule.writes for access in op.accesses)
+    return can_release and _order(op) in _RELEASING
 
 
 def _order(op: Op) -> str | None:
@@ -40,7 +44,7 @@ def _order(op: Op) -> str | None:
 
 
 def uses_clocks(all_ops: Sequence[Op]) -> bool:
-    has_atomics = any(op.kind in ops.ATOMICS for op in all_ops)
+    has_atomics = any(access.rule.atomic for op in all_ops for access in op.accesses)
     return has_atomics and any(map(acquires, all_ops)) and any(map(releases, all_ops))
 
 
@@ -57,22 +61,24 @@ class Ordering:
         self.uses_clocks = uses_clocks(all_ops)
         self._has_fences = any(op.kind in (ops.FENCE, ops.SUBGROUP_FENCE) for op in all_ops)
         self._has_subgroup_fences = any(op.kind is ops.SUBGROUP_FENCE for op in all_ops)
-        self._timeline: list[Op] = []
+        self._timeline: list[ArrayAccess] = []
 
     @property
     def now(self) -> int:
         """The time of the latest access. The first is at 1."""
         return len(self._timeline)
 
-    def tick(self, op: Op) -> None:
-        self._timeline.append(op)
+    def tick(self, access: ArrayAccess) -> None:
+        self._timeline.append(access)
 
-    def by_op(self, times: NDArray[np.int32]) -> Iterator[tuple[Op, NDArray[np.bool_]]]:
-        """Each operation that ran at any of these times, and at which."""
-        grouped: dict[Op, list[int]] = {}
+    def by_access(
+        self, times: NDArray[np.int32]
+    ) -> Iterator[tuple[ArrayAccess, NDArray[np.bool_]]]:
+        """Each access that ran at any of these times, and at which."""
+        grouped: dict[ArrayAccess, list[int]] = {}
         for time in np.unique(times).tolist():
             grouped.setdefault(self._timeline[time - 1], []).append(time)
-        return ((op, np.isin(times, own)) for op, own in grouped.items())
+        return ((access, np.isin(times, own)) for access, own in grouped.items())
 
     def begin(self, batch: Batch) -> None:
         self.batch = batch
@@ -175,20 +181,21 @@ class Ordering:
 
     def atomics(
         self,
-        op: Op,
+        access: ArrayAccess,
         released: dict[int, Released],
         cells: Ints,
         threads: Ints,
         wrote: NDArray[np.bool_],
     ) -> None:
         """Pass clocks through the elements, one thread after another."""
-        acquiring, releasing = acquires(op), releases(op)
+        acquiring, releasing = acquires(access.op), releases(access.op)
         slots = threads - self.batch.first_thread
         states = self._state(slots).tolist()
         for cell, slot, writes, state in zip(
             cells.tolist(), slots.tolist(), wrote.tolist(), states, strict=True
         ):
-            if op.kind is ops.ATOMIC_STORE or cell not in released:
+            # A write that reads nothing starts a new release sequence.
+            if not access.rule.reads or cell not in released:
                 released[cell] = Released()
             carried, thread = released[cell], slot + self.batch.first_thread
             subgroup = thread // self.batch.lanes

@@ -44,8 +44,8 @@ class Program:
         self.checked = self.priced = Code(function)
         _weaken_claims(function, self.checked.ops)
         # The compiler splits vectors and merges neighbours. Only its own code knows the widths.
-        both = (*self.checked.ops, *lowered.laid_out.body.walk())
-        if function.target.is_gpu and any(op.attrs.get("count", 1) > 1 for op in both):
+        both = function.body.accesses() + lowered.laid_out.body.accesses()
+        if function.target.is_gpu and any(access.count > 1 for access in both):
             self.priced = Code(lowered.laid_out)
         self.batch_blocks = min(self.checked.batch_blocks(), self.priced.batch_blocks())
 
@@ -95,7 +95,7 @@ class Code:
                 steps = 1 + self._survey_loops(op.regions[0], op)
                 self.loops[op] = Loop(outer, steps, _may_wait(op))
             else:
-                accesses += op.kind in ops.ACCESSES
+                accesses += len(op.accesses)
                 accesses += sum(self._survey_loops(arm, outer) for arm in op.regions)
         return accesses
 
@@ -108,18 +108,18 @@ class Code:
             sum(math.prod(array.static_shape) for array in function.arrays(space))
             for space in ("shared", "local")
         )
-        values = sum(len(op.results) + op.attrs.get("count", 0) for op in self.ops)
+        values = sum(len(op.results) + sum(x.count for x in op.accesses) for op in self.ops)
         threads = function.subgroups * function.target.subgroup_size
         block_bytes = 8 * (1 + values + local) * threads + _SHADOW_BYTES * shared
         return max(1, min(_BATCH_THREADS // threads, _BATCH_BYTES // block_bytes))
 
 
 def _may_wait(loop: Op) -> bool:
-    body = loop.regions[0]
-    if not any(op.kind in ops.ATOMICS for op in body.walk()):
+    atomics = {access.op for access in loop.regions[0].accesses() if access.rule.atomic}
+    if not atomics:
         return False
     deciding, _ = backward_slice(Region(ops=[loop]), lambda op: () if op is loop else None)
-    return any(op.kind in ops.ATOMICS and op in deciding for op in body.walk())
+    return not atomics.isdisjoint(deciding)
 
 
 def _unexpected_f64(function: Function, all_ops: list[Op]) -> set[Op]:
@@ -132,7 +132,7 @@ def _unexpected_f64(function: Function, all_ops: list[Op]) -> set[Op]:
         and op.operands[0].dtype is f64
     }
     if not found or any(
-        op.array.dtype is f64 and not _is_scratch(op.array) for op in all_ops if "array" in op.attrs
+        array.dtype is f64 and not _is_scratch(array) for op in all_ops for array in op.arrays
     ):
         return set()
     live, _ = backward_slice(

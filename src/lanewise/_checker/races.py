@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from lanewise._checker.batch import Ints, run_edges
 from lanewise._checker.history import History, grown
 from lanewise._checker.ordering import Ordering, Released
-from lanewise._compiler.ir import Op, ops
+from lanewise._compiler.ir import ArrayAccess
 
 _PAGE_BITS = 10
 
@@ -37,12 +37,14 @@ _CONFLICTS = {
 }
 
 
-def uses_of(op: Op) -> tuple[Use, ...]:
-    if op.kind is ops.COMPARE_EXCHANGE:
+def uses_of(access: ArrayAccess) -> tuple[Use, ...]:
+    """The ways in which an access may be recorded in a cell's history."""
+    rule = access.rule
+    if not rule.atomic:
+        return (Use.READ,) * rule.reads + (Use.WRITE,) * rule.writes
+    if rule.conditional:
         return Use.ATOMIC_WRITE, Use.ATOMIC_READ  # as it succeeds or fails
-    if op.kind in ops.ATOMICS:
-        return (Use.ATOMIC_WRITE if op.kind in ops.WRITES else Use.ATOMIC_READ,)
-    return (Use.WRITE if op.kind in ops.WRITES else Use.READ,)
+    return (Use.ATOMIC_WRITE if rule.writes else Use.ATOMIC_READ,)
 
 
 class Races(NamedTuple):
@@ -99,17 +101,19 @@ class Shadow:
         for history in self._histories.values():
             history.clear()
 
-    def synchronise(self, op: Op, cells: Ints, threads: Ints, wrote: NDArray[np.bool_]) -> None:
+    def synchronise(
+        self, access: ArrayAccess, cells: Ints, threads: Ints, wrote: NDArray[np.bool_]
+    ) -> None:
         """Apply the acquires and releases of an atomic operation."""
         carried = self._carries[cells]
-        publishing = cells[wrote & self._ordering.publishes(op, threads)]
+        publishing = cells[wrote & self._ordering.publishes(access.op, threads)]
         for cell in publishing[~self._carries[publishing]].tolist():
             self._released.pop(cell, None)
         self._carries[publishing] = True
         involved = np.flatnonzero(carried | self._carries[cells])
         if len(involved):
             parts = cells[involved], threads[involved], wrote[involved]
-            self._ordering.atomics(op, self._released, *parts)
+            self._ordering.atomics(access, self._released, *parts)
 
     def access(self, use: Use, cells: Ints, threads: Ints, report: Callable[[Races], None]) -> None:
         ordering = self._ordering

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from lanewise._checker.batch import Batch, Ints, Table
 from lanewise._checker.ordering import Ordering
 from lanewise._checker.races import Shadow, Use, uses_of
-from lanewise._compiler.ir import Array, Op, ops
+from lanewise._compiler.ir import Array, Op
 from lanewise._core.targets import VECTOR_BYTES
 from lanewise._runtime.views import View, row_major_strides
 
@@ -73,8 +73,10 @@ class Journal:
 def array_uses(all_ops: Sequence[Op]) -> dict[Array, set[Use]]:
     uses: dict[Array, set[Use]] = {}
     for op in all_ops:
-        if "array" in op.attrs:
-            uses.setdefault(op.array, set()).update(uses_of(op) if op.kind in ops.ACCESSES else ())
+        for array in op.arrays:
+            uses.setdefault(array, set())
+        for access in op.accesses:
+            uses[access.array].update(uses_of(access))
     return uses
 
 

@@ -180,14 +180,17 @@ class Wraps:
 
     def _users(self, op: Op, operands: Sequence[Table], mask: Table) -> list[Table]:
         """The threads that use each operand. `lw.store` skips elements that are out of range."""
-        if op.kind is not ops.STORE_VECTOR:
-            return [mask] * len(operands)
-        *leading, last = zip(operands, map(self.read, op.array.shape), strict=False)
-        inside = mask
-        for index, size in leading:
-            inside = inside & (index >= 0) & (index < size)
-        columns = (last[0] + offset for offset in range(len(op.data)))
-        return [mask] * op.array.ndim + [inside & (x >= 0) & (x < last[1]) for x in columns]
+        users = [mask] * len(operands)
+        for access in op.accesses:
+            if access.rule.out_of_bounds == "skip" and access.rule.takes == "count":
+                *leading, last = operands[access.index_operands]
+                *sizes, length = map(self.read, access.array.shape)
+                inside = mask
+                for index, size in zip(leading, sizes, strict=True):
+                    inside = inside & (index >= 0) & (index < size)
+                columns = (last + offset for offset in range(access.count))
+                users[access.data_operands] = [inside & (x >= 0) & (x < length) for x in columns]
+        return users
 
     def _report(self, number: int, users: Table) -> None:
         wrap = self._latest[number]

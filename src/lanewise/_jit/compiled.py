@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from lanewise._compiler.ir import ops
 from lanewise._core.lazy import lazy
 from lanewise._jit.pipeline import Compilation
 
@@ -60,14 +59,14 @@ class CompiledKernel:
         """Each load and store, in order. A vector appears once for each width it may take."""
         return [
             MemoryAccess(
-                op.array.name,
-                op.array.space,
-                op.kind.name,
-                op.attrs["count"] * op.array.dtype.itemsize,
-                op.span.user_frame().line if op.span else 0,
+                access.array.name,
+                access.array.space,
+                access.direction,
+                access.count * access.array.dtype.itemsize,
+                access.op.span.user_frame().line if access.op.span else 0,
             )
-            for op in self._function.body.walk()
-            if op.kind in (ops.LOAD, ops.STORE)
+            for access in self._function.body.accesses()
+            if not access.rule.atomic
         ]
 
     @property

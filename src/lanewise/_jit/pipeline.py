@@ -11,8 +11,8 @@ from lanewise._builtins import substitute
 from lanewise._compiler.frontend import Context, Func, lower_kernel
 from lanewise._compiler.frontend.captures import Captures
 from lanewise._compiler.frontend.growth import too_deep
-from lanewise._compiler.ir import Array, Function, Param, ops
-from lanewise._compiler.ir.ordering import atomic_arrays, orders_global_memory
+from lanewise._compiler.ir import Array, Function, Param
+from lanewise._compiler.ir.footprint import atomic_arrays, orders_global_memory, written_arrays
 from lanewise._core.critical import python_stage
 from lanewise._core.lazy import lazy
 from lanewise._core.targets import Dim3, Target
@@ -59,7 +59,7 @@ def trace(func: Func[..., Any], target: Target, special: Specialisation) -> Trac
     function.line_info = os.environ.get("LANEWISE_LINE_INFO", "") not in ("", "0")
     function.widened = context.widened
     arrays = [value for value in arguments.values() if isinstance(value, Array)]
-    targets = {op.array for op in body.walk() if op.kind in ops.WRITES}
+    targets = written_arrays(function)
     return Traced(function, arrays, context.captures, [array in targets for array in arrays])
 
 

@@ -11,7 +11,7 @@ from lanewise._compiler.frontend import python_numbers as python
 from lanewise._compiler.frontend import typing_rules as rules
 from lanewise._compiler.frontend.static import is_layout
 from lanewise._compiler.frontend.values import Loaded, describe, static_int
-from lanewise._compiler.ir import TRUE, Array, Const, ops
+from lanewise._compiler.ir import TRUE, Array, Attributes, Const, ops
 from lanewise._core.errors import CompileError
 from lanewise._core.targets import MAX_LOCAL_BYTES
 from lanewise._dtypes import i64, u64
@@ -100,7 +100,7 @@ def load(a: Any, index: Scalar, count: int = 1, fill: Scalar = 0) -> tuple[Scala
     """
     array = _vector_array(a)
     operands = [*arrays.indices(array, index, allow_negative=True), rules.assign(fill, array.dtype)]
-    attrs = {"array": array, "count": _checked_count(static_int(count, "`count`"))}
+    attrs: Attributes = {"array": array, "count": _checked_count(static_int(count, "`count`"))}
     return Loaded(current().builder.emit(ops.LOAD_VECTOR, operands, attrs))
 
 

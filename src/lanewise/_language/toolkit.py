@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Unpack
 
 from lanewise._compiler.frontend import arithmetic, counters, current, intrinsic, static
 from lanewise._compiler.frontend import python_numbers as python
@@ -16,7 +16,7 @@ from lanewise._compiler.frontend.values import (
     rebuilt,
     static_int,
 )
-from lanewise._compiler.ir import Kind, Level, Value, ops
+from lanewise._compiler.ir import Attributes, Kind, Level, Value, ops
 from lanewise._core.errors import CompileError
 
 # A number in a kernel, or where the function says so a tuple of them.
@@ -24,7 +24,7 @@ Scalar = Any
 
 
 @intrinsic
-def primitive(kind: Kind, /, *operands: Scalar, **attrs: Any) -> Scalar:
+def primitive(kind: Kind, /, *operands: Scalar, **attrs: Unpack[Attributes]) -> Scalar:
     """One IR operation. Literal operands take their own type, so cast them first."""
     results = current().builder.emit(kind, [*map(rules.concrete, operands)], attrs)
     return results[0] if results else None

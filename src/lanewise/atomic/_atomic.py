@@ -9,7 +9,7 @@ from lanewise import _dtypes as dtypes
 from lanewise._compiler.frontend import arrays, func, intrinsic
 from lanewise._compiler.frontend import typing_rules as rules
 from lanewise._compiler.frontend.values import describe
-from lanewise._compiler.ir import Kind, ops
+from lanewise._compiler.ir import Attributes, Kind, ops
 from lanewise._language import bitcast
 from lanewise._language.toolkit import Scalar, primitive, require
 
@@ -30,7 +30,7 @@ def _checked_order(kind: Kind, order: str) -> str:
     return order
 
 
-def _access(kind: Kind, a: Any, index: Scalar, *data: Scalar, order: str, **attrs: str) -> Scalar:
+def _access(kind: Kind, a: Any, index: Scalar, *data: Scalar, order: str, op: str = "") -> Scalar:
     array = arrays.require_array(a)
     require(array.space != "local", "a local array is private to its thread", "update it directly")
     require(
@@ -39,7 +39,10 @@ def _access(kind: Kind, a: Any, index: Scalar, *data: Scalar, order: str, **attr
         "accumulate in a wider array",
     )
     operands = [*arrays.indices(array, index), *(rules.assign(x, array.dtype) for x in data)]
-    return primitive(kind, *operands, array=array, order=_checked_order(kind, order), **attrs)
+    attrs: Attributes = {"array": array, "order": _checked_order(kind, order)}
+    if op:
+        attrs["op"] = op
+    return primitive(kind, *operands, **attrs)
 
 
 @intrinsic

@@ -12,8 +12,19 @@ from typing import NamedTuple
 
 from lanewise._backends.interface import Module
 from lanewise._backends.llvm.writer import Reg, Writer, constant, element_type, integer
-from lanewise._compiler.ir import Array, Const, Effect, Function, Kind, Op, Region, Value, ops
-from lanewise._compiler.ir.ordering import orders_global_memory
+from lanewise._compiler.ir import (
+    Array,
+    ArrayAccess,
+    Const,
+    Effect,
+    Function,
+    Kind,
+    Op,
+    Region,
+    Value,
+    ops,
+)
+from lanewise._compiler.ir.footprint import unchanging_arrays
 from lanewise._compiler.passes.peephole import split_constant
 from lanewise._core.targets import VECTOR_BYTES
 
@@ -82,10 +93,7 @@ class GpuEmitter(Writer, ABC):
     def parameters(self) -> str:
         """Bind the arguments, each 8 bytes wide, and return their declarations."""
         arrays: dict[Value | None, Array] = {a.address: a for a in self.function.arrays("global")}
-        mutable = {
-            op.array for op in self.function.body.walk() if op.kind in (ops.STORE, *ops.ATOMICS)
-        }
-        alone = self.function.arrays_disjoint and not orders_global_memory(self.function)
+        unchanging = unchanging_arrays(self.function)
         declarations = []
         for position, param in enumerate(self.function.params):
             name, array = f"%arg{position}", arrays.get(param)
@@ -94,7 +102,7 @@ class GpuEmitter(Writer, ABC):
                 self.values[param] = self.from_word(Reg(name, "i64"), param.dtype)
                 continue
             # Loads from such an array use the read-only path, and may move across stores.
-            fixed = alone and array not in mutable
+            fixed = array in unchanging
             declarations.append(
                 f"{GLOBAL} align {param.multiple_of} {'noalias readonly ' * fixed}{name}"
             )
@@ -150,8 +158,6 @@ class GpuEmitter(Writer, ABC):
             return (self.register(kind, op.attrs["axis"]),)
         if kind in ops.SHUFFLES:
             return (self.shuffle(op, *args),)
-        if kind in ops.ATOMICS:
-            return self.atomic(op, args[1:])
         result = getattr(self, f"emit_{kind.name}")(op, *args)
         return (result,) if isinstance(result, Reg) else result or ()
 
@@ -241,10 +247,10 @@ class GpuEmitter(Writer, ABC):
 
     # Memory
 
-    def address(self, op: Op) -> Reg:
+    def address(self, access: ArrayAccess) -> Reg:
         """A constant term is added last, so that it becomes the instruction's own displacement."""
-        array, element = op.array, element_type(op.array.dtype)
-        offset, displacement = op.operands[0], 0
+        array, element = access.array, element_type(access.array.dtype)
+        (offset,), displacement = access.indices, 0
         if (parts := split_constant(offset)) and abs(parts[1].number) < 1 << 30:
             offset, displacement = parts[0], parts[1].number
         flip = offset.made_by(ops.XOR)
@@ -256,23 +262,37 @@ class GpuEmitter(Writer, ABC):
             varying = self.offset(self.pointers[array], element, self.get(offset))
         return self.offset(varying, element, displacement)
 
-    def packing(self, op: Op) -> tuple[str, int, range | None, str]:
+    def packing(self, access: ArrayAccess) -> tuple[str, int, range | None, str]:
         """The element and count that an access moves, any fields' shifts, and its alignment."""
-        dtype, count = op.array.dtype, op.attrs["count"]
+        dtype, count = access.array.dtype, access.count
         size = count * dtype.itemsize
         if dtype.itemsize < 4 <= size:
             return "i32", size // 4, range(0, 32, dtype.bits), f", align {size}"
         return element_type(dtype), count, None, f", align {size}"
 
-    def emit_load(self, op: Op, offset: Reg) -> Sequence[Reg | Field]:
-        element, count, shifts, alignment = self.packing(op)
-        loaded = self.load(self.address(op), element, count if count > 1 else 0, alignment)
+    def read_elements(self, access: ArrayAccess) -> Sequence[Reg | Field]:
+        element, count, shifts, alignment = self.packing(access)
+        loaded = self.load(self.address(access), element, count if count > 1 else 0, alignment)
         parts = [self.extract(loaded, k) for k in range(count)] if count > 1 else [loaded]
         return [Field(word, shift) for word in parts for shift in shifts] if shifts else parts
 
+    def write_elements(self, access: ArrayAccess, parts: Sequence[Reg]) -> None:
+        """Store `parts`, which are words where `packing` puts several elements in one."""
+        _, count, _, alignment = self.packing(access)
+        self.store(self.address(access), self.gather(parts) if count > 1 else parts[0], alignment)
+
+    def emit_load(self, op: Op, offset: Reg) -> Sequence[Reg | Field]:
+        return self.read_elements(op.access)
+
     def emit_store(self, op: Op, offset: Reg, *data: Reg) -> None:
-        _, count, shifts, alignment = self.packing(op)
+        access = op.access
+        _, _, shifts, _ = self.packing(access)
         if shifts:
             starts = range(0, len(data), len(shifts))
-            data = tuple(self.word(op.data[k : k + len(shifts)], shifts) for k in starts)
-        self.store(self.address(op), self.gather(data) if count > 1 else data[0], alignment)
+            data = tuple(self.word(access.data[k : k + len(shifts)], shifts) for k in starts)
+        self.write_elements(access, data)
+
+    def emit_atomic(self, op: Op, offset: Reg, *data: Reg) -> Sequence[Reg]:
+        return self.atomic(op, data)
+
+    emit_compare_exchange = emit_atomic_load = emit_atomic_store = emit_atomic

@@ -19,7 +19,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise._compiler.ir import Kind, Level, ops
+from lanewise._compiler.ir import Attributes, Kind, Level, ops
 from lanewise._core.lazy import lazy
 from lanewise._dtypes import DType
 
@@ -258,7 +258,7 @@ def apply(kind: Kind, source: DType, dtype: DType, wraps: bool, *operands: Form)
     if kind is ops.SELECT:
         form = select(dtype, *operands)
     elif all(x.exact for x in operands) and not unspecified:
-        attrs = {"dtype": dtype} if kind in _CASTS else {}
+        attrs: Attributes = {"dtype": dtype} if kind in _CASTS else {}
         form = exact(ops.evaluate(kind, [x.offsets for x in operands], attrs))
     elif kind in _CASTS and source.is_integer and dtype.is_integer:
         form = resize(dtype, operands[0], source, wraps)

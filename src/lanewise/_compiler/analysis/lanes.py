@@ -108,9 +108,19 @@ class Lanes:
                     self._settle(arm, (*control, op.operands[0]))
             elif op.kind is ops.LOOP:
                 self._settle_loop(op, control)
-            elif op.kind is ops.STORE and op.array.space == "local":
-                level = self._level((*control, *op.operands))
-                self._locals[op.array] = max(self._locals.get(op.array, level), level)
+            for access in op.accesses:
+                if access.rule.writes and access.array.space == "local":
+                    held = self._locals.get(access.array, Level.BLOCK)
+                    written = self._level((*control, *op.operands, self._level_read(op)))
+                    self._locals[access.array] = max(held, written)
+
+    def _level_read(self, op: Op) -> Level:
+        """Among which threads `op` finds the same in memory, if they give it the same indices."""
+        level = op.kind.level or Level.BLOCK
+        for access in op.accesses:
+            if access.rule.reads:
+                level = max(level, self._locals.get(access.array, level))
+        return level
 
     def _level(self, parts: Control) -> Level:
         return max(
@@ -179,8 +189,8 @@ class Lanes:
         if kind is ops.ASSUME_UNIFORM:
             claimed = Level(op.attrs["level"])  # the front end holds an enum as a plain int
             return opaque(dtype, min(level, claimed), operands[0].trailing_zeros)
-        if kind is ops.LOAD:
-            level = max(level, self._locals.get(op.array, level))
+        if op.accesses:
+            level = max(level, self._level_read(op))
         return opaque(dtype, level)
 
     def may_wrap(self, value: Value) -> bool:

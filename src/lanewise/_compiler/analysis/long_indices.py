@@ -41,9 +41,7 @@ def check_long_indices(function: Function) -> None:
     if not any(map(is_long, function.params)):
         return
     ranges, seen = Ranges(function), set[Value]()
-    for access in function.body.walk():
-        if access.kind not in ops.ACCESSES:
-            continue
+    for access in function.body.accesses():
         pending = [
             x for x, size in zip(access.indices, access.array.shape, strict=True) if is_long(size)
         ]
@@ -60,7 +58,7 @@ def check_long_indices(function: Function) -> None:
                     f"put an operand in `int(...)`; or the result in `lw.{value.dtype}(...)`, if "
                     "the wrap is meant",
                     op.span,
-                    [("It is used as an index here:", access.span)] if access.span else [],
+                    [("It is used as an index here:", access.op.span)] if access.op.span else [],
                 )
             pending += sources(value)
 
@@ -69,4 +67,4 @@ def _ends_search(op: Op) -> bool:
     """An element owes nothing to its own index, and a cast that does not widen accepts a wrap."""
     if op.kind is ops.CAST:
         return op.results[0].dtype.bits <= op.operands[0].dtype.bits and "implicit" not in op.attrs
-    return op.kind in ops.ACCESSES or op.kind is ops.BITCAST
+    return bool(op.accesses) or op.kind is ops.BITCAST

@@ -20,7 +20,18 @@ import numpy as np
 from lanewise._compiler.analysis.forms import Table, table_level
 from lanewise._compiler.analysis.lanes import Lanes, thread_table
 from lanewise._compiler.analysis.liveness import backward_slice
-from lanewise._compiler.ir import Array, Const, Function, Level, Op, Region, Undef, Value, ops
+from lanewise._compiler.ir import (
+    Array,
+    ArrayAccess,
+    Const,
+    Function,
+    Level,
+    Op,
+    Region,
+    Undef,
+    Value,
+    ops,
+)
 from lanewise.banks import Access
 
 # Multiples of a sampled value's alignment, mixing even with odd and small with carrying.
@@ -43,7 +54,7 @@ class Patterns:
     """The accesses to one array. A weight is the number of times that one block makes it."""
 
     weights: Counter[tuple[bytes, int, str]] = field(default_factory=Counter)
-    unknown: set[Op] = field(default_factory=set)
+    unknown: set[ArrayAccess] = field(default_factory=set)
 
     def accesses(self, rank: int) -> list[Access]:
         """All of them; or, if there are too many for the solver, a sample of the same weight."""
@@ -69,12 +80,18 @@ def shared_patterns(function: Function, lanes: Lanes) -> dict[Array, Patterns]:
     return sampler.found
 
 
-def _is_shared_access(op: Op) -> bool:
-    return op.kind in ops.ACCESSES and op.array.space == "shared"
+def _shared_accesses(op: Op) -> list[ArrayAccess]:
+    return [access for access in op.accesses if access.array.space == "shared"]
+
+
+def _shared_indices(op: Op) -> list[Value] | None:
+    if not op.accesses:
+        return None
+    return [index for access in _shared_accesses(op) for index in access.indices] or None
 
 
 def _accesses_shared(region: Region) -> bool:
-    return any(map(_is_shared_access, region.walk()))
+    return any(access.array.space == "shared" for access in region.accesses())
 
 
 class _Sampler:
@@ -82,9 +99,7 @@ class _Sampler:
         self.function = function
         self.lanes = lanes
         self.shape = function.subgroups, function.target.subgroup_size
-        self.relevant, self.needed = backward_slice(
-            function.body, lambda op: op.indices if _is_shared_access(op) else None
-        )
+        self.relevant, self.needed = backward_slice(function.body, _shared_indices)
         self.found: dict[Array, Patterns] = defaultdict(Patterns)
         self.used_samples = False
         self.sample = 0
@@ -118,8 +133,9 @@ class _Sampler:
                 self.branch(op, active, weight)
             elif op.kind is ops.LOOP:
                 self.loop(op, active, weight)
-            elif _is_shared_access(op):
-                self.record(op, active, weight)
+            elif op.accesses:
+                for access in _shared_accesses(op):
+                    self.record(access, active, weight)
             elif len(op.results) == 1:
                 self.values[op.results[0]] = self.compute(op)
 
@@ -211,14 +227,14 @@ class _Sampler:
         table = start.table + step.table * loop.bounds[0].dtype(iteration)
         return _Known(table, start.sampled or step.sampled)
 
-    def record(self, op: Op, active: Table, weight: float) -> None:
+    def record(self, access: ArrayAccess, active: Table, weight: float) -> None:
         if not active.any():
             return
-        array, count = op.array, op.attrs.get("count", 1)
+        array, count = access.array, access.count
         patterns = self.found[array]
-        indices = [known for known in map(self.get, op.indices) if known is not None]
+        indices = [known for known in map(self.get, access.indices) if known is not None]
         if len(indices) < array.ndim:
-            patterns.unknown.add(op)
+            patterns.unknown.add(access)
             return
         self.used_samples |= any(known.sampled for known in indices)
         valid, coords = active, np.empty((*self.shape, array.ndim), np.int32)
@@ -230,6 +246,6 @@ class _Sampler:
             flat = np.ravel_multi_index(tuple(coords.T), array.static_shape, mode="clip").T
             valid &= flat % count == 0
         coords[~valid] = -1
-        direction = "store" if op.kind in ops.WRITES else "load"
+        direction = access.direction
         for row in coords[valid.any(axis=1)]:
             patterns.weights[row.tobytes(), count, direction] += weight  # type: ignore[assignment]

@@ -12,7 +12,7 @@ from typing import Any
 from lanewise._compiler.frontend.context import current
 from lanewise._compiler.frontend.flow import Names, same
 from lanewise._compiler.frontend.values import Unusable
-from lanewise._compiler.ir import Effect, Region
+from lanewise._compiler.ir import Region
 from lanewise._core.errors import CompileError
 
 _FIX = "wrap it in `tuple(...)`, which evaluates it where it stands"
@@ -40,10 +40,8 @@ def generate(node: ast.GeneratorExp, names: Names, items: Callable[[], Iterable[
     mentions = [x for x in ast.walk(node) if isinstance(x, ast.Name) and id(x) not in early]
     own = {x.id for x in mentions if isinstance(x.ctx, ast.Store)}
     generated.read = {x.id: names[x.id] for x in mentions if x.id in names and x.id not in own}
-    emitted = Region(ops=builder.region.ops[length:]).walk()
-    generated.reads_memory = any(
-        op.kind.effect is Effect.READ and "array" in op.attrs for op in emitted
-    )
+    emitted = Region(ops=builder.region.ops[length:])
+    generated.reads_memory = any(access.rule.reads for access in emitted.accesses())
     generated.writes_before, generated.loop_depth = writes, context.loop_depth
     return generated
 

@@ -5,7 +5,10 @@ from lanewise._compiler.ir.builder import Builder, Term
 from lanewise._compiler.ir.nodes import (
     FALSE,
     TRUE,
+    AccessRule,
     Array,
+    ArrayAccess,
+    Attributes,
     Const,
     Effect,
     Function,
@@ -23,7 +26,10 @@ from lanewise._compiler.ir.verifier import verify
 __all__ = [
     "FALSE",
     "TRUE",
+    "AccessRule",
     "Array",
+    "ArrayAccess",
+    "Attributes",
     "Builder",
     "Const",
     "Effect",

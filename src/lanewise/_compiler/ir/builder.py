@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeGuard
+from typing import TypeGuard, Unpack
 
 from lanewise._compiler.ir import ops
-from lanewise._compiler.ir.nodes import Const, Effect, Kind, Op, Region, Value
+from lanewise._compiler.ir.nodes import Attributes, Const, Effect, Kind, Op, Region, Value
 from lanewise._core.errors import Span
 from lanewise._dtypes import DType
 
@@ -55,9 +55,7 @@ class Builder:
         while len(self._computed) > kept:
             self._computed.popitem()
 
-    def emit(
-        self, kind: Kind, operands: Sequence[Value], attrs: Mapping[str, Any]
-    ) -> Sequence[Value]:
+    def emit(self, kind: Kind, operands: Sequence[Value], attrs: Attributes) -> Sequence[Value]:
         """The results of an operation without regions."""
         pure = kind.effect is _NO_EFFECT
         if pure:
@@ -78,11 +76,11 @@ class Builder:
             self._computed[key] = results
         return results
 
-    def value(self, kind: Kind, /, *operands: Value, **attrs: Any) -> Value:
+    def value(self, kind: Kind, /, *operands: Value, **attrs: Unpack[Attributes]) -> Value:
         """The result of an operation that has exactly one."""
         return self.emit(kind, operands, attrs)[0]
 
-    def effect(self, kind: Kind, /, *operands: Value, **attrs: Any) -> None:
+    def effect(self, kind: Kind, /, *operands: Value, **attrs: Unpack[Attributes]) -> None:
         self.emit(kind, operands, attrs)
 
     def cast(self, value: Value, dtype: DType) -> Value:

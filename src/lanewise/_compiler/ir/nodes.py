@@ -8,17 +8,18 @@ The rules, which `verify` enforces:
   jumps: the front end turns `break`, `continue` and `return` into flags and guarding `if`s. So the
   threads that enter a region leave it together, and a back end needs no reconvergence logic.
 - Operands have exactly the types that the operation's record asks for. Nothing converts silently.
-- Arrays are not values. A memory operation names its array, and takes one index per axis.
+- Arrays are not values. An operation names them in its attributes, and its record states each
+  access that it makes to one. It touches no other element of any array.
 """
 
 from __future__ import annotations
 
 import enum
 import itertools
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any, Literal
+from typing import Any, Literal, TypedDict
 
 from lanewise import _dtypes as dtypes
 from lanewise._core.errors import Span
@@ -47,21 +48,79 @@ class Effect(enum.IntEnum):
     WRITE = 2
 
 
-@dataclass(frozen=True, eq=False)
+Space = Literal["global", "shared", "local"]
+# The attributes that name an array. `source` is for the second array of an operation.
+ArrayAttribute = Literal["array", "source"]
+
+
+class Attributes(TypedDict, total=False):
+    """What is fixed about an operation at compile time. `ops` says which operations have which."""
+
+    array: Array
+    source: Array
+    count: int  # the elements that each access spans along its array's last axis; 1 if absent
+    order: str  # a C++ memory order, such as "acq_rel"
+    op: str  # how an atomic or a reduction combines values, such as "add"
+    axis: int
+    dtype: DType
+    implicit: bool | Literal["count"]  # the user did not write this cast or branch
+    no_wrap: bool  # this sum is known to fit its type
+    low: int
+    high: int
+    level: Level
+    trusted: bool
+    counted: bool
+    name: str
+    message: str
+    pieces: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class AccessRule:
+    """How every operation of some kind touches one array.
+
+    An operation's operands are, for each of its accesses in turn, one index per axis and then the
+    elements that the access takes. Its results are the elements that each access gives.
+    """
+
+    array: ArrayAttribute = "array"
+    reads: bool = False
+    writes: bool = False
+    takes: int | Literal["count"] = 0
+    gives: int | Literal["count"] = 0
+    atomic: bool = False  # the operation then has an `order`
+    conditional: bool = False  # whether it writes depends on what it reads
+    # With "fault", an element out of bounds is the program's error. With "skip", it is left alone.
+    out_of_bounds: Literal["fault", "skip"] = "fault"
+
+
+@dataclass(eq=False)
 class Kind:
     """Everything that the compiler knows about one operation."""
 
     name: str
-    # Result types from operand types and attributes. Raises TypeError on a mismatch.
-    infer: Callable[[Sequence[DType], Mapping[str, Any]], Sequence[DType]]
-    effect: Effect = Effect.NONE
-    # For a collective, the threads that must reach it together.
+    # Gives the results' types from the operands' and the attributes, or raises TypeError.
+    infer: Callable[[Sequence[DType], Attributes], Sequence[DType]]
+    effect: Effect = Effect.NONE  # raised to whatever `accesses` imply
+    # For a collective, these are the threads that must reach it together.
     convergence: Level | None = None
-    # The results' level, where it does not follow from the operands'.
+    # This is the results' level, where it does not follow from the operands'.
     level: Level | None = None
-    # NumPy evaluation, element by element, for operations that depend on nothing else.
+    # An operation that depends on nothing but its operands can be evaluated by NumPy.
     evaluate: Callable[..., Any] | None = None
     commutative: bool = False
+    accesses: tuple[AccessRule, ...] = ()
+    # These attributes name its arrays. List only those that it does not access.
+    arrays: tuple[ArrayAttribute, ...] = ()
+
+    def __post_init__(self) -> None:
+        for rule in self.accesses:
+            self.arrays += (rule.array,)
+            # An atomic load orders other accesses, so it cannot be dropped like a plain one.
+            implied = Effect.WRITE if rule.writes or rule.atomic else Effect.READ
+            self.effect = max(self.effect, implied)
+            if rule.atomic:
+                self.level = Level.VARYING
 
 
 class Value:
@@ -148,7 +207,7 @@ class Array:
 
     name: str
     dtype: DType
-    space: Literal["global", "shared", "local"]
+    space: Space
     shape: tuple[Value, ...]  # i64; constants unless global
     span: Span | None = None
     layout: Any = "row_major"  # shared only: as given to `lw.shared`
@@ -182,31 +241,83 @@ class Region:
                 for region in reversed(op.regions):
                     pending += region.ops[::-1]
 
+    def accesses(self) -> list[ArrayAccess]:
+        """Every access to an array in program order, nested ones included."""
+        return [access for op in self.walk() for access in op.accesses]
 
-@dataclass(eq=False, slots=True)
-class Op:
-    kind: Kind
-    operands: Sequence[Value]
-    attrs: Mapping[str, Any]
-    span: Span | None
-    regions: Sequence[Region] = ()
-    results: Sequence[Value] = ()
 
-    @property
-    def array(self) -> Array:
-        """The array of a memory operation."""
-        array: Array = self.attrs["array"]
-        return array
+class ArrayAccess:
+    """One access of one operation: its rule, applied to that operation's array and operands.
+
+    For `store %i, %j, %x @tile`, `indices` is (%i, %j) and `index_operands` is `slice(0, 2)`. The
+    slices also serve for lists that match the operands or the results, as a pass's new ones do.
+    """
+
+    __slots__ = ("array", "count", "data_operands", "index_operands", "op", "results", "rule")
+
+    def __init__(self, op: Op, rule: AccessRule, previous: ArrayAccess | None) -> None:
+        self.op, self.rule = op, rule
+        self.array = array = op.attrs[rule.array]
+        self.count = count = op.attrs.get("count", 1)
+        first_index = previous.data_operands.stop if previous else 0
+        first_datum = first_index + len(array.shape)
+        first_result = previous.results.stop if previous else 0
+        takes = count if rule.takes == "count" else rule.takes
+        gives = count if rule.gives == "count" else rule.gives
+        self.index_operands: slice = slice(first_index, first_datum)
+        self.data_operands: slice = slice(first_datum, first_datum + takes)
+        self.results: slice = slice(first_result, first_result + gives)
 
     @property
     def indices(self) -> Sequence[Value]:
-        """A memory operation's indices."""
-        return self.operands[: self.array.ndim]
+        return self.op.operands[self.index_operands]
 
     @property
     def data(self) -> Sequence[Value]:
-        """A memory operation's operands after its indices."""
-        return self.operands[self.array.ndim :]
+        """The elements that the access takes: those to store, to compare with, or to fill in."""
+        return self.op.operands[self.data_operands]
+
+    @property
+    def direction(self) -> Literal["load", "store"]:
+        """Which way the elements go. An access that both reads and writes counts as a store."""
+        return "store" if self.rule.writes else "load"
+
+
+class Op:
+    """One use of an operation in a function."""
+
+    __slots__ = ("accesses", "attrs", "kind", "operands", "regions", "results", "span")
+
+    def __init__(
+        self,
+        kind: Kind,
+        operands: Sequence[Value],
+        attrs: Attributes,
+        span: Span | None,
+        regions: Sequence[Region] = (),
+    ) -> None:
+        self.kind = kind
+        self.operands = operands
+        self.attrs = attrs
+        self.span = span
+        self.regions = regions
+        self.results: Sequence[Value] = ()
+        self.accesses: tuple[ArrayAccess, ...] = ()
+        previous = None
+        for rule in kind.accesses:
+            previous = ArrayAccess(self, rule, previous)
+            self.accesses += (previous,)
+
+    @property
+    def access(self) -> ArrayAccess:
+        """The access of an operation that is known to make exactly one."""
+        (access,) = self.accesses
+        return access
+
+    @property
+    def arrays(self) -> list[Array]:
+        """The arrays that the operation names, whether or not it accesses them."""
+        return [self.attrs[name] for name in self.kind.arrays]
 
     @property
     def bounds(self) -> Sequence[Value]:
@@ -247,7 +358,7 @@ class Function:
     def subgroups(self) -> int:
         return -(-self.threads // self.target.subgroup_size)
 
-    def arrays(self, space: str) -> list[Array]:
+    def arrays(self, space: Space) -> list[Array]:
         """The arrays in `space` that the body mentions, in order of first use."""
-        mentioned = dict.fromkeys(op.array for op in self.body.walk() if "array" in op.attrs)
+        mentioned = {op.attrs[name]: None for op in self.body.walk() for name in op.kind.arrays}
         return [array for array in mentioned if array.space == space]

@@ -1,20 +1,19 @@
-"""One record per operation: its type rule, effect, convergence and NumPy evaluation."""
+"""One record per operation: its type rule, accesses, effect, convergence and NumPy evaluation."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from lanewise import _dtypes as dtypes
 from lanewise._compiler.ir import numerics
-from lanewise._compiler.ir.nodes import Effect, Kind, Level
+from lanewise._compiler.ir.nodes import AccessRule, Array, Attributes, Effect, Kind, Level
 from lanewise._dtypes import DType, f32, i32, i64, u64
 
 Types = Sequence[DType]
-Attrs = Mapping[str, Any]
-Rule = Callable[[Types, Attrs], Types]
+Rule = Callable[[Types, Attributes], Types]
 
 _BOOL = dtypes.bool
 _INTEGER = ("signed", "unsigned")
@@ -30,7 +29,7 @@ def _expect(holds: bool, types: Types) -> None:
 
 
 def _alike(count: int, kinds: Sequence[str], result: DType | None = None) -> Rule:
-    def infer(types: Types, attrs: Attrs) -> Types:
+    def infer(types: Types, attrs: Attributes) -> Types:
         _expect(len(types) == count == types.count(types[0]) and types[0].kind in kinds, types)
         return (result or types[0],)
 
@@ -38,67 +37,79 @@ def _alike(count: int, kinds: Sequence[str], result: DType | None = None) -> Rul
 
 
 def _fixed(operands: Types, *results: DType) -> Rule:
-    def infer(types: Types, attrs: Attrs) -> Types:
+    def infer(types: Types, attrs: Attributes) -> Types:
         _expect(tuple(types) == tuple(operands), types)
         return results
 
     return infer
 
 
-def _shift(types: Types, attrs: Attrs) -> Types:
+def _shift(types: Types, attrs: Attributes) -> Types:
     _expect(len(types) == 2 and all(dtype.is_integer for dtype in types), types)
     return types[:1]
 
 
-def _select(types: Types, attrs: Attrs) -> Types:
+def _select(types: Types, attrs: Attributes) -> Types:
     _expect(len(types) == 3 and types[0] is _BOOL and types[1] is types[2], types)
     return types[2:]
 
 
-def _cast(types: Types, attrs: Attrs) -> Types:
+def _cast(types: Types, attrs: Attributes) -> Types:
     _expect(len(types) == 1, types)
     return (attrs["dtype"],)
 
 
-def _bitcast(types: Types, attrs: Attrs) -> Types:
+def _bitcast(types: Types, attrs: Attributes) -> Types:
     _expect(len(types) == 1 and types[0].bits == attrs["dtype"].bits, types)
     return (attrs["dtype"],)
 
 
-def _shuffle(types: Types, attrs: Attrs) -> Types:
+def _shuffle(types: Types, attrs: Attributes) -> Types:
     _expect(len(types) == 2 and types[1] is i32, types)
     return types[:1]
 
 
-def _memory(takes: int | None, gives: int | None) -> Rule:
-    """An access that takes and gives so many elements; None stands for the `count` attribute."""
-
-    def infer(types: Types, attrs: Attrs) -> Types:
-        array = attrs["array"]
-        data = (array.dtype,) * (attrs["count"] if takes is None else takes)
-        indexed = all(dtype in (i32, i64) for dtype in types[: array.ndim])
-        _expect(indexed and len(types) >= array.ndim and tuple(types[array.ndim :]) == data, types)
-        return (array.dtype,) * (attrs["count"] if gives is None else gives)
-
-    return infer
+def _after_indices(array: Array, types: Types) -> Types:
+    """The types that follow one index for each of the array's axes."""
+    indices = types[: array.ndim]
+    _expect(len(indices) == array.ndim and all(dtype in (i32, i64) for dtype in indices), types)
+    return types[array.ndim :]
 
 
-def _misalignment(types: Types, attrs: Attrs) -> Types:
-    _memory(0, 0)(types, attrs)
+def _misalignment(types: Types, attrs: Attributes) -> Types:
+    _expect(not _after_indices(attrs["array"], types), types)
     return (i32,)
 
 
-def _check_index(types: Types, attrs: Attrs) -> Types:
+def _check_index(types: Types, attrs: Attributes) -> Types:
     _alike(2, ("signed",))(types, attrs)
     return ()
 
 
-def _nothing(types: Types, attrs: Attrs) -> Types:
+def _nothing(types: Types, attrs: Attributes) -> Types:
     return ()
 
 
 def _pure(name: str, rule: Rule, evaluate: Callable[..., Any], commutative: bool = False) -> Kind:
     return Kind(name, rule, evaluate=evaluate, commutative=commutative)
+
+
+def memory_operation(name: str, *accesses: AccessRule) -> Kind:
+    """The record of an operation whose types and effect all follow from its accesses."""
+
+    def infer(types: Types, attrs: Attributes) -> Types:
+        count, rest, results = attrs.get("count", 1), types, list[DType]()
+        for rule in accesses:
+            array = attrs[rule.array]
+            takes = count if rule.takes == "count" else rule.takes
+            rest = _after_indices(array, rest)
+            _expect(rest[:takes].count(array.dtype) == takes, types)
+            rest = rest[takes:]
+            results += [array.dtype] * (count if rule.gives == "count" else rule.gives)
+        _expect(not rest, types)
+        return results
+
+    return Kind(name, infer, accesses=accesses)
 
 
 def _collective(name: str, rule: Rule, level: Level) -> Kind:
@@ -170,18 +181,24 @@ GRID_SIZE = Kind("grid_size", _fixed([], i32))
 LANE_ID = Kind("lane_id", _fixed([], i32))
 SUBGROUP_ID = Kind("subgroup_id", _fixed([], i32))
 
-# Memory. All have `array`, and their operands start with its indices.
+# Memory. Each of these has an `array`.
 # `declare` makes a shared or local array; a local is unset again each time that it runs.
-DECLARE = Kind("declare", _fixed([]), Effect.WRITE)
-# `count` elements along the last axis: in range, contiguous, and aligned to their total size
-# unless the target has `unaligned_vector`.
-LOAD = Kind("load", _memory(0, None), Effect.READ)
-STORE = Kind("store", _memory(None, 0), Effect.WRITE)
-# `count` elements with no promises: those out of range read the fill operand, or are skipped.
-LOAD_VECTOR = Kind("load_vector", _memory(1, None), Effect.READ)
-STORE_VECTOR = Kind("store_vector", _memory(None, 0), Effect.WRITE)
-# Elements from this one to the next 16-byte boundary; a shared array counts as row-major.
-MISALIGNMENT = Kind("misalignment", _misalignment)
+DECLARE = Kind("declare", _fixed([]), Effect.WRITE, arrays=("array",))
+# These move `count` elements along the last axis, which must be contiguous. They must also be
+# aligned to their total size, unless the target `has_unaligned_vectors`.
+LOAD = memory_operation("load", AccessRule(reads=True, gives="count"))
+STORE = memory_operation("store", AccessRule(writes=True, takes="count"))
+# These take any stride and alignment. An element out of bounds reads as the operand after the
+# indices, or is not stored. The pass `vectors` turns them into the two above.
+LOAD_VECTOR = memory_operation(
+    "load_vector", AccessRule(reads=True, takes=1, gives="count", out_of_bounds="skip")
+)
+STORE_VECTOR = memory_operation(
+    "store_vector", AccessRule(writes=True, takes="count", out_of_bounds="skip")
+)
+# Counts the elements from the one indexed to the next 16-byte boundary. It takes a shared array to
+# be row-major.
+MISALIGNMENT = Kind("misalignment", _misalignment, arrays=("array",))
 # If the flag holds, brings the line at a global address into the cache. Present where it is native.
 PREFETCH = Kind("prefetch", _fixed([_BOOL, u64]), Effect.WRITE)
 # Stops the launch unless 0 <= index < size. Has `name` and `axis`.
@@ -189,10 +206,15 @@ CHECK_INDEX = Kind("check_index", _check_index, Effect.WRITE)
 
 # Atomics and `fence` have `order`, a C++ memory order. `atomic` has `op`: add, exchange, or for
 # integers min, max, and, or, xor. `compare_exchange` compares bits.
-ATOMIC = Kind("atomic", _memory(1, 1), Effect.WRITE, level=Level.VARYING)
-COMPARE_EXCHANGE = Kind("compare_exchange", _memory(2, 1), Effect.WRITE, level=Level.VARYING)
-ATOMIC_LOAD = Kind("atomic_load", _memory(0, 1), Effect.WRITE, level=Level.VARYING)
-ATOMIC_STORE = Kind("atomic_store", _memory(1, 0), Effect.WRITE)
+ATOMIC = memory_operation(
+    "atomic", AccessRule(reads=True, writes=True, takes=1, gives=1, atomic=True)
+)
+COMPARE_EXCHANGE = memory_operation(
+    "compare_exchange",
+    AccessRule(reads=True, writes=True, takes=2, gives=1, atomic=True, conditional=True),
+)
+ATOMIC_LOAD = memory_operation("atomic_load", AccessRule(reads=True, gives=1, atomic=True))
+ATOMIC_STORE = memory_operation("atomic_store", AccessRule(writes=True, takes=1, atomic=True))
 FENCE = Kind("fence", _fixed([]), Effect.WRITE)
 SUBGROUP_FENCE = Kind("subgroup_fence", _fixed([]), Effect.WRITE)
 
@@ -231,12 +253,9 @@ IF = Kind("if", _nothing)
 LOOP = Kind("loop", _nothing)
 
 SHUFFLES = (SHUFFLE, SHUFFLE_XOR, SHUFFLE_UP, SHUFFLE_DOWN, BROADCAST)
-ATOMICS = (ATOMIC, COMPARE_EXCHANGE, ATOMIC_LOAD, ATOMIC_STORE)
-WRITES = (STORE, STORE_VECTOR, ATOMIC, COMPARE_EXCHANGE, ATOMIC_STORE)
-ACCESSES = (LOAD, LOAD_VECTOR, STORE, STORE_VECTOR, *ATOMICS)
 
 
-def evaluate(kind: Kind, operands: Sequence[Any], attrs: Attrs) -> Any:
+def evaluate(kind: Kind, operands: Sequence[Any], attrs: Attributes) -> Any:
     """The result of an operation that has a NumPy evaluation, on arrays or NumPy scalars."""
     assert kind.evaluate is not None
     with np.errstate(all="ignore"):

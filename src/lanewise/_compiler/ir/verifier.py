@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from lanewise import _dtypes as dtypes
 from lanewise._compiler.ir import ops
 from lanewise._compiler.ir.builder import all_constant
-from lanewise._compiler.ir.nodes import Function, Op, Region, Value
+from lanewise._compiler.ir.nodes import Array, Function, Op, Region, Value
 from lanewise._core.errors import CompileError
 from lanewise._dtypes import DType
 
@@ -59,6 +59,9 @@ def _result_types(op: Op) -> list[DType]:
         _require(_types(body.params) == bounds[:1] + carried, "wrong parameter types", op)
         _require(_types(body.yields) == [dtypes.bool, *carried], "wrong yield types", op)
         return carried
+    for name, attribute in op.attrs.items():
+        if type(attribute) is Array:
+            _require(name in op.kind.arrays, "its record does not say what it does to an array", op)
     try:
         return list(op.kind.infer(_types(op.operands), op.attrs))
     except TypeError as error:

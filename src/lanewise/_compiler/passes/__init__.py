@@ -68,7 +68,7 @@ def _lay_out(function: Function) -> Lowered:
         # Keeping vectors whole leaves fewer bits to swizzle, which may hurt the other accesses.
         conflicted = (a for a in theirs if theirs[a].wavefronts > theirs[a].ideal)
         worse = {a for a in conflicted if theirs[a].wavefronts > unmerged()[a].wavefronts}
-        kept = [run for run in runs if run[0].array not in worse]
+        kept = [run for run in runs if run[0].access.array not in worse]
         if len(kept) == len(runs):
             return Lowered(merged, theirs, merged)
         runs = kept

@@ -9,7 +9,7 @@ from functools import cached_property
 
 from lanewise import _dtypes as dtypes
 from lanewise._compiler.analysis import Lanes
-from lanewise._compiler.ir import Array, Builder, Const, Function, Op, Term, Value, ops
+from lanewise._compiler.ir import Array, ArrayAccess, Builder, Const, Function, Op, Term, Value
 from lanewise._compiler.passes.peephole import split_index
 from lanewise._compiler.passes.rewriter import Rewriter
 from lanewise._dtypes import i32, i64, u8
@@ -69,13 +69,13 @@ class _Flattener(Rewriter):
         offset = layout.offset(tuple(index.cast(i32) for index in indices))
         return offset if isinstance(offset, Term) else self.builder.term(Const(i32, offset))
 
-    def swizzled(self, layout: Solution, op: Op) -> Term:
+    def swizzled(self, layout: Solution, access: ArrayAccess) -> Term:
         """An XOR layout is linear, so a constant that is added with no carry is swizzled apart.
 
         Unrolled accesses then share one swizzle, and differ by an XOR and a displacement.
         """
         variables, constants, reach = [], [], 0
-        for axis, (index, size) in enumerate(zip(op.indices, layout.shape, strict=True)):
+        for axis, (index, size) in enumerate(zip(access.indices, layout.shape, strict=True)):
             variable, constant = split_index(index)
             bits = 0 if variable is None else self.lanes.possible_bits(variable)
             if bits & constant or not 0 <= constant < size:
@@ -89,19 +89,27 @@ class _Flattener(Rewriter):
         own: int = layout.offset(tuple(constants))
         return (shared ^ own & reach) + (own & ~reach)
 
-    def offset(self, op: Op, indices: Sequence[Term]) -> Value:
-        array = op.array
+    def offset(self, access: ArrayAccess, indices: Sequence[Term]) -> Value:
+        array = access.array
         if layout := self.layouts.get(array):
             linear = array in self.linear
-            return (self.swizzled(layout, op) if linear else self.laid_out(layout, indices)).value
+            return (
+                self.swizzled(layout, access) if linear else self.laid_out(layout, indices)
+            ).value
         # An offset that is in range fits in 32 bits, whatever its terms overflow to on the way.
         return element_offset(self.builder, array, indices).cast(i32 if array.small else i64).value
 
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Value]:
-        if op.kind not in ops.ACCESSES:
+        if not op.accesses:
             return super().rewrite(op, operands)
-        builder, array, storage = self.builder, op.array, self.storage_of(op.array)
-        offset = self.offset(op, [*map(builder.term, operands[: array.ndim])])
-        data = [builder.cast(value, storage.dtype) for value in operands[array.ndim :]]
-        results = builder.emit(op.kind, [offset, *data], {**op.attrs, "array": storage})
-        return [builder.cast(result, array.dtype) for result in results]
+        builder, attrs = self.builder, op.attrs.copy()
+        flat: list[Value] = []
+        for access in op.accesses:
+            # An offset cannot tell which elements are out of bounds.
+            assert access.rule.out_of_bounds == "fault", f"`{op.kind.name}` must be lowered first"
+            storage = attrs[access.rule.array] = self.storage_of(access.array)
+            flat.append(self.offset(access, [*map(builder.term, operands[access.index_operands])]))
+            flat += [builder.cast(value, storage.dtype) for value in operands[access.data_operands]]
+        flat += operands[op.accesses[-1].data_operands.stop :]
+        results = zip(builder.emit(op.kind, flat, attrs), op.results, strict=True)
+        return [builder.cast(new, old.dtype) for new, old in results]

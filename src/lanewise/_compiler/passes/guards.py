@@ -12,7 +12,7 @@ from functools import partial, reduce
 from itertools import groupby
 
 from lanewise._compiler.analysis import Lanes
-from lanewise._compiler.ir import TRUE, Effect, Function, Kind, Level, Op, Region, Value, ops
+from lanewise._compiler.ir import TRUE, ArrayAccess, Effect, Function, Level, Op, Region, Value, ops
 from lanewise._compiler.passes.rewriter import Rewriter
 
 _MAX_COPIED = 4096  # operations
@@ -36,12 +36,18 @@ def _is_bounds_test(condition: Value) -> bool:
     )
 
 
-def _is_guard(op: Op, kinds: Sequence[Kind] = (ops.LOAD, ops.STORE)) -> bool:
-    return (
-        op.kind is ops.IF
-        and any(x.kind in kinds and x.array.space == "global" for x in op.regions[0].ops)
-        and _is_bounds_test(op.operands[0])
-    )
+def _guarded(op: Op) -> list[ArrayAccess]:
+    """The plain accesses to global memory that stand directly under an `if`."""
+    accesses = (access for inner in op.regions[0].ops for access in inner.accesses)
+    return [x for x in accesses if x.array.space == "global" and not x.rule.atomic]
+
+
+def _is_guard(op: Op) -> bool:
+    return op.kind is ops.IF and bool(_guarded(op)) and _is_bounds_test(op.operands[0])
+
+
+def _guards_a_read(guard: Op) -> bool:
+    return any(access.rule.reads for access in _guarded(guard))
 
 
 def _can_be_copied(op: Op) -> bool:
@@ -60,7 +66,7 @@ def _stretches(region: Region) -> Iterator[tuple[bool, list[Op]]]:
         operations = list(group)
         guards = [k for k, op in enumerate(operations) if copyable and _is_guard(op)]
         loads = max(
-            (n for n, k in enumerate(guards, 1) if _is_guard(operations[k], [ops.LOAD])), default=0
+            (n for n, k in enumerate(guards, 1) if _guards_a_read(operations[k])), default=0
         )
         done = 0
         for run in filter(None, (guards[:loads], guards[loads:])):

@@ -10,7 +10,7 @@ from typing import Any
 from lanewise import banks
 from lanewise._compiler.analysis import Lanes
 from lanewise._compiler.analysis.patterns import Patterns, shared_patterns
-from lanewise._compiler.ir import Array, Function, ops
+from lanewise._compiler.ir import Array, Function
 from lanewise._core.errors import CompileError, LayoutError
 from lanewise._core.targets import VECTOR_BYTES, Target, place_shared
 from lanewise.banks import Solution
@@ -51,9 +51,9 @@ def choose_layouts(function: Function) -> dict[Array, Solution]:
     banked = target.name if target.banks else None
     patterns = shared_patterns(function, Lanes(function)) if banked and arrays else {}
     vectors = dict.fromkeys(arrays, 1)
-    for op in function.body.walk():
-        if banked and op.kind in (ops.LOAD, ops.STORE) and op.array in vectors:
-            vectors[op.array] = max(vectors[op.array], op.attrs["count"])
+    for access in function.body.accesses():
+        if banked and access.array in vectors:
+            vectors[access.array] = max(vectors[access.array], access.count)
 
     def solve(array: Array, max_bytes: int | None) -> Solution:
         options = {"vector": vectors[array], "layout": array.layout, "max_bytes": max_bytes}

@@ -17,11 +17,20 @@ Element = tuple[Array, tuple[Value, ...]]
 def promote_locals(function: Function) -> Function:
     arrays = set(function.arrays("local"))
     for op in function.body.walk():
-        if op.kind in ops.ACCESSES and op.array in arrays:
-            for index, size in zip(op.indices, op.array.static_shape, strict=True):
-                if not (isinstance(index, Const) and index.number < size):
-                    arrays.discard(op.array)
+        if op.kind.arrays and op.kind is not ops.DECLARE and not _moves_known_element(op):
+            arrays.difference_update(op.arrays)
     return _Promoter(function, arrays).run() if arrays else function
+
+
+def _moves_known_element(op: Op) -> bool:
+    """Whether `op` loads or stores one element of a local, by constant indices within bounds."""
+    if op.kind not in (ops.LOAD, ops.STORE):
+        return False
+    access = op.access
+    if access.array.space != "local" or access.count > 1:
+        return False
+    axes = zip(access.indices, access.array.static_shape, strict=True)
+    return all(isinstance(index, Const) and 0 <= index.number < size for index, size in axes)
 
 
 class _Promoter(Rewriter):
@@ -38,21 +47,22 @@ class _Promoter(Rewriter):
             self.held[array][index] = value
 
     def stored_in(self, construct: Op) -> list[Element]:
-        inner = [op for region in construct.regions for op in region.walk()]
-        stores = [op for op in inner if op.kind is ops.STORE and op.array in self.arrays]
-        return list(dict.fromkeys((op.array, tuple(op.indices)) for op in stores))
+        accesses = [access for region in construct.regions for access in region.accesses()]
+        stores = [x for x in accesses if x.rule.writes and x.array in self.arrays]
+        return list(dict.fromkeys((store.array, tuple(store.indices)) for store in stores))
 
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Value]:
         if op.regions:
             return self.construct(op, operands)
-        if op.attrs.get("array") not in self.arrays:
+        array = op.attrs.get("array")
+        if array is None or array not in self.arrays:
             return self.builder.emit(op.kind, operands, op.attrs)
         if op.kind is ops.DECLARE:
-            self.held[op.array] = {}
+            self.held[array] = {}
         elif op.kind is ops.STORE:
-            self.held[op.array][tuple(op.indices)] = operands[-1]
+            self.held[array][tuple(op.access.indices)] = operands[-1]
         else:
-            return self.read([(op.array, tuple(op.indices))])
+            return self.read([(array, tuple(op.access.indices))])
         return ()
 
     def construct(self, op: Op, operands: list[Value]) -> Sequence[Value]:
@@ -72,7 +82,8 @@ class _Promoter(Rewriter):
                 region.yields = self.inline(old) + self.read(elements)
             regions.append(region)
         if op.kind is ops.IF:
-            results = self.builder.add_if(operands[0], regions[0], regions[1], op.attrs["implicit"])
+            implicit = bool(op.attrs["implicit"])
+            results = self.builder.add_if(operands[0], regions[0], regions[1], implicit)
         else:
             bounds = len(op.bounds)
             results = self.builder.add_loop(

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Collection, Hashable, Iterator, Sequence
 
 from lanewise._compiler.analysis import Lanes
-from lanewise._compiler.ir import Array, Effect, Function, Op, Region, Value, ops
+from lanewise._compiler.ir import Array, Attributes, Effect, Function, Op, Region, Value, ops
 from lanewise._compiler.passes.peephole import split_index
 from lanewise._compiler.passes.rewriter import Rewriter
 from lanewise._compiler.passes.vectors import proved_alignment, widest_vector
@@ -32,20 +32,21 @@ def _groups(region: Region) -> Iterator[dict[int, Op]]:
     stored: dict[Array, bool] = {}
     for op in region.ops:
         if op.kind not in (ops.LOAD, ops.STORE):
-            if op.regions or op.kind.effect is Effect.WRITE:
+            if op.regions or op.accesses or op.kind.effect is Effect.WRITE:
                 yield from pending.values()
                 pending = {}
             continue
-        if op.array.space != "shared":
+        access = op.access
+        if access.array.space != "shared":
             continue
-        variable, constant = split_index(op.indices[-1])
-        storing, single = op.kind is ops.STORE, op.attrs["count"] == 1
-        key = op.array, storing, (*op.indices[:-1], variable)
+        variable, constant = split_index(access.indices[-1])
+        storing, single = access.rule.writes, access.count == 1
+        key = access.array, storing, (*access.indices[:-1], variable)
         # A load can only end runs of stores, and only the array's last access can have left one.
-        crosses, stored[op.array] = storing or stored.get(op.array), storing
+        crosses, stored[access.array] = storing or stored.get(access.array), storing
         for other, group in list(pending.items()) if crosses else ():
             joins = single and other == key and constant not in group
-            if other[0] is op.array and (storing or other[1]) and not joins:
+            if other[0] is access.array and (storing or other[1]) and not joins:
                 yield pending.pop(other)
         if single:
             pending.setdefault(key, {}).setdefault(constant, op)
@@ -53,9 +54,12 @@ def _groups(region: Region) -> Iterator[dict[int, Op]]:
 
 
 def _aligned_runs(group: dict[int, Op], lanes: Lanes) -> Iterator[Run]:
-    widest = widest_vector(next(iter(group.values())).array)
+    widest = widest_vector(next(iter(group.values())).access.array)
     for start in sorted(group):
-        width = min(widest, proved_alignment(group[start], lanes)) if start in group else 0
+        if start not in group:
+            continue
+        first = group[start].access
+        width = min(widest, proved_alignment(first.array, first.indices, lanes))
         while width > 1 and not all(start + k in group for k in range(width)):
             width //= 2
         if width > 1:
@@ -80,10 +84,10 @@ class _Merger(Rewriter):
             return super().rewrite(op, operands)
         self.seen.add(op)
         if len(self.seen.intersection(run)) == (1 if op.kind is ops.LOAD else len(run)):
-            *leading, last = operands[: op.array.ndim]
+            *leading, last = operands[op.access.index_operands]
             start = (self.builder.term(last) - run.index(op)).value
-            data = self.new(value for member in run for value in member.data)
-            attrs = {"array": op.array, "count": len(run)}
+            data = self.new(value for member in run for value in member.access.data)
+            attrs: Attributes = {"array": op.access.array, "count": len(run)}
             loaded = self.builder.emit(op.kind, [*leading, start, *data], attrs)
             results = (result for member in run for result in member.results)
             self.replacements.update(zip(results, loaded, strict=True))

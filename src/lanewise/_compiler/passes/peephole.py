@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 from lanewise import _dtypes as dtypes
-from lanewise._compiler.ir import FALSE, TRUE, Builder, Const, Kind, Undef, Value, ops
+from lanewise._compiler.ir import FALSE, TRUE, Attributes, Builder, Const, Kind, Undef, Value, ops
 from lanewise._compiler.ir.builder import all_constant
 
 _NEGATED = {ops.EQ: ops.NE, ops.NE: ops.EQ, ops.LT: ops.LE, ops.LE: ops.LT}
@@ -45,9 +44,7 @@ def split_index(index: Value) -> tuple[Value | None, int]:
 class Simplifier(Builder):
     """Keeps constants on the right, and moves added ones outwards, where addresses absorb them."""
 
-    def emit(
-        self, kind: Kind, operands: Sequence[Value], attrs: Mapping[str, Any]
-    ) -> Sequence[Value]:
+    def emit(self, kind: Kind, operands: Sequence[Value], attrs: Attributes) -> Sequence[Value]:
         if kind.commutative and isinstance(operands[0], Const):
             operands = operands[::-1]
         rule: Callable[..., Value | None] | None = getattr(self, f"_{kind.name}", None)

@@ -25,7 +25,7 @@ def unroll_short_loops(function: Function) -> Function:
         op
         for op in function.body.walk()
         if op.kind is ops.LOOP
-        and any(x.kind in ops.ACCESSES and x.array.space in spaces for x in op.regions[0].walk())
+        and any(access.array.space in spaces for access in op.regions[0].accesses())
     }
     if not candidates:
         return function

@@ -8,7 +8,7 @@ from functools import partial, reduce
 from operator import and_
 
 from lanewise._compiler.analysis import Lanes
-from lanewise._compiler.ir import TRUE, Array, Const, Function, Op, Term, Value, ops
+from lanewise._compiler.ir import TRUE, Array, Attributes, Const, Function, Op, Term, Value, ops
 from lanewise._compiler.passes.flatten import element_offset, element_strides
 from lanewise._compiler.passes.layouts import given_layout
 from lanewise._compiler.passes.rewriter import Rewriter
@@ -39,12 +39,11 @@ def _floor_power_of_two(number: int) -> int:
     return 1 << number.bit_length() - 1
 
 
-def proved_alignment(op: Op, lanes: Lanes) -> int:
+def proved_alignment(array: Array, indices: Sequence[Value], lanes: Lanes) -> int:
     """A power of two of elements that the address of an access is always a multiple of."""
-    array = op.array
     zeros = min(
         lanes[index].trailing_zeros + lanes[stride].trailing_zeros
-        for index, stride in zip(op.indices, element_strides(array), strict=True)
+        for index, stride in zip(indices, element_strides(array), strict=True)
     )
     base = array.address.multiple_of if array.address else VECTOR_BYTES
     return min(1 << zeros, base // array.dtype.itemsize)
@@ -65,11 +64,11 @@ class _ProvedAligned(Rewriter):
         self.lanes = Lanes(function)
 
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Value]:
-        if (
-            op.kind is ops.MISALIGNMENT
-            and proved_alignment(op, self.lanes) * op.array.dtype.itemsize == VECTOR_BYTES
-        ):
-            return (Const(i32, 0),)
+        if op.kind is ops.MISALIGNMENT:
+            array = op.attrs["array"]
+            elements = proved_alignment(array, op.operands, self.lanes)
+            if elements * array.dtype.itemsize == VECTOR_BYTES:
+                return (Const(i32, 0),)
         return super().rewrite(op, operands)
 
 
@@ -81,7 +80,7 @@ class _Lowering(Rewriter):
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Value]:
         if op.kind not in _LOWERED:
             return super().rewrite(op, operands)
-        array = op.array
+        array = op.attrs["array"]
         indices = [self.builder.term(index) for index in operands[: array.ndim]]
         if op.kind is ops.MISALIGNMENT:
             distance = -self.address(array, indices) % VECTOR_BYTES // array.dtype.itemsize
@@ -94,14 +93,14 @@ class _Lowering(Rewriter):
 
     def widths(self, op: Op) -> tuple[list[int], int]:
         """The widths, in elements, to test for at run time, and the one that needs no test."""
-        array, count = op.array, op.attrs["count"]
+        array, count = op.access.array, op.access.count
         if element_strides(array)[-1] != Const(i64, 1):
             return [], 1
         plain = array.layout in ("auto", "row_major")
         if plain and self.function.target.has_unaligned_vectors:
             return [], _floor_power_of_two(min(count, VECTOR_BYTES))
         widest = min(_floor_power_of_two(count), widest_vector(array))
-        proved = min(widest, proved_alignment(op, self.lanes))
+        proved = min(widest, proved_alignment(array, op.access.indices, self.lanes))
         narrowest = max(2 * proved, min(widest, _NARROWEST_TESTED_BYTES // array.dtype.itemsize))
         return [w for w in (16, 8, 4, 2) if narrowest <= w <= widest], proved
 
@@ -114,7 +113,7 @@ class _Lowering(Rewriter):
         return reduce(and_, tests, self.builder.term(TRUE))
 
     def vector(self, op: Op, indices: Sequence[Term], data: Sequence[Value]) -> Sequence[Value]:
-        array, count, loading = op.array, op.attrs["count"], op.kind is ops.LOAD_VECTOR
+        array, count, loading = op.access.array, op.access.count, op.kind is ops.LOAD_VECTOR
 
         def at(position: int) -> list[Term]:
             return [*indices[:-1], indices[-1] + position]
@@ -122,7 +121,7 @@ class _Lowering(Rewriter):
         def access(position: int, width: int) -> Sequence[Value]:
             operands = [index.value for index in at(position)]
             operands += [] if loading else data[position : position + width]
-            attrs = {"array": array, "count": width}
+            attrs: Attributes = {"array": array, "count": width}
             return self.builder.emit(ops.LOAD if loading else ops.STORE, operands, attrs)
 
         def whole(width: int) -> Sequence[Value]:
@@ -139,7 +138,7 @@ class _Lowering(Rewriter):
         tested, proved = self.widths(op)
         inside = self.in_range(array, indices, count)
         # A piece that starts on a multiple of its length, in a row of such a length, is never cut.
-        zeros = min(self.lanes[x].trailing_zeros for x in (op.indices[-1], array.shape[-1]))
+        zeros = min(self.lanes[x].trailing_zeros for x in (op.access.indices[-1], array.shape[-1]))
         uncut = math.gcd(1 << zeros, count, proved)
         rest: Callable[[], Sequence[Value]] = partial(piecewise, uncut)
         if proved > 1 and uncut < count:

@@ -126,10 +126,11 @@ class AmdgpuEmitter(GpuEmitter):
         self.do(f"fence {_DEVICE_SCOPE} {op.attrs['order']}")
 
     def atomic(self, op: Op, data: Sequence[Reg]) -> Sequence[Reg]:
-        dtype, pointer = op.array.dtype, self.address(op)
+        array, pointer = op.access.array, self.address(op.access)
+        dtype = array.dtype
         element, align = element_type(dtype), f"align {dtype.itemsize}"
         order = op.attrs["order"].replace("relaxed", "monotonic")
-        ordering = f"{_DEVICE_SCOPE if op.array.space == 'global' else _BLOCK_SCOPE} {order}"
+        ordering = f"{_DEVICE_SCOPE if array.space == 'global' else _BLOCK_SCOPE} {order}"
         if op.kind is ops.ATOMIC_STORE:
             self.do(f"store atomic {data[0]}, {pointer} {ordering}, {align}")
             return ()

@@ -59,10 +59,10 @@ class CpuEmitter(Subgroup):
         for array in function.arrays("global"):
             assert array.address is not None
             self.pointers[array] = self.convert("inttoptr", self.arguments[array.address], "ptr")
-        for space, copies in (("shared", 1), ("local", function.subgroups * self.width)):
-            for array in function.arrays(space):
-                start = self.reserve(array.static_shape[0] * array.dtype.itemsize * copies)
-                self.pointers[array] = self.offset(SCRATCH, "i8", start)
+        for array in function.arrays("shared") + function.arrays("local"):
+            copies = 1 if array.space == "shared" else function.subgroups * self.width
+            start = self.reserve(array.static_shape[0] * array.dtype.itemsize * copies)
+            self.pointers[array] = self.offset(SCRATCH, "i8", start)
         with self.each_block():
             self.block_region(function.body, [])
         self.begin(FINISH)

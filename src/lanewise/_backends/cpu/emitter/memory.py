@@ -10,7 +10,7 @@ import numpy as np
 from lanewise._backends.cpu.abi import State
 from lanewise._backends.cpu.emitter.values import Values
 from lanewise._backends.llvm.writer import Reg, element_type, integer, integers, mangled
-from lanewise._compiler.ir import Array, Function, Op, ops
+from lanewise._compiler.ir import Array, ArrayAccess, Function, Op, ops
 
 STATE = Reg("%state", "ptr")
 FINISH = "finish"  # the label that ends this worker
@@ -39,8 +39,8 @@ class Memory(Values):
     def site(self, op: Op) -> Reg:
         return integer(self.sites.setdefault(op, len(self.sites)), "i64")
 
-    def place(self, op: Op) -> _Place:
-        array, index = op.array, op.operands[0]
+    def place(self, access: ArrayAccess) -> _Place:
+        array, (index,) = access.array, access.indices
         base, element, steps = self.pointers[array], element_type(array.dtype), self.steps(index)
         start = self.held(index)
         if array.space == "local":
@@ -62,9 +62,9 @@ class Memory(Values):
     def has_stride(self, place: _Place, stride: int) -> bool:
         return place.steps is not None and (place.steps == stride * np.arange(self.width)).all()
 
-    def is_one_vector(self, op: Op, place: _Place) -> bool:
-        maskable = self.mask is None or op.array.dtype.itemsize >= 4
-        return maskable and self.has_stride(place, op.attrs["count"])
+    def is_one_vector(self, access: ArrayAccess, place: _Place) -> bool:
+        maskable = self.mask is None or access.array.dtype.itemsize >= 4
+        return maskable and self.has_stride(place, access.count)
 
     def masked(self, name: str, args: Sequence[Reg], like: Reg, pointer: Reg) -> Reg:
         """One of LLVM's masked loads, stores, gathers and scatters."""
@@ -79,8 +79,15 @@ class Memory(Values):
         return self.permute(self.mask, np.arange(self.width).repeat(count))
 
     def emit_load(self, op: Op) -> Sequence[Reg]:
-        element, count, place = element_type(op.array.dtype), op.attrs["count"], self.place(op)
-        aligned = f", align {op.array.dtype.itemsize}"
+        return self.read_elements(op.access)
+
+    def emit_store(self, op: Op) -> None:
+        self.write_elements(op.access, [*map(self.vector, op.access.data)])
+
+    def read_elements(self, access: ArrayAccess) -> Sequence[Reg]:
+        """Each element is a vector, or a scalar if all lanes read the same one."""
+        element, count, place = element_type(access.array.dtype), access.count, self.place(access)
+        aligned = f", align {access.array.dtype.itemsize}"
 
         def run(offset: Reg | int) -> list[Reg]:
             start = self.offset(place.base, element, offset)
@@ -90,7 +97,7 @@ class Memory(Values):
 
         if self.has_stride(place, 0):
             return run(0)
-        if self.is_one_vector(op, place):
+        if self.is_one_vector(access, place):
             zero = Reg("zeroinitializer", element, self.width * count)
             if self.mask is None:
                 whole = self.load(place.base, element, zero.lanes, aligned)
@@ -110,9 +117,9 @@ class Memory(Values):
             self.masked("gather", [pointers, integer(1), self.full_mask(), zero], zero, pointers)
         ]
 
-    def emit_store(self, op: Op) -> None:
-        element, count, place = element_type(op.array.dtype), op.attrs["count"], self.place(op)
-        aligned = f", align {op.array.dtype.itemsize}"
+    def write_elements(self, access: ArrayAccess, elements: Sequence[Reg]) -> None:
+        element, count, place = element_type(access.array.dtype), access.count, self.place(access)
+        aligned = f", align {access.array.dtype.itemsize}"
 
         def run(offset: Reg | int, *scalars: Reg) -> Sequence[Reg]:
             start = self.offset(place.base, element, offset)
@@ -120,10 +127,10 @@ class Memory(Values):
                 self.store(self.offset(start, element, k), scalar, aligned)
             return ()
 
-        data = [*map(self.vector, op.data)]
+        data = [x if x.lanes else self.splat(x) for x in elements]
         if self.has_stride(place, 0):
             run(0, *(self.extract(vector, self.first_lane()) for vector in data))
-        elif self.is_one_vector(op, place):
+        elif self.is_one_vector(access, place):
             whole = self.interleave(data)
             if self.mask is None:
                 self.store(place.base, whole, aligned)
@@ -149,20 +156,23 @@ class Memory(Values):
     def emit_fence(self, op: Op) -> None:
         self.do(f"fence {op.attrs['order']}")
 
-    def atomic(self, op: Op) -> Sequence[Reg]:
-        element, place = element_type(op.array.dtype), self.place(op)
+    def emit_atomic(self, op: Op) -> Sequence[Reg]:
+        access = op.access
+        element, place = element_type(access.array.dtype), self.place(access)
         # One worker runs a whole block, so shared memory needs no atomic instructions.
-        access = self.shared_atomic if op.array.space == "shared" else self.global_atomic
-        if op.array.space == "global":
+        apply = self.shared_atomic if access.array.space == "shared" else self.global_atomic
+        if access.array.space == "global":
             self.stop_if_failed()  # this may be a wait for a block that has been stopped
         return self.lane_by_lane(
-            [place.offsets, *map(self.vector, op.data)],
+            [place.offsets, *map(self.vector, access.data)],
             [element] * len(op.results),
-            lambda offset, *data: access(op, self.offset(place.base, element, offset), *data),
+            lambda offset, *data: apply(op, self.offset(place.base, element, offset), *data),
         )
 
+    emit_compare_exchange = emit_atomic_load = emit_atomic_store = emit_atomic
+
     def shared_atomic(self, op: Op, pointer: Reg, *data: Reg) -> Sequence[Reg]:
-        dtype = op.array.dtype
+        dtype = op.access.array.dtype
         old = self.load(pointer, element_type(dtype))
         if op.kind is ops.COMPARE_EXCHANGE:
             words = (self.convert("bitcast", x, f"i{dtype.bits}") for x in (old, data[0]))
@@ -176,7 +186,8 @@ class Memory(Values):
         return [old] * len(op.results)
 
     def global_atomic(self, op: Op, pointer: Reg, *data: Reg) -> Sequence[Reg]:
-        dtype, element = op.array.dtype, element_type(op.array.dtype)
+        dtype = op.access.array.dtype
+        element = element_type(dtype)
         order = _ORDERS.get(op.attrs["order"], op.attrs["order"])
         ordered = f"{order}, align {dtype.itemsize}"
         if op.kind is ops.ATOMIC_STORE:

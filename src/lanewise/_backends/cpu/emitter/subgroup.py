@@ -28,9 +28,8 @@ class Subgroup(Memory):
             if op.kind.evaluate is not None:
                 self.pure(op)
                 continue
-            if op.kind in ops.ATOMICS:
-                results = self.atomic(op)
-            elif op.kind in (ops.BLOCK_ID, ops.GRID_SIZE):
+            results: Sequence[Reg]
+            if op.kind in (ops.BLOCK_ID, ops.GRID_SIZE):
                 results = [self.launch_ids[op.kind, op.attrs["axis"]]]
             else:
                 results = getattr(self, f"emit_{op.kind.name}")(op) or ()

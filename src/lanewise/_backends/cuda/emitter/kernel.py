@@ -194,12 +194,13 @@ class NvptxEmitter(GpuEmitter):
 
     def atomic(self, op: Op, data: Sequence[Reg]) -> Sequence[Reg]:
         """Written as PTX, because LLVM versions differ in which orders and scopes they keep."""
-        dtype, order, space = op.array.dtype, op.attrs["order"], op.array.space
+        array, order = op.access.array, op.attrs["order"]
+        dtype, space = array.dtype, array.space
         scope = "gpu" if space == "global" else "cta"
         if order == "seq_cst":
             self.assembly(f"fence.sc.{scope};", [])
             order = _AFTER_FENCE.get(op.kind, "acq_rel")
-        args = [self.address(op), *data]
+        args = [self.address(op.access), *data]
         qualifiers, bits = f"{order}.{scope}.{space}", f"b{dtype.bits}"
         if op.kind is ops.ATOMIC_STORE:
             self.assembly(f"st.{qualifiers}.{bits} [$0], $1;", args)

@@ -17,7 +17,7 @@ from lanewise._backends.vulkan.emitter.memory import (
 )
 from lanewise._backends.vulkan.emitter.writer import Id
 from lanewise._backends.vulkan.targets import Workaround
-from lanewise._compiler.ir import Const, Function, Level, Op, Region, Value, ops
+from lanewise._compiler.ir import ArrayAccess, Const, Function, Level, Op, Region, Value, ops
 from lanewise._dtypes import f64, u32, u64
 
 _FLOAT_MODES = ("SignedZeroInfNanPreserve", "RoundingModeRTE", "DenormPreserve")
@@ -94,12 +94,10 @@ class SpirvEmitter(MemoryWriter):
         """A grid is below 2^31, which the driver cannot know."""
         return self.compute("ShiftRightLogical", u32, self.pushed(abi.GRID), self.number(31))
 
-    def _address(self, op: Op) -> Id:
-        address = super()._address(op)
-        if (
-            op.kind is not ops.LOAD
-            or Workaround.HIDE_UNIFORM_ADDRESSES not in self.target.workarounds
-        ):
+    def _address(self, access: ArrayAccess) -> Id:
+        address = super()._address(access)
+        is_plain_read = not (access.rule.writes or access.rule.atomic)
+        if not is_plain_read or Workaround.HIDE_UNIFORM_ADDRESSES not in self.target.workarounds:
             return address
         self.enable("GroupNonUniform")
         lane = self.builtin("SubgroupLocalInvocationId")
@@ -123,8 +121,7 @@ class SpirvEmitter(MemoryWriter):
         users: dict[Value | None, Op] = {}
         for op in reversed(self.operations):
             users |= dict.fromkeys([*op.operands, *(x for r in op.regions for x in r.yields)], op)
-            if "array" in op.attrs:
-                users[op.array.address] = op
+            users |= {array.address: op for array in op.arrays}
         for position, param in enumerate(self.function.params):
             if param in users:
                 self.span, dtype, slot = users[param].span, param.dtype, self.slot(position)
@@ -191,7 +188,8 @@ class SpirvEmitter(MemoryWriter):
         return [*map(self.get, region.yields)]
 
     def needs_ordering(self, op: Op) -> bool:
-        return op.kind in ops.ACCESSES and op.array.space == "global" and op.array not in self.fixed
+        arrays = (access.array for access in op.accesses)
+        return any(array.space == "global" and array not in self.unchanging for array in arrays)
 
     def operation(self, op: Op, args: list[Id]) -> Sequence[Id]:
         self.global_memory_in_use |= self.needs_ordering(op)
@@ -199,8 +197,6 @@ class SpirvEmitter(MemoryWriter):
             return (self.arithmetic(op, args),)
         if op.kind in ops.SHUFFLES:
             return (self.shuffle(op, *args),)
-        if op.kind in ops.ATOMICS:
-            return self.atomic(op, args[1:])
         result = getattr(self, f"emit_{op.kind.name}")(op, *args)
         return (result,) if isinstance(result, str) else result or ()
 

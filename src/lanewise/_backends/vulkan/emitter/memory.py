@@ -12,8 +12,8 @@ from collections.abc import Sequence
 from lanewise import _dtypes as dtypes
 from lanewise._backends.vulkan.emitter.arithmetic import ArithmeticWriter
 from lanewise._backends.vulkan.emitter.writer import Id
-from lanewise._compiler.ir import Array, Function, Op, ops
-from lanewise._compiler.ir.ordering import orders_global_memory
+from lanewise._compiler.ir import Array, ArrayAccess, Function, Op, ops
+from lanewise._compiler.ir.footprint import unchanging_arrays
 from lanewise._compiler.passes.peephole import split_constant
 from lanewise._core.targets import place_shared
 from lanewise._dtypes import DType, i32, u64
@@ -52,15 +52,11 @@ def _word(dtype: DType) -> DType:
 class MemoryWriter(ArithmeticWriter):
     def __init__(self, function: Function) -> None:
         super().__init__(function)
-        accesses = [op for op in function.body.walk() if op.kind in ops.ACCESSES]
-        mutable = {op.array for op in accesses if op.kind is not ops.LOAD}
-        arrays = {*function.arrays("global")}
-        alone = function.arrays_disjoint and not orders_global_memory(function)
-        # Nothing can write these while the kernel runs.
-        self.fixed = arrays - mutable if alone else set()
+        self.unchanging = unchanging_arrays(function)
         # Shared vectors need several typed views of one memory. Without that they are split.
         self.aliased = self.has(_ALIASED_SHARED) and any(
-            op.array.space == "shared" and op.attrs.get("count", 1) > 1 for op in accesses
+            access.array.space == "shared" and access.count > 1
+            for access in function.body.accesses()
         )
         self.names: dict[Array, Id] = {}
         self.starts: dict[Array, int] = {}
@@ -87,9 +83,9 @@ class MemoryWriter(ArithmeticWriter):
         block = self.compute("ConvertUToPtr", self.pointer(_GLOBAL, cell), address)
         return self.compute("AccessChain", self.pointer(_GLOBAL, type), block, self.number(0))
 
-    def _address(self, op: Op) -> Id:
+    def _address(self, access: ArrayAccess) -> Id:
         """A constant term is added last, so that it becomes the instruction's own displacement."""
-        array, offset, displacement = op.array, op.operands[0], 0
+        array, offset, displacement = access.array, access.indices[0], 0
         assert array.address is not None
         if (parts := split_constant(offset)) and abs(parts[1].number) < 1 << 30:
             offset, displacement = parts[0], parts[1].number * array.dtype.itemsize
@@ -100,12 +96,12 @@ class MemoryWriter(ArithmeticWriter):
     def plus(self, x: Id, number: int, dtype: DType = u64) -> Id:
         return self.compute("IAdd", dtype, x, self.number(number, dtype)) if number else x
 
-    def _element(self, op: Op, word: DType, count: int = 1, position: int = 0) -> Id:
-        """A pointer to `count` words, `position` elements past where `op` points."""
-        array, type = op.array, self.type(word, count)
+    def _element(self, access: ArrayAccess, word: DType, count: int = 1, position: int = 0) -> Id:
+        """A pointer to `count` words, `position` elements past where `access` starts."""
+        array, type = access.array, self.type(word, count)
         if array.space == "global":
-            return self.at_address(self._address(op), word, count, array not in self.fixed)
-        offset, name = op.operands[0], self.names[array]
+            return self.at_address(self._address(access), word, count, array not in self.unchanging)
+        offset, name = access.indices[0], self.names[array]
         index = self.plus(self.resize(self.get(offset), offset.dtype, i32), position, i32)
         if array.space == "local":
             return self.compute("AccessChain", self.pointer("Function", type), name, index)
@@ -129,9 +125,9 @@ class MemoryWriter(ArithmeticWriter):
 
     # Loads and stores
 
-    def _pieces(self, op: Op) -> list[tuple[int, DType, int]]:
+    def _pieces(self, access: ArrayAccess) -> list[tuple[int, DType, int]]:
         """For each instruction of an access: its first element, and the words that it moves."""
-        array, count = op.array, op.attrs["count"]
+        array, count = access.array, access.count
         if array.space != "global" and not (array.space == "shared" and self.aliased):
             return [(position, _word(array.dtype), 1) for position in range(count)]
         bits = count * array.dtype.bits
@@ -142,13 +138,19 @@ class MemoryWriter(ArithmeticWriter):
         """Barriers order only the accesses that are marked as not private."""
         if array.space != "global":
             return ["NonPrivatePointer"] * (array.space == "shared")
-        return [f"Aligned{'|NonPrivatePointer' * (array not in self.fixed)} {size}"]
+        return [f"Aligned{'|NonPrivatePointer' * (array not in self.unchanging)} {size}"]
 
     def emit_load(self, op: Op, offset: Id) -> list[Id]:
-        dtype, elements = op.array.dtype, []
-        for position, word, count in self._pieces(op):
-            pointer = self._element(op, word, count, position)
-            operands = self._access_operands(op.array, word.itemsize * count)
+        return self.read_elements(op.access)
+
+    def emit_store(self, op: Op, offset: Id, *data: Id) -> None:
+        self.write_elements(op.access, data)
+
+    def read_elements(self, access: ArrayAccess) -> list[Id]:
+        dtype, elements = access.array.dtype, []
+        for position, word, count in self._pieces(access):
+            pointer = self._element(access, word, count, position)
+            operands = self._access_operands(access.array, word.itemsize * count)
             loaded = self.compute("Load", self.type(word, count), pointer, *operands)
             for index in range(count):
                 part = (
@@ -159,10 +161,10 @@ class MemoryWriter(ArithmeticWriter):
                     elements.append(self.resize(low, word, dtype))
         return [self.reinterpret(element, _word(dtype), dtype) for element in elements]
 
-    def emit_store(self, op: Op, offset: Id, *data: Id) -> None:
-        dtype = op.array.dtype
+    def write_elements(self, access: ArrayAccess, data: Sequence[Id]) -> None:
+        dtype = access.array.dtype
         elements = iter([self.reinterpret(x, dtype, _word(dtype)) for x in data])
-        for position, word, count in self._pieces(op):
+        for position, word, count in self._pieces(access):
             parts = []
             for _ in range(count):
                 part = self.resize(next(elements), _word(dtype), word)
@@ -173,8 +175,8 @@ class MemoryWriter(ArithmeticWriter):
                 parts.append(part)
             if count > 1:
                 parts = [self.compute("CompositeConstruct", self.type(word, count), *parts)]
-            operands = self._access_operands(op.array, word.itemsize * count)
-            self.do("Store", self._element(op, word, count, position), *parts, *operands)
+            operands = self._access_operands(access.array, word.itemsize * count)
+            self.do("Store", self._element(access, word, count, position), *parts, *operands)
 
     def _shift(self, opcode: str, word: DType, x: Id, amount: int) -> Id:
         return self.compute(opcode, word, x, self.number(amount)) if amount else x
@@ -192,9 +194,10 @@ class MemoryWriter(ArithmeticWriter):
     def fence(self, scope: Scope, order: str = "acq_rel") -> None:
         self.do("MemoryBarrier", self.scope(scope), self.number(self.semantics(order)))
 
-    def atomic(self, op: Op, data: Sequence[Id]) -> Sequence[Id]:
-        dtype, word, order = op.array.dtype, _word(op.array.dtype), op.attrs["order"]
-        is_global = op.array.space == "global"
+    def emit_atomic(self, op: Op, offset: Id, *data: Id) -> Sequence[Id]:
+        access = op.access
+        dtype, word, order = access.array.dtype, _word(access.array.dtype), op.attrs["order"]
+        is_global = access.array.space == "global"
         reach = Scope.DEVICE if is_global else Scope.WORKGROUP
         if order == "seq_cst":  # Vulkan has no such order. A full fence first is the nearest.
             self.fence(reach)
@@ -202,12 +205,12 @@ class MemoryWriter(ArithmeticWriter):
         adds_floats = dtype.is_float and op.attrs.get("op") == "add"
         if adds_floats and is_global and self.has(f"shaderBufferFloat{dtype.bits}AtomicAdd"):
             self.enable(f"AtomicFloat{dtype.bits}AddEXT", _FLOAT_ADD)
-            pointer = self._element(op, dtype)
+            pointer = self._element(access, dtype)
             return (self.compute("AtomicFAddEXT", dtype, pointer, scope, both, *data),)
         if dtype.bits == 64:
             self.require(f"shader{'Buffer' if is_global else 'Shared'}Int64Atomics")
             self.enable("Int64Atomics")
-        place = self._element(op, word), scope
+        place = self._element(access, word), scope
         reading = self.semantics(_READING_PART.get(order, "acquire"))
         words = [self.reinterpret(x, dtype, word) for x in data] if not adds_floats else []
         if op.kind is ops.ATOMIC_STORE:
@@ -225,6 +228,8 @@ class MemoryWriter(ArithmeticWriter):
             opcode = f"Atomic{integer_opcode(op.attrs['op'], dtype)}"
             old = self.compute(opcode, word, *place, both, *words)
         return (self.reinterpret(old, word, dtype),)
+
+    emit_compare_exchange = emit_atomic_load = emit_atomic_store = emit_atomic
 
     def _add_by_exchange(
         self, dtype: DType, place: Sequence[Id], orders: Sequence[Id], x: Id
