@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
-from typing import Any, TypeGuard
+from typing import Any
 
 from lanewise._compiler.frontend import Inlined, arithmetic, func, intrinsic
 from lanewise._compiler.frontend import python_numbers as python
@@ -42,7 +42,7 @@ def _zip_leaves(function: Callable[[Any, Any], Any], a: Any, b: Any, what: str) 
 
 
 @intrinsic
-def is_named(op: Operator) -> TypeGuard[str]:
+def is_named(op: Operator) -> bool:
     """Whether `op` is built in."""
     return isinstance(op, str)
 

@@ -26,9 +26,15 @@ from lanewise.subgroup._votes import lane_bits, lanemask_le
 
 
 @intrinsic
-def _has_instruction(x: Scalar, op: str) -> bool:
+def _has_instruction(x: Scalar, op: Operator) -> bool:
     word = isinstance(x, Value) and x.dtype in (i32, u32)
-    return word and is_native("reduce") and op != "mul"
+    return word and is_native("reduce") and is_named(op) and op != "mul"
+
+
+@intrinsic
+def _by_instruction(x: Scalar, op: Operator) -> Scalar:
+    assert isinstance(op, str)
+    return primitive(ops.REDUCE, x, op=op)
 
 
 @func
@@ -52,8 +58,8 @@ def reduce(x: Scalar, op: Operator = "add", width: int | None = None) -> Scalar:
     total = accumulator(x, op)
     if lanes < group_size():
         return finish(_butterfly(total, op, lanes), x, op)
-    if is_named(op) and _has_instruction(total, op):
-        return finish(primitive(ops.REDUCE, total, op=op), x, op)
+    if _has_instruction(total, op):
+        return finish(_by_instruction(total, op), x, op)
     return finish(known_uniform(_butterfly(total, op, lanes), Level.SUBGROUP), x, op)
 
 
