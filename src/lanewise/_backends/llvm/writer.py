@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from lanewise._compiler.ir import Const, Kind, Value, ops
-from lanewise._dtypes import DType, bf16, f32, f64, i64
+from lanewise._dtypes import DType, bf16, f16, f32, f64, i64
 
 
 class Reg(NamedTuple):
@@ -88,6 +88,8 @@ _INTRINSICS: dict[Kind, tuple[str, str, str]] = {
     ops.FMA: ("", "", "fma"),
     ops.MULADD: ("", "", "fmuladd"),
 }
+# LLVM converts these narrow floats itself. `legalise` has expanded the casts of any other.
+_NARROW = {f16: "half", bf16: "bfloat"}
 _TAKE_POISON_FLAG = ("abs", "ctlz", "cttz")
 
 
@@ -253,9 +255,9 @@ class Writer:
     def cast(self, x: Reg, source: DType, dtype: DType) -> Reg:
         element = element_type(dtype)
         if source._is_narrow_float:
-            return self.convert("fpext", self.convert("bitcast", x, "half"), element)
+            return self.convert("fpext", self.convert("bitcast", x, _NARROW[source]), element)
         if dtype._is_narrow_float:
-            rounded = self.convert("fptrunc", x, "bfloat" if dtype is bf16 else "half")
+            rounded = self.convert("fptrunc", x, _NARROW[dtype])
             return self.convert("bitcast", rounded, element)
         if source.is_float and dtype.is_float:
             return self.convert("fpext" if dtype is f64 else "fptrunc", x, element)

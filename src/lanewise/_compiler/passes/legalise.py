@@ -1,6 +1,6 @@
 """Expanding what a back end need not supply.
 
-Afterwards 16-bit floats are only moved or converted to and from f32, integer division is unsigned,
+Afterwards narrow floats are only moved or converted to and from f32, integer division is unsigned,
 a shift's operands have one type, and shuffles and votes are those that the target names.
 """
 
@@ -12,8 +12,9 @@ from lanewise import _dtypes as dtypes
 from lanewise._compiler.analysis import Ranges
 from lanewise._compiler.analysis.liveness import count_uses, sources
 from lanewise._compiler.ir import Const, Function, Kind, Op, Term, Value, ops
+from lanewise._compiler.passes.conversions import cast
 from lanewise._compiler.passes.rewriter import Rewriter
-from lanewise._dtypes import DType, bf16, f16, f32, f64, i32, u8, u16, u32, u64
+from lanewise._dtypes import DType, f32, i32, u8, u32, u64
 
 _MOVES = (ops.SELECT, ops.BITCAST)
 
@@ -110,31 +111,7 @@ class _Legaliser(Rewriter):
         return quotient if op.kind is ops.FLOORDIV else a - quotient * b
 
     def cast(self, x: Term, dtype: DType) -> Term:
-        source = x.value.dtype
-        if source is dtype or isinstance(x.value, Const):
-            return x.cast(dtype)
-        if (source._is_narrow_float or dtype._is_narrow_float) and f32 not in (source, dtype):
-            single = self.round_to_odd(x) if (source, dtype) == (f64, f16) else self.cast(x, f32)
-            return self.cast(single, dtype)
-        if dtype is dtypes.bool and not source._is_narrow_float:
-            return x.differs(0)
-        if source is bf16:
-            return (x.bitcast(u16).cast(u32) << 16).bitcast(f32)
-        if dtype is bf16 and not self.target.rounds_to_bf16:
-            bits = x.bitcast(u32)
-            nearest_even = bits + 0x7FFF + (bits >> 16 & 1)
-            return (
-                (x.differs(x).select(bits | 0x400000, nearest_even) >> 16).cast(u16).bitcast(bf16)
-            )
-        return x.cast(dtype)
-
-    def round_to_odd(self, x: Term) -> Term:
-        """An f64 as an f32 that rounds to the same f16 as it does."""
-        single = x.cast(f32)
-        back = single.cast(f64)
-        overshot = self.apply(ops.ABS, back) > self.apply(ops.ABS, x)
-        truncated = single.bitcast(u32) - overshot.cast(u32)
-        return (truncated | back.differs(x).cast(u32)).bitcast(f32)
+        return cast(x, dtype, self.target)
 
     def shuffle(self, kind: Kind, x: Term, source: Term) -> Term:
         size, dtype = self.function.target.subgroup_size, x.value.dtype
