@@ -19,7 +19,8 @@ from support import DTYPES, load_module, make_kernel
 import lanewise as lw
 from lanewise._jit import checking
 from lanewise._jit.native import shortcuts, translation
-from lanewise._runtime import views
+from lanewise._runtime import frameworks
+from lanewise._runtime.frameworks import pytorch
 from lanewise.ops._host import Operand
 
 pytestmark = pytest.mark.usefixtures("eager")
@@ -63,12 +64,13 @@ def compare(cuda, kernel, cases, configurations=((3, 32),)):
 @pytest.fixture
 def gpu_torch(torch, monkeypatch):
     """The plain path takes CPU tensors for a GPU's. The native one reads both in the same way."""
-    read = views._torch
-    monkeypatch.setattr(views, "_torch", lambda tensor: read(tensor)._replace(gpu="cuda:0"))
+    real = pytorch.FRAMEWORK
+    on_gpu = dataclasses.replace(real, view=lambda tensor: real.view(tensor)._replace(gpu="cuda:0"))
+    monkeypatch.setattr(frameworks, "ALL", [on_gpu, *frameworks.ALL])
     monkeypatch.setattr(shortcuts, "_readers", {})
-    views._class_reader.cache_clear()
+    frameworks.of_class.cache_clear()
     yield torch
-    views._class_reader.cache_clear()
+    frameworks.of_class.cache_clear()
 
 
 @pytest.mark.parametrize(("rank", "dtype"), [(0, lw.u8), (1, lw.u8), (1, lw.f64), (2, lw.f32)])
@@ -126,7 +128,7 @@ def test_pytorch_tensors(mock_cuda, gpu_torch):
 
 
 def test_tensors_are_read_in_python_if_their_layout_is_unknown(mock_cuda, gpu_torch, monkeypatch):
-    monkeypatch.setattr("lanewise._jit.native.tensors._BODY_WORDS", 1)
+    monkeypatch.setattr(pytorch, "_BODY_WORDS", 1)
     whole, freed = gpu_torch.zeros(8)[4:], gpu_torch.zeros(8)[4:]
     freed.untyped_storage().resize_(0)
     cases = [[tensor] for tensor in (whole, gpu_torch._neg_view(whole), freed) * 5]

@@ -10,7 +10,7 @@ import pytest
 import lanewise as lw
 from lanewise import block, grid
 from lanewise._jit.calibration import measured_target
-from lanewise._runtime import repacking
+from lanewise._runtime.copies import repacking
 
 N = 64
 PACKED = np.dtype([("tag", "u1"), ("x", "i4"), ("v", "i4", 3)])

@@ -22,9 +22,9 @@ from lanewise._compiler.ir import Array, Const, Param
 from lanewise._core.errors import LaunchError
 from lanewise._core.targets import VECTOR_BYTES
 from lanewise._dtypes import DType, f64, i64, u64
-from lanewise._runtime import pytorch
-from lanewise._runtime.repacking import Repacked
-from lanewise._runtime.views import Misaligned, Unsupported, View, reader
+from lanewise._runtime import frameworks
+from lanewise._runtime.copies.repacking import Repacked
+from lanewise._runtime.views import Misaligned, Unsupported, View
 
 # Sizes, offsets and integers below this leave room to add two of them in 32 bits.
 SMALL = 1 << 30
@@ -219,7 +219,7 @@ class Arguments:
                 raise LaunchError(
                     f"the kernel writes argument `{name}`, which is read-only; pass a writable copy"
                 )
-            if pytorch.is_tensor(view.owner) and pytorch.needs_gradient(view.owner):
+            if frameworks.needs_gradient(view.owner):
                 raise LaunchError(
                     f"the kernel writes argument `{name}`, which needs a gradient, and autograd "
                     "cannot follow a kernel; launch under `torch.no_grad()`, or from a "
@@ -229,9 +229,9 @@ class Arguments:
     def prepare_to_write(self, written: Sequence[bool]) -> None:
         """Refuse what may not be written, and tell PyTorch of the rest."""
         self.check_writable(written)
-        outputs = itertools.compress(self.views, written)
-        if tensors := [view.owner for view in outputs if pytorch.is_tensor(view.owner)]:
-            pytorch.version_raiser()(tensors)
+        for view in itertools.compress(self.views, written):
+            if autograd := frameworks.autograd_of(view.owner):
+                autograd.write_marker()([view.owner])
 
     def write_back(self, written: Sequence[bool]) -> None:
         if self.repacked is not None:
@@ -242,7 +242,7 @@ class Arguments:
     ) -> ArgumentKind:
         if value is None and annotation is None:  # an optional array, left out
             return _NONE
-        read = reader(value)
+        read = frameworks.reader(value)
         if isinstance(annotation, ArraySpec) and read is None:
             raise Unsupported(f"must be an array, not a {type(value).__name__}")
         if read is None or isinstance(annotation, DType):
@@ -304,7 +304,7 @@ def _layout(
 
 
 def _constant(value: Any, kind: Any) -> ConstKind:
-    if reader(value) is not None:
+    if frameworks.reader(value) is not None:
         raise Unsupported("is a `lw.Const`, which cannot be an array; pass a number or a tuple")
     if isinstance(value, np.generic) and kind in (int, float, bool):
         value = value.item()

@@ -17,8 +17,8 @@ from lanewise._core.targets import VECTOR_BYTES, Dim3, Target
 from lanewise._jit.arguments import Arguments, Parameters
 from lanewise._jit.geometry import dim3, grid_bound
 from lanewise._jit.pipeline import Specialisation, Traced, trace
-from lanewise._runtime import Device, pytorch, registry
-from lanewise._runtime.changes import store_changes
+from lanewise._runtime import Device, frameworks, registry
+from lanewise._runtime.copies.changes import store_changes
 from lanewise._runtime.views import View
 
 if TYPE_CHECKING:  # every launch reads `supervisor`, but only a check loads the checker
@@ -83,7 +83,7 @@ class CheckedKernel:
     def _launch(self, grid: Dim3, block: Dim3, /, *args: Any, **kwargs: Any) -> Report:
         from lanewise import _checker
 
-        pytorch.refuse_tracing(self._func.name)
+        frameworks.refuse_tracing(self._func.name)
         arguments, target = Arguments(self._parameters, args, kwargs), self._target
         if 0 in grid:
             return _checker.Report(

@@ -7,6 +7,7 @@ from typing import Any
 
 from lanewise._core.errors import LaunchError
 from lanewise._core.targets import MAX_BLOCK_THREADS, Dim3, Target
+from lanewise._runtime import frameworks
 
 # Most grids are within this, which lets `block.id() * block.size()` be computed in 32 bits.
 USUAL_GRID = (1 << 20, 65535, 65535)
@@ -56,11 +57,8 @@ def stream_handle(stream: Any) -> int | None:
     """The driver's handle for a PyTorch, CuPy, Numba or cuda.core stream, or a plain int."""
     if stream is None:
         return None
-    if hasattr(stream, "__cuda_stream__"):
-        return int(stream.__cuda_stream__()[1])
-    for name in ("cuda_stream", "ptr"):
-        if isinstance(getattr(stream, name, None), int):
-            return int(getattr(stream, name))
+    if (handle := frameworks.stream_handle(stream)) is not None:
+        return handle
     # No object lives in the first page. 0, 1 and 2 name the default streams.
     if isinstance(stream, int) and (0 <= stream <= 2 or 1 << 20 <= stream < 1 << 64):
         return stream

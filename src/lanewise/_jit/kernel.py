@@ -21,9 +21,9 @@ from lanewise._jit.geometry import USUAL_GRID, dim3, grid_bound, stream_handle
 from lanewise._jit.native import Shortcuts
 from lanewise._jit.pipeline import Compilation, Specialisation, trace
 from lanewise._jit.tables import BoundedTable
-from lanewise._runtime import Device, pytorch, registry
-from lanewise._runtime.base import Launcher
-from lanewise._runtime.dynamo import untraced
+from lanewise._runtime import Device, frameworks, registry
+from lanewise._runtime.frameworks import untraced
+from lanewise._runtime.interface import Launcher
 
 if TYPE_CHECKING:
     from lanewise._jit.compiled import CompiledKernel
@@ -156,7 +156,7 @@ class Kernel:
             key = native.attempt(request, self._parameters.bind(args, kwargs))
             if key is True:
                 return
-        pytorch.refuse_tracing(self._func.name)
+        frameworks.refuse_tracing(self._func.name)
         gather = self._device is not None and self._device._gpu is not None
         arguments = Arguments(self._parameters, args, kwargs, gather)
         device = self._choose_device(arguments)

@@ -19,8 +19,8 @@ from lanewise._core.targets import Dim3, Target
 from lanewise._jit import programs
 from lanewise._jit.arguments import ArgumentKind, slot_format
 from lanewise._jit.geometry import check_block
-from lanewise._runtime.base import Device, Launcher, Program
-from lanewise._runtime.prologue import WithPrologue
+from lanewise._runtime.host_code.prologue import WithPrologue
+from lanewise._runtime.interface import Device, Executable, Launcher
 
 if TYPE_CHECKING:
     from lanewise._backends.interface import Module
@@ -105,7 +105,7 @@ class Compilation:
         addresses = [function.params.index(array.address) for array in self.traced.arrays]
         atomics = atomic_arrays(function)
         slots, derived = slot_format(function.params), code.prologue.derived if code.prologue else 0
-        program = Program(
+        executable = Executable(
             code.binary,
             code.entry,
             function.block,
@@ -116,7 +116,7 @@ class Compilation:
             [position for position, array in enumerate(self.traced.arrays) if array in atomics],
             orders_global_memory(function),
         )
-        launcher = device._load(program)
+        launcher = device._load(executable)
         if code.prologue is None:
             return launcher
         return WithPrologue(launcher, programs.host_binary(code.prologue.text), slots, derived)

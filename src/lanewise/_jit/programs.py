@@ -21,7 +21,7 @@ from lanewise._core import back_ends
 from lanewise._core.errors import Error, Span
 from lanewise._core.lazy import IMPORTED_AT
 from lanewise._jit import cache
-from lanewise._runtime.base import IndexSite, PrintSite
+from lanewise._runtime.interface import IndexSite, PrintSite
 
 if TYPE_CHECKING:
     from lanewise._backends.interface import Module
@@ -38,8 +38,8 @@ class Prologue(NamedTuple):
     derived: int  # how many slots it appends
 
 
-class Code(NamedTuple):
-    """The part of a `Program` that takes the passes to make."""
+class CachedCode(NamedTuple):
+    """The part of an `Executable` that takes the passes to make."""
 
     binary: bytes
     entry: str
@@ -48,7 +48,9 @@ class Code(NamedTuple):
     prologue: Prologue | None
 
 
-def fetch(function: Function, build: Callable[[], tuple[bytes, Module, Prologue | None]]) -> Code:
+def fetch(
+    function: Function, build: Callable[[], tuple[bytes, Module, Prologue | None]]
+) -> CachedCode:
     """The code for `function`, as the front end gave it. `build` runs only on a miss."""
     text, spans = signature(function)
     compiler = compiler_digest()
@@ -65,7 +67,7 @@ def fetch(function: Function, build: Callable[[], tuple[bytes, Module, Prologue 
     header, _, binary = stored.partition(b"\n")
     entry, scratch_bytes, sites, prologue = json.loads(header)
     located = [_site(site, spans) for site in sites]
-    return Code(binary, entry, scratch_bytes, located, prologue and Prologue(*prologue))
+    return CachedCode(binary, entry, scratch_bytes, located, prologue and Prologue(*prologue))
 
 
 def host_binary(text: str) -> bytes:

@@ -14,7 +14,7 @@ from lanewise._compiler.frontend import Array
 from lanewise._dtypes import u32
 from lanewise._jit.kernel import kernel
 from lanewise._runtime import Device, DeviceArray, zeros
-from lanewise._runtime.events import LEGACY_STREAM
+from lanewise._runtime.interface import LEGACY_STREAM
 
 Work = Callable[[], object]
 

@@ -1,7 +1,19 @@
-"""Devices, memory, streams and launches. Nothing here sees IR."""
+"""Devices, memory, streams and launches. Nothing here sees IR.
 
-from lanewise._runtime.base import Device
+views           one description of an array, whichever library it belongs to
+interface       what every device offers, and what it is given to run
+frameworks      what we know of PyTorch, CuPy, JAX, NumPy and the exchange protocols
+registry        finding devices by name
+device_array    our own arrays
+allocation      new arrays of the caller's library
+copies          host arrays that a kernel cannot use where they lie
+streams         the order and the lifetimes of work on CUDA and HIP
+host_code       machine code that runs in this process
+forks           refusing a driver in a forked child
+"""
+
 from lanewise._runtime.device_array import DeviceArray, empty, to_device, zeros
+from lanewise._runtime.interface import Device
 from lanewise._runtime.registry import device, devices, synchronize
 
 __all__ = [

@@ -2,46 +2,29 @@
 
 from __future__ import annotations
 
-import sys
-from typing import Any
-
-import numpy as np
-
-from lanewise._core.errors import DeviceError
 from lanewise._dtypes import DType
-from lanewise._runtime.base import Device
+from lanewise._runtime import frameworks
 from lanewise._runtime.device_array import DeviceArray
+from lanewise._runtime.frameworks import ForeignArray
+from lanewise._runtime.interface import Device
 
 
-def _is_a(array: object, module: str, name: str) -> bool:
-    return isinstance(array, getattr(sys.modules.get(module), name, ()))
-
-
-def empty_like(model: Any, device: Device, shape: tuple[int, ...], dtype: DType) -> Any:
+def empty_like(model: object, device: Device, shape: tuple[int, ...], dtype: DType) -> ForeignArray:
     """A contiguous array that can be written. It is a `DeviceArray` if the library has none."""
-    if _is_a(model, "torch", "Tensor"):
-        torch = sys.modules["torch"]
-        element = getattr(torch, dtype._foreign.name)
-        return torch.empty(shape, dtype=element, device=model.device)
-    if _is_a(model, "cupy", "ndarray"):
-        with model.device:
-            return sys.modules["cupy"].empty(shape, dtype.numpy)
-    if not isinstance(model, np.ndarray):
+    framework = frameworks.of(model)
+    if framework is None or framework.empty_like is None:
         return DeviceArray(shape, dtype, device)
-    try:
-        return np.empty(shape, dtype.numpy)
-    except (MemoryError, ValueError):
-        raise DeviceError(f"an array of {dtype}{list(shape)} cannot be allocated") from None
+    return framework.empty_like(model, shape, dtype)
 
 
-def hand_over(model: Any, array: Any) -> Any:
+def hand_over(model: object, array: ForeignArray) -> ForeignArray:
     """What `empty_like` gave, now filled, as the model's library has it: JAX's, for example."""
     if isinstance(array, DeviceArray) and hasattr(model, "__array_namespace__"):
         return model.__array_namespace__().from_dlpack(array)
     return array
 
 
-def first_elements(array: Any, count: int) -> Any:
+def first_elements(array: ForeignArray, count: int) -> ForeignArray:
     """The start of a one-dimensional array, sharing its memory."""
     if not isinstance(array, DeviceArray):
         return array[:count]

@@ -12,9 +12,10 @@ import numpy as np
 from lanewise import _dtypes as dtypes
 from lanewise._core.errors import DeviceError
 from lanewise._dtypes import DType
-from lanewise._runtime import dlpack, registry
-from lanewise._runtime.base import Device
-from lanewise._runtime.views import Unsupported, View, reader, row_major_strides
+from lanewise._runtime import frameworks, registry
+from lanewise._runtime.frameworks import cuda_interface, dlpack, dlpack_abi
+from lanewise._runtime.interface import Device
+from lanewise._runtime.views import Unsupported, View, row_major_strides
 
 
 def _checked_shape(shape: Any) -> tuple[int, ...]:
@@ -106,39 +107,22 @@ class DeviceArray:
         """A DLPack capsule. Work that is then queued on `stream` sees all that we have queued."""
         array, here = self, self.__dlpack_device__()
         place = here if dl_device is None else tuple(dl_device)
-        if place != here and (copy is False or place != (dlpack.CPU, 0)):
+        if place != here and (copy is False or place != (dlpack_abi.CPU, 0)):
             raise BufferError(f"this array is on {self.device}; move it with `lw.to_device`")
         if copy or place != here:
             array = to_device(self, self.device if place == here else "cpu")
         view = array._view
         array.device._export(view.owner, dlpack.stream_handle(stream, place[0]))
-        # NumPy builds the capsule and its deleter, without reading the memory. We correct the rest.
-        words = view._replace(dtype=dtypes.unsigned(8 * view.dtype.itemsize)).as_numpy()
-        capsule = words.__dlpack__(max_version=max_version)
-        tensor, _ = dlpack.peek(capsule)
-        tensor.code = view.dtype._foreign.dlpack_code
-        tensor.device_type, tensor.device_id = place
-        tensor.data = view.address if array.size else None
-        if array is not self:
-            dlpack.mark_copied(capsule)
-        return capsule
+        return dlpack.export(view, place, max_version, is_copy=array is not self)
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
         """Version 3 of that protocol. Only an array on a CUDA device has it."""
-        if (self.device._dlpack_device or (None,))[0] != dlpack.CUDA:
+        if (self.device._dlpack_device or (None,))[0] != dlpack_abi.CUDA:
             raise AttributeError(f"an array on {self.device} has no `__cuda_array_interface__`")
-        view = self._view
-        # PyTorch ignores the stream that is named below, so the current ones are ordered too.
-        self.device._export_to_current_streams(view.owner)
-        return {
-            "version": 3,
-            "shape": view.shape,
-            "strides": None,
-            "typestr": view.dtype.numpy.str,
-            "data": (view.address if self.size else 0, False),
-            "stream": dlpack.DEFAULT_STREAMS["cuda"],
-        }
+        # Some consumers, such as PyTorch, ignore the stream that the interface names.
+        self.device._export_to_current_streams(self._view.owner)
+        return cuda_interface.export(self._view)
 
     def __copy__(self) -> DeviceArray:
         """The same memory. `copy.deepcopy` and `pickle` copy the elements, through the host."""
@@ -185,7 +169,7 @@ def zeros(
 
 def to_device(a: Any, device: Device | str | None = None) -> DeviceArray:
     """A contiguous copy of any array, on `device`; by default on the best one present."""
-    read = reader(a)
+    read = frameworks.reader(a)
     try:
         if read is None:
             raise Unsupported(f"is a {type(a).__name__}, and not an array; use `np.asarray` first")

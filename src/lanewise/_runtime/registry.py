@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copyreg
 import re
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache, partial
@@ -13,8 +12,8 @@ from typing import Protocol
 from lanewise._core import back_ends
 from lanewise._core.errors import CompileError, DeviceError
 from lanewise._core.targets import BackEndName
-from lanewise._runtime import pytorch
-from lanewise._runtime.base import Device
+from lanewise._runtime import frameworks
+from lanewise._runtime.interface import Device
 
 
 class _BackEnd(Protocol):
@@ -48,9 +47,8 @@ def _count(prefix: str) -> int:
 
 def _current(prefix: str) -> int:
     """The GPU of this kind that the thread is set to use, as each rank of a job is."""
-    # PyTorch knows best, since it tells the driver only when it must.
-    if pytorch.has_started(prefix):
-        return int(sys.modules["torch"].cuda.current_device())
+    if (chosen := frameworks.current_gpu(prefix)) is not None:
+        return chosen
     if prefix == "cuda" and _count(prefix) > 1:
         return int(back_ends.load("cuda", "driver").current_gpu())
     return 0

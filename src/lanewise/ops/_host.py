@@ -17,9 +17,9 @@ import numpy as np
 import lanewise as lw
 from lanewise import _dtypes as dtypes
 from lanewise import atomic, grid
-from lanewise._runtime import allocation, pytorch, registry
-from lanewise._runtime.dynamo import untraced
-from lanewise._runtime.views import Misaligned, Unsupported, View, reader, row_major_strides
+from lanewise._runtime import allocation, frameworks, registry
+from lanewise._runtime.frameworks import reader, untraced
+from lanewise._runtime.views import Misaligned, Unsupported, View, row_major_strides
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -35,7 +35,7 @@ def ready(function: Callable[P, R]) -> Callable[P, R]:
     """Marks a public function. `torch.compile` calls it as it is, and does not trace it."""
 
     def run(*args: P.args, **kwargs: P.kwargs) -> R:
-        pytorch.refuse_tracing(f"ops.{function.__name__}")
+        frameworks.refuse_tracing(f"ops.{function.__name__}")
         return function(*args, **kwargs)
 
     @functools.wraps(function)
@@ -94,7 +94,7 @@ class Operand:
                 if name == "out" or not isinstance(array, np.ndarray):
                     raise
                 view = read(array.copy())
-            if pytorch.is_tensor(array) and pytorch.needs_gradient(array):
+            if frameworks.needs_gradient(array):
                 raise Unsupported(
                     "needs a gradient, and `lanewise.ops` has none yet; pass its `.detach()`, "
                     "call under `torch.no_grad()`, or use PyTorch's own function"

@@ -14,7 +14,8 @@ from backends.amd.hip_mock import MockHip, mock_path
 from support import make_kernel
 
 import lanewise as lw
-from lanewise._runtime import dlpack, pytorch, registry, views
+from lanewise._runtime import frameworks, registry
+from lanewise._runtime.frameworks import dlpack_abi
 from lanewise._tools.cli.kernels import transpose
 
 FIRST, SECOND = 1 << 30, 1 << 31  # streams
@@ -41,31 +42,46 @@ def copy():
     return make_kernel("a, out", "out[grid.thread_id()] = a[grid.thread_id()]")
 
 
-def rocm_tensor(monkeypatch, array, stream):
-    """The view of a tensor as ROCm's PyTorch presents it: a CUDA one, with `version.hip` set."""
-    torch = SimpleNamespace(
+class RocmTensor:
+    """A contiguous tensor as ROCm's PyTorch presents it: as a CUDA one."""
+
+    layout, is_nested, is_cuda, requires_grad = "strided", False, True, False
+
+    def __init__(self, array):
+        self.array, self.dtype, self.shape = array, array.dtype, array.shape
+        answers = {"numel": array.size, "data_ptr": array._view.address, "stride": (1,)}
+        answers |= {"is_neg": False, "is_contiguous": True, "get_device": 0, "storage_offset": 0}
+        answers["untyped_storage"] = SimpleNamespace(nbytes=lambda: array._bytes)
+        vars(self).update({name: lambda x=answer: x for name, answer in answers.items()})
+
+
+def rocm_torch(stream):
+    """The module `torch` of a build for ROCm, with one of its own streams current."""
+    current = SimpleNamespace(cuda_stream=stream, stream_id=3)
+    idle = ("_is_tracing", "_len_torch_dispatch_stack", "_len_torch_function_stack")
+    return SimpleNamespace(
+        Tensor=RocmTensor,
         strided="strided",
         version=SimpleNamespace(hip="6.3"),
-        _C=SimpleNamespace(_cuda_getCurrentRawStream=lambda ordinal: stream),
+        cuda=SimpleNamespace(
+            is_initialized=lambda: True, current_device=lambda: 0, current_stream=lambda n: current
+        ),
+        autograd=SimpleNamespace(forward_ad=SimpleNamespace(_current_level=-1)),
+        _C=SimpleNamespace(
+            _cuda_getCurrentRawStream=lambda ordinal: stream,
+            _increment_version=lambda tensors: None,
+            **dict.fromkeys(idle, lambda: 0),
+        ),
     )
-    tensor = SimpleNamespace(
-        array=array,
-        dtype=array.dtype,
-        shape=array.shape,
-        layout="strided",
-        is_nested=False,
-        is_meta=False,
-        numel=lambda: array.size,
-        is_cuda=True,
-        is_neg=lambda: False,
-        stride=lambda: (1,),
-        get_device=lambda: 0,
-        data_ptr=lambda: array._view.address,
-    )
+
+
+def rocm_tensor(monkeypatch, array, stream):
+    """An array with the view that a tensor has while `stream` is current."""
     with monkeypatch.context() as patch:
-        patch.setitem(sys.modules, "torch", torch)
-        patch.setattr(pytorch, "has_memory", lambda tensor: True)
-        return type("Tensor", (), {"_lanewise_view": views._torch(tensor)})()
+        patch.setitem(sys.modules, "torch", rocm_torch(stream))
+        tensor = RocmTensor(array)
+        view = frameworks.of(tensor).view(tensor)
+    return type("Window", (), {"_lanewise_view": view._replace(owner=[tensor])})()
 
 
 class Foreign:
@@ -154,7 +170,7 @@ def test_tensors_on_two_streams_are_ordered_both_ways(hip, copy, monkeypatch):
 
 def test_the_host_waits_for_a_launch_on_a_dlpack_array(hip, copy):
     a, out = Foreign(lw.to_device(np.arange(64), "hip")), lw.zeros(64, lw.i64, "hip")
-    assert a.__dlpack_device__() == (dlpack.ROCM, 0)
+    assert a.__dlpack_device__() == (dlpack_abi.ROCM, 0)
     copy[1, 64](a, out)
     assert a.streams == [0]  # DLPack forbids CUDA's 1 on ROCm
     assert [call.name for call in hip.calls[-2:]] == [
@@ -200,16 +216,12 @@ def test_a_capture_refuses_arrays_that_it_would_keep_for_ever(hip, copy, monkeyp
 
 def test_pytorchs_capture_keeps_the_code_and_not_the_tensors(hip, monkeypatch):
     kernel = make_kernel("a", "a[0] = 1")
-    tensor = rocm_tensor(monkeypatch, lw.empty(64, lw.i64, "hip"), FIRST)
-    monkeypatch.setattr(pytorch, "is_tensor", lambda x: hasattr(x, "data_ptr"))
-    monkeypatch.setattr(pytorch, "is_capturing_itself", lambda ordinal, stream: True)
-    monkeypatch.setattr(pytorch, "needs_gradient", lambda tensor: False)
-    monkeypatch.setattr(pytorch, "version_raiser", lambda: len)
+    tensor = RocmTensor(lw.empty(64, lw.i64, "hip"))
+    monkeypatch.setitem(sys.modules, "torch", rocm_torch(FIRST))
     hip.capturing.value = FIRST
     kernel[1, 64](tensor)
     assert hip.named("hipModuleLaunchKernel")[-1].args[-1] == FIRST
     del kernel, tensor
-    views._class_reader.cache_clear()  # the class of this stand-in holds its memory
     gc.collect()
     assert len(hip.named("hipFree")) == 1 and not hip.named("hipModuleUnload")
 

@@ -14,7 +14,8 @@ import pytest
 import lanewise as lw
 from lanewise._backends.cuda.driver import api as cuda_driver
 from lanewise._jit.native import Shortcuts
-from lanewise._runtime import pytorch, registry
+from lanewise._runtime import registry
+from lanewise._runtime.frameworks import pytorch
 from lanewise._runtime.views import View
 
 _WORD, _POINTER = ctypes.c_uint64, ctypes.c_void_p
@@ -88,7 +89,7 @@ class MockCuda:
         monkeypatch.setattr(cuda_driver, "_library", lambda: library)
         monkeypatch.setattr(registry, "_gpus", {})
         # The real libraries know nothing of these GPUs, so they must not be asked for streams.
-        if pytorch.has_started("cuda"):
+        if pytorch.FRAMEWORK.streams.has_started("cuda"):
             monkeypatch.setattr("torch._C._cuda_getCurrentRawStream", lambda ordinal: 0)
         monkeypatch.setitem(sys.modules, "cupy", None)
         self.forget()

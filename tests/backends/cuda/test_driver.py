@@ -11,7 +11,7 @@ from backends.cuda.mock import Borrowed, Elsewhere
 from support import make_kernel
 
 import lanewise as lw
-from lanewise._runtime import dlpack
+from lanewise._runtime.frameworks import dlpack_abi
 
 SIDE, OTHER = 1 << 30, 1 << 31
 
@@ -116,7 +116,7 @@ def test_kept_memory_is_bounded_and_yields_to_need(mock_cuda):
 def test_dlpack_export_orders_the_consumers_stream(mock_cuda, stream, waits):
     array = lw.empty((2, 3), lw.bf16, "cuda:1")
     capsule = array.__dlpack__(stream=stream, max_version=(1, 0))
-    tensor, writable = dlpack.peek(capsule)
+    tensor, writable = dlpack_abi.peek(capsule)
     assert (tensor.device_type, tensor.device_id, tensor.code, tensor.bits) == (2, 1, 4, 16)
     assert writable and tensor.data == array._view.address
     assert mock_cuda.waits == waits and not mock_cuda.count("cuCtxSynchronize")
@@ -126,14 +126,14 @@ def test_dlpack_copies_are_made_only_where_allowed_and_are_marked(mock_cuda):
     array = lw.to_device(np.arange(3.0), "cuda")
     assert np.from_dlpack(array, device="cpu").tolist() == np.asarray(array).tolist() == [0, 1, 2]
     capsule = array.__dlpack__(max_version=(1, 0), copy=True)
-    tensor, writable = dlpack.peek(capsule)
+    tensor, writable = dlpack_abi.peek(capsule)
     assert tensor.data != array._view.address and not writable
     assert ctypes.c_uint64.from_address(ctypes.addressof(tensor) - 8).value == 2  # IS_COPIED
     for options in ({"dl_device": (1, 0), "copy": False}, {"dl_device": (2, 1)}, {"stream": -2}):
         with pytest.raises(BufferError):
             array.__dlpack__(**options)
     empty = own(0).__dlpack__()
-    assert dlpack.peek(empty)[0].data is None
+    assert dlpack_abi.peek(empty)[0].data is None
 
 
 def test_a_forked_child_is_told_to_spawn(mock_cuda, kernel):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from lanewise._backends.llvm.writer import Reg, Writer, constant, element_type
 from lanewise._compiler.ir import Const, Function, Op, Region, Value, ops
-from lanewise._runtime.prologue import ENTRY
+from lanewise._runtime.host_code.prologue import ENTRY
 
 _SLOTS = Reg("%slots", "ptr")
 

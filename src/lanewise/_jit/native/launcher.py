@@ -16,10 +16,11 @@ import enum
 from lanewise._core.targets import MAX_BLOCK_THREADS, VECTOR_BYTES
 from lanewise._jit.arguments import DIVISOR, LONG_AXIS, MODERATE_EXPONENT, SMALL
 from lanewise._jit.geometry import USUAL_GRID
-from lanewise._jit.native.records import MAX_PARAMETERS, Native, Plan, Role, TensorReader
+from lanewise._jit.native.records import MAX_PARAMETERS, Native, Plan, Role
 from lanewise._jit.native.translation import Word, c, int32, stack, to_single
-from lanewise._runtime import dlpack
-from lanewise._runtime.base import DirectLaunch
+from lanewise._runtime.frameworks import dlpack_abi
+from lanewise._runtime.frameworks.interface import TensorLayout
+from lanewise._runtime.interface import DirectLaunch
 from lanewise._runtime.views import View
 
 _MAX_RANK = 16
@@ -34,11 +35,11 @@ _TYPE = object.__basicsize__ // 8 - 1
 _LENGTH = object.__basicsize__ // 8
 _ITEMS = tuple.__basicsize__ // 8
 _NUMBER = object.__basicsize__ // 8  # in a float, and in a NumPy scalar
-_DESCRIBE = dlpack.EXCHANGE_DESCRIBE // 8
-_CURRENT_STREAM = dlpack.EXCHANGE_CURRENT_STREAM // 8
+_DESCRIBE = dlpack_abi.EXCHANGE_DESCRIBE // 8
+_CURRENT_STREAM = dlpack_abi.EXCHANGE_CURRENT_STREAM // 8
 _View: Word = View._make(range(len(View._fields)))
 _Native: Word = Native._make(range(len(Native._fields)))
-_TensorReader: Word = TensorReader._make(range(len(TensorReader._fields)))
+_TensorLayout: Word = TensorLayout._make(range(len(TensorLayout._fields)))
 _Plan: Word = Plan._make(range(len(Plan._fields)))
 _Direct: Word = DirectLaunch._make(range(len(DirectLaunch._fields)))
 
@@ -304,8 +305,8 @@ def _read_array(found: Word, array: Word) -> Word:
 
 
 def _read_tensor(found: Word, array: Word, reader: Word) -> Word:
-    table = reader[_TensorReader.table]
-    body = array[reader[_TensorReader.body]]
+    table = reader[_TensorLayout.table]
+    body = array[reader[_TensorLayout.body]]
     tensor = stack(_Tensor.WORDS)
     stream = stack(1)
     if int32(table[_DESCRIBE](array, tensor)):
@@ -314,7 +315,7 @@ def _read_tensor(found: Word, array: Word, reader: Word) -> Word:
     if not found[_Found.TENSORS_HAVE_A_STREAM]:
         found[_Found.TENSORS_HAVE_A_STREAM] = True
         stream[0] = 0
-        on_gpu = int32(device) != dlpack.CPU
+        on_gpu = int32(device) != dlpack_abi.CPU
         if on_gpu and int32(table[_CURRENT_STREAM](int32(device), device >> 32, stream)):
             return False
         if not _shares_stream(found, stream[0]):
@@ -327,17 +328,17 @@ def _read_tensor(found: Word, array: Word, reader: Word) -> Word:
         _read_layout(found, address, itemsize, int32(both), shape, tensor[_Tensor.STRIDES])
         and _note(found, both)
         and _note(found, device)
-        and _note(found, body[reader[_TensorReader.keys]])
-        and _lies_in_storage(found, body[reader[_TensorReader.storage]], reader)
+        and _note(found, body[reader[_TensorLayout.keys]])
+        and _lies_in_storage(found, body[reader[_TensorLayout.storage]], reader)
         and _add_owner(found, array)
     )
 
 
 def _lies_in_storage(found: Word, storage: Word, reader: Word) -> Word:
     """The twin of `pytorch.has_memory`, for the tensor whose extent was added last."""
-    start = storage and storage[reader[_TensorReader.start]]
+    start = storage and storage[reader[_TensorLayout.start]]
     extent = found[_Found.EXTENTS] + 16 * (found[_Found.ARRAY_COUNT] - 1)
-    return start and extent[0] >= start and extent[1] - start <= storage[reader[_TensorReader.size]]
+    return start and extent[0] >= start and extent[1] - start <= storage[reader[_TensorLayout.size]]
 
 
 def _add_owner(found: Word, owner: Word) -> Word:
@@ -482,15 +483,20 @@ def _passes_review(plan: Word, found: Word) -> Word:
 
 
 def _mark_written(plan: Word, found: Word) -> Word:
-    outputs = _item(plan, _Plan.outputs)
-    if not outputs[_LENGTH]:
-        return True
+    marks = _item(plan, _Plan.marks)
+    for i in range(marks[_LENGTH]):
+        if not _mark(_item(_item(marks, i), 0), _item(_item(marks, i), 1), found):
+            return False
+    return True
+
+
+def _mark(marker: Word, outputs: Word, found: Word) -> Word:
     tensors = c.PyList_New(outputs[_LENGTH])
     if not tensors:
         return False
     for i in range(outputs[_LENGTH]):
         c.PyList_SetItem(tensors, i, _new_reference(_owner(found, _item(outputs, i))))
-    answer = c.PyObject_CallOneArg(_item(plan, _Plan.mark_written), tensors)
+    answer = c.PyObject_CallOneArg(marker, tensors)
     c.Py_DecRef(tensors)
     return _gives(answer, c._Py_NoneStruct)
 

@@ -7,17 +7,17 @@ rest: states of the frameworks and of the arrays in which the plain path does mo
 from __future__ import annotations
 
 import struct
-import sys
 from collections.abc import Sequence
 from typing import Any
 
 from lanewise._compiler.frontend.captures import Captures
 from lanewise._jit.native.records import Plan
-from lanewise._runtime import pytorch
-from lanewise._runtime.base import DirectLaunch, Launcher
-from lanewise._runtime.lifetimes import GpuMemory
-from lanewise._runtime.prologue import WithPrologue
-from lanewise._runtime.streams import StreamLauncher
+from lanewise._runtime import frameworks
+from lanewise._runtime.frameworks.interface import Autograd
+from lanewise._runtime.host_code.prologue import WithPrologue
+from lanewise._runtime.interface import DirectLaunch, Launcher
+from lanewise._runtime.streams.launcher import StreamLauncher
+from lanewise._runtime.streams.lifetimes import GpuMemory
 from lanewise._runtime.views import View
 
 
@@ -28,38 +28,33 @@ def make_plan(
     enqueuer = launcher.launcher if isinstance(launcher, WithPrologue) else launcher
     assert isinstance(enqueuer, StreamLauncher)
     device = enqueuer.device
+    platform, in_flight = device._platform, device._keeper.uses
+    started = frameworks.started(platform)
     own = [n for n, view in enumerate(views) if isinstance(view.owner, GpuMemory)]
-    tensors = [n for n, view in enumerate(views) if pytorch.is_tensor(view.owner)]
-    outputs = [n for n in tensors if enqueuer.written[n]]
-    in_flight, libraries = device._keeper.uses, _libraries(device._back_end)
+    outputs: dict[Autograd, list[int]] = {}  # the written arrays that each autograd follows
+    for n, view in enumerate(views):
+        if enqueuer.written[n] and (autograd := frameworks.autograd_of(view.owner)):
+            outputs.setdefault(autograd, []).append(n)
 
     def review(stream: int, owners: list[Any]) -> bool:
         # Once another library has started, the signs are out of date, and a new plan is made.
-        if in_flight or pytorch.is_tracing() or _libraries(device._back_end) != libraries:
+        if in_flight or frameworks.is_tracing() or frameworks.started(platform) != started:
             return False
-        if any(pytorch.needs_gradient(owners[n]) for n in outputs):
-            return False
+        for autograd, positions in outputs.items():
+            if any(autograd.needs_gradient(owners[n]) for n in positions):
+                return False
         others = [other for other in device._current_streams() if other != stream]
         if others and any(owners[n].shared for n in own):
             return False
         return not any(map(device._is_capturing, others))
 
+    signs = frameworks.signs(platform, device._ordinal, [view.owner for view in views])
     return Plan(
         direct=struct.pack(f"{len(direct)}Q", *direct),
         unchanged=captures.unchanged,
-        signs=(
-            (in_flight.__len__, 0),
-            *pytorch.signs_of_calm(),
-            # A launch on tensors is on PyTorch's current stream, so that needs no watching.
-            *device._signs_of_default_streams(with_pytorch=not tensors),
-        ),
-        flags=tuple((n, "requires_grad") for n in outputs),
+        signs=((in_flight.__len__, 0), *signs),
+        flags=tuple((n, autograd.gradient_flag) for autograd in outputs for n in outputs[autograd]),
         review=review,
-        outputs=tuple(outputs),
-        mark_written=pytorch.version_raiser() if outputs else None,
+        marks=tuple((autograd.write_marker(), tuple(outputs[autograd])) for autograd in outputs),
         launcher=launcher,
     )
-
-
-def _libraries(back_end: str) -> tuple[bool, ...]:
-    return "torch" in sys.modules, "cupy" in sys.modules, pytorch.has_started(back_end)

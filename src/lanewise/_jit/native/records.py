@@ -7,27 +7,13 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from lanewise._dtypes import DType
-from lanewise._runtime.pytorch import Sign
+from lanewise._runtime.frameworks.interface import Sign
 from lanewise._runtime.views import View
 
 MAX_PARAMETERS = 64
 
 
-class TensorReader(NamedTuple):
-    """How to read a PyTorch tensor with no Python code. The launcher gets it as packed words.
-
-    All but the first are positions of words in PyTorch's objects, which say what DLPack omits.
-    """
-
-    table: int  # the address of its class's `DLPackExchangeAPI`
-    body: int  # in the Python object, the address of its `TensorImpl`
-    keys: int  # in that, the dispatch keys, which mark a negated, zero or wrapping tensor
-    storage: int  # and the address of its `StorageImpl`
-    start: int  # in that, the address of the memory
-    size: int  # and its size in bytes
-
-
-Reader = bytes | Callable[[Any], View]  # the bytes are a `TensorReader`
+Reader = bytes | Callable[[Any], View]  # the bytes are a packed `TensorLayout`
 
 
 class Role(enum.IntEnum):
@@ -49,8 +35,8 @@ class Plan(NamedTuple):
     signs: tuple[Sign, ...]
     flags: tuple[tuple[int, str], ...]
     review: Callable[[int, list[Any]], bool]  # if not, this decides, from the stream and the owners
-    outputs: tuple[int, ...]  # the tensors that the kernel writes
-    mark_written: Callable[[list[Any]], None] | None
+    # For each autograd, its function that marks arrays as written, and the arrays to give it.
+    marks: tuple[tuple[Callable[[list[Any]], None], tuple[int, ...]], ...]
     launcher: object  # which keeps the code loaded
 
 

@@ -21,10 +21,10 @@ from lanewise._jit import checking, programs
 from lanewise._jit.arguments import Arguments, Parameters
 from lanewise._jit.native.plans import make_plan
 from lanewise._jit.native.records import MAX_PARAMETERS, Native, Reader, Role
-from lanewise._jit.native.tensors import tensor_reader
 from lanewise._jit.tables import BoundedTable
-from lanewise._runtime import linker, views
-from lanewise._runtime.base import Launcher
+from lanewise._runtime import frameworks, views
+from lanewise._runtime.host_code import linker
+from lanewise._runtime.interface import Launcher
 
 # Loading the launcher from the disk cache takes about as long as this many plain launches.
 LAUNCHES_BEFORE_BUILDING = 1000
@@ -65,8 +65,8 @@ class Shortcuts:
         if native is None:
             return
         for value in arguments.values:
-            if type(value) not in _readers and (read := views.reader(value)):
-                _readers[type(value)] = tensor_reader(type(value)) or read
+            if type(value) not in _readers and (framework := frameworks.of(value)):
+                _readers[type(value)] = _reader(framework, type(value))
         if key is not None:
             native.plans[key] = make_plan(launcher, direct, captures, arguments.views)
 
@@ -90,6 +90,11 @@ class Shortcuts:
             hooks=vars(checking),
             supervisor="supervisor",
         )
+
+
+def _reader(framework: frameworks.Framework, kind: type) -> Reader:
+    layout = framework.tensor_layout(kind) if framework.tensor_layout else None
+    return struct.pack(f"{len(layout)}Q", *layout) if layout else framework.view
 
 
 def _role(annotation: Annotation) -> tuple[int, int, int]:

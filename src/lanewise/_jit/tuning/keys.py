@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Hashable
 from typing import Any
 
@@ -11,8 +10,7 @@ import numpy as np
 from lanewise._core.errors import LaunchError
 from lanewise._core.targets import VECTOR_BYTES
 from lanewise._jit.arguments import DIVISOR, Arguments, ScalarKind
-from lanewise._runtime import Device
-from lanewise._runtime.views import reader
+from lanewise._runtime import Device, frameworks
 
 
 def size_buckets(arguments: Arguments) -> Hashable:
@@ -45,11 +43,12 @@ def glance(value: Any) -> tuple[Any, ...]:
     kind = type(value)
     if kind is int:
         return value.bit_length(), value < 0, value % DIVISOR == 0
-    if kind is getattr(sys.modules.get("torch"), "Tensor", None):
-        alignment = value.data_ptr() % VECTOR_BYTES
-        return value.dtype, value.shape, value.stride(), alignment, value.get_device()
-    if (read := reader(value)) is None:
+    framework = frameworks.of(value)
+    if framework and framework.glance:
+        address, layout = framework.glance(value)
+        return address % VECTOR_BYTES, layout
+    if framework is None:
         return kind, value if isinstance(value, int | np.integer) else None
-    view, device = read(value), getattr(value, "device", None)
+    view, device = framework.view(value), getattr(value, "device", None)
     place = device if isinstance(device, Device) else view.gpu
     return view.dtype, view.shape, view.strides, view.address % VECTOR_BYTES, place

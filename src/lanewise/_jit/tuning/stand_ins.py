@@ -8,7 +8,7 @@ from typing import NamedTuple
 from lanewise._dtypes import u8
 from lanewise._jit import bulk
 from lanewise._runtime import Device
-from lanewise._runtime.staging import Stretch, stretches
+from lanewise._runtime.copies.staging import OverlapGroup, overlap_groups
 from lanewise._runtime.views import View
 
 _LINE_BYTES = 128  # a copy keeps its original's place in a cache line, and so its speed
@@ -38,21 +38,21 @@ class StandIns:
         device._wait()  # so trials need not follow the arrays' streams
         self.arrays = [StandIn(view._replace(stream=0, borrowed=False)) for view in views]
         for place in {None, device._gpu}:
-            for stretch in stretches(views, place):
-                is_written = any(written[index] for index in stretch.members)
+            for group in overlap_groups(views, place):
+                is_written = any(written[index] for index in group.members)
                 if is_written or place != device._gpu:
-                    self._move(stretch, place, is_written)
+                    self._move(group, place, is_written)
 
-    def _move(self, stretch: Stretch, place: str | None, is_written: bool) -> None:
-        size, members = stretch.end - stretch.start, [self.arrays[i] for i in stretch.members]
+    def _move(self, group: OverlapGroup, place: str | None, is_written: bool) -> None:
+        size, members = group.end - group.start, [self.arrays[i] for i in group.members]
         memory = self._device._allocate(size + _LINE_BYTES)
-        start = memory.address + (stretch.start - memory.address) % _LINE_BYTES
+        start = memory.address + (group.start - memory.address) % _LINE_BYTES
 
         def moved(view: View) -> View:
-            address = start + view.address - stretch.start
+            address = start + view.address - group.start
             return view._replace(address=address, gpu=self._device._gpu, owner=memory)
 
-        whole = View(stretch.start, (size,), (1,), u8, True, place, 0, None)
+        whole = View(group.start, (size,), (1,), u8, True, place, 0, None)
         self._copies.append(_Copy(whole, moved(whole), is_written))
         self._fill(self._copies[-1])
         for member in members:

@@ -20,7 +20,7 @@ from lanewise._jit.tuning.keys import as_text, glance, size_buckets
 from lanewise._jit.tuning.search import Choice, Search
 from lanewise._jit.tuning.space import Space
 from lanewise._runtime import Device
-from lanewise._runtime.dynamo import untraced
+from lanewise._runtime.frameworks import untraced
 
 
 class TunedKernel:

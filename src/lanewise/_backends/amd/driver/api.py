@@ -11,8 +11,8 @@ from typing import Any
 
 from lanewise._backends.amd.driver import libraries
 from lanewise._core.errors import DeviceError
-from lanewise._runtime.events import Events
 from lanewise._runtime.forks import refuse_forked
+from lanewise._runtime.streams.events import Events
 
 _HANDLE_OUT, _INT_OUT = POINTER(c_void_p), POINTER(c_int)
 

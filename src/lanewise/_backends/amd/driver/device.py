@@ -11,11 +11,12 @@ from lanewise._backends.amd.driver import api, comgr
 from lanewise._backends.amd.targets import TARGETS
 from lanewise._core.errors import DeviceError, LaunchError
 from lanewise._core.targets import Dim3, Target
-from lanewise._runtime import dlpack
-from lanewise._runtime.base import Device, Launcher, Program
 from lanewise._runtime.forks import refuse_forked
-from lanewise._runtime.lifetimes import GpuMemory, Keeper
-from lanewise._runtime.streams import StreamDevice, StreamLauncher
+from lanewise._runtime.frameworks import dlpack_abi
+from lanewise._runtime.interface import Device, Executable, Launcher
+from lanewise._runtime.streams.device import StreamDevice
+from lanewise._runtime.streams.launcher import StreamLauncher
+from lanewise._runtime.streams.lifetimes import GpuMemory, Keeper
 from lanewise._runtime.views import View
 
 PROPERTIES_BYTES = 8192  # more than any `hipDeviceProp_t`
@@ -62,7 +63,7 @@ def open_gpu(ordinal: int) -> Device:
     return by_size[target.subgroup_size]
 
 
-class _Allocation(GpuMemory):
+class _HipMemory(GpuMemory):
     def __init__(self, gpu: api.Gpu, size: int) -> None:
         try:
             if size >> 63:  # ctypes would wrap it
@@ -76,7 +77,7 @@ class _Allocation(GpuMemory):
 
 
 class HipDevice(StreamDevice):
-    _back_end = "hip"
+    _platform = "hip"
 
     def __init__(
         self,
@@ -89,7 +90,7 @@ class HipDevice(StreamDevice):
     ) -> None:
         super().__init__(f"hip:{gpu.ordinal}", model, target, units)
         self.forward_progress = False
-        self._dlpack_device = dlpack.ROCM, gpu.ordinal
+        self._dlpack_device = dlpack_abi.ROCM, gpu.ordinal
         self._hip = self._events = gpu
         self._ordinal, self._keeper = gpu.ordinal, keeper
         self._by_size = by_size
@@ -100,11 +101,11 @@ class HipDevice(StreamDevice):
             raise DeviceError(f"{self} has subgroups of {sizes}, not {lanes}")
         return self._by_size[lanes]
 
-    def _load(self, program: Program) -> Launcher:
-        return _HipLauncher(self, program)
+    def _load(self, executable: Executable) -> Launcher:
+        return _HipLauncher(self, executable)
 
     def _new_memory(self, size: int) -> GpuMemory:
-        return _Allocation(self._hip, size)
+        return _HipMemory(self._hip, size)
 
     def _upload(self, target: int, source: int, size: int, stream: int | None = None) -> None:
         self._refuse_capturing()
@@ -134,20 +135,20 @@ class HipDevice(StreamDevice):
 
 
 class _HipLauncher(StreamLauncher):
-    def __init__(self, device: HipDevice, program: Program) -> None:
-        super().__init__(device, program)
+    def __init__(self, device: HipDevice, executable: Executable) -> None:
+        super().__init__(device, executable)
         self.gpu = device._hip
         # It is kept, because the runtime may read it again for as long as the module is loaded.
-        self.code = comgr.link(program.binary, device._target.name)
+        self.code = comgr.link(executable.binary, device._target.name)
         with self.gpu.current():
             module = api.result_of("hipModuleLoadData", self.code)
             self.gpu.release_with(self, "hipModuleUnload", module)
-            self.function = api.result_of("hipModuleGetFunction", module, program.entry.encode())
+            self.function = api.result_of("hipModuleGetFunction", module, executable.entry.encode())
 
     def __call__(
         self, grid: Dim3, slots: list[object], views: Sequence[View], stream: int | None
     ) -> None:
-        block = self.program.block
+        block = self.executable.block
         if max(grid[0] * block[0], grid[1] * block[1], grid[2] * block[2]) > _MAX_AXIS_THREADS:
             raise LaunchError(
                 f"the grid {grid} of blocks {block} is too large: HIP allows fewer than 2**32 "
@@ -159,20 +160,20 @@ class _HipLauncher(StreamLauncher):
 
     def _refuse_managed_atomics(self, views: Sequence[View]) -> None:
         """Our atomics are compiled for the GPU's own memory, and elsewhere may lose updates."""
-        for view in (views[position] for position in self.program.atomics):
+        for view in (views[position] for position in self.executable.atomics):
             is_foreign = view.gpu and not isinstance(view.owner, GpuMemory)
             if is_foreign and 0 not in view.shape and api.is_managed(view.address):
                 raise LaunchError(
-                    f"`{self.program.entry}` has atomics on an array in managed memory, where an "
-                    "AMD GPU may lose them; copy it with `lw.to_device`"
+                    f"`{self.executable.entry}` has atomics on an array in managed memory, where "
+                    "an AMD GPU may lose them; copy it with `lw.to_device`"
                 )
 
     def enqueue(self, grid: Dim3, slots: list[object], stream: int) -> None:
-        program, pointers = self.program, self.pointers if slots else None
+        executable, pointers = self.executable, self.pointers if slots else None
         with self.lock:
             self.pack_into(self.arguments, 0, *slots)
             status = api.runtime().hipModuleLaunchKernel(
-                self.function, *grid, *program.block, 0, stream, pointers, None
+                self.function, *grid, *executable.block, 0, stream, pointers, None
             )
         if status:
-            raise api.failure(f"launching `{program.entry}`", status)
+            raise api.failure(f"launching `{executable.entry}`", status)

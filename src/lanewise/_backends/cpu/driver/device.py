@@ -20,8 +20,16 @@ from lanewise._backends.cpu.abi import SCRATCH_ALIGNMENT, State
 from lanewise._backends.cpu.driver import workers
 from lanewise._core.errors import DeviceError, LaunchError
 from lanewise._core.targets import Dim3, Target
-from lanewise._runtime import dlpack, linker
-from lanewise._runtime.base import Device, IndexSite, Launcher, Memory, PrintSite, Program
+from lanewise._runtime.frameworks import dlpack_abi
+from lanewise._runtime.host_code import linker
+from lanewise._runtime.interface import (
+    Allocation,
+    Device,
+    Executable,
+    IndexSite,
+    Launcher,
+    PrintSite,
+)
 from lanewise._runtime.views import View
 
 _Print = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.POINTER(ctypes.c_uint64))
@@ -68,12 +76,12 @@ class CpuDevice(Device):
     def __init__(self, target: Target) -> None:
         super().__init__("cpu", _processor_name(), target, _core_count())
         self._gpu = None
-        self._dlpack_device = dlpack.CPU, 0
+        self._dlpack_device = dlpack_abi.CPU, 0
 
-    def _load(self, program: Program) -> Launcher:
-        return _CpuLauncher(program, self.multiprocessors)
+    def _load(self, executable: Executable) -> Launcher:
+        return _CpuLauncher(executable, self.multiprocessors)
 
-    def _allocate(self, size: int) -> Memory:
+    def _allocate(self, size: int) -> Allocation:
         return _HostMemory(size)
 
     def _upload(self, target: int, source: int, size: int, stream: int | None = None) -> None:
@@ -90,14 +98,14 @@ class CpuDevice(Device):
 
 
 class _CpuLauncher:
-    def __init__(self, program: Program, cores: int) -> None:
-        self.program = program
+    def __init__(self, executable: Executable, cores: int) -> None:
+        self.executable = executable
         self.cores = cores
-        self.library = linker.link(program.binary, [program.entry], {})  # owns the code
-        self.entry = _Entry(self.library[program.entry])
-        self.pack = struct.Struct(f"={program.slots}").pack
+        self.library = linker.link(executable.binary, [executable.entry], {})  # owns the code
+        self.entry = _Entry(self.library[executable.entry])
+        self.pack = struct.Struct(f"={executable.slots}").pack
         self.print = _Print(self.write)
-        self.scratch_type = ctypes.c_char * (program.scratch_bytes + SCRATCH_ALIGNMENT)
+        self.scratch_type = ctypes.c_char * (executable.scratch_bytes + SCRATCH_ALIGNMENT)
         self.pace = math.inf  # the last launch's seconds for each block and element
 
     def __call__(
@@ -130,13 +138,13 @@ class _CpuLauncher:
         self.entry(arguments, state, address + -address % SCRATCH_ALIGNMENT, self.print)
 
     def write(self, number: int, words: Any) -> None:
-        site = self.program.sites[number]
+        site = self.executable.sites[number]
         assert isinstance(site, PrintSite)
         shown = [show(words[position]) for position, show in enumerate(site.formats)]
         sys.stdout.write("".join(map(str.__add__, site.pieces, [*shown, ""])))
 
     def failure(self, grid: Dim3, state: Any) -> LaunchError:
-        site = self.program.sites[state[State.SITE]]
+        site = self.executable.sites[state[State.SITE]]
         assert isinstance(site, IndexSite)
         rest, x = divmod(state[State.BLOCK], grid[0])
         return LaunchError(

@@ -148,7 +148,7 @@ def relaxed() -> Iterator[None]:
             exchange(before)
 
 
-class Context:
+class PrimaryContext:
     """A GPU's primary context, which PyTorch, CuPy and JAX use too."""
 
     def __init__(self, ordinal: int) -> None:

@@ -9,16 +9,16 @@ from functools import cached_property
 from typing import Any
 
 from lanewise._backends.cuda import targets
-from lanewise._backends.cuda.driver.api import Context, address_of, call, driver, failure
+from lanewise._backends.cuda.driver.api import PrimaryContext, address_of, call, driver, failure
 from lanewise._backends.cuda.driver.events import CudaEvents
 from lanewise._backends.cuda.driver.memory import Pool
 from lanewise._core.errors import DeviceError
 from lanewise._core.targets import Dim3
-from lanewise._runtime import dlpack
-from lanewise._runtime.base import Device, DirectLaunch, Launcher, Program
-from lanewise._runtime.events import LEGACY_STREAM
-from lanewise._runtime.lifetimes import GpuMemory, Keeper
-from lanewise._runtime.streams import StreamDevice, StreamLauncher
+from lanewise._runtime.frameworks import dlpack_abi
+from lanewise._runtime.interface import LEGACY_STREAM, Device, DirectLaunch, Executable, Launcher
+from lanewise._runtime.streams.device import StreamDevice
+from lanewise._runtime.streams.launcher import StreamLauncher
+from lanewise._runtime.streams.lifetimes import GpuMemory, Keeper
 from lanewise._runtime.views import View
 
 _LOG_BYTES = 8192
@@ -40,7 +40,7 @@ def open_gpu(ordinal: int) -> Device:
 
 
 class CudaDevice(StreamDevice):
-    _back_end = "cuda"
+    _platform = "cuda"
 
     def __init__(self, ordinal: int) -> None:
         handle = call("cuDeviceGet", ordinal)
@@ -57,14 +57,14 @@ class CudaDevice(StreamDevice):
         super().__init__(f"cuda:{ordinal}", model, target, attribute("MULTIPROCESSOR_COUNT"))
         self._ordinal = ordinal
         self._bytes = int(call("cuDeviceTotalMem", handle))
-        self._dlpack_device = dlpack.CUDA, ordinal
-        self._context = Context(ordinal)
+        self._dlpack_device = dlpack_abi.CUDA, ordinal
+        self._context = PrimaryContext(ordinal)
         self._events = CudaEvents(self._context)
         self._keeper = Keeper(self._events)
         self._pool = Pool(self._context, self._bytes)
 
-    def _load(self, program: Program) -> Launcher:
-        return _CudaLauncher(self, program)
+    def _load(self, executable: Executable) -> Launcher:
+        return _CudaLauncher(self, executable)
 
     def _new_memory(self, size: int) -> GpuMemory:
         return self._pool.allocate(size)
@@ -126,24 +126,26 @@ def _load_module(ptx: bytes) -> Any:
 class _CudaLauncher(StreamLauncher):
     device: CudaDevice
 
-    def __init__(self, device: CudaDevice, program: Program) -> None:
-        super().__init__(device, program)
+    def __init__(self, device: CudaDevice, executable: Executable) -> None:
+        super().__init__(device, executable)
         self.context = device._context
         with self.context.current():
-            module = _load_module(program.binary)
+            module = _load_module(executable.binary)
             unload = weakref.finalize(self, self.context.release, "cuModuleUnload", module)
             unload.atexit = False  # the driver then cleans up by itself
-            self.function = call("cuModuleGetFunction", module, program.entry.encode())
-            if program.scratch_bytes:
+            self.function = call("cuModuleGetFunction", module, executable.entry.encode())
+            if executable.scratch_bytes:
                 key = driver().CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-                call("cuFuncSetAttribute", self.function, key, program.scratch_bytes)
+                call("cuFuncSetAttribute", self.function, key, executable.scratch_bytes)
         self.driver = driver()
 
     @cached_property
     def direct(self) -> DirectLaunch:
-        program, context, function = self.program, self.context.number, int(self.function)
+        executable, context, function = self.executable, self.context.number, int(self.function)
         addresses = [*map(address_of, _DIRECT_FUNCTIONS)]
-        return DirectLaunch(*[*addresses, context, function, *program.block, program.scratch_bytes])
+        return DirectLaunch(
+            *[*addresses, context, function, *executable.block, executable.scratch_bytes]
+        )
 
     def __call__(
         self, grid: Dim3, slots: list[object], views: Sequence[View], stream: int | None
@@ -155,12 +157,18 @@ class _CudaLauncher(StreamLauncher):
                 self.launch(grid, slots, views, stream)
 
     def enqueue(self, grid: Dim3, slots: list[object], stream: int) -> None:
-        program, pointers = self.program, ctypes.addressof(self.pointers) if slots else 0
+        executable, pointers = self.executable, ctypes.addressof(self.pointers) if slots else 0
         stream = stream or LEGACY_STREAM
         with self.lock:
             self.pack_into(self.arguments, 0, *slots)
             (status,) = self.driver.cuLaunchKernel(
-                self.function, *grid, *program.block, program.scratch_bytes, stream, pointers, 0
+                self.function,
+                *grid,
+                *executable.block,
+                executable.scratch_bytes,
+                stream,
+                pointers,
+                0,
             )
         if status:
-            raise failure(f"launching `{program.entry}`", status)
+            raise failure(f"launching `{executable.entry}`", status)

@@ -8,9 +8,10 @@ from contextlib import AbstractContextManager
 from ctypes import PYFUNCTYPE, c_int, c_void_p
 from typing import Any
 
-from lanewise._backends.cuda.driver.api import Context, call, driver, relaxed
+from lanewise._backends.cuda.driver.api import PrimaryContext, call, driver, relaxed
 from lanewise._core.errors import DeviceError
-from lanewise._runtime.events import LEGACY_STREAM, Events
+from lanewise._runtime.interface import LEGACY_STREAM
+from lanewise._runtime.streams.events import Events
 
 _MOVE = 1  # CU_GRAPH_USER_OBJECT_MOVE
 
@@ -23,7 +24,7 @@ _RELEASE_LOCK = ctypes.cast(ctypes.pythonapi.PyThread_release_lock, c_void_p).va
 
 
 class CudaEvents(Events):
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: PrimaryContext) -> None:
         self._context = context
 
     def current(self) -> AbstractContextManager[None]:

@@ -12,9 +12,9 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from lanewise._backends.cuda.driver.api import FORKED, Context
+from lanewise._backends.cuda.driver.api import FORKED, PrimaryContext
 from lanewise._core.errors import DeviceError
-from lanewise._runtime.lifetimes import GpuMemory
+from lanewise._runtime.streams.lifetimes import GpuMemory
 
 _SMALLEST_BLOCK = 512
 _SIZES_PER_DOUBLING = 8
@@ -27,7 +27,7 @@ class Block:
     size: int
 
 
-class Allocation(GpuMemory):
+class PooledMemory(GpuMemory):
     """Device memory, aligned to at least 256 bytes."""
 
     def __init__(self, pool: Pool, block: Block) -> None:
@@ -40,14 +40,14 @@ class Allocation(GpuMemory):
 
 
 class Pool:
-    def __init__(self, context: Context, device_bytes: int) -> None:
+    def __init__(self, context: PrimaryContext, device_bytes: int) -> None:
         self._context = context
         self._limit = device_bytes // _KEPT_SHARE
         self._idle: defaultdict[int, list[Block]] = defaultdict(list)  # by size
         self._idle_bytes = 0
         self._lock = threading.RLock()  # the garbage collector may free a block at any point
 
-    def allocate(self, size: int) -> Allocation:
+    def allocate(self, size: int) -> PooledMemory:
         if self._context.inherited:
             raise DeviceError(FORKED)
         step = max((1 << size.bit_length()) // (2 * _SIZES_PER_DOUBLING), _SMALLEST_BLOCK)
@@ -56,7 +56,7 @@ class Pool:
             block = self._take(rounded) or self._new(rounded)
         except (DeviceError, OverflowError) as error:
             raise DeviceError(f"{size} bytes of GPU memory cannot be allocated: {error}") from None
-        return Allocation(self, block)
+        return PooledMemory(self, block)
 
     def trim(self) -> None:
         """Return every freed block to the driver."""

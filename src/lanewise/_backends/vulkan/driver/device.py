@@ -11,8 +11,8 @@ from lanewise._backends.vulkan.driver.memory import Heap
 from lanewise._backends.vulkan.driver.queue import Queue
 from lanewise._core.errors import DeviceError
 from lanewise._core.targets import Target
-from lanewise._runtime.base import Device, Launcher, Memory, Program
 from lanewise._runtime.forks import refuse_forked
+from lanewise._runtime.interface import Allocation, Device, Executable, Launcher
 
 
 def count_gpus() -> int:
@@ -61,10 +61,10 @@ class VulkanDevice(Device):
         target = replace(self._target, subgroup_size=lanes)
         return self._shared.by_size.get(lanes) or VulkanDevice(self.name, self._shared, target)
 
-    def _load(self, program: Program) -> Launcher:
-        return VulkanLauncher(self, self._shared.heap, program)
+    def _load(self, executable: Executable) -> Launcher:
+        return VulkanLauncher(self, self._shared.heap, executable)
 
-    def _allocate(self, size: int) -> Memory:
+    def _allocate(self, size: int) -> Allocation:
         return self._shared.heap.allocate(size)
 
     def _upload(self, target: int, source: int, size: int, stream: int | None = None) -> None:

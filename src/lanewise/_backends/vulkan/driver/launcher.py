@@ -16,17 +16,17 @@ from lanewise._backends.vulkan.driver.api import api, call, fetch
 from lanewise._backends.vulkan.driver.memory import Heap
 from lanewise._core.errors import DeviceError, LaunchError
 from lanewise._core.targets import Dim3
-from lanewise._runtime.base import Device, PrintSite, Program
-from lanewise._runtime.staging import staged
+from lanewise._runtime.copies.staging import staged
+from lanewise._runtime.interface import Device, Executable, PrintSite
 from lanewise._runtime.views import View
 
 _MAX_ARGUMENT_BYTES = 65536  # what one command can write to a buffer
 
 
 class VulkanLauncher:
-    def __init__(self, device: Device, heap: Heap, program: Program) -> None:
-        self.device, self.heap, self.queue, self.program = device, heap, heap.queue, program
-        self.slots = struct.Struct(f"={program.slots}{'Q' * bool(program.sites)}")
+    def __init__(self, device: Device, heap: Heap, executable: Executable) -> None:
+        self.device, self.heap, self.queue, self.executable = device, heap, heap.queue, executable
+        self.slots = struct.Struct(f"={executable.slots}{'Q' * bool(executable.sites)}")
         self.max_groups = tuple(self.queue.hardware.limits.maxComputeWorkGroupCount)
         if self.slots.size > _MAX_ARGUMENT_BYTES:
             raise LaunchError(f"the arguments take more than {_MAX_ARGUMENT_BYTES} bytes")
@@ -39,10 +39,10 @@ class VulkanLauncher:
     @property
     def has_whole_subgroups(self) -> bool:
         """Only such a kernel can use subgroup operations."""
-        return math.prod(self.program.block) % self.device.subgroup_size == 0
+        return math.prod(self.executable.block) % self.device.subgroup_size == 0
 
     def check_block(self) -> None:
-        hardware, threads = self.queue.hardware, math.prod(self.program.block)
+        hardware, threads = self.queue.hardware, math.prod(self.executable.block)
         limits = {
             "maxComputeWorkGroupInvocations": hardware.limits.maxComputeWorkGroupInvocations,
             "maxComputeWorkGroupSize": hardware.limits.maxComputeWorkGroupSize[0],
@@ -53,19 +53,19 @@ class VulkanLauncher:
         for name, limit in limits.items():
             if threads > limit:
                 raise LaunchError(
-                    f"the block {self.program.block} is too large: the {name} of {self.device} "
+                    f"the block {self.executable.block} is too large: the {name} of {self.device} "
                     f"allows {limit} threads"
                 )
 
     def build(self) -> tuple[Any, Any]:
-        vk, queue, program = api(), self.queue, self.program
+        vk, queue, executable = api(), self.queue, self.executable
         owned, compute = queue.owned_by(self), vk.VK_SHADER_STAGE_COMPUTE_BIT
         pushed = vk.VkPushConstantRange(stageFlags=compute, size=abi.PUSH_BYTES)
         layout = queue.create(owned, "PipelineLayout", pPushConstantRanges=[pushed])
-        code = program.binary
+        code = executable.binary
         module = queue.create(owned, "ShaderModule", codeSize=len(code), pCode=code)
         stage = vk.VkPipelineShaderStageCreateInfo(
-            stage=compute, module=module, pName=program.entry
+            stage=compute, module=module, pName=executable.entry
         )
         size = vk.VkPipelineShaderStageRequiredSubgroupSizeCreateInfo(
             requiredSubgroupSize=self.device.subgroup_size
@@ -81,7 +81,7 @@ class VulkanLauncher:
                 "vkCreateComputePipelines", "VkPipeline", queue.device, None, 1, info, None
             )
         except DeviceError as error:
-            raise DeviceError(f"the driver cannot compile `{program.entry}`: {error}") from None
+            raise DeviceError(f"the driver cannot compile `{executable.entry}`: {error}") from None
         owned.append(("vkDestroyPipeline", pipeline))
         return layout, pipeline
 
@@ -90,11 +90,11 @@ class VulkanLauncher:
     ) -> None:
         if stream:
             raise LaunchError("a launch on Vulkan takes no stream; remove it")
-        run = self.run_and_print if self.program.sites else self.enqueue
+        run = self.run_and_print if self.executable.sites else self.enqueue
         if all(view.gpu is not None for view in views):
             run(grid, slots)
         else:
-            with staged(self.device, self.program.arrays, views, slots, 0):
+            with staged(self.device, self.executable.arrays, views, slots, 0):
                 run(grid, slots)
 
     def enqueue(self, grid: Dim3, slots: list[object]) -> None:
@@ -124,9 +124,9 @@ class VulkanLauncher:
         self.heap.download(records.ctypes.data, log.address + 8, records.nbytes)
         words = iter(records.tolist())
         while number := next(words, 0):
-            site = self.program.sites[number - 1]
+            site = self.executable.sites[number - 1]
             assert isinstance(site, PrintSite)
             shown = [show(next(words)) for show in site.formats]
             sys.stdout.write("".join(map(str.__add__, site.pieces, [*shown, ""])))
         if asked[0] > abi.LOG_WORDS:
-            sys.stdout.write(f"[`{self.program.entry}` printed more than its log holds]\n")
+            sys.stdout.write(f"[`{self.executable.entry}` printed more than its log holds]\n")

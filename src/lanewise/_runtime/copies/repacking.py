@@ -20,8 +20,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lanewise._core.targets import VECTOR_BYTES
-from lanewise._runtime.changes import NumPyArray, store_changes
-from lanewise._runtime.views import View
+from lanewise._runtime.copies.changes import store_changes
+from lanewise._runtime.views import NumPyArray, View
 
 _LEAST_SAVING = 1 << 20  # in bytes; smaller gaps cost less to move than to cut out
 # Past this, two arrays are taken to share bytes. NumPy takes any int, though its stubs do not.

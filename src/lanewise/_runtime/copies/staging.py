@@ -10,13 +10,13 @@ import numpy as np
 
 from lanewise._core.targets import VECTOR_BYTES
 from lanewise._dtypes import u8
-from lanewise._runtime.base import Device
-from lanewise._runtime.changes import store_changes
+from lanewise._runtime.copies.changes import store_changes
+from lanewise._runtime.interface import Device
 from lanewise._runtime.views import View
 
 
 @dataclass
-class Stretch:
+class OverlapGroup:
     """Memory that is copied as one piece, so that arrays which overlap in it still do."""
 
     start: int
@@ -24,27 +24,27 @@ class Stretch:
     members: list[int]
 
 
-def stretches(views: Sequence[View], gpu: str | None = None) -> list[Stretch]:
+def overlap_groups(views: Sequence[View], gpu: str | None = None) -> list[OverlapGroup]:
     """Of the views on `gpu`, or by default on the host."""
-    found: list[Stretch] = []
+    found: list[OverlapGroup] = []
     extents = [(view.extent(), i) for i, view in enumerate(views) if view.gpu == gpu]
     for (start, end), index in sorted(extents):
         if found and start < found[-1].end:
             found[-1].end = max(found[-1].end, end)
             found[-1].members.append(index)
         elif start < end:
-            found.append(Stretch(start, end, [index]))
+            found.append(OverlapGroup(start, end, [index]))
     return found
 
 
 class _Loan:
-    """A stretch of host memory, and its copy on a device."""
+    """One piece of host memory, and its copy on a device."""
 
-    def __init__(self, device: Device, stretch: Stretch, outputs: Sequence[View]) -> None:
+    def __init__(self, device: Device, group: OverlapGroup, outputs: Sequence[View]) -> None:
         self._device, self._outputs = device, outputs
-        self._start, self._size = stretch.start, stretch.end - stretch.start
+        self._start, self._size = group.start, group.end - group.start
         self._memory = device._allocate(self._size + VECTOR_BYTES)
-        self._address = self._memory.address + stretch.start % VECTOR_BYTES
+        self._address = self._memory.address + group.start % VECTOR_BYTES
         # Another thread may be writing, so what is sent must be what is later compared with.
         whole = View(self._start, (self._size,), (1,), u8, False, None, 0, None).as_numpy()
         self._sent = whole.copy() if outputs else whole
@@ -80,11 +80,11 @@ def staged(
     """Copy the host arrays over, and point `slots` at the copies. Then fetch what was written."""
     loans = []
     try:
-        for stretch in stretches(views):
-            loan = _Loan(device, stretch, [views[i] for i in stretch.members if arrays[i][1]])
+        for group in overlap_groups(views):
+            loan = _Loan(device, group, [views[i] for i in group.members if arrays[i][1]])
             loans.append(loan)
             loan.send(stream)
-            for index in stretch.members:
+            for index in group.members:
                 slots[arrays[index][0]] = loan.address_of(views[index])
         yield
     finally:

@@ -6,11 +6,9 @@ the copy is compared with what it held before, and only the elements that differ
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
-NumPyArray = np.ndarray[Any, Any]
+from lanewise._runtime.views import NumPyArray
 
 
 def store_changes(target: NumPyArray, before: NumPyArray, after: NumPyArray, unit: int) -> None:

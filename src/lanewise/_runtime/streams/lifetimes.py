@@ -15,8 +15,8 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from lanewise._core.errors import DeviceError
-from lanewise._runtime.events import Events
-from lanewise._runtime.hazards import Use
+from lanewise._runtime.streams.events import Events
+from lanewise._runtime.streams.hazards import ArrayUse
 from lanewise._runtime.views import View
 
 _POLL_SECONDS = 0.002
@@ -38,7 +38,7 @@ class GpuMemory:
 class _Launch(NamedTuple):
     event: Any
     views: Sequence[View]
-    uses: Sequence[Use]
+    uses: Sequence[ArrayUse]
     size: int  # of the views, in bytes
 
 
@@ -63,7 +63,7 @@ class Keeper:
         self._sizes: defaultdict[int, int] = defaultdict(int)  # of their views, by stream
         self._graphs: dict[int, Graph] = {}  # by the number of their capture
         # Each unfinished use of an array away from its home, with the event that comes after it.
-        self.uses: dict[Use, Any] = {}
+        self.uses: dict[ArrayUse, Any] = {}
         # It guards those tables, and the events in them.
         self._lock = threading.RLock()
         # Freeing may wait for the GPU, so it happens under a lock that launches do not take.
@@ -72,20 +72,20 @@ class Keeper:
         self._closed = False
         atexit.register(self.close)
 
-    def follow(self, uses: Sequence[Use], stream: int) -> None:
+    def follow(self, uses: Sequence[ArrayUse], stream: int) -> None:
         """Make `stream` wait for the launches that these uses must not overtake."""
         with self._lock:
             for event in self._events_before(uses):
                 self._events.make_wait(stream, event)
             self._poll()
 
-    def wait_before(self, uses: Sequence[Use]) -> None:
+    def wait_before(self, uses: Sequence[ArrayUse]) -> None:
         """As `follow`, but the host waits."""
         with self._lock:
             for event in self._events_before(uses):
                 self._events.wait_for(event)
 
-    def _events_before(self, uses: Sequence[Use]) -> Iterable[Any]:
+    def _events_before(self, uses: Sequence[ArrayUse]) -> Iterable[Any]:
         return {
             id(event): event
             for earlier, event in self.uses.items()
@@ -93,7 +93,7 @@ class Keeper:
             if use.must_follow(earlier)
         }.values()
 
-    def hold(self, stream: int, arrays: Sequence[tuple[View, Use]]) -> None:
+    def hold(self, stream: int, arrays: Sequence[tuple[View, ArrayUse]]) -> None:
         """Keep these arrays until the work now on `stream` is done."""
         event, views = self._events.record(stream), [view for view, _ in arrays]
         size = sum(use.extent[1] - use.extent[0] for _, use in arrays)

@@ -7,9 +7,6 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
-# Another name for stream 0, which means the same even where threads have their own default streams.
-LEGACY_STREAM = 1
-
 
 class Events(ABC):
     """One GPU's events and captures. All but `current` need that GPU to be the current one."""

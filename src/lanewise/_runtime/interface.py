@@ -5,13 +5,14 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from lanewise._core.errors import DeviceError
 from lanewise._core.targets import Dim3, Target
+from lanewise._runtime.views import View
 
-if TYPE_CHECKING:
-    from lanewise._runtime.views import View
+# Another name for stream 0, which means the same even where threads have their own default streams.
+LEGACY_STREAM = 1
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class IndexSite:
 
 
 @dataclass(frozen=True)
-class Program:
+class Executable:
     """Compiled code, and all that a device must know to run it."""
 
     binary: bytes
@@ -45,7 +46,7 @@ class Program:
 
 
 # Takes the grid, a value for each slot, a view of each array argument, and a stream or None.
-Launcher = Callable[[Dim3, list[object], "Sequence[View]", int | None], None]
+Launcher = Callable[[Dim3, list[object], Sequence[View], int | None], None]
 
 
 class DirectLaunch(NamedTuple):
@@ -67,7 +68,7 @@ class DirectLaunch(NamedTuple):
     derived: int = 0  # how many it appends
 
 
-class Memory(Protocol):
+class Allocation(Protocol):
     """Bytes on a device, aligned for any dtype. They are freed with this object."""
 
     @property
@@ -103,10 +104,10 @@ class Device(ABC):
         raise DeviceError(f"{self} has subgroups of {self.subgroup_size}, not {lanes}")
 
     @abstractmethod
-    def _load(self, program: Program) -> Launcher: ...
+    def _load(self, executable: Executable) -> Launcher: ...
 
     @abstractmethod
-    def _allocate(self, size: int) -> Memory: ...
+    def _allocate(self, size: int) -> Allocation: ...
 
     @abstractmethod
     def _upload(self, target: int, source: int, size: int, stream: int | None = None) -> None:

@@ -1,4 +1,4 @@
-"""What CUDA and HIP share: choosing a launch's stream, and keeping each array's work in order.
+"""Choosing a launch's stream, and keeping each array's work in order.
 
 Every array has a home: the stream on which its library would now queue work on it, and after whose
 work the library reuses its memory. A launch waits for the homes of all its arrays. Afterwards:
@@ -13,28 +13,21 @@ work the library reuses its memory. A launch waits for the homes of all its arra
 
 from __future__ import annotations
 
-import ctypes
-import struct
-import sys
-import threading
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import Any
 
 from lanewise._core.errors import DeviceError, LaunchError
-from lanewise._core.targets import Dim3
-from lanewise._runtime import pytorch
-from lanewise._runtime.base import Device, Memory, Program
-from lanewise._runtime.events import LEGACY_STREAM, Events
-from lanewise._runtime.hazards import Extent, Use
-from lanewise._runtime.lifetimes import GpuMemory, Keeper
-from lanewise._runtime.staging import staged
-from lanewise._runtime.views import View
+from lanewise._runtime import frameworks
+from lanewise._runtime.interface import Allocation, Device
+from lanewise._runtime.streams.events import Events
+from lanewise._runtime.streams.hazards import ArrayUse
+from lanewise._runtime.streams.lifetimes import GpuMemory, Keeper
+from lanewise._runtime.views import Extent, View
 
 
 class StreamDevice(Device):
-    _back_end: str
+    _platform: str
     _ordinal: int
     _events: Events
     _keeper: Keeper
@@ -50,30 +43,8 @@ class StreamDevice(Device):
         """None stands for every stream."""
 
     def _current_streams(self) -> list[int]:
-        """The streams that PyTorch and CuPy have made current, other than the default one."""
-        streams = []
-        if pytorch.has_started(self._back_end):
-            streams.append(sys.modules["torch"]._C._cuda_getCurrentRawStream(self._ordinal))
-        if cupy := self._cupy():
-            streams.append(cupy.get_current_stream(self._ordinal).ptr)
-        return [stream for stream in streams if stream > LEGACY_STREAM]
-
-    def _signs_of_default_streams(self, with_pytorch: bool) -> list[pytorch.Sign]:
-        """While these hold, `_current_streams` has none of CuPy's, or none at all."""
-        signs = [pytorch.absence_of("cupy")]
-        if cupy := self._cupy():
-            signs = [(partial(cupy.get_current_stream, self._ordinal), cupy.Stream.null)]
-        if with_pytorch and (torch := sys.modules.get("torch")):
-            if pytorch.has_started(self._back_end):
-                signs.append((partial(torch._C._cuda_getCurrentRawStream, self._ordinal), 0))
-            else:
-                signs.append((partial(vars(torch.cuda).get, "_initialized"), False))
-        return signs
-
-    def _cupy(self) -> Any:
-        """The module `cupy.cuda`, if it has been imported and is for this kind of GPU."""
-        cupy = getattr(sys.modules.get("cupy"), "cuda", None)
-        return cupy if cupy and cupy.runtime.is_hip == (self._back_end == "hip") else None
+        """The streams that frameworks have made current, other than the default one."""
+        return frameworks.current_streams(self._platform, self._ordinal)
 
     def _first_capturing(self, streams: Iterable[int | None]) -> int | None:
         return next((x for x in dict.fromkeys(streams) if x and self._events.is_capturing(x)), None)
@@ -102,9 +73,9 @@ class StreamDevice(Device):
             self._wait_for_stream(view.stream)
         if self._keeper.uses:
             with self._events.current():
-                self._keeper.wait_before([Use(view.extent(), False, 0)])
+                self._keeper.wait_before([ArrayUse(view.extent(), False, 0)])
 
-    def _allocate(self, size: int) -> Memory:
+    def _allocate(self, size: int) -> Allocation:
         try:
             return self._new_memory(size)
         except DeviceError:
@@ -120,7 +91,7 @@ class StreamDevice(Device):
     def _export(self, memory: object, stream: int | None) -> None:
         assert isinstance(memory, GpuMemory)
         if stream is not None:
-            use = Use((memory.address, memory.address + memory.size), True, stream)
+            use = ArrayUse((memory.address, memory.address + memory.size), True, stream)
             with self._events.current():
                 if self._events.is_capturing(stream):
                     self._enter_graph(stream, [use], [memory], [])
@@ -150,8 +121,8 @@ class StreamDevice(Device):
     ) -> None:
         """Call `enqueue(stream)` in order with other work on `arrays`, each written or not.
 
-        `code` is whatever else a graph must keep, and `signals` is as in `Use`. The device must be
-        the current one.
+        `code` is whatever else a graph must keep, and `signals` is as in `ArrayUse`. The device
+        must be the current one.
         """
         homes = [view.stream for view, _ in arrays if view.stream]
         capturing = self._first_capturing([given, *homes, *self._current_streams()])
@@ -175,7 +146,9 @@ class StreamDevice(Device):
         signals: tuple[Extent, ...],
     ) -> None:
         if self._keeper.uses:
-            uses = [Use(x.extent(), written, stream, signals) for x, written in arrays if x.gpu]
+            uses = [
+                ArrayUse(x.extent(), written, stream, signals) for x, written in arrays if x.gpu
+            ]
             self._keeper.follow(uses, stream)
         before, after, held, host_waits = {stream}, {stream}, [], False
         for view, written in arrays:
@@ -194,7 +167,7 @@ class StreamDevice(Device):
             else:  # if the home waited, no two given streams could ever run at once
                 is_held = home != stream
             if is_held:
-                held.append((view, Use(view.extent(), written, stream, signals)))
+                held.append((view, ArrayUse(view.extent(), written, stream, signals)))
         for other in (before | after) - {stream}:
             self._events.order(other, stream)
         enqueue(stream)
@@ -219,7 +192,7 @@ class StreamDevice(Device):
             raise LaunchError(
                 "a graph cannot capture a launch on host arrays; move them to the GPU first"
             )
-        uses = [Use(view.extent(), written, stream) for view, written in arrays]
+        uses = [ArrayUse(view.extent(), written, stream) for view, written in arrays]
         memories = [view.owner for view in views if isinstance(view.owner, GpuMemory)]
         self._enter_graph(stream, uses, memories, [x.owner for x in views if self._must_keep(x)])
         self._keeper.graph(stream).keep([code])
@@ -232,16 +205,22 @@ class StreamDevice(Device):
             self._events.order(stream, other)
 
     def _must_keep(self, view: View) -> bool:
-        """Holding the tensors of PyTorch's own capture would stop it from reusing their memory."""
-        return not (
-            pytorch.is_tensor(view.owner)
-            and view.stream
-            and pytorch.is_capturing_itself(self._ordinal, view.stream)
-            and self._events.is_capturing(view.stream)
-        )
+        """Whether a graph must hold this array.
+
+        A framework sets memory aside for its own graphs, and could not reuse what we held.
+        """
+        framework = frameworks.of(view.owner)
+        if framework is None or framework.streams is None or not view.stream:
+            return True
+        keeps_it = framework.streams.keeps_arrays_for_graph(self._ordinal, view.stream)
+        return not (keeps_it and self._events.is_capturing(view.stream))
 
     def _enter_graph(
-        self, stream: int, uses: Sequence[Use], memories: Sequence[GpuMemory], kept: list[object]
+        self,
+        stream: int,
+        uses: Sequence[ArrayUse],
+        memories: Sequence[GpuMemory],
+        kept: list[object],
     ) -> None:
         """Put captured uses after the earlier ones. `memories` are those of ours among them."""
         graph = self._keeper.graph(stream)
@@ -259,38 +238,3 @@ class StreamDevice(Device):
             elif last_streams[memory] != stream:
                 self._events.order(last_streams[memory], stream)
             last_streams[memory], memory.shared = stream, True
-
-
-class StreamLauncher(ABC):
-    def __init__(self, device: StreamDevice, program: Program) -> None:
-        self.device, self.program = device, program
-        self.written = [written for _, written in program.arrays]
-        self.signals = program.atomics if program.orders_memory else ()
-        # The driver takes a pointer to each argument, and copies them all before it returns.
-        count = struct.calcsize(f"={program.slots}") // 8
-        self.arguments = (ctypes.c_uint64 * count)()
-        first = ctypes.addressof(self.arguments)
-        self.pointers = (ctypes.c_void_p * count)(*range(first, first + 8 * count, 8))
-        self.pack_into = struct.Struct(f"={program.slots}").pack_into
-        self.lock = threading.Lock()  # held from packing the arguments until the driver has them
-
-    @abstractmethod
-    def enqueue(self, grid: Dim3, slots: list[object], stream: int) -> None: ...
-
-    def launch(
-        self, grid: Dim3, slots: list[object], views: Sequence[View], given: int | None
-    ) -> None:
-        """The device must be the thread's current one."""
-        if given == LEGACY_STREAM:
-            given = 0
-
-        def enqueue(stream: int) -> None:
-            if all([view.gpu for view in views]):  # noqa: C419, since a list is quicker
-                self.enqueue(grid, slots, stream)
-                return
-            with staged(self.device, self.program.arrays, views, slots, stream):
-                self.enqueue(grid, slots, stream)
-
-        arrays = [*zip(views, self.written, strict=True)]
-        signals = tuple([views[n].extent() for n in self.signals if views[n].gpu])
-        self.device._submit(enqueue, arrays, given, self, signals)

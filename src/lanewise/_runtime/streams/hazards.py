@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-Extent = tuple[int, int]  # the addresses of a first byte and one past the last
+from lanewise._runtime.views import Extent
 
 
 def _overlap(a: Extent, b: Extent) -> bool:
     return a[0] < b[1] and b[0] < a[1]
 
 
-class Use(NamedTuple):
+class ArrayUse(NamedTuple):
     """What one launch does with one array."""
 
     extent: Extent
@@ -19,7 +19,7 @@ class Use(NamedTuple):
     stream: int
     signals: tuple[Extent, ...] = ()  # the arrays through which it may take turns with another
 
-    def must_follow(self, earlier: Use) -> bool:
+    def must_follow(self, earlier: ArrayUse) -> bool:
         if not _overlap(self.extent, earlier.extent):
             return False
         # One handle may name several streams, as that of each thread's own default stream does.
@@ -27,7 +27,7 @@ class Use(NamedTuple):
             return True
         return (self.written or earlier.written) and not self._takes_turns_with(earlier)
 
-    def _takes_turns_with(self, earlier: Use) -> bool:
+    def _takes_turns_with(self, earlier: ArrayUse) -> bool:
         """Kernels that signal each other keep their own order, and would hang if run in turn.
 
         A launch on the default stream has not asked to run beside anything, so it always waits.

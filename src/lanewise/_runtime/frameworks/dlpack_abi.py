@@ -3,23 +3,20 @@
 from __future__ import annotations
 
 import ctypes
-from typing import Any
 
 from lanewise import _dtypes as dtypes
 from lanewise._dtypes import DType
 
+# The types of device.
 CPU, CUDA, CUDA_HOST, CUDA_MANAGED = 1, 2, 3, 13
 ROCM, ROCM_HOST = 10, 11
 VERSION = (1, 0)
-BACK_ENDS = {CUDA: "cuda", CUDA_MANAGED: "cuda", ROCM: "hip"}
 _COMPLEX_CODE = 5
-DEFAULT_STREAMS = {"cuda": 1, "hip": 0}  # how `__dlpack__(stream=)` spells stream 0
-_READ_ONLY, _IS_COPIED = 1, 2
-
 _FLOAT8_CODES = range(7, 15)
+_READ_ONLY, _IS_COPIED = 1, 2  # flags
 
 
-class Tensor(ctypes.Structure):
+class DLTensor(ctypes.Structure):
     _fields_ = (
         ("data", ctypes.c_void_p),
         ("device_type", ctypes.c_int32),
@@ -41,7 +38,7 @@ class _Versioned(ctypes.Structure):
         ("manager", ctypes.c_void_p),
         ("deleter", ctypes.c_void_p),
         ("flags", ctypes.c_uint64),
-        ("tensor", Tensor),
+        ("tensor", DLTensor),
     )
 
 
@@ -70,48 +67,37 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 )
 
 
-def stream_handle(stream: object, device_type: int) -> int | None:
-    """The driver's handle for `__dlpack__(stream=)`, or None if no ordering is wanted."""
-    if stream == -1:
-        return None
-    if stream is None:
-        return 0
-    if device_type == CPU or not isinstance(stream, int) or stream < 0:
-        raise BufferError(f"{stream!r} is not a stream of this array's device")
-    return 0 if stream == DEFAULT_STREAMS[BACK_ENDS[device_type]] else stream
-
-
 _DTYPES = {(dtype._foreign.dlpack_code, 8 * dtype.itemsize, 1): dtype for dtype in dtypes.ALL}
 
 
-def dtype_of(tensor: Tensor) -> DType | None:
+def dtype_of(tensor: DLTensor) -> DType | None:
     return _DTYPES.get((tensor.code, tensor.bits, tensor.lanes))
 
 
-def name_of(tensor: Tensor) -> str:
-    """A name for a dtype that we lack."""
+def dtype_name(tensor: DLTensor) -> str:
+    """A name for a tensor's dtype, where kernels have no such dtype."""
     if tensor.code == _COMPLEX_CODE:
         return f"complex{tensor.bits}"
     return "float8" if tensor.code in _FLOAT8_CODES else f"code {tensor.code} of {tensor.bits} bits"
 
 
-def is_versioned(capsule: Any) -> bool:
+def is_versioned(capsule: object) -> bool:
     return bool(_capsule_name(capsule) == b"dltensor_versioned")
 
 
-def peek(capsule: Any) -> tuple[Tensor, bool]:
+def peek(capsule: object) -> tuple[DLTensor, bool]:
     """A capsule's tensor, and whether it may be written. The capsule keeps owning it."""
     name = _capsule_name(capsule)
     address = _capsule_pointer(capsule, name)
     if name == b"dltensor":  # it has no flag for read-only memory, so any may be
-        return Tensor.from_address(address), False
+        return DLTensor.from_address(address), False
     if name != b"dltensor_versioned" or _Versioned.from_address(address).major != VERSION[0]:
         raise BufferError("its DLPack capsule is used up, or of an unknown version")
     managed = _Versioned.from_address(address)
     return managed.tensor, not managed.flags & (_READ_ONLY | _IS_COPIED)  # a copy's writes are lost
 
 
-def mark_copied(capsule: Any) -> None:
+def mark_copied(capsule: object) -> None:
     if (name := _capsule_name(capsule)) == b"dltensor_versioned":
         _Versioned.from_address(_capsule_pointer(capsule, name)).flags |= _IS_COPIED
 

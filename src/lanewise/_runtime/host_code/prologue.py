@@ -5,14 +5,11 @@ from __future__ import annotations
 import ctypes
 import struct
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from lanewise._core.targets import Dim3
-from lanewise._runtime import linker
-from lanewise._runtime.base import DirectLaunch, Launcher
-
-if TYPE_CHECKING:
-    from lanewise._runtime.views import View
+from lanewise._runtime.host_code import linker
+from lanewise._runtime.interface import DirectLaunch, Launcher
+from lanewise._runtime.views import View
 
 ENTRY = "lanewise_prologue"
 _Entry = ctypes.PYFUNCTYPE(None, ctypes.c_char_p)

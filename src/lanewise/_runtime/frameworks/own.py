@@ -1,0 +1,9 @@
+"""Lanewise's own arrays, and its windows on other arrays. Each carries its `View` ready made."""
+
+from operator import attrgetter
+
+from lanewise._runtime.frameworks.interface import Framework
+
+_ATTRIBUTE = "_lanewise_view"
+
+FRAMEWORK = Framework(owns=lambda kind: hasattr(kind, _ATTRIBUTE), view=attrgetter(_ATTRIBUTE))
