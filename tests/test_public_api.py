@@ -15,7 +15,7 @@ def test_the_names_signatures_and_flags_are_those_on_record():
     recorded, actual = write_api.PAGE.read_text("utf-8"), write_api.page()
     changes = difflib.unified_diff(recorded.splitlines(), actual.splitlines(), n=0, lineterm="")
     assert recorded == actual, "\n".join(
-        ["A released name stays for good. To record a change: python tools/write_api.py", *changes]
+        ["The public API differs. To record the change: python tools/write_api.py", *changes]
     )
 
 

@@ -1,11 +1,9 @@
 import itertools
-import subprocess
-import sys
 
 import numpy as np
 import pytest
 from subgroup_reference import UFUNCS, identity
-from support import DTYPES, PRELUDE, make_kernel, per_thread, random_bits
+from support import DTYPES, make_kernel, per_thread, random_bits
 
 import lanewise as lw
 from lanewise import block, grid, subgroup
@@ -304,32 +302,6 @@ def test_group_size_on_the_host():
     assert subgroup.group_size("cpu") == 32
     assert (subgroup.group_size(WAVE64), subgroup.log2_group_size(WAVE64)) == (64, 6)
     assert subgroup.group_size() == lw.devices()[0].subgroup_size
-
-
-def test_deprecated_aliases_work_and_warn_once(tmp_path):
-    script = tmp_path / "old.py"
-    script.write_text(
-        PRELUDE
-        + """
-import numpy as np
-
-@lw.kernel
-def kernel(out):
-    for _ in lw.static(range(2)):
-        subgroup.barrier()
-        subgroup.memory_barrier()
-        out[0] = subgroup.ballot_full_subgroup(True)
-
-out = np.zeros(1, np.uint64)
-kernel[1, 32](out)
-kernel[1, 64](out)
-print(out[0])
-"""
-    )
-    done = subprocess.run([sys.executable, "-W", "always", script], capture_output=True, text=True)
-    assert done.stdout == f"{2**32 - 1}\n"
-    for old in ("barrier", "memory_barrier", "ballot_full_subgroup"):
-        assert done.stderr.count(f"DeprecationWarning: subgroup.{old}()") == 1
 
 
 @pytest.mark.parametrize("op", [min, max], ids=lambda op: op.__name__)

@@ -6,7 +6,7 @@ Each feature here is in the first table of docs/limits.md.
 from __future__ import annotations
 
 import re
-from typing import Any, NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn
 
 
 class Missing(NamedTuple):
@@ -89,6 +89,13 @@ _BY_NAME = {
     ),
 }
 
+# Names that Quadrants has deprecated, each with the one that it and Lanewise have instead.
+RENAMED = {
+    "lanewise.subgroup.barrier": "subgroup.sync",
+    "lanewise.subgroup.memory_barrier": "subgroup.mem_fence",
+    "lanewise.subgroup.ballot_full_subgroup": "subgroup.ballot",
+}
+
 
 def find(name: str, module: str = "") -> Missing | None:
     """The feature that someone who writes `name`, or `module.name`, is looking for."""
@@ -98,19 +105,21 @@ def find(name: str, module: str = "") -> Missing | None:
 
 
 def no_attribute(module: str, name: str) -> AttributeError:
+    """The error for an unknown name. Given `name=` and no object, Python adds no guess to it."""
     message = f"module {module!r} has no attribute {name!r}"
+    if successor := RENAMED.get(f"{module}.{name}"):
+        return AttributeError(f"{message}. Did you mean `{successor}`?", name=name)
     # Imports and tools ask for private names all the time.
     missing = None if name.startswith("_") else find(name, module)
     if missing is None:
         return AttributeError(message)
-    # With a name and no object, Python adds no guess at a misspelling.
     return AttributeError(f"{message}. {missing.cause}: {missing.instead}", name=name)
 
 
-def explain_unknown_names(namespace: dict[str, Any]) -> None:
+def explain_unknown_names(namespace: dict[str, object]) -> None:
     """Give a public package a `__getattr__`. Type checkers do not see it, so they stay strict."""
 
     def refuse(name: str) -> NoReturn:
-        raise no_attribute(namespace["__name__"], name)
+        raise no_attribute(str(namespace["__name__"]), name)
 
     namespace["__getattr__"] = refuse

@@ -7,7 +7,6 @@ together, and the compiler refuses a kernel in which they might not.
 from lanewise._core.missing import explain_unknown_names as _explain_unknown_names
 from lanewise.subgroup._collectives import exclusive_scan, inclusive_scan, reduce, segmented_scan
 from lanewise.subgroup._lanes import (
-    barrier,
     count,
     elect,
     group_size,
@@ -15,7 +14,6 @@ from lanewise.subgroup._lanes import (
     invocation_id,
     log2_group_size,
     mem_fence,
-    memory_barrier,
     sync,
 )
 from lanewise.subgroup._quadrants import (
@@ -86,7 +84,6 @@ from lanewise.subgroup._votes import (
     any_true_tiled,
     ballot,
     ballot_first_n,
-    ballot_full_subgroup,
     lanemask_eq,
     lanemask_ge,
     lanemask_gt,
@@ -103,8 +100,6 @@ __all__ = [
     "any_true_tiled",
     "ballot",
     "ballot_first_n",
-    "ballot_full_subgroup",
-    "barrier",
     "bitonic_sort_kv",
     "bitonic_sort_kv_tiled",
     "broadcast",
@@ -151,7 +146,6 @@ __all__ = [
     "lanemask_lt",
     "log2_group_size",
     "mem_fence",
-    "memory_barrier",
     "reduce",
     "reduce_add",
     "reduce_add_tiled",

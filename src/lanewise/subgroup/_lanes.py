@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
-
 from lanewise import _runtime
 from lanewise._compiler.frontend import context, current, func, intrinsic
 from lanewise._compiler.frontend import python_numbers as python
@@ -12,8 +10,6 @@ from lanewise._compiler.frontend.values import static_int
 from lanewise._compiler.ir import ops
 from lanewise._dtypes import i32
 from lanewise._language.toolkit import Scalar, primitive, require
-
-_warned: set[str] = set()
 
 
 @host_and_kernel
@@ -70,30 +66,6 @@ def sync() -> None:
 def mem_fence() -> None:
     """Order this thread's memory accesses as its subgroup sees them, without waiting."""
     primitive(ops.SUBGROUP_FENCE)
-
-
-@intrinsic
-def barrier() -> None:
-    """Deprecated: use `sync`."""
-    warn_renamed("barrier", "sync")
-    sync()
-
-
-@intrinsic
-def memory_barrier() -> None:
-    """Deprecated: use `mem_fence`."""
-    warn_renamed("memory_barrier", "mem_fence")
-    mem_fence()
-
-
-def warn_renamed(old: str, new: str) -> None:
-    span = current().builder.span
-    if old not in _warned and span is not None:
-        _warned.add(old)
-        message = f"subgroup.{old}() is deprecated; use subgroup.{new}()"
-        place = span.user_frame()
-        # Attributed to `__main__`, the one module whose deprecations Python shows by default.
-        warnings.warn_explicit(message, DeprecationWarning, place.file, place.line, "__main__")
 
 
 @intrinsic

@@ -14,7 +14,6 @@ from lanewise.subgroup._lanes import (
     invocation_id,
     log2_group_size,
     tile_width,
-    warn_renamed,
 )
 from lanewise.subgroup._shuffles import shuffle
 
@@ -24,13 +23,6 @@ def ballot(predicate: Scalar) -> Scalar:
     """A u64 whose bit i is set if lane i's `predicate` is non-zero."""
     rules.require_number(predicate)
     return primitive(ops.BALLOT, rules.truth(predicate))
-
-
-@intrinsic
-def ballot_full_subgroup(predicate: Scalar) -> Scalar:
-    """Deprecated: use `ballot`."""
-    warn_renamed("ballot_full_subgroup", "ballot")
-    return ballot(predicate)
 
 
 @intrinsic

@@ -72,6 +72,18 @@ def test_in_a_kernel(expression, feature, advice):
         kernel[1, 32](np.zeros(4, "f4"))
 
 
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [("barrier", "sync"), ("memory_barrier", "mem_fence"), ("ballot_full_subgroup", "ballot")],
+)
+def test_a_name_that_quadrants_has_deprecated_gives_its_successor(old, new):
+    with pytest.raises(AttributeError, match=f"attribute '{old}'. Did you mean `subgroup.{new}`"):
+        getattr(lw.subgroup, old)
+    kernel = make_kernel("a", f"subgroup.{old}()")
+    with pytest.raises(lw.CompileError, match=f"(?s)attribute `{old}`.*mean `subgroup.{new}`"):
+        kernel[1, 32](np.zeros(4, "f4"))
+
+
 @pytest.mark.parametrize("module", [lw, lw.subgroup, lw.grid, lw.ops])
 def test_other_names_are_plainly_absent(module):
     with pytest.raises(AttributeError, match=r"has no attribute 'shufle'$"):

@@ -95,7 +95,8 @@ def no_attribute(owner: object, name: str) -> CompileError:
     if isinstance(owner, ModuleType) and label.split(".")[0] in ("lanewise", "math"):
         if missing := _missing.find(name, label):
             return lacking(f"`{label}.{name}`", missing)
-        guesses = _elsewhere(name) or guesses
+        successor = _missing.RENAMED.get(f"{label}.{name}")
+        guesses = [successor] if successor else _elsewhere(name) or guesses
     return CompileError(
         f"{label} has no attribute `{name}`",
         f"did you mean `{guesses[0]}`?" if guesses else "check the spelling",
