@@ -8,7 +8,7 @@ from __future__ import annotations
 import builtins
 import math
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,10 @@ from lanewise._core import missing as _missing
 from lanewise._core.errors import CompileError, Error
 from lanewise._core.lazy import lazy
 
-Kind = Literal["bool", "signed", "unsigned", "float"]
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+Category = Literal["bool", "signed", "unsigned", "float"]
 
 
 class FloatFormat(NamedTuple):
@@ -47,7 +50,7 @@ class DType:
     """An element type. Calling one casts; on the host that gives a NumPy scalar."""
 
     name: str
-    kind: Kind
+    kind: Category
     bits: int
     _foreign: ForeignNames
     _format: FloatFormat | None = None
@@ -64,7 +67,7 @@ class DType:
 
     @lazy
     def _is_narrow_float(self) -> builtins.bool:
-        """Whether it is only stored and moved. Arithmetic on it is done in f32."""
+        """Whether it is a float that is only stored and moved. Arithmetic on it is done in f32."""
         return self.is_float and self.bits < 32
 
     @lazy
@@ -139,6 +142,7 @@ def unsigned(bits: int) -> DType:
 
 
 def from_numpy(spec: np.dtype[Any]) -> DType | None:
+    """The dtype that has the same values as one of NumPy's or ml-dtypes', if there is one."""
     found = _BY_NUMPY.get(spec)
     if found is None and spec.type.__module__ == "ml_dtypes" and spec.isnative:
         return _BY_NAME.get(spec.type.__name__)
@@ -181,17 +185,18 @@ def promote(a: DType, b: DType) -> DType | None:
         real, whole = (a, b) if a.is_float else (b, a)
         return f32 if real._is_narrow_float and whole.bits >= real.bits else real
     if a.kind == b.kind:
+        # Two different floats of one width, such as f16 and bf16, meet in f32.
         return f32 if a.bits == b.bits else max(a, b, key=lambda dtype: dtype.bits)
     with_sign, without = (a, b) if a.kind == "signed" else (b, a)
     return _INTEGERS.get(("signed", max(with_sign.bits, 2 * without.bits)))
 
 
-def convert(values: np.ndarray[Any, Any], dtype: DType) -> np.ndarray[Any, Any]:
+def convert(values: NDArray[Any], dtype: DType) -> NDArray[Any]:
     """The language's cast: integers wrap; floats truncate, saturate and send NaN to 0."""
     with np.errstate(all="ignore"):
         from_float = values.dtype.kind not in "biu"
         if not (dtype._foreign.in_numpy and values.dtype.type.__module__ == "numpy"):
-            values = values.astype(np.float32)
+            values = values.astype(np.float32)  # ml-dtypes' floats convert by way of f32
         if not (from_float and dtype.is_integer):
             return values.astype(dtype.numpy)
         wide = values.astype(np.float64)

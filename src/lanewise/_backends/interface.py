@@ -24,16 +24,20 @@ class Module:
 
 
 class Toolchain(Protocol):
-    """Its `repr` keys the disk cache, so that names everything that shapes the binary."""
+    """Turns an emitter's text into code.
+
+    A toolchain's `repr` is part of the disk cache's key, so it must name all that shapes the code.
+    """
 
     def binary(self, text: str) -> bytes:
-        """What the driver loads."""
+        """Compile the text to what the driver loads."""
 
     def assembly(self, text: str) -> str:
-        """The same code, for people to read."""
+        """Compile the text to assembly, for people to read."""
 
 
 def generate(function: Function) -> Module:
+    """Write a lowered function as text, with the emitter of its target."""
     module: Module = back_ends.load(function.target.back_end, "emitter").generate(function)
     return module
 

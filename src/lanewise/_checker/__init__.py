@@ -4,8 +4,9 @@ It runs what the user wrote, before any pass, so that no optimisation can hide a
 blocks runs in lock step, as NumPy arrays shaped (block, subgroup, lane). Races are judged by
 happens-before, so that schedule hides none of them.
 
-- `program` prepares a kernel once, and `launch` runs it batch by batch.
-- `interpreter` has control flow and scheduling, `collectives` and `memory` the other operations.
+- `kernel` prepares a kernel once, as a `listing` of steps, and `launch` runs it batch by batch.
+- `interpreter` has control flow and scheduling. `operations` has a row for each other operation,
+  and leaves the work on arrays to `memory`.
 - `races` compares each access with the `history` of its cell; `ordering` says what is ordered.
 - `contracts` has the other operations' conditions, and `wraps` follows integers that overflow.
 - `costs` prices accesses. If the compiler changes their widths, each batch first rehearses the
@@ -13,8 +14,8 @@ happens-before, so that schedule hides none of them.
 - `faults` words the findings, and `report` is what the user gets.
 """
 
+from lanewise._checker.kernel import PreparedKernel
 from lanewise._checker.launch import run
-from lanewise._checker.program import Program
 from lanewise._checker.report import (
     F64_ADVICE,
     F64Arithmetic,
@@ -31,7 +32,7 @@ __all__ = [
     "F64Arithmetic",
     "Finding",
     "GlobalAccess",
-    "Program",
+    "PreparedKernel",
     "Report",
     "SharedAccess",
     "merge",

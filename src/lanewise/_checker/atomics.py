@@ -3,25 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lanewise._checker.batch import Ints, run_edges
 from lanewise._checker.collectives import OPERATORS
-from lanewise._compiler.ir import Op, ops
+from lanewise._compiler.ir import Op, Table, ops
 
 _LONG_QUEUE = 64
 
 
-def _bits(values: NDArray[Any]) -> NDArray[Any]:
+def _bits(values: Table) -> Table:
     return values.view(f"u{values.itemsize}")
 
 
 def apply(
-    op: Op, memory: NDArray[Any], offsets: Ints, data: Sequence[NDArray[Any]]
-) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+    op: Op, memory: Table, offsets: Ints, data: Sequence[Table]
+) -> tuple[Table, NDArray[np.bool_]]:
     """Update `memory`. Returns what each thread read, and whether it wrote."""
     wrote = np.full(len(offsets), op.kind is not ops.ATOMIC_LOAD)
     if op.kind is ops.ATOMIC_LOAD:
@@ -33,10 +32,11 @@ def apply(
     return old.view(memory.dtype), wrote if expected is None else old == expected
 
 
-def _update(
-    combine: np.ufunc, memory: NDArray[Any], offsets: Ints, values: NDArray[Any]
-) -> NDArray[Any]:
-    """The threads on an element form a queue. Long ones are scanned; short ones step together."""
+def _update(combine: np.ufunc, memory: Table, offsets: Ints, values: Table) -> Table:
+    """Combine each value into its element in turn, and return what each thread found there.
+
+    The threads on one element form a queue. A long queue is scanned, and short ones step together.
+    """
     old = np.empty(len(offsets), memory.dtype)
     order = np.argsort(offsets, kind="stable")
     starts = np.flatnonzero(run_edges(offsets[order])[0])
@@ -57,9 +57,8 @@ def _update(
     return old
 
 
-def _exchange(
-    memory: NDArray[Any], offsets: Ints, expected: NDArray[Any] | None, values: NDArray[Any]
-) -> NDArray[Any]:
+def _exchange(memory: Table, offsets: Ints, expected: Table | None, values: Table) -> Table:
+    """Store each value in turn, if the element holds what is `expected`. Return the old ones."""
     places = offsets.tolist()
     held = dict(zip(places, memory[offsets].tolist(), strict=True))
     conditions = [None] * len(places) if expected is None else expected.tolist()

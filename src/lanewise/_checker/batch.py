@@ -1,31 +1,37 @@
-"""The threads that run together, and how they are numbered."""
+"""The threads that run together, and how they are numbered.
+
+Every table in the checker broadcasts to (block, subgroup, lane).
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lanewise._compiler.ir import Function
+from lanewise._compiler.ir import Function, Level, Table
 from lanewise._core.targets import Dim3
 
-# A value on every thread: a NumPy scalar, or an array that broadcasts to (block, subgroup, lane).
-Table: TypeAlias = Any
 Ints = NDArray[np.int64]
 
-NOBODY = np.False_
+# These two masks are recognised by identity, which spares most steps from looking at a table.
+NOBODY, EVERYBODY = cast(Table, np.False_), cast(Table, np.True_)
 
 
-def coordinates(index: Any, sizes: Dim3) -> tuple[Any, Any, Any]:
+_Numbers = TypeVar("_Numbers", int, Ints)
+
+
+def coordinates(index: _Numbers, sizes: Dim3) -> tuple[_Numbers, _Numbers, _Numbers]:
+    """Turn the number of a thread or a block into its three ids. Axis 0 counts fastest."""
     return index % sizes[0], index // sizes[0] % sizes[1], index // (sizes[0] * sizes[1])
 
 
 def _place(index: int, sizes: Dim3) -> str:
-    rank = 3 if sizes[2] > 1 else 2 if sizes[1] > 1 else 1
-    return str(index if rank == 1 else coordinates(index, sizes)[:rank])
+    axes = 3 if sizes[2] > 1 else 2 if sizes[1] > 1 else 1
+    return str(index if axes == 1 else coordinates(index, sizes)[:axes])
 
 
 class Batch:
@@ -44,16 +50,23 @@ class Batch:
         self.first_thread = first_block * self.block_size
         self.blocks = np.arange(first_block, first_block + blocks).reshape(-1, 1, 1)
         self.threads = np.arange(self.size).reshape(self.shape) + self.first_thread
-        self.everyone: Table = np.True_
+        self.everyone = EVERYBODY
         if function.threads < self.block_size:
             self.everyone = self.threads[:1] - self.first_thread < function.threads
 
-    def spread(self, table: Table) -> NDArray[Any]:
+    def spread(self, table: Table) -> Table:
+        """Broadcast a table, so that it has an entry for every thread."""
         return np.broadcast_to(table, self.shape)
 
+    def any_in_group(self, mask: Table, level: Level) -> Table:
+        """For each block, or each subgroup, whether `mask` holds on any of its threads."""
+        axes = (1, 2) if level is Level.BLOCK else 2
+        return np.asarray(self.spread(mask).any(axis=axes, keepdims=True))
+
     def name(self, thread: int) -> str:
-        block, rank = divmod(int(thread), self.block_size)
-        return f"thread {_place(rank, self.block)} of block {_place(block, self.grid)}"
+        """A thread as findings name it, such as "thread (3, 1) of block 7"."""
+        block, within = divmod(int(thread), self.block_size)
+        return f"thread {_place(within, self.block)} of block {_place(block, self.grid)}"
 
 
 class Selection:
@@ -68,6 +81,7 @@ class Selection:
         self.mask = None if mask.all() else np.broadcast_to(mask, self.shape)
 
     def of(self, table: Table) -> NDArray[Any]:
+        """What a table holds for each of the selected elements."""
         whole = np.empty(self.shape, table.dtype)
         whole[...] = table
         return whole.reshape(-1) if self.mask is None else whole[self.mask]
@@ -78,8 +92,8 @@ class Selection:
             return self.batch.threads.reshape(-1)
         return self.of(self.batch.threads)
 
-    def at(self, position: int, tables: Sequence[Table]) -> list[Any]:
-        """What each table holds for one of the selected elements."""
+    def at(self, position: int, tables: Sequence[Table | int]) -> list[int]:
+        """What each table of integers holds for one of the selected elements."""
         if self.mask is not None:
             position = int(np.flatnonzero(self.mask)[position])
         return [np.broadcast_to(table, self.shape).flat[position].item() for table in tables]

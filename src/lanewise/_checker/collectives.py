@@ -6,8 +6,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from lanewise._checker.batch import Table
-from lanewise._compiler.ir import Kind, Op, ops
+from lanewise._compiler.ir import Kind, Op, Table, ops
 
 _SOURCE_LANES: dict[Kind, Callable[[Table, Table, int], Table]] = {
     ops.SHUFFLE: lambda lane, index, size: index,
@@ -27,6 +26,7 @@ OPERATORS: dict[str, np.ufunc] = {
 
 
 def evaluate(op: Op, operands: Sequence[Table], size: int) -> Table:
+    """Compute a shuffle, a ballot, a vote or a reduction, in subgroups of `size` lanes."""
     lane = np.arange(size).reshape(1, 1, size)
     x = np.broadcast_to(operands[0], np.broadcast_shapes(np.shape(operands[0]), lane.shape))
     if op.kind in _SOURCE_LANES:
@@ -35,6 +35,11 @@ def evaluate(op: Op, operands: Sequence[Table], size: int) -> Table:
             return x[:, :, np.ravel(source)]
         return np.take_along_axis(x, source, axis=2)
     if op.kind is ops.BALLOT:
-        return (x.astype(np.uint64) << lane.astype(np.uint64)).sum(axis=2, keepdims=True)
+        return _reduce("or", x.astype(np.uint64) << lane.astype(np.uint64))
     name = {ops.VOTE_ALL: "and", ops.VOTE_ANY: "or"}.get(op.kind) or op.attrs["op"]
-    return OPERATORS[name].reduce(x, axis=2, dtype=x.dtype, keepdims=True)
+    return _reduce(name, x)
+
+
+def _reduce(name: str, x: Table) -> Table:
+    total: Table = OPERATORS[name].reduce(x, axis=2, dtype=x.dtype, keepdims=True)
+    return total

@@ -6,13 +6,15 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from lanewise._checker.batch import Batch, Selection, Table
+from lanewise._checker.batch import Batch, Selection
 from lanewise._checker.faults import Faults, library_function, span_of
 from lanewise._checker.report import FindingKind
-from lanewise._compiler.ir import Const, Kind, Level, Op, ops
+from lanewise._compiler.ir import Const, Kind, Level, Op, Table, ops
 
 
 class Contracts:
+    """Reports threads that break an operation's conditions. `_CHECKS` says which apply."""
+
     def __init__(self, batch: Batch, faults: Faults) -> None:
         self.batch, self.faults = batch, faults
 
@@ -23,7 +25,7 @@ class Contracts:
             _CHECKS[op.kind](self, op, operands, mask)
 
     def forbid(
-        self, kind: FindingKind, op: Op, broken: Table, value: Table, deed: str, fix: str
+        self, kind: FindingKind, op: Op, broken: Table, value: Table | int, deed: str, fix: str
     ) -> None:
         """Report the threads on which `broken` holds. `deed` has a `{}` for one's `value`."""
         if broken.any():

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from lanewise import banks
-from lanewise._checker.batch import Batch, Ints, Table
+from lanewise._checker.batch import Batch, Ints
 from lanewise._checker.faults import array_name, span_of
-from lanewise._checker.program import Program
+from lanewise._checker.kernel import PreparedKernel
 from lanewise._checker.report import Direction, F64Arithmetic, GlobalAccess, SharedAccess, fold
 from lanewise._checker.storage import Storage
-from lanewise._compiler.ir import Array, ArrayAccess, Op
+from lanewise._compiler.ir import Array, ArrayAccess, Op, Table
 from lanewise._core.bank_models import WORD_BYTES
 from lanewise.banks._count import INACTIVE, lanes_for, passes, rules
 from lanewise.banks._models import phase_lanes
@@ -25,6 +25,8 @@ _MAX_QUEUED_LANES = 1 << 14
 
 @dataclass
 class _Tally:
+    """What one access has cost so far, in wavefronts or in sectors."""
+
     requests: int = 0
     cost: int = 0
     ideal: int = 0
@@ -38,8 +40,10 @@ def _distinct(rows: Ints) -> Ints:
 
 
 class Costs:
-    def __init__(self, program: Program) -> None:
-        self.program, self.target = program, program.function.target
+    """Adds up what each access costs over a launch."""
+
+    def __init__(self, kernel: PreparedKernel) -> None:
+        self.kernel, self.target = kernel, kernel.function.target
         self._priced = {"shared": self.target.banks, "global": self.target.is_gpu}
         self._tallies: dict[ArrayAccess, _Tally] = {}
         self._placements: dict[Array, Ints] = {}
@@ -51,12 +55,17 @@ class Costs:
     def add(
         self, access: ArrayAccess, batch: Batch, storage: Storage, offsets: Table, active: Table
     ) -> None:
-        """`offsets` are within one block's copy of the array, with a leading axis for a vector."""
+        """Count one run of an access by the `active` threads.
+
+        `offsets` are within one block's copy of the array, with a leading axis for a vector.
+        """
         if not self._priced.get(access.array.space):
             return
         count = access.count
         if count > 1:
-            offsets, active = offsets[0], active.all(axis=0) if active.ndim == 4 else active
+            offsets = offsets[0]
+            if active.ndim == 4:  # a vector is priced only where all of it is within bounds
+                active = np.asarray(active.all(axis=0))
         addresses = np.where(active, self._addresses(access.array, storage, offsets), INACTIVE)
         blocks = len(addresses) if addresses.ndim else 1  # what all blocks do alike is priced once
         rows = np.empty((blocks, *batch.shape[1:]), np.int64)
@@ -78,7 +87,7 @@ class Costs:
         self._queued, self._queued_lanes = {}, 0
 
     def _addresses(self, array: Array, storage: Storage, offsets: Table) -> Table:
-        layout = self.program.layouts.get(array)  # the compiler drops an array that has no effect
+        layout = self.kernel.layouts.get(array)  # the compiler drops an array that has no effect
         if layout is None:
             return storage.address(offsets)
         if array not in self._placements:
@@ -112,10 +121,10 @@ class Costs:
         yield _distinct(rows // _SECTOR_BYTES), -(-_distinct(rows) * width // _SECTOR_BYTES)
 
     def accesses(self) -> tuple[list[SharedAccess], list[GlobalAccess]]:
-        """The totals by line, in program order."""
+        """Total the costs of accesses by source line, in program order."""
         self._price_queued()
         in_shared, in_global = [], []
-        for access in self.program.priced.function.body.accesses():
+        for access in self.kernel.priced.function.body.accesses():
             tally = self._tallies.get(access)
             if tally is None or not tally.requests:
                 continue
@@ -130,6 +139,6 @@ class Costs:
         return fold(in_shared), fold(in_global)
 
     def f64_arithmetic(self) -> list[F64Arithmetic]:
-        """The totals by line, in the order in which they first ran."""
+        """Total the f64 operations by source line, in the order in which they first ran."""
         frames = ((span_of(op).user_frame(), count) for op, count in self.f64_counts.items())
         return fold(F64Arithmetic(frame.file, frame.line, count) for frame, count in frames)

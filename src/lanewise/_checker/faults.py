@@ -6,12 +6,13 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from lanewise._checker.batch import Selection, Table
+from lanewise._checker.batch import Selection
 from lanewise._checker.races import Races
 from lanewise._checker.report import Finding, FindingKind
-from lanewise._compiler.ir import Array, ArrayAccess, Op
+from lanewise._compiler.ir import Array, ArrayAccess, Op, Table
 from lanewise._core.errors import Span
 
+# These are for two threads of one subgroup, of one block, and of different blocks.
 _RACE_FIXES = (
     "put `subgroup.sync()` between them; lanes need not run in step, and shuffles order no memory",
     "put `block.sync()` between them",
@@ -48,7 +49,7 @@ def _verb(access: ArrayAccess) -> str:
 
 
 def _race_fix(earlier: ArrayAccess, later: ArrayAccess, barrier: str) -> str:
-    """`barrier` is the advice for ordering two threads that are as far apart as these."""
+    """Advise on a race. `barrier` says how to order two threads as far apart as these."""
     plain, other = (later, earlier) if earlier.rule.atomic else (earlier, later)
     if not other.rule.atomic:
         return barrier
@@ -63,6 +64,8 @@ def _race_fix(earlier: ArrayAccess, later: ArrayAccess, barrier: str) -> str:
 
 
 class Faults:
+    """Collects the findings of one launch."""
+
     def __init__(self) -> None:
         self._found: dict[Hashable, Finding] = {}
 
@@ -80,7 +83,10 @@ class Faults:
         topic: Hashable = None,
         reach: int = 0,
     ) -> None:
-        """Findings fold if they have the same kind, lines and `topic`."""
+        """Record a finding. It folds into an earlier one of the same kind, lines and `topic`.
+
+        Of findings that fold, the one with the highest `reach` gives the message.
+        """
         spans = [*map(span_of, places)]
         message = "\n".join([cause, *dict.fromkeys(span.render() for span in spans), f"Fix: {fix}"])
         lines, files = zip(*((x.line, x.file) for x in map(Span.user_frame, spans)), strict=True)
@@ -115,14 +121,14 @@ class Faults:
     ) -> None:
         thread, *index = touched.at(positions[0], [touched.batch.threads, *indices])
         fix = f"{access.array.space} memory starts unset, so write each element before it is read"
+        if access.array.space != "local":
+            fix += ", with a barrier between if another thread writes it"
         self.add(
             "uninitialized",
             [access.op],
             f"{touched.batch.name(thread)} {_verb(access)} {_element(access.array, index)}, "
             "which has not been written",
-            fix
-            + ", with a barrier between if another thread writes it"
-            * (access.array.space != "local"),
+            fix,
             len(positions),
             array_name(access.array),
         )

@@ -1,4 +1,4 @@
-"""The accesses of one kind that each cell has had since it was last overwritten.
+"""The accesses in one mode that each cell has had since it was last overwritten.
 
 Any number of threads may read a cell, and a later write must be ordered after all of them. Most
 reads are never asked about, because a barrier comes first, so adding one only appends to a list.
@@ -8,7 +8,7 @@ The first question sorts that list into runs, which merge as in a log-structured
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +22,8 @@ _THINNED_FROM = 1 << 16  # a shorter run keeps every access, so that each line i
 
 
 class _Run(NamedTuple):
+    """Some accesses, sorted so that those to one cell can be found by bisection."""
+
     keys: Ints  # the cell and then the time, rising
     threads: Ints
 
@@ -42,13 +44,19 @@ def _sorted(runs: list[_Run]) -> _Run:
     return joined.only(np.argsort(joined.keys, kind="stable"))
 
 
-def grown(array: NDArray[Any], size: int) -> NDArray[Any]:
+_Element = TypeVar("_Element", bound=np.generic)
+
+
+def grown(array: NDArray[_Element], size: int) -> NDArray[_Element]:
+    """Copy an array into one of `size` elements, with zeros after it."""
     larger = np.zeros(size, array.dtype)
     larger[: len(array)] = array
     return larger
 
 
 class History:
+    """For each cell, the threads that have accessed it in one mode, and when."""
+
     def __init__(self, ordering: Ordering) -> None:
         self._ordering = ordering
         self._oldest = np.zeros(0, np.int32)  # each cell's first time that still counts, or 0
@@ -80,8 +88,12 @@ class History:
         return np.flatnonzero(self._oldest[cells] if self._runs else ())
 
     def accesses(self, cells: Ints) -> Iterator[tuple[Ints, Ints, NDArray[np.int32]]]:
-        """For cells that are `touched`, in parts: a position in `cells`, a thread and a time."""
-        low, high = cells << _TIME_BITS | self._oldest[cells], cells + 1 << _TIME_BITS
+        """Yield the accesses to cells that are `touched`, a run at a time.
+
+        Each access comes as a position in `cells`, a thread and a time.
+        """
+        low = (cells << _TIME_BITS) | self._oldest[cells]
+        high = (cells + 1) << _TIME_BITS
         for run in self._runs:
             starts = np.searchsorted(run.keys, low)
             counts = np.searchsorted(run.keys, high) - starts
@@ -92,6 +104,7 @@ class History:
                 yield asker, found.threads, found.times
 
     def _settle(self) -> None:
+        """Sort the recent accesses into a run, and merge it with those of about its length."""
         if not self._recent:
             return
         run = _sorted([_Run(cells << _TIME_BITS | time, who) for cells, who, time in self._recent])

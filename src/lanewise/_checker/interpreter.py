@@ -10,36 +10,36 @@ device. For those, each subgroup of a kernel that may wait is a strand, and none
 
 from __future__ import annotations
 
-import sys
 from collections import Counter, deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from lanewise._checker import collectives
-from lanewise._checker.batch import NOBODY, Batch, Selection, Table, coordinates
+from lanewise._checker.batch import EVERYBODY, NOBODY, Batch, Selection
 from lanewise._checker.contracts import Contracts
 from lanewise._checker.faults import span_of
-from lanewise._checker.memory import Memory
-from lanewise._checker.program import Code, Step
+from lanewise._checker.listing import Listing, Step
+from lanewise._checker.memory import WatchedMemory
+from lanewise._checker.operations import Operations
 from lanewise._checker.wraps import Marks, Wraps
-from lanewise._compiler.analysis.lanes import thread_table
-from lanewise._compiler.ir import Const, Op, Region, Undef, Value, ops
+from lanewise._compiler.ir import Const, Level, Op, Region, Table, Undef, Value, ops
 from lanewise._core.errors import LaunchError
 
-# How often a loop is tested for having stalled, in iterations.
+# A loop is tested for having stalled once in so many iterations.
 _STALL_INTERVAL = 16
 
 
 @dataclass
 class _Strand:
+    """Some subgroups that are at one place in the listing, and the values that they hold."""
+
     position: int
     members: Table  # whole subgroups
-    # A loop's own entry is the iterations that are left of its range.
+    # A counted loop is a key too, for the number of iterations that each thread has left.
     values: dict[Value | Op, Table]
     masks: dict[Region, Table]  # who is in each region
-    # For each loop: the iterations begun, and `Memory.changes` when the last began.
+    # For each loop: the iterations begun, and `WatchedMemory.changes` when the last began.
     rounds: dict[Op, tuple[int, int]]
     marks: Marks = field(default_factory=Marks)
 
@@ -47,12 +47,14 @@ class _Strand:
         return value.scalar if isinstance(value, Const) else self.values[value]
 
     def part(self, members: Table) -> _Strand:
+        """A copy of this strand that has only these of its members."""
         masks = {region: mask & members for region, mask in self.masks.items()}
         members = self.members & members
         values, rounds = dict(self.values), dict(self.rounds)
         return _Strand(self.position, members, values, masks, rounds, Marks(self.marks))
 
     def absorb(self, other: _Strand) -> None:
+        """Take in the members of a strand that has reached the same place."""
         for key, theirs in other.values.items():
             ours = self.values.setdefault(key, theirs)
             if ours is not theirs:
@@ -82,18 +84,21 @@ def _trips(start: Table, stop: Table, step: Table) -> Table:
 
 
 class Interpreter:
+    """Runs a listing for one batch. A method `on_<action>` returns true if its strand pauses."""
+
     def __init__(
         self,
-        code: Code,
+        listing: Listing,
         batch: Batch,
-        memory: Memory,
+        memory: WatchedMemory,
         max_steps: int,
         pulse: Callable[[], None],
     ) -> None:
-        self.code, self.batch, self.memory = code, batch, memory
+        self.listing, self.batch, self.memory = listing, batch, memory
+        self.operations = Operations(listing.function, batch, memory)
         self.contracts = Contracts(batch, memory.faults)
         self.max_steps, self.pulse = max_steps, pulse
-        counters = batch.shape[0], batch.shape[1] if code.runs_in_turn else 1, 1
+        counters = batch.shape[0], batch.shape[1] if listing.runs_in_turn else 1, 1
         self.steps_taken = np.zeros(counters, np.int64)
         self.open_ended: dict[Op | None, bool] = {None: False}  # which loops count their steps
         self.f64_counts = Counter[Op]()  # how many threads have run each
@@ -103,14 +108,14 @@ class Interpreter:
     @np.errstate(all="ignore")
     def run(self, arguments: Mapping[Value | Op, Table]) -> None:
         self.memory.begin(self.batch)
-        masks = {self.code.function.body: self.batch.everyone}
-        self.ready.append(_Strand(0, np.True_, dict(arguments), masks, {}))
+        masks = {self.listing.function.body: self.batch.everyone}
+        self.ready.append(_Strand(0, EVERYBODY, dict(arguments), masks, {}))
         self.wraps = Wraps(self.batch, self.memory.faults, self.ready[0].get)
-        steps = self.code.steps
+        steps = self.listing.steps
         while self.ready or self.at_barriers:
             # With nothing else left to run, those at a barrier wait for threads that never come.
             strand = self.ready.popleft() if self.ready else self.pass_barrier()
-            strand = self.first_in_turn(strand) if self.code.runs_in_turn else strand
+            strand = self.first_in_turn(strand) if self.listing.runs_in_turn else strand
             paused = False
             while not paused and strand.position < len(steps):
                 step = steps[strand.position]
@@ -121,70 +126,18 @@ class Interpreter:
 
     def on_run(self, strand: _Strand, step: Step) -> bool:
         op, mask = step.op, strand.masks[step.region]
-        if op.kind is ops.BLOCK_SYNC and strand.members is not np.True_:
+        if op.kind is ops.BLOCK_SYNC and strand.members is not EVERYBODY:
             return self.wait_at_barrier(strand)
         operands = [*map(strand.get, op.operands)]
-        if watched := self.memory.journal is None:
+        if watched := not self.memory.is_rehearsal:
             self.contracts.check(op, operands, mask)
-        results = self.execute(op, operands, mask)
+        results = self.operations.run(op, operands, mask)
         strand.values.update(zip(op.results, results, strict=True))
         if watched:
             self.wraps.observe(op, operands, results, mask, strand.marks)
-            if op in self.code.f64_arithmetic:
+            if op in self.listing.f64_arithmetic:
                 self.f64_counts[op] += int(np.count_nonzero(self.batch.spread(mask)))
         return False
-
-    def execute(self, op: Op, operands: Sequence[Table], mask: Table) -> Sequence[Table]:
-        kind, memory = op.kind, self.memory
-        if kind.evaluate is not None:
-            return (ops.evaluate(kind, operands, op.attrs),)
-        if op.accesses:
-            results: Sequence[Table] = getattr(memory, f"run_{kind.name}")(op, operands, mask)
-            return results
-        if kind is ops.ASSUME_UNIFORM:
-            return operands
-        if kind is ops.MISALIGNMENT:
-            return (memory.misalignment(op.attrs["array"], operands),)
-        if op.results:
-            lanes = self.batch.lanes
-            return (collectives.evaluate(op, operands, lanes) if operands else self.identify(op),)
-        if kind is ops.BLOCK_SYNC:
-            memory.block_barrier(mask)
-        elif kind is ops.SUBGROUP_SYNC:
-            memory.subgroup_barrier(mask)
-        elif kind in (ops.FENCE, ops.SUBGROUP_FENCE):
-            memory.ordering.fence(op, mask)
-        elif kind is ops.DECLARE:
-            memory.declare(op.attrs["array"], mask)
-        elif kind is ops.PRINT and memory.journal is None:
-            self.print(op, operands, mask)
-        else:
-            assert kind in (ops.PRINT, ops.ASSERT, ops.CHECK_INDEX, ops.PREFETCH), kind.name
-        return ()
-
-    def identify(self, op: Op) -> Table:
-        if op.kind is ops.GRID_SIZE:
-            return np.int32(self.batch.grid[op.attrs["axis"]])
-        if op.kind is ops.BLOCK_ID:
-            return coordinates(self.batch.blocks, self.batch.grid)[op.attrs["axis"]].astype(
-                np.int32
-            )
-        table = thread_table(self.code.function, op)
-        assert table is not None, op.kind.name
-        return table[None]
-
-    def print(self, op: Op, operands: Sequence[Table], mask: Table) -> None:
-        printing = Selection(self.batch, mask)
-        columns = [
-            column.astype(np.float32) if value.dtype.is_float and value.dtype.bits < 32 else column
-            for value, column in zip(op.operands, map(printing.of, operands), strict=True)
-        ]
-        first, *pieces = op.attrs["pieces"]
-        for row in range(len(printing.threads)):
-            texts = (
-                f"{column[row]!s}{piece}" for column, piece in zip(columns, pieces, strict=True)
-            )
-            sys.stdout.write(first + "".join(texts))
 
     # Branches
 
@@ -221,16 +174,17 @@ class Interpreter:
         strand.marks.move(op.carried, op.initial)
         for bound in op.bounds:
             self.wraps.use(bound, strand.masks[body], strand.marks)
-        self.open_ended[op] = not op.bounds or self.open_ended[self.code.loops[op].outer]
+        self.open_ended[op] = not op.bounds or self.open_ended[self.listing.loops[op].outer]
         if op.bounds:
             start, stop, stride = map(strand.get, op.bounds)
             self.contracts.zero_step(op, stride, strand.masks[body])
             strand.values[body.params[0]], strand.values[op] = start, _trips(start, stop, stride)
-            self.open_ended[op] |= (strand.masks[body] & (strand.values[op] > self.max_steps)).any()
+            too_long = strand.masks[body] & (strand.values[op] > self.max_steps)
+            self.open_ended[op] |= bool(too_long.any())
 
     def on_test(self, strand: _Strand, step: Step) -> None:
         op, body = step.op, step.op.regions[0]
-        running = _narrow(strand.masks[body], strand.values[op] != 0 if op.bounds else np.True_)
+        running = _narrow(strand.masks[body], strand.values[op] != 0 if op.bounds else EVERYBODY)
         self.enter(strand, step, body, running)
         if running is NOBODY:
             strand.values.update(zip(op.results, [*map(strand.get, op.carried)], strict=True))
@@ -239,9 +193,9 @@ class Interpreter:
         strand.rounds[op] = strand.rounds[op][0] + 1, self.memory.changes
         if not self.open_ended[op]:
             return
-        together = 2 if self.code.runs_in_turn else (1, 2)
+        together = 2 if self.listing.runs_in_turn else (1, 2)
         counted = running.any(axis=together, keepdims=True) if running.ndim else 1
-        self.steps_taken += counted * self.code.loops[op].steps
+        self.steps_taken += counted * self.listing.loops[op].steps
         if self.steps_taken.max() > self.max_steps:
             raise self.endless(
                 op,
@@ -266,11 +220,14 @@ class Interpreter:
         strand.position = step.jump
         rounds, changes = strand.rounds[op]
         self.pulse()
-        stalled = False
-        if rounds % _STALL_INTERVAL == 0:
-            stalled = not op.bounds and staying is running and changes == self.memory.changes
-            stalled = stalled and all(map(_same, before, after))
-        waits = stalled or (self.code.loops[op].may_wait and staying is not NOBODY)
+        stalled = (
+            rounds % _STALL_INTERVAL == 0
+            and not op.bounds
+            and staying is running
+            and changes == self.memory.changes
+            and all(map(_same, before, after))
+        )
+        waits = stalled or (self.listing.loops[op].may_wait and staying is not NOBODY)
         return waits and self.let_others_run(strand, op, staying, stalled)
 
     # Scheduling
@@ -285,10 +242,11 @@ class Interpreter:
         return strand.part(first) if subgroups.size > 1 else strand
 
     def let_others_run(self, strand: _Strand, loop: Op, waiting: Table, stalled: bool) -> bool:
-        inside = self.batch.spread(waiting).any(axis=2, keepdims=True)
+        """Pause the subgroups that are `waiting` in a loop, if any other can run instead."""
+        inside = self.batch.any_in_group(waiting, Level.SUBGROUP)
         if (strand.members & ~inside).any():
             self.ready += strand.part(~inside), strand.part(inside)
-        elif self.ready and not self.code.runs_in_turn:
+        elif self.ready and not self.listing.runs_in_turn:
             self.ready.append(strand)
         elif stalled:
             raise self.endless(
@@ -303,28 +261,30 @@ class Interpreter:
         position = strand.position
         if position in self.at_barriers:
             strand.absorb(self.at_barriers.pop(position))
-        region = self.code.steps[position - 1].region
-        reached = self.batch.spread(strand.masks[region]).any(axis=(1, 2), keepdims=True)
-        held = reached & ~self.batch.spread(strand.members).all(axis=(1, 2), keepdims=True)
+        region = self.listing.steps[position - 1].region
+        reached = self.batch.any_in_group(strand.masks[region], Level.BLOCK)
+        held = reached & self.batch.any_in_group(~strand.members, Level.BLOCK)
         if held.any():
             self.at_barriers[position] = strand.part(held)
             strand = strand.part(~held)
         if strand.members.all():
-            strand.members = np.True_
+            strand.members = EVERYBODY
         if strand.members.any():
             self.ready.appendleft(self.pass_barrier(strand))
         return True
 
     def pass_barrier(self, strand: _Strand | None = None) -> _Strand:
+        """Let a strand through its barrier. With none given, take one that is held at any."""
         strand = strand or self.at_barriers.popitem()[1]
-        step = self.code.steps[strand.position - 1]
+        step = self.listing.steps[strand.position - 1]
         self.contracts.check(step.op, (), strand.masks[step.region])
         self.memory.block_barrier(strand.masks[step.region])
         return strand
 
     def endless(self, loop: Op, stuck: Table, cause: str, fix: str = "") -> LaunchError:
-        target = self.code.function.target
-        if self.code.runs_in_turn:
+        """The error for threads that are `stuck` in a loop."""
+        target = self.listing.function.target
+        if self.listing.runs_in_turn:
             fix += "; " * bool(fix) + (
                 f"on {target.name}, a subgroup may not start until the one before it has reached a "
                 "barrier, so use `block.sync()` to wait for a thread of the same block"
@@ -336,11 +296,12 @@ class Interpreter:
         thread = self.batch.name(Selection(self.batch, stuck).threads[0])
         earlier = "".join(f"\n\nFound before that, {x}" for x in self.memory.faults.findings)
         return LaunchError(
-            f"`{self.code.function.name}` does not end: {thread} {cause}\n"
+            f"`{self.listing.function.name}` does not end: {thread} {cause}\n"
             f"{span_of(loop).render()}\nFix: make sure that the loop's condition changes; {fix}"
             f"{earlier}"
         )
 
 
 def _same(a: Table, b: Table) -> bool:
+    """Whether two tables are equal on every thread, counting two NaNs as equal."""
     return a is b or bool(((a == b) | ((a != a) & (b != b))).all())

@@ -1,4 +1,4 @@
-"""Running memory operations, and passing each to the checks and the cost model.
+"""Carrying out accesses to arrays, and passing each to the checks and the cost model.
 
 An access that is out of bounds is skipped; a load then gives zero, as does one of unset memory.
 """
@@ -12,14 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lanewise._checker import atomics
-from lanewise._checker.batch import Batch, Ints, Selection, Table
+from lanewise._checker.batch import EVERYBODY, Batch, Ints, Selection
 from lanewise._checker.costs import Costs
 from lanewise._checker.faults import Faults
+from lanewise._checker.listing import Listing
 from lanewise._checker.ordering import Ordering
-from lanewise._checker.program import Code
-from lanewise._checker.races import Races, Use
-from lanewise._checker.storage import Journal, allocate, array_uses, bind_arguments
-from lanewise._compiler.ir import Array, ArrayAccess, Op
+from lanewise._checker.races import AccessMode, Races
+from lanewise._checker.storage import Journal, allocate, array_modes, bind_arguments
+from lanewise._compiler.ir import Array, ArrayAccess, Level, Table
 from lanewise._core.targets import VECTOR_BYTES
 from lanewise._runtime.views import View
 
@@ -33,29 +33,35 @@ class _Location(NamedTuple):
     touched: Selection  # those within bounds, on the threads that run
 
 
-class Memory:
-    """With a `journal` this is a rehearsal, for the costs alone, and watches no access."""
+class WatchedMemory:
+    """All the arrays of a launch, with every access to them checked and priced.
+
+    With a `journal` the run is a rehearsal: accesses are only priced, and writes can be undone.
+    """
 
     def __init__(
         self,
-        code: Code,
+        listing: Listing,
         views: Mapping[Array, View],
         costs: Costs | None,
         journal: Journal | None = None,
     ) -> None:
         self.costs, self.journal = costs, journal
+        self.is_rehearsal = journal is not None
         self.faults = Faults()
-        self.ordering = Ordering(() if journal else code.ops)
+        self.ordering = Ordering(() if journal else listing.ops)
         self.changes = 0  # operations so far that have changed any memory
-        self._uses = {a: set() if journal else uses for a, uses in array_uses(code.ops).items()}
-        self._storage = bind_arguments(views, self._uses, self.ordering)
+        modes = array_modes(listing.ops)
+        self._modes = {array: set[AccessMode]() for array in modes} if journal else modes
+        self._storage = bind_arguments(views, self._modes, self.ordering)
 
     def begin(self, batch: Batch) -> None:
+        """Start a batch, with fresh shared and local arrays."""
         self.batch = batch
         self.ordering.begin(batch)
-        for array, uses in self._uses.items():
+        for array, modes in self._modes.items():
             if array.space != "global":
-                self._storage[array] = allocate(array, uses, batch, self.ordering)
+                self._storage[array] = allocate(array, modes, batch, self.ordering)
 
     def declare(self, array: Array, mask: Table) -> None:
         is_set = self._storage[array].is_set
@@ -64,11 +70,11 @@ class Memory:
 
     def misalignment(self, array: Array, indices: Sequence[Table]) -> Table:
         storage = self._storage[array]
-        distance = -storage.address(storage.offsets(indices)) % VECTOR_BYTES
+        distance: Table = -storage.address(storage.offsets(indices)) % VECTOR_BYTES
         return (distance // array.dtype.itemsize).astype(np.int32)
 
     def block_barrier(self, mask: Table) -> None:
-        blocks = np.ravel(self.batch.spread(mask).any(axis=(1, 2)))
+        blocks = self.batch.any_in_group(mask, Level.BLOCK).ravel()
         self.ordering.block_barrier(blocks)
         if blocks.all():
             for array, storage in self._storage.items():
@@ -76,31 +82,7 @@ class Memory:
                     storage.shadow.clear()
 
     def subgroup_barrier(self, mask: Table) -> None:
-        self.ordering.subgroup_barrier(self.batch.spread(mask).any(axis=2).ravel())
-
-    # There is a method `run_<name>` for each operation that accesses an array.
-
-    def run_load(self, op: Op, operands: Sequence[Table], mask: Table) -> Sequence[Table]:
-        return self.read_elements(op.access, operands, mask)
-
-    def run_store(self, op: Op, operands: Sequence[Table], mask: Table) -> Sequence[Table]:
-        self.write_elements(op.access, operands, mask, operands[op.access.data_operands])
-        return ()
-
-    run_load_vector, run_store_vector = run_load, run_store
-
-    def run_atomic(self, op: Op, operands: Sequence[Table], mask: Table) -> Sequence[Table]:
-        access = op.access
-        indices, offsets, _, touched = self._locate(access, operands, mask)
-        places = touched.of(offsets)
-        if not len(places):
-            return [np.zeros((), result.dtype.numpy) for result in op.results]
-        self._note(access, touched, indices, places)
-        data = [*map(touched.of, operands[access.data_operands])]
-        old = self._atomic(access, touched, indices, places, data)
-        return [touched.scatter(old)[0] for _ in op.results]
-
-    run_compare_exchange = run_atomic_load = run_atomic_store = run_atomic
+        self.ordering.subgroup_barrier(self.batch.any_in_group(mask, Level.SUBGROUP).ravel())
 
     # Accesses
 
@@ -114,7 +96,7 @@ class Memory:
         if is_watched and len(places := touched.of(offsets)):
             self._note(access, touched, indices, places)
             if storage.shadow is not None:
-                self._watch(access, Use.READ, touched, indices, storage.cells(places), None)
+                self._watch(access, AccessMode.READ, touched, indices, storage.cells(places), None)
         loaded = storage.data[offsets]
         if inside is not None:
             fills = operands[access.data_operands]
@@ -136,7 +118,20 @@ class Memory:
         storage.data[places] = touched.of(values)
         self.changes += before != storage.data[places].tobytes()
         if storage.shadow is not None:
-            self._watch(access, Use.WRITE, touched, indices, storage.cells(places), None)
+            self._watch(access, AccessMode.WRITE, touched, indices, storage.cells(places), None)
+
+    def access_atomically(
+        self, access: ArrayAccess, operands: Sequence[Table], mask: Table
+    ) -> Sequence[Table]:
+        """Check and make an atomic access, and return its operation's results."""
+        indices, offsets, _, touched = self._locate(access, operands, mask)
+        places, results = touched.of(offsets), access.op.results
+        if not len(places):
+            return [np.zeros((), result.dtype.numpy) for result in results]
+        self._note(access, touched, indices, places)
+        data = [*map(touched.of, operands[access.data_operands])]
+        old = self._atomic(access, touched, indices, places, data)
+        return [touched.scatter(old)[0] for _ in results]
 
     def _locate(self, access: ArrayAccess, operands: Sequence[Table], mask: Table) -> _Location:
         """Find the elements of an access, report any that stray, and add up its cost."""
@@ -145,7 +140,7 @@ class Memory:
         if count > 1:
             indices[-1] = indices[-1] + np.arange(count).reshape(-1, 1, 1, 1)
         offsets, active = storage.offsets(indices), mask
-        inside: Table = np.True_
+        inside = EVERYBODY
         for index, size in zip(indices, storage.shape, strict=True):
             inside = inside & (index.view(np.uint64) < size)
         if clipped := not inside.all():
@@ -191,15 +186,15 @@ class Memory:
         if self.ordering.uses_clocks:
             first_cells = cells[:: storage.cells_per_element]
             storage.shadow.synchronise(access, first_cells, touched.threads, wrote)
-        for use, chosen in ((Use.ATOMIC_WRITE, wrote), (Use.ATOMIC_READ, ~wrote)):
+        for mode, chosen in ((AccessMode.ATOMIC_WRITE, wrote), (AccessMode.ATOMIC_READ, ~wrote)):
             if chosen.any():
-                self._watch(access, use, touched, indices, cells, None if chosen.all() else chosen)
+                self._watch(access, mode, touched, indices, cells, None if chosen.all() else chosen)
         return old
 
     def _watch(
         self,
         access: ArrayAccess,
-        use: Use,
+        mode: AccessMode,
         touched: Selection,
         indices: Sequence[Table],
         cells: Ints,
@@ -222,4 +217,4 @@ class Memory:
                 some = Races(races.positions[same], races.threads[same], races.times[same])
                 self.faults.race(earlier, access, touched, indices, some, self.ordering.now)
 
-        storage.shadow.access(use, cells, threads, report)
+        storage.shadow.access(mode, cells, threads, report)

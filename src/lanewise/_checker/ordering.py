@@ -18,9 +18,9 @@ from functools import reduce
 import numpy as np
 from numpy.typing import NDArray
 
-from lanewise._checker.batch import Batch, Ints, Table
+from lanewise._checker.batch import Batch, Ints
 from lanewise._checker.clocks import EMPTY, Clock, Keys, join
-from lanewise._compiler.ir import ArrayAccess, Op, ops
+from lanewise._compiler.ir import ArrayAccess, Op, Table, ops
 
 _ACQUIRING = ("acquire", "acq_rel", "seq_cst")
 _RELEASING = ("release", "acq_rel", "seq_cst")
@@ -44,6 +44,7 @@ def _order(op: Op) -> str | None:
 
 
 def uses_clocks(all_ops: Sequence[Op]) -> bool:
+    """Whether one thread of a kernel can acquire what another has released."""
     has_atomics = any(access.rule.atomic for op in all_ops for access in op.accesses)
     return has_atomics and any(map(acquires, all_ops)) and any(map(releases, all_ops))
 
@@ -57,6 +58,8 @@ class Released:
 
 
 class Ordering:
+    """Keeps the time, and what barriers, fences and atomics have ordered so far."""
+
     def __init__(self, all_ops: Sequence[Op]) -> None:
         self.uses_clocks = uses_clocks(all_ops)
         self._has_fences = any(op.kind in (ops.FENCE, ops.SUBGROUP_FENCE) for op in all_ops)
@@ -98,7 +101,7 @@ class Ordering:
     # Queries
 
     def unordered(self, earlier: Ints, times: NDArray[np.int32], threads: Ints) -> Ints:
-        """Where the access by `earlier` at `times` is not ordered before `threads`."""
+        """Find where nothing orders an access by `earlier` at `times` before one by `threads`."""
         batch = self.batch
         found = np.flatnonzero((earlier != threads) & (times > 0))
         for size, synced in (
@@ -121,6 +124,7 @@ class Ordering:
         return self._acquired[threads - self.batch.first_thread]
 
     def _known_until(self, earlier: Ints, threads: Ints) -> Ints:
+        """The time up to which each thread has acquired what the `earlier` one did."""
         numbers, count = self.knowledge(threads), len(self._clocks)
         informed = np.flatnonzero(numbers)
         pairs, inverse = np.unique((earlier * count + numbers)[informed], return_inverse=True)
@@ -134,10 +138,8 @@ class Ordering:
 
     def _keys_of(self, thread: int) -> tuple[int, int, int]:
         """The keys under which a clock may cover this thread: its block's, subgroup's and own."""
-        block, subgroup = (
-            thread - thread % self.batch.block_size,
-            thread - thread % self.batch.lanes,
-        )
+        block = thread - thread % self.batch.block_size
+        subgroup = thread - thread % self.batch.lanes
         return 3 * block, 3 * subgroup + 1, 3 * thread + 2
 
     # Barriers and fences
@@ -220,10 +222,12 @@ class Ordering:
         return np.stack([self._acquired[slots], block, subgroup, np.full_like(slots, self.now)], 1)
 
     def _published(self, thread: int, state: Sequence[int]) -> Clock:
+        """The clock that a thread releases, given its `_state` at that time."""
         own = reduce(join, map(self._keys.only, self._keys_of(thread), state[1:]))
         return join(self._clocks[state[0]], own)
 
     def _with(self, number: int, clock: Clock) -> int:
+        """The number of the clock that joins the one with this `number` and `clock`."""
         return self._number(join(self._clocks[number], clock))
 
     def _number(self, clock: Clock) -> int:

@@ -22,7 +22,9 @@ from lanewise._compiler.ir import ArrayAccess
 _PAGE_BITS = 10
 
 
-class Use(enum.Enum):
+class AccessMode(enum.Enum):
+    """What an access did to one element, as far as races are concerned."""
+
     READ = enum.auto()
     WRITE = enum.auto()
     ATOMIC_READ = enum.auto()
@@ -30,21 +32,21 @@ class Use(enum.Enum):
 
 
 _CONFLICTS = {
-    Use.READ: (Use.WRITE, Use.ATOMIC_WRITE),
-    Use.WRITE: tuple(Use),
-    Use.ATOMIC_READ: (Use.WRITE,),
-    Use.ATOMIC_WRITE: (Use.WRITE, Use.READ),
+    AccessMode.READ: (AccessMode.WRITE, AccessMode.ATOMIC_WRITE),
+    AccessMode.WRITE: tuple(AccessMode),
+    AccessMode.ATOMIC_READ: (AccessMode.WRITE,),
+    AccessMode.ATOMIC_WRITE: (AccessMode.WRITE, AccessMode.READ),
 }
 
 
-def uses_of(access: ArrayAccess) -> tuple[Use, ...]:
+def modes_of(access: ArrayAccess) -> tuple[AccessMode, ...]:
     """The ways in which an access may be recorded in a cell's history."""
     rule = access.rule
     if not rule.atomic:
-        return (Use.READ,) * rule.reads + (Use.WRITE,) * rule.writes
+        return (AccessMode.READ,) * rule.reads + (AccessMode.WRITE,) * rule.writes
     if rule.conditional:
-        return Use.ATOMIC_WRITE, Use.ATOMIC_READ  # as it succeeds or fails
-    return (Use.ATOMIC_WRITE if rule.writes else Use.ATOMIC_READ,)
+        return AccessMode.ATOMIC_WRITE, AccessMode.ATOMIC_READ  # as it succeeds or fails
+    return (AccessMode.ATOMIC_WRITE if rule.writes else AccessMode.ATOMIC_READ,)
 
 
 class Races(NamedTuple):
@@ -56,26 +58,28 @@ class Races(NamedTuple):
 
 
 class Shadow:
-    """The record of accesses to one stretch of memory, on which the kernel has these `uses`."""
+    """The record of accesses to one piece of memory, which the kernel accesses in these `modes`."""
 
-    def __init__(self, cells: int, uses: Collection[Use], ordering: Ordering) -> None:
+    def __init__(self, cells: int, modes: Collection[AccessMode], ordering: Ordering) -> None:
         self._ordering = ordering
         # Pages get their room when first touched, so that a vast array costs only what is used.
         self._pages = np.full((cells >> _PAGE_BITS) + 1, -1)
         self._pages_used = 0
         self._writers = np.zeros(0, np.int64)
         self._write_times = np.zeros(0, np.int32)
-        self._has_writes = Use.WRITE in uses
+        self._has_writes = AccessMode.WRITE in modes
         self._histories = {
-            use: History(ordering)
-            for use in Use
-            if use in uses and use is not Use.WRITE and any(x in uses for x in _CONFLICTS[use])
+            mode: History(ordering)
+            for mode in AccessMode
+            if mode in modes
+            and mode is not AccessMode.WRITE
+            and any(x in modes for x in _CONFLICTS[mode])
         }
         self._released: dict[int, Released] = {}
         self._carries = np.zeros(0, bool)  # whether `_released` holds for the cell
 
     def locate(self, offsets: Ints) -> Ints:
-        """The cells for offsets into the stretch."""
+        """Find the cells that record these offsets, and make room for any that are new."""
         pages = offsets >> _PAGE_BITS
         places: Ints = self._pages[pages]
         if places.min() < 0:
@@ -85,7 +89,8 @@ class Shadow:
             self._pages_used += len(fresh)
             self._reserve()
             places = self._pages[pages]
-        return places << _PAGE_BITS | offsets & (1 << _PAGE_BITS) - 1
+        within_page = offsets & ((1 << _PAGE_BITS) - 1)
+        return (places << _PAGE_BITS) | within_page
 
     def _reserve(self) -> None:
         if self._pages_used << _PAGE_BITS > len(self._writers):
@@ -115,18 +120,21 @@ class Shadow:
             parts = cells[involved], threads[involved], wrote[involved]
             self._ordering.atomics(access, self._released, *parts)
 
-    def access(self, use: Use, cells: Ints, threads: Ints, report: Callable[[Races], None]) -> None:
+    def access(
+        self, mode: AccessMode, cells: Ints, threads: Ints, report: Callable[[Races], None]
+    ) -> None:
+        """Report the races of an access with earlier ones and with itself, and then record it."""
         ordering = self._ordering
         if self._has_writes:
             writers, times = self._writers[cells], self._write_times[cells]
             if len(found := ordering.unordered(writers, times, threads)):
                 report(Races(found, writers[found], times[found]))
         for other, history in self._histories.items():
-            if other in _CONFLICTS[use]:
-                self._compare(history, cells, threads, use is Use.WRITE, report)
-        if use in self._histories:
-            self._histories[use].add(cells, threads)
-        if use is Use.WRITE:
+            if other in _CONFLICTS[mode]:
+                self._compare(history, cells, threads, mode is AccessMode.WRITE, report)
+        if mode in self._histories:
+            self._histories[mode].add(cells, threads)
+        if mode is AccessMode.WRITE:
             self._writers[cells], self._write_times[cells] = threads, ordering.now
             if self._released:
                 self._carries[cells] = False  # a plain write ends a release sequence
@@ -142,6 +150,7 @@ class Shadow:
         overwrites: bool,
         report: Callable[[Races], None],
     ) -> None:
+        """Report the races with one history. A cell forgets what is reported or overwritten."""
         asking = history.touched(cells)
         if not len(asking):
             return
@@ -156,7 +165,7 @@ class Shadow:
             history.forget(cells[positions])
 
     def _extremes(self, cells: Ints, threads: Ints) -> Ints | slice:
-        """Of the threads on one cell that have acquired the same, the lowest and the highest.
+        """Pick the lowest and the highest of the threads on a cell that have acquired the same.
 
         Whatever is ordered before those two is ordered before the ones between.
         """

@@ -39,7 +39,8 @@ class Finding:
     _reach: int = field(default=0, repr=False, compare=False)
 
     def __str__(self) -> str:
-        return f"{self.kind}{f' ({self.count:,} times)' * (self.count > 1)}: {self.message}"
+        repeats = f" ({self.count:,} times)" if self.count > 1 else ""
+        return f"{self.kind}{repeats}: {self.message}"
 
     def _key(self) -> Hashable:
         return self.kind, self.files, self.lines, self._topic
@@ -50,7 +51,9 @@ class Finding:
 
 
 @dataclass(frozen=True)
-class _Access:
+class _LineCost:
+    """Which accesses a cost is for: those of one line, to one array, in one direction."""
+
     array: str
     file: str
     line: int
@@ -63,7 +66,7 @@ class _Access:
 
 
 @dataclass(frozen=True)
-class SharedAccess(_Access):
+class SharedAccess(_LineCost):
     """What one line's loads, stores or atomics on one shared array cost, over the launch."""
 
     __module__ = "lanewise"
@@ -85,7 +88,7 @@ class SharedAccess(_Access):
 
 
 @dataclass(frozen=True)
-class GlobalAccess(_Access):
+class GlobalAccess(_LineCost):
     """What one line's loads, stores or atomics on one argument cost, over the launch."""
 
     __module__ = "lanewise"
@@ -126,6 +129,7 @@ _Foldable = TypeVar("_Foldable", Finding, SharedAccess, GlobalAccess, F64Arithme
 
 
 def fold(items: Iterable[_Foldable]) -> list[_Foldable]:
+    """Add together the findings, or the costs, that are about the same thing."""
     folded: dict[Hashable, _Foldable] = {}
     for item in items:
         known = folded.get(item._key())
@@ -209,11 +213,11 @@ def _f64_table(lines: Sequence[F64Arithmetic]) -> str:
     return f"{_aligned([('Arithmetic in f64', 'operations'), *cells], '<>')}\n{F64_ADVICE}"
 
 
-def _place(cost: _Access | F64Arithmetic) -> str:
+def _place(cost: _LineCost | F64Arithmetic) -> str:
     return f"  {os.path.basename(cost.file)}:{cost.line}"
 
 
-def _table(heads: tuple[str, str, str], rows: Sequence[tuple[_Access, int, int, str]]) -> str:
+def _table(heads: tuple[str, str, str], rows: Sequence[tuple[_LineCost, int, int, str]]) -> str:
     if not rows:
         return ""
     cells = [(heads[0], "", *heads[1:], "")]

@@ -10,21 +10,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lanewise._checker.batch import Batch, Ints, Table
+from lanewise._checker.batch import Batch, Ints
 from lanewise._checker.ordering import Ordering
-from lanewise._checker.races import Shadow, Use, uses_of
-from lanewise._compiler.ir import Array, Op
+from lanewise._checker.races import AccessMode, Shadow, modes_of
+from lanewise._compiler.ir import Array, Op, Table
 from lanewise._core.targets import VECTOR_BYTES
 from lanewise._runtime.views import View, row_major_strides
 
 
 @dataclass
 class Storage:
+    """One array's elements, with what the checker knows about them."""
+
     data: NDArray[Any]  # flat; a shared array has a copy per block, a local one per thread
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     origin: int = 0  # the offset of index zero; strides may be negative
-    copy_start: Table = 0  # where each thread's copy starts
+    copy_start: Table | int = 0  # where each thread's copy starts
     device_address: int = 0  # of `data[0]`
     is_set: NDArray[np.bool_] | None = None
     shadow: Shadow | None = None  # absent where no access can race
@@ -33,13 +35,14 @@ class Storage:
     cells_per_element: int = 1
 
     def offsets(self, indices: Sequence[Table]) -> Table:
-        total: Table = np.int64(self.origin)
+        total: Table = np.array(self.origin, np.int64)[()]
         for index, stride in zip(indices, self.strides, strict=True):
             total = total + (index if stride == 1 else index * stride)
         return total
 
     def address(self, offsets: Table) -> Table:
-        return self.device_address + offsets * self.data.itemsize
+        distances: Table = offsets * self.data.itemsize
+        return self.device_address + distances
 
     def cells(self, offsets: Ints) -> Ints:
         """The shadow's cells for these elements, element by element."""
@@ -70,18 +73,19 @@ class Journal:
             data[places], self._noted[array][places] = values, False
 
 
-def array_uses(all_ops: Sequence[Op]) -> dict[Array, set[Use]]:
-    uses: dict[Array, set[Use]] = {}
+def array_modes(all_ops: Sequence[Op]) -> dict[Array, set[AccessMode]]:
+    """The modes in which these operations may access each array that they name."""
+    modes: dict[Array, set[AccessMode]] = {}
     for op in all_ops:
         for array in op.arrays:
-            uses.setdefault(array, set())
+            modes.setdefault(array, set())
         for access in op.accesses:
-            uses[access.array].update(uses_of(access))
-    return uses
+            modes[access.array].update(modes_of(access))
+    return modes
 
 
-def allocate(array: Array, uses: set[Use], batch: Batch, ordering: Ordering) -> Storage:
-    """Unset storage for a shared or local array, for one batch. Only its `uses` are watched."""
+def allocate(array: Array, modes: set[AccessMode], batch: Batch, ordering: Ordering) -> Storage:
+    """Make unset storage for a shared or local array, watched for accesses in these `modes`."""
     shape, size = array.static_shape, math.prod(array.static_shape)
     shared = array.space == "shared"
     owners = batch.blocks - batch.blocks.flat[0] if shared else batch.threads - batch.first_thread
@@ -91,22 +95,22 @@ def allocate(array: Array, uses: set[Use], batch: Batch, ordering: Ordering) -> 
         shape,
         row_major_strides(shape),
         copy_start=owners * size,
-        is_set=np.zeros(total, bool) if uses else None,
-        shadow=Shadow(total, uses, ordering) if shared and uses else None,
+        is_set=np.zeros(total, bool) if modes else None,
+        shadow=Shadow(total, modes, ordering) if shared and modes else None,
     )
 
 
 def bind_arguments(
-    views: Mapping[Array, View], uses: Mapping[Array, set[Use]], ordering: Ordering
+    views: Mapping[Array, View], modes: Mapping[Array, set[AccessMode]], ordering: Ordering
 ) -> dict[Array, Storage]:
-    """Storage over the arguments' own memory."""
+    """Make storage for each argument, over the argument's own memory."""
     bound = {}
     for group in overlapping(views):
         start = views[group[0]].extent()[0]
         end = max(views[array].extent()[1] for array in group)
         cell_bytes = min(array.dtype.itemsize for array in group)
-        joint = {use for array in group for use in uses.get(array, ())}
-        written = Use.WRITE in joint or Use.ATOMIC_WRITE in joint
+        joint = {mode for array in group for mode in modes.get(array, ())}
+        written = AccessMode.WRITE in joint or AccessMode.ATOMIC_WRITE in joint
         shadow = Shadow((end - start) // cell_bytes, joint, ordering) if written else None
         for array in group:
             view, itemsize = views[array], array.dtype.itemsize

@@ -10,18 +10,18 @@ as a store, an index or a comparison, makes a finding.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from lanewise._checker import collectives
-from lanewise._checker.batch import Batch, Selection, Table
+from lanewise._checker.batch import EVERYBODY, Batch, Selection
 from lanewise._checker.faults import Faults, span_of
-from lanewise._compiler.ir import Kind, Op, Value, ops
+from lanewise._compiler.ir import Kind, Op, Table, Value, ops
 from lanewise._core.errors import Span
 from lanewise._dtypes import DType
 
-_UNMARKED = np.int32(0)
+_UNMARKED = cast(Table, np.int32(0))
 _LONGEST_SHIFT = 128  # moves any bit out of any type, and stays within a float's range
 
 # How an operation is written, and its result in floats. Those round, but by far less than a wrap.
@@ -62,7 +62,7 @@ class Marks(dict[Value, Table]):
                 self.put(target, table)
 
     def move(self, targets: Sequence[Value], sources: Sequence[Value]) -> None:
-        self.choose(targets, np.True_, sources, sources)
+        self.choose(targets, EVERYBODY, sources, sources)
 
     def absorb(self, other: Marks, threads: Table) -> None:
         for value in {*self, *other}:
@@ -87,7 +87,10 @@ def _is_implicit(op: Op) -> bool:
 
 
 def _differs(estimate: Table, result: Table) -> Table:
-    return np.abs(estimate - result) > 2.0 ** (8 * result.dtype.itemsize - 2)
+    """On which threads an integer result is too far from its estimate in floats: it has wrapped."""
+    quarter_of_range = 2.0 ** (8 * result.dtype.itemsize - 2)
+    is_far: Table = np.abs(estimate - result) > quarter_of_range
+    return is_far
 
 
 def _floats(tables: Sequence[Table]) -> list[Table]:
@@ -95,6 +98,8 @@ def _floats(tables: Sequence[Table]) -> list[Table]:
 
 
 class Wraps:
+    """Marks the values that wrap in one batch, and reports those that are then used."""
+
     def __init__(self, batch: Batch, faults: Faults, read: Callable[[Value], Table]) -> None:
         """`read` gives the value of a constant or an argument."""
         self.batch, self.faults, self.read = batch, faults, read

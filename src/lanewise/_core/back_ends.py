@@ -19,6 +19,7 @@ from lanewise._core.targets import BackEndName, Target
 def load(
     back_end: BackEndName, part: Literal["targets", "emitter", "toolchain", "driver"]
 ) -> ModuleType:
+    """Import one part of a back end."""
     return import_module(f"lanewise._backends.{back_end}.{part}")
 
 

@@ -9,7 +9,11 @@ WORD_BYTES = 4
 
 
 class Rule(NamedTuple):
-    """How one kind of access is served: each phase is a coset of the lanes that `span` spans."""
+    """How one kind of access is served, in phases of lanes that compete for the banks.
+
+    Two lanes are in one phase if they differ by an XOR of masks in `span`. With (1, 2, 4), the
+    phases are lanes 0 to 7, lanes 8 to 15, and so on.
+    """
 
     banks: int
     span: tuple[int, ...]
@@ -17,6 +21,7 @@ class Rule(NamedTuple):
 
 
 def consecutive(lanes: int, banks: int = 32, estimated: bool = False) -> Rule:
+    """The rule whose phases are runs of so many consecutive lanes."""
     return Rule(banks, tuple(1 << bit for bit in range(lanes.bit_length() - 1)), estimated)
 
 

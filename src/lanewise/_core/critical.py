@@ -1,4 +1,4 @@
-"""Stretches of the compiler that a fork or a Ctrl-C must not cut in two."""
+"""Stages of the compiler that a fork or a Ctrl-C must not cut in two."""
 
 from __future__ import annotations
 
@@ -28,9 +28,10 @@ if hasattr(os, "register_at_fork"):
 
 
 def python_stage(stage: Callable[P, R]) -> Callable[P, R]:
-    """Marks a stage. The collector rests in it, or the IR's many objects would keep it busy.
+    """Run a function under the lock, with the garbage collector off.
 
-    This is no context manager, because a Ctrl-C can leave one of those open.
+    The IR's many objects would keep the collector busy. This is a decorator and not a context
+    manager, because a Ctrl-C can leave one of those open.
     """
 
     @functools.wraps(stage)

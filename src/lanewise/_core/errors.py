@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 
 class Span(NamedTuple):
-    """A stretch of one source line, with the chain of inlined calls that led to it."""
+    """A part of one source line, with the chain of inlined calls that led to it."""
 
     file: str
     function: str

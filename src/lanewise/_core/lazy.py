@@ -13,7 +13,7 @@ IMPORTED_AT = time.time()
 
 
 class lazy(cached_property[T]):
-    """Without the lock that Python 3.11 holds for all instances at once.
+    """A `cached_property` without the lock that Python 3.11 holds for all instances at once.
 
     That lock is slow, makes threads compile in turn, and can be inherited held by a fork.
     """

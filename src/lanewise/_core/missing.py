@@ -10,6 +10,8 @@ from typing import NamedTuple, NoReturn
 
 
 class Missing(NamedTuple):
+    """A feature that Lanewise lacks, and what to do instead."""
+
     feature: str
     instead: str
 

@@ -10,7 +10,7 @@ from lanewise._core.bank_models import BankModel
 
 Dim3 = tuple[int, int, int]
 BackEndName = Literal["cuda", "amd", "vulkan", "cpu"]
-# The names of the IR's operations that an emitter may do without.
+# An emitter may do without these operations of the IR.
 OptionalOperation = Literal[
     "shuffle_xor", "shuffle_up", "shuffle_down", "vote_all", "vote_any", "reduce",
     "fast_exp2", "fast_log2", "fast_sin", "fast_cos", "fast_tanh", "fast_rsqrt", "fast_div",
@@ -34,7 +34,10 @@ def place_shared(sizes: Iterable[int]) -> tuple[list[int], int]:
 
 @dataclass(frozen=True, kw_only=True)
 class Target:
-    """A back end that knows more of its machines has a subclass."""
+    """The sizes, limits and optional operations of one machine.
+
+    A back end that needs to know more of its machines has a subclass.
+    """
 
     name: str
     back_end: BackEndName
@@ -45,7 +48,7 @@ class Target:
     max_block: Dim3 = (MAX_BLOCK_THREADS,) * 3
     max_grid: Dim3 = (MAX_GRID,) * 3
     banks: BankModel | None = None
-    # The optional operations that its emitter takes. The others are expanded, or never made.
+    # Its emitter takes these optional operations. The others are expanded, or never made.
     operations: frozenset[OptionalOperation] = frozenset()
     rounds_to_bf16: bool = False  # in one instruction
     shuffles_any_width: bool = False  # and not only 32 bits

@@ -22,11 +22,11 @@ from lanewise._runtime.copies.changes import store_changes
 from lanewise._runtime.views import View
 
 if TYPE_CHECKING:  # every launch reads `supervisor`, but only a check loads the checker
-    from lanewise._checker import Program, Report
+    from lanewise._checker import PreparedKernel, Report
 
 MAX_STEPS = 200_000
 
-Programs = dict[tuple[Target, Specialisation], tuple[Traced, "Program"]]
+Programs = dict[tuple[Target, Specialisation], tuple[Traced, "PreparedKernel"]]
 
 
 class Supervisor(Protocol):
@@ -94,7 +94,10 @@ class CheckedKernel:
         known = self._programs.get((target, special))
         if known is None or not known[0].captures.unchanged():
             traced = trace(self._func, target, special)
-            known = self._programs[target, special] = traced, _checker.Program(traced.function)
+            known = self._programs[target, special] = (
+                traced,
+                _checker.PreparedKernel(traced.function),
+            )
         traced, program = known
         arguments.prepare_to_write(traced.written)
         progress = functools.partial(supervisor.progress, self._func.name) if supervisor else None

@@ -7,11 +7,10 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from itertools import chain
 from typing import NamedTuple
 
 from lanewise._backends.interface import Module
-from lanewise._backends.llvm.writer import Reg, Writer, constant, element_type, integer
+from lanewise._backends.llvm.writer import LlvmWriter, Reg, constant, element_type, integer
 from lanewise._compiler.ir import (
     Array,
     ArrayAccess,
@@ -32,15 +31,6 @@ from lanewise._core.targets import VECTOR_BYTES
 GLOBAL, SHARED = "ptr addrspace(1)", "ptr addrspace(3)"
 
 _REGISTERS = (ops.THREAD_ID, ops.BLOCK_ID, ops.GRID_SIZE)
-_APPROXIMATIONS = (
-    ops.FAST_EXP2,
-    ops.FAST_LOG2,
-    ops.FAST_SIN,
-    ops.FAST_COS,
-    ops.FAST_TANH,
-    ops.FAST_RSQRT,
-    ops.FAST_DIV,
-)
 
 
 class Field(NamedTuple):
@@ -55,14 +45,34 @@ class Field(NamedTuple):
 
 
 def _while_test(body: Region) -> Op | None:
-    """The `if` that ends a loop's body, but for arithmetic, and also decides whether it repeats."""
+    """Find the `if` that a `while` loop turns into, if this loop's body has one.
+
+    Its condition also decides whether the loop repeats, and only arithmetic follows it.
+    """
     last = next(
         (op for op in reversed(body.ops) if op.kind.effect is not Effect.NONE or op.regions), None
     )
     return last if last and last.kind is ops.IF and last.operands[0] is body.yields[0] else None
 
 
-class GpuEmitter(Writer, ABC):
+class _Packing(NamedTuple):
+    """How one instruction moves an access's elements. Eight f16 go as four i32, for example."""
+
+    element: str
+    parts: int
+    shifts: range | None  # where each narrow element lies in its word, if they are packed
+    alignment: str
+
+
+def _packing(access: ArrayAccess) -> _Packing:
+    dtype = access.array.dtype
+    size = access.count * dtype.itemsize
+    if dtype.itemsize < 4 <= size:
+        return _Packing("i32", size // 4, range(0, 32, dtype.bits), f", align {size}")
+    return _Packing(element_type(dtype), access.count, None, f", align {size}")
+
+
+class GpuEmitter(LlvmWriter, ABC):
     def __init__(self, function: Function) -> None:
         super().__init__()
         self.function = function
@@ -76,19 +86,19 @@ class GpuEmitter(Writer, ABC):
 
     @abstractmethod
     def register(self, kind: Kind, axis: int) -> Reg:
-        """A thread id, block id or grid size."""
+        """Read the hardware's register for a thread id, a block id or a grid size."""
 
     @abstractmethod
-    def approximation(self, kind: Kind, args: Sequence[Reg]) -> Reg:
-        """One of the `fast_` operations that the target names as native."""
+    def optional_arithmetic(self, kind: Kind, args: Sequence[Reg]) -> Reg:
+        """Write arithmetic that only some targets have, such as `fast_exp2`."""
 
     @abstractmethod
     def shuffle(self, op: Op, x: Reg, source: Reg) -> Reg:
-        """Any kind of shuffle, of 32 bits."""
+        """Write any kind of shuffle of a 32-bit word."""
 
     @abstractmethod
     def atomic(self, op: Op, data: Sequence[Reg]) -> Sequence[Reg]:
-        """Any kind of atomic access."""
+        """Write an atomic update, compare-and-exchange, load or store."""
 
     def parameters(self) -> str:
         """Bind the arguments, each 8 bytes wide, and return their declarations."""
@@ -102,10 +112,8 @@ class GpuEmitter(Writer, ABC):
                 self.values[param] = self.from_word(Reg(name, "i64"), param.dtype)
                 continue
             # Loads from such an array use the read-only path, and may move across stores.
-            fixed = array in unchanging
-            declarations.append(
-                f"{GLOBAL} align {param.multiple_of} {'noalias readonly ' * fixed}{name}"
-            )
+            promise = "noalias readonly " if array in unchanging else ""
+            declarations.append(f"{GLOBAL} align {param.multiple_of} {promise}{name}")
             self.pointers[array] = Reg(name, GLOBAL)
             self.values[param] = self.convert("ptrtoint", self.pointers[array], "i64")
         return ", ".join(declarations)
@@ -130,10 +138,10 @@ class GpuEmitter(Writer, ABC):
         return held
 
     def word(self, values: Sequence[Value], shifts: Sequence[int]) -> Reg:
-        """Narrow values side by side in 32 bits. The other bits are unspecified."""
+        """Put narrow values side by side in 32 bits. The other bits are unspecified."""
         held = [self.values.get(value) for value in values]
         if isinstance(first := held[0], Field) and held == [(first.word, x) for x in shifts]:
-            return first.word
+            return first.word  # they are still where they were loaded
         bits = values[0].dtype.bits
         elements = [integer(0, f"i{bits}")] * (32 // bits)
         for value, shift in zip(values, shifts, strict=True):
@@ -147,8 +155,8 @@ class GpuEmitter(Writer, ABC):
 
     def operation(self, op: Op, args: list[Reg]) -> Sequence[Reg | Field]:
         kind = op.kind
-        if kind in _APPROXIMATIONS:
-            return (self.approximation(kind, args),)
+        if kind.optional and kind.evaluate is not None:
+            return (self.optional_arithmetic(kind, args),)
         if op.attrs.get("no_wrap"):
             signed = op.results[0].dtype.kind == "signed"
             return (self.binary("add nsw" if signed else "add", *args),)
@@ -172,8 +180,9 @@ class GpuEmitter(Writer, ABC):
         return list(words.values())
 
     def emit_if(self, op: Op, condition: Reg) -> list[Reg | Field]:
-        """Results that share a word in the first arm are merged as that word."""
-        (then, otherwise), end = op.regions, self.fresh("end")
+        """Write a branch. Narrow results that share a word in the first arm leave as that word."""
+        then, otherwise = op.regions
+        end = self.fresh("end")
 
         def leave(arm: Region) -> None:
             packed = [self.word([arm.yields[i] for i in x.values()], list(x)) for x in words]
@@ -183,10 +192,8 @@ class GpuEmitter(Writer, ABC):
         with self.when(condition, then_go_to=end):
             self.region(then)
             words = self.shared_words(then.yields)
-            word_slots, grouped = (
-                [self.slot("i32") for _ in words],
-                {*chain(*map(dict.values, words))},
-            )
+            word_slots = [self.slot("i32") for _ in words]
+            grouped = {position for fields in words for position in fields.values()}
             types = {i: element_type(x.dtype) for i, x in enumerate(op.results) if i not in grouped}
             slots = {i: self.slot(type) for i, type in types.items()}
             leave(then)
@@ -228,19 +235,20 @@ class GpuEmitter(Writer, ABC):
 
     # Ids
 
-    def rank(self) -> Reg:
-        rank = integer(0)
+    def thread_number(self) -> Reg:
+        """The thread's place in its block, counting along axis 0 first."""
+        thread_number = integer(0)
         for axis in (2, 1, 0):
             if self.function.block[axis] > 1:
-                scaled = self.binary("mul", rank, self.function.block[axis])
-                rank = self.binary("add", scaled, self.register(ops.THREAD_ID, axis))
-        return rank
+                scaled = self.binary("mul", thread_number, self.function.block[axis])
+                thread_number = self.binary("add", scaled, self.register(ops.THREAD_ID, axis))
+        return thread_number
 
     def emit_lane_id(self, op: Op) -> Reg:
-        return self.binary("and", self.rank(), self.lanes - 1)
+        return self.binary("and", self.thread_number(), self.lanes - 1)
 
     def emit_subgroup_id(self, op: Op) -> Reg:
-        return self.binary("lshr", self.rank(), self.lanes.bit_length() - 1)
+        return self.binary("lshr", self.thread_number(), self.lanes.bit_length() - 1)
 
     def emit_assume_uniform(self, op: Op, x: Reg) -> Reg:
         return x
@@ -248,7 +256,10 @@ class GpuEmitter(Writer, ABC):
     # Memory
 
     def address(self, access: ArrayAccess) -> Reg:
-        """A constant term is added last, so that it becomes the instruction's own displacement."""
+        """Compute the pointer to an access's first element.
+
+        A constant term is added last, so that it becomes the instruction's own displacement.
+        """
         array, element = access.array, element_type(access.array.dtype)
         (offset,), displacement = access.indices, 0
         if (parts := split_constant(offset)) and abs(parts[1].number) < 1 << 30:
@@ -262,34 +273,28 @@ class GpuEmitter(Writer, ABC):
             varying = self.offset(self.pointers[array], element, self.get(offset))
         return self.offset(varying, element, displacement)
 
-    def packing(self, access: ArrayAccess) -> tuple[str, int, range | None, str]:
-        """The element and count that an access moves, any fields' shifts, and its alignment."""
-        dtype, count = access.array.dtype, access.count
-        size = count * dtype.itemsize
-        if dtype.itemsize < 4 <= size:
-            return "i32", size // 4, range(0, 32, dtype.bits), f", align {size}"
-        return element_type(dtype), count, None, f", align {size}"
-
-    def read_elements(self, access: ArrayAccess) -> Sequence[Reg | Field]:
-        element, count, shifts, alignment = self.packing(access)
-        loaded = self.load(self.address(access), element, count if count > 1 else 0, alignment)
-        parts = [self.extract(loaded, k) for k in range(count)] if count > 1 else [loaded]
-        return [Field(word, shift) for word in parts for shift in shifts] if shifts else parts
+    def read_elements(self, access: ArrayAccess) -> Sequence[Reg]:
+        """Load an access's elements. Narrow ones that fill whole words come packed in those."""
+        element, parts, _, alignment = _packing(access)
+        loaded = self.load(self.address(access), element, parts if parts > 1 else 0, alignment)
+        return [self.extract(loaded, k) for k in range(parts)] if parts > 1 else [loaded]
 
     def write_elements(self, access: ArrayAccess, parts: Sequence[Reg]) -> None:
-        """Store `parts`, which are words where `packing` puts several elements in one."""
-        _, count, _, alignment = self.packing(access)
-        self.store(self.address(access), self.gather(parts) if count > 1 else parts[0], alignment)
+        """Store an access's elements, packed as `read_elements` gives them."""
+        pointer = self.address(access)
+        whole = self.gather(parts) if len(parts) > 1 else parts[0]
+        self.store(pointer, whole, _packing(access).alignment)
 
     def emit_load(self, op: Op, offset: Reg) -> Sequence[Reg | Field]:
-        return self.read_elements(op.access)
+        parts, shifts = self.read_elements(op.access), _packing(op.access).shifts
+        return [Field(word, shift) for word in parts for shift in shifts] if shifts else parts
 
     def emit_store(self, op: Op, offset: Reg, *data: Reg) -> None:
         access = op.access
-        _, _, shifts, _ = self.packing(access)
-        if shifts:
-            starts = range(0, len(data), len(shifts))
-            data = tuple(self.word(access.data[k : k + len(shifts)], shifts) for k in starts)
+        if shifts := _packing(access).shifts:
+            values, per_word = access.data, len(shifts)
+            starts = range(0, len(values), per_word)
+            data = tuple(self.word(values[k : k + per_word], shifts) for k in starts)
         self.write_elements(access, data)
 
     def emit_atomic(self, op: Op, offset: Reg, *data: Reg) -> Sequence[Reg]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from lanewise._backends.llvm.writer import Reg, Writer, constant, element_type
+from lanewise._backends.llvm.writer import LlvmWriter, Reg, constant, element_type
 from lanewise._compiler.ir import Const, Function, Op, Region, Value, ops
 from lanewise._runtime.host_code.prologue import ENTRY
 
@@ -12,10 +12,10 @@ _SLOTS = Reg("%slots", "ptr")
 
 
 def generate_prologue(function: Function) -> str:
-    return _Emitter(function).text()
+    return _PrologueEmitter(function).text()
 
 
-class _Emitter(Writer):
+class _PrologueEmitter(LlvmWriter):
     def __init__(self, function: Function) -> None:
         super().__init__()
         self.function = function

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, TypeVar
+from types import ModuleType
+from typing import Any, TypeAlias, TypeVar
 
 import llvmlite
 
@@ -13,10 +14,13 @@ from lanewise._core.critical import llvm_stages, uninterrupted
 from lanewise._core.errors import CompileError
 
 T = TypeVar("T")
+LlvmObject: TypeAlias = Any  # llvmlite has no type hints
 
 
 @dataclass(frozen=True)
 class LlvmToolchain:
+    """Optimises and compiles LLVM IR for one machine."""
+
     triple: str
     cpu: str
     features: str
@@ -24,13 +28,15 @@ class LlvmToolchain:
     version: str = llvmlite.__version__
 
     def binary(self, text: str) -> bytes:
-        """An object file."""
-        return bytes(with_llvm(lambda llvm: self._emit(llvm, text, "emit_object")))
+        """Compile a module to an object file."""
+        return bytes(with_llvm(lambda llvm: self._emit(llvm, text, llvm.TargetMachine.emit_object)))
 
     def assembly(self, text: str) -> str:
-        return str(with_llvm(lambda llvm: self._emit(llvm, text, "emit_assembly")))
+        return str(with_llvm(lambda llvm: self._emit(llvm, text, llvm.TargetMachine.emit_assembly)))
 
-    def _emit(self, llvm: Any, text: str, method: str) -> Any:
+    def _emit(
+        self, llvm: ModuleType, text: str, method: Callable[[LlvmObject, LlvmObject], T]
+    ) -> T:
         machine = _machine(llvm, self)
         header = f'target triple = "{self.triple}"\ntarget datalayout = "{machine.target_data}"\n'
         with llvm.create_context() as context:
@@ -38,14 +44,14 @@ class LlvmToolchain:
                 with llvm.parse_assembly(header + text, context) as module:
                     module.verify()
                     self._optimise(llvm, machine, module)
-                    return getattr(machine, method)(module)
+                    return method(machine, module)
             except RuntimeError as error:
                 raise CompileError(
                     f"internal error: LLVM rejects the generated code: {error}",
                     "this is a bug in Lanewise; please report it with the kernel",
                 ) from None
 
-    def _optimise(self, llvm: Any, machine: Any, module: Any) -> None:
+    def _optimise(self, llvm: ModuleType, machine: LlvmObject, module: LlvmObject) -> None:
         options = llvm.create_pipeline_tuning_options(speed_level=3 if self.is_gpu else 2)
         # The code is as wide as it should be. On the CPU one instruction is already several.
         options.loop_vectorization = options.slp_vectorization = options.loop_interleaving = False
@@ -58,8 +64,8 @@ class LlvmToolchain:
             passes.detach()
 
 
-def with_llvm(work: Callable[[Any], T]) -> T:
-    """`work(llvmlite.binding)`, which is imported only here: a cached kernel does without it.
+def with_llvm(work: Callable[[ModuleType], T]) -> T:
+    """Call `work` with `llvmlite.binding`. Only this imports it, so a cached kernel never does.
 
     A `KeyboardInterrupt` inside llvmlite could leave its lock held, or be lost in a `__del__`.
     """
@@ -70,7 +76,7 @@ def with_llvm(work: Callable[[Any], T]) -> T:
 
 
 @cache
-def _machine(llvm: Any, toolchain: LlvmToolchain) -> Any:
+def _machine(llvm: ModuleType, toolchain: LlvmToolchain) -> LlvmObject:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     return llvm.Target.from_triple(toolchain.triple).create_target_machine(

@@ -1,14 +1,15 @@
 """Writing LLVM IR as text: what the GPU and CPU emitters have in common.
 
-Merges go through stack slots, which LLVM turns into phis. A 16-bit float is held as an `i16`.
+Merges go through stack slots, which LLVM turns into phis. A narrow float is held as an integer
+of its width.
 """
 
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple, SupportsInt
 
 from lanewise._compiler.ir import Const, Kind, Value, ops
 from lanewise._dtypes import DType, bf16, f16, f32, f64, i64
@@ -41,7 +42,7 @@ def integer(number: int, element: str = "i32", lanes: int = 0) -> Reg:
     return Reg(f"splat ({element} {number})" if lanes else str(number), element, lanes)
 
 
-def integers(numbers: Any, element: str = "i32") -> Reg:
+def integers(numbers: Iterable[SupportsInt], element: str = "i32") -> Reg:
     items = [f"{element} {int(number)}" for number in numbers]
     return Reg(f"<{', '.join(items)}>", element, len(items))
 
@@ -55,7 +56,7 @@ def constant(value: Const) -> Reg:
     return integer(int(value.number), element_type(dtype))
 
 
-# By operand kind: signed, unsigned (or bool), float.
+# The columns are for signed, unsigned (or bool) and float operands. `legalise` expands the blanks.
 _INSTRUCTIONS: dict[Kind, tuple[str, str, str]] = {
     ops.ADD: ("add", "add", "fadd"),
     ops.SUB: ("sub", "sub", "fsub"),
@@ -94,10 +95,11 @@ _TAKE_POISON_FLAG = ("abs", "ctlz", "cttz")
 
 
 def mangled(element: str, lanes: int) -> str:
+    """A type as the name of an overloaded intrinsic spells it, such as `v8f32`."""
     return (f"v{lanes}" if lanes else "") + {"float": "f32", "double": "f64"}.get(element, element)
 
 
-class Writer:
+class LlvmWriter:
     """One LLVM function under construction."""
 
     def __init__(self) -> None:
@@ -108,18 +110,21 @@ class Writer:
         self.attachment = ""  # the metadata that follows each instruction
 
     def define(self, header: str) -> str:
-        """The module's text, with the function closed."""
+        """Close the function, and return the text of the whole module."""
         body = [f"define {header} {{", *self._slots, *self._lines, "ret void", "}"]
         return "\n".join([*self.globals, *body, ""])
 
     def fresh(self, prefix: str) -> str:
+        """A name for a register, a label or a global that has not been used."""
         self._count += 1
         return f"{prefix}{self._count}"
 
     def do(self, instruction: str) -> None:
+        """Write an instruction that has no result."""
         self._lines.append(instruction + self.attachment)
 
     def compute(self, instruction: str, element: str, lanes: int = 0) -> Reg:
+        """Write an instruction whose result has this type, and return the result."""
         name = self.fresh("%v")
         self.do(f"{name} = {instruction}")
         return Reg(name, element, lanes)
@@ -159,7 +164,7 @@ class Writer:
         return self.compute(f"extractelement {vector}, {lane}", vector.element)
 
     def gather(self, scalars: Sequence[Reg]) -> Reg:
-        """A vector of these scalars."""
+        """Put these scalars side by side in a vector."""
         vector = Reg("poison", scalars[0].element, len(scalars))
         for lane, scalar in enumerate(scalars):
             instruction = f"insertelement {vector}, {scalar}, i32 {lane}"
@@ -169,11 +174,13 @@ class Writer:
     # Memory
 
     def slot(self, type: str) -> Reg:
+        """Reserve room on the stack for one value of this type, and return a pointer to it."""
         name = self.fresh("%slot")
         self._slots.append(f"{name} = alloca {type}")
         return Reg(name, "ptr")
 
     def offset(self, pointer: Reg, element: str, index: Reg | int) -> Reg:
+        """The pointer that lies `index` elements past `pointer`."""
         index = integer(index, "i64") if isinstance(index, int) else index
         instruction = f"getelementptr {element}, {pointer}, {index}"
         return self.compute(instruction, pointer.element, index.lanes)
@@ -226,7 +233,10 @@ class Writer:
     # Arithmetic, the same for scalars and vectors
 
     def arithmetic(self, kind: Kind, dtype: DType, result: DType, args: Sequence[Reg]) -> Reg:
-        """An operation that has a NumPy evaluation. `dtype` is its first operand's type."""
+        """Write an operation that has a NumPy evaluation. `dtype` is its first operand's type.
+
+        Its row is a line in `_INSTRUCTIONS` or `_INTRINSICS`, or a method `compute_<name>`.
+        """
         column = {"signed": 0, "float": 2}.get(dtype.kind, 1)
         x = args[0]
         if kind in (ops.FLOORDIV, ops.MOD):  # a zero divisor must not trap
@@ -235,22 +245,32 @@ class Writer:
             return self.binary(_INSTRUCTIONS[kind][column], *args)
         if kind in _INTRINSICS:
             return self.intrinsic(_INTRINSICS[kind][column], *args)
-        if kind is ops.NEG:
-            if dtype.is_float:
-                return self.compute(f"fneg {x}", x.element, x.lanes)
-            return self.binary("sub", integer(0, x.element, x.lanes), x)
-        if kind is ops.NOT:
-            return self.binary("xor", x, -1)
-        if kind is ops.MULHI:
-            a, b = (self.convert("zext", arg, f"i{2 * dtype.bits}") for arg in args)
-            high = self.binary("lshr", self.binary("mul", a, b), dtype.bits)
-            return self.convert("trunc", high, x.element)
-        if kind is ops.SELECT:
-            return self.select(*args)
-        if kind is ops.CAST:
-            return self.cast(x, dtype, result)
-        assert kind in (ops.BITCAST, ops.BOUNDED), kind.name
+        row: Callable[..., Reg] = getattr(self, f"compute_{kind.name}")
+        return row(dtype, result, *args)
+
+    def compute_neg(self, dtype: DType, result: DType, x: Reg) -> Reg:
+        if dtype.is_float:
+            return self.compute(f"fneg {x}", x.element, x.lanes)
+        return self.binary("sub", integer(0, x.element, x.lanes), x)
+
+    def compute_not(self, dtype: DType, result: DType, x: Reg) -> Reg:
+        return self.binary("xor", x, -1)
+
+    def compute_mulhi(self, dtype: DType, result: DType, a: Reg, b: Reg) -> Reg:
+        wide = (self.convert("zext", x, f"i{2 * dtype.bits}") for x in (a, b))
+        high = self.binary("lshr", self.binary("mul", *wide), dtype.bits)
+        return self.convert("trunc", high, a.element)
+
+    def compute_select(self, dtype: DType, result: DType, condition: Reg, a: Reg, b: Reg) -> Reg:
+        return self.select(condition, a, b)
+
+    def compute_cast(self, dtype: DType, result: DType, x: Reg) -> Reg:
+        return self.cast(x, dtype, result)
+
+    def compute_bitcast(self, dtype: DType, result: DType, x: Reg) -> Reg:
         return self.convert("bitcast", x, element_type(result))
+
+    compute_bounded = compute_bitcast
 
     def cast(self, x: Reg, source: DType, dtype: DType) -> Reg:
         element = element_type(dtype)

@@ -31,7 +31,7 @@ def derive(
 
 
 def operands_and_yields(op: Op) -> Iterable[Value]:
-    """What the results of anything but a loop come from."""
+    """The values that the results of `op` come from. It must not be a loop."""
     if not op.regions:
         return op.operands
     return [*op.operands, *op.regions[0].yields, *op.regions[1].yields]

@@ -15,10 +15,11 @@ from lanewise._core.errors import CompileError, Span
 
 
 def check_convergence(function: Function) -> None:
+    """Raise a `CompileError` at the first collective that may not be reached by all its threads."""
     if any(op.kind.convergence is not None for op in function.body.walk()):
-        checker = _Checker(function)
-        checker.check_broadcasts()
-        checker.check(function.body, ())
+        check = _ConvergenceCheck(function)
+        check.check_broadcasts()
+        check.check(function.body, ())
 
 
 def _is_users(op: Op) -> bool:
@@ -32,21 +33,24 @@ def _called_name(span: Span | None) -> str:
     return f"`{span.function}`" if span is not None and span.in_library else "this call"
 
 
-class _Checker:
+class _ConvergenceCheck:
     def __init__(self, function: Function) -> None:
         self.function = function
         self.lanes = Lanes(function, specialised=False)
 
     def check_broadcasts(self) -> None:
+        """Refuse a branch of the user's that depends on a broadcast from a lane that may vary."""
         operations = list(self.function.body.walk())
         doubtful = {
             op
             for op in operations
             if op.kind is ops.BROADCAST and self.lanes[op.operands[1]].level is Level.VARYING
         }
+        if not doubtful:
+            return
         seen: set[Value] = set()
-        for branch in filter(_is_users, operations) if doubtful else ():
-            for op in self._causes(branch, Level.SUBGROUP, seen) if branch.regions else ():
+        for branch in (op for op in operations if op.regions and _is_users(op)):
+            for op in self._causes(branch, Level.SUBGROUP, seen):
                 if op in doubtful:
                     assert branch.span is not None
                     raise CompileError(
@@ -83,6 +87,7 @@ class _Checker:
             )
 
     def _too_weak(self, values: Iterable[Value], needed: Level) -> Value | None:
+        """The first of these values that may differ among the threads that `needed` names."""
         return next((value for value in values if self.lanes[value].level > needed), None)
 
     def _divergence(self, op: Op, construct: Op, needed: Level) -> CompileError:
@@ -139,7 +144,7 @@ class _Checker:
         return not op.regions and (op.kind.level is not None or not op.operands)
 
     def _splits_threads(self, op: Op, needed: Level) -> bool:
-        """Whether `op` is an `if` or a `for` of the user's, and too weak a one."""
+        """Whether `op` is an `if` or a `for` of the user's at which those threads may part."""
         if op.kind is ops.IF and not op.attrs["implicit"]:
             return self._too_weak(op.operands, needed) is not None
         return op.kind is ops.LOOP and self._too_weak(op.bounds, needed) is not None

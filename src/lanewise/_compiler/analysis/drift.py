@@ -15,8 +15,9 @@ from lanewise._compiler.ir import Op, Undef, Value, ops
 from lanewise._compiler.ir.intervals import RULES, Interval, hull
 
 _STILL = Interval(0, 0)
-_ENDLESS = 1 << 64  # trips
-_MOST_STEPS = 100  # from a loop's result back to its variable; each takes Python's stack
+_ENDLESS = 1 << 64  # the trips of a loop that is not counted
+# A trace from a loop's result back to its variable recurses, so it stops after so many steps.
+_MOST_STEPS = 100
 
 
 def _join(a: Interval | None, b: Interval | None) -> Interval | None:
@@ -28,12 +29,17 @@ def _add(a: Interval | None, b: Interval | None) -> Interval | None:
 
 
 class Drift(NamedTuple):
-    """A value lies between the variable plus something in `moved`, and something in `fresh`."""
+    """How a value relates to a loop's variable. Either part is None where it cannot happen.
+
+    The value is the variable plus something in `moved`, or else something in `fresh`, or lies
+    between two such. For `count + 1 if c else 7`, `moved` is 1 to 1 and `fresh` is 7 to 7.
+    """
 
     moved: Interval | None
     fresh: Interval | None
 
     def then(self, later: Drift) -> Drift:
+        """This drift, followed by another that starts from its result."""
         fresh = _join(_add(self.fresh, later.moved), later.fresh)
         return Drift(_add(self.moved, later.moved), fresh)
 
@@ -41,16 +47,19 @@ class Drift(NamedTuple):
         return Drift(_join(self.moved, other.moved), _join(self.fresh, other.fresh))
 
     def applied_to(self, start: Interval) -> Interval | None:
+        """Where a variable may end up that began in `start`."""
         return _join(_add(start, self.moved), self.fresh)
 
 
 class Drifts:
+    """Traces each carried variable through its loop's body, given the ranges of other values."""
+
     def __init__(self, ranges: Callable[[Value], Interval]) -> None:
         self._ranges = ranges
         self._loops: dict[tuple[Op, int], Drift] = {}
 
     def of_loop(self, loop: Op, slot: int) -> Drift:
-        """Over any number of the loop's iterations, none included."""
+        """The drift of the carried variable at `slot` over any number of iterations, even none."""
         if (loop, slot) not in self._loops:
             variable, following = loop.carried[slot], loop.regions[0].yields[1 + slot]
             self._ranges(variable)

@@ -9,27 +9,28 @@ some power of two. In a block of 64, `grid.thread_id()` is
 No carry passes between the two, so dividing by 32 divides each, and the new offsets (0 or 1) are
 constant in each subgroup: the quotient is subgroup-uniform. The same form says that the value is
 consecutive across lanes, and that four times it is aligned for a vector load.
+
+Every table here has a row for each subgroup and a column for each lane, or else is a scalar.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 
-from lanewise._compiler.ir import Attributes, Kind, Level, ops
+from lanewise import _dtypes as dtypes
+from lanewise._compiler.ir import Attributes, Kind, Level, Table, ops
 from lanewise._core.lazy import lazy
 from lanewise._dtypes import DType
 
-# One row per subgroup and one column per lane, or a scalar that stands for all threads.
-Table = Any
-EXACT = 64
+EXACT = 64  # the alignment of a base that is zero
 _CASTS = (ops.CAST, ops.BITCAST)
 
 
 def table_level(table: Table) -> Level:
+    """Among which threads a table holds the same number."""
     if not table.ndim:
         return Level.BLOCK
     if table[0, 0] != table[0, -1] or (table != table[:, :1]).any():
@@ -43,8 +44,9 @@ def _trailing_zeros(table: Table) -> int:
 
 
 class Form:
+    """A value as `base + offsets[thread]`, where the base is a multiple of `2**alignment`."""
+
     def __init__(self, base_level: Level, alignment: int, offsets: Table) -> None:
-        """The base is a multiple of `2**alignment`."""
         if base_level is Level.VARYING and not alignment:
             offsets = offsets.dtype.type(0)  # they say nothing, and a table costs time
         self.exact = alignment >= 8 * offsets.dtype.itemsize  # the base can only be zero
@@ -75,6 +77,7 @@ class Form:
 
     @lazy
     def constant(self) -> int | None:
+        """The value, if it is known and the same on every thread."""
         if self.exact and self.level is Level.BLOCK:
             return int(self.offsets.flat[0])
         return None
@@ -98,7 +101,8 @@ class Form:
     def split(self, bits: int) -> tuple[Level, Table]:
         """The level of the value without its low `bits` bits, and the table of those bits.
 
-        `bits` is at most the alignment.
+        `bits` is at most the alignment. With offsets 0 to 63, `split(5)` gives the subgroup's
+        level for subgroups of 32, and the table 0 to 31 twice over.
         """
         if bits >= 8 * self.offsets.dtype.itemsize:
             return Level.BLOCK, self.offsets
@@ -106,6 +110,7 @@ class Form:
         return max(self.base_level, table_level(high)), self.offsets - (high << bits)
 
     def matches(self, other: Form) -> bool:
+        """Whether the two say the same, even if one has a scalar where the other has a table."""
         if self == other:
             return True
         same_base = (self.base_level, self.alignment) == (other.base_level, other.alignment)
@@ -113,6 +118,7 @@ class Form:
 
 
 def exact(table: Table) -> Form:
+    """A value that is known on every thread."""
     return Form(Level.BLOCK, EXACT, table[()])
 
 
@@ -120,7 +126,7 @@ def exact(table: Table) -> Form:
 def opaque(dtype: DType, level: Level, alignment: int = 0) -> Form:
     """A value of which only the level, and perhaps some low zero bits, are known."""
     if not dtype.is_integer:
-        return Form(level, 0, np.bool_(False))
+        return Form(level, 0, dtypes.bool(False))
     return Form(level, alignment, dtype.numpy.type(0))
 
 
@@ -233,7 +239,7 @@ def resize(dtype: DType, a: Form, source: DType, wraps: bool) -> Form:
     return Form(level, a.alignment, low.astype(dtype.numpy))
 
 
-# For integer operands that are not all exact. None means that only the level is known.
+# These apply to integer operands that are not all exact. None means that only the level is known.
 _RULES: dict[Kind, Callable[..., Form | None]] = {
     **{kind: _sum(kind) for kind in (ops.ADD, ops.SUB, ops.NEG, ops.NOT)},
     **{kind: _bitwise(kind) for kind in (ops.AND, ops.OR, ops.XOR)},
@@ -252,7 +258,10 @@ _RULES: dict[Kind, Callable[..., Form | None]] = {
 @lru_cache(512)  # unrolled code, and each pass over it, asks the same again and again
 @np.errstate(all="ignore")
 def apply(kind: Kind, source: DType, dtype: DType, wraps: bool, *operands: Form) -> Form:
-    """The result of arithmetic from `source` to `dtype`, which is no float. See `resize`."""
+    """The form of an operation's result, a `dtype` that is no float.
+
+    `source` is the first operand's type. `wraps` is for casts, as in `resize`.
+    """
     form = None
     unspecified = kind in (ops.FLOORDIV, ops.MOD) and not operands[1].offsets.all()
     if kind is ops.SELECT:

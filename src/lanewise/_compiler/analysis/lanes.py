@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from lanewise import _dtypes as dtypes
 from lanewise._compiler.analysis import forms
 from lanewise._compiler.analysis.demand import derive, operands_and_yields
-from lanewise._compiler.analysis.forms import Form, Table, either, exact, opaque
+from lanewise._compiler.analysis.forms import Form, either, exact, opaque
 from lanewise._compiler.analysis.liveness import deciders
 from lanewise._compiler.analysis.ranges import Ranges
 from lanewise._compiler.ir import (
@@ -18,13 +20,16 @@ from lanewise._compiler.ir import (
     Op,
     Param,
     Region,
+    Table,
     Undef,
     Value,
     ops,
 )
 from lanewise._dtypes import DType
 
-# What decides which threads run some code: conditions, and the levels of loops.
+_CASTS_AND_SUMS = (ops.CAST, ops.BITCAST, ops.ADD)
+
+# These decide which threads run some code: the conditions and the levels of the loops around it.
 Control = tuple[Value | Level, ...]
 
 
@@ -33,23 +38,18 @@ def thread_table(function: Function, op: Op) -> Table | None:
     if op.kind not in (ops.THREAD_ID, ops.LANE_ID, ops.SUBGROUP_ID):
         return None
     lanes = function.target.subgroup_size
-    rank = np.arange(function.subgroups * lanes, dtype=np.int32).reshape(-1, lanes)
+    numbers = np.arange(function.subgroups * lanes, dtype=np.int32).reshape(-1, lanes)
     if op.kind is not ops.THREAD_ID:
-        return rank % lanes if op.kind is ops.LANE_ID else rank // lanes
-    for size in function.block[: op.attrs["axis"]]:
-        rank //= size
+        return numbers % lanes if op.kind is ops.LANE_ID else numbers // lanes
+    block, axis = function.block, op.attrs["axis"]
+    numbers //= math.prod(block[:axis])
     # Lanes past the end of a partial subgroup never run. They count on along the last axis in use.
-    if (
-        max(function.block[op.attrs["axis"] + 1 :], default=1)
-        == 1
-        < function.block[op.attrs["axis"]]
-    ):
-        return rank
-    return rank % function.block[op.attrs["axis"]]
+    is_last_in_use = block[axis] > 1 and math.prod(block[axis + 1 :]) == 1
+    return numbers if is_last_in_use else numbers % block[axis]
 
 
 class Lanes:
-    """`lanes[value]` holds among the threads that compute `value` together.
+    """`lanes[value]` is a `Form`, true among the threads that compute `value` together.
 
     With `specialised` false it ignores what is known about this launch's arguments, so that a
     kernel's validity never depends on their values.
@@ -88,9 +88,12 @@ class Lanes:
         form, (low, high) = self[value], self.ranges[value]
         if form.exact:
             return int(np.bitwise_or.reduce(form.offsets, axis=None))
-        return ((1 << high.bit_length()) - 1 if low >= 0 else -1) & -1 << form.trailing_zeros
+        within_range = (1 << high.bit_length()) - 1 if low >= 0 else -1
+        above_alignment = -1 << form.trailing_zeros
+        return within_range & above_alignment
 
     def _given(self, value: Value) -> Form:
+        """The form of a constant or a parameter."""
         if isinstance(value, Const) and not value.dtype.is_float:
             return exact(value.scalar)
         multiple = value.multiple_of if isinstance(value, Param) and self._specialised else 1
@@ -102,6 +105,7 @@ class Lanes:
                 self._forms.pop(result, None)
 
     def _settle(self, region: Region, control: Control) -> None:
+        """Work out the forms of a region's loops, and the levels of the locals that it writes."""
         for op in region.ops:
             if op.kind is ops.IF:
                 for arm in op.regions:
@@ -129,8 +133,11 @@ class Lanes:
 
     def _visit(self, op: Op) -> None:
         if not op.regions:
-            form = self._form(op, op.results[0].dtype)
+            dtype = None
             for result in op.results:
+                if result.dtype is not dtype:  # the elements of a vector share one form
+                    dtype = result.dtype
+                    form = self._form(op, dtype)
                 self._forms[result] = form
             return
         condition = self[op.operands[0]]
@@ -141,6 +148,7 @@ class Lanes:
                 self._forms[result] = forms.select(result.dtype, condition, self[a], self[b])
 
     def _settle_loop(self, op: Op, control: Control) -> None:
+        """Weaken the forms of the carried values until one more iteration leaves them true."""
         body = op.regions[0]
         if op.bounds:
             start, step, counter = self[op.bounds[0]], self[op.bounds[2]], body.params[0]
@@ -168,11 +176,14 @@ class Lanes:
             self._forms[result] = either(result.dtype, self[param], self[param], level)
 
     def _form(self, op: Op, dtype: DType) -> Form:
+        """The form of a result of type `dtype`, for an operation that has no regions."""
         kind = op.kind
         operands = [self._forms.get(operand) or self[operand] for operand in op.operands]
         if kind is ops.BOUNDED:
             return operands[0]
-        if kind.evaluate is not None and not dtype.is_float:
+        # `forms.apply` is not given the attributes, so it serves only where it need not know them.
+        knows_attributes = not op.attrs or kind in _CASTS_AND_SUMS
+        if kind.evaluate is not None and not dtype.is_float and knows_attributes:
             source = op.operands[0]
             widens = kind is ops.CAST and source.dtype.is_integer and source.dtype.bits < dtype.bits
             wraps = widens and not operands[0].exact and self.may_wrap(source)
@@ -182,16 +193,15 @@ class Lanes:
             # A broadcast is uniform only if its lanes are known to name the same source.
             agreement = operands[1].level if kind is ops.BROADCAST else Level.BLOCK
             return opaque(dtype, max(kind.level, agreement), moved)
-        if not operands:
-            table = thread_table(self._function, op)
-            return opaque(dtype, Level.BLOCK) if table is None else exact(table)
-        level = max([form.level for form in operands])
+        if not operands and (table := thread_table(self._function, op)) is not None:
+            return exact(table)
+        level = max([form.level for form in operands]) if operands else Level.BLOCK
+        if kind.evaluate is not None:
+            return opaque(dtype, level)
         if kind is ops.ASSUME_UNIFORM:
             claimed = Level(op.attrs["level"])  # the front end holds an enum as a plain int
             return opaque(dtype, min(level, claimed), operands[0].trailing_zeros)
-        if op.accesses:
-            level = max(level, self._level_read(op))
-        return opaque(dtype, level)
+        return opaque(dtype, max(level, self._level_read(op)) if kind.arrays else Level.VARYING)
 
     def may_wrap(self, value: Value) -> bool:
         """Whether base plus offsets might leave the type's range, on any lane, active or not."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-from lanewise._compiler.ir import Function, Op, Region, Value, ops
+from lanewise._compiler.ir import Effect, Function, Op, Region, Value, ops
 
 
 def deciders(op: Op) -> Sequence[Value]:
@@ -34,7 +34,10 @@ def _choices(op: Op) -> dict[Value, Sequence[Value]]:
 def backward_slice(
     body: Region, needs: Callable[[Op], Sequence[Value] | None]
 ) -> tuple[set[Op], set[Value]]:
-    """`needs(op)` gives the operands that matter for an operation of interest, else None."""
+    """Find the operations and values that some operations of interest depend on, those included.
+
+    `needs(op)` gives the operands that matter for an operation of interest, and None for any other.
+    """
     parents: dict[Op, Op] = {}
     live_ops: set[Op] = set()
     live_values: set[Value] = set()
@@ -65,7 +68,13 @@ def backward_slice(
     return live_ops, live_values
 
 
+def operands_of_effects(op: Op) -> Sequence[Value] | None:
+    """With this, `backward_slice` finds all that a kernel's effects depend on."""
+    return op.operands if op.kind.effect is Effect.WRITE else None
+
+
 def count_uses(function: Function) -> Counter[Value]:
+    """How often each value is an operand or is yielded."""
     uses = Counter[Value]()
     for op in function.body.walk():
         uses.update(op.operands)

@@ -6,11 +6,9 @@ loop or some other operation.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
-from lanewise._compiler.analysis.liveness import backward_slice, sources
+from lanewise._compiler.analysis.liveness import backward_slice, operands_of_effects, sources
 from lanewise._compiler.analysis.ranges import Ranges
-from lanewise._compiler.ir import Effect, Function, Op, Value, ops
+from lanewise._compiler.ir import Function, Op, Value, ops
 from lanewise._compiler.ir.nodes import is_long
 from lanewise._core.errors import CompileError
 
@@ -21,7 +19,7 @@ def check_widened(function: Function) -> None:
     """Refuse a value that would be exact as an index, and wrapped in the test that guards it."""
     if not function.widened:
         return
-    live, _ = backward_slice(function.body, _operands_of_effects)
+    live, _ = backward_slice(function.body, operands_of_effects)
     ranges = Ranges(function)
     for op in function.widened:
         if op in live and ranges.may_wrap(op):
@@ -33,11 +31,8 @@ def check_widened(function: Function) -> None:
             )
 
 
-def _operands_of_effects(op: Op) -> Sequence[Value] | None:
-    return op.operands if op.kind.effect is Effect.WRITE else None
-
-
 def check_long_indices(function: Function) -> None:
+    """Follow each index into a long axis back to its sources, and refuse any that may wrap."""
     if not any(map(is_long, function.params)):
         return
     ranges, seen = Ranges(function), set[Value]()

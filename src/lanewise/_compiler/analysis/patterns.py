@@ -10,14 +10,14 @@ from __future__ import annotations
 
 import random
 import struct
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
-from lanewise._compiler.analysis.forms import Table, table_level
+from lanewise._compiler.analysis.forms import table_level
 from lanewise._compiler.analysis.lanes import Lanes, thread_table
 from lanewise._compiler.analysis.liveness import backward_slice
 from lanewise._compiler.ir import (
@@ -28,15 +28,16 @@ from lanewise._compiler.ir import (
     Level,
     Op,
     Region,
+    Table,
     Undef,
     Value,
     ops,
 )
 from lanewise.banks import Access
 
-# Multiples of a sampled value's alignment, mixing even with odd and small with carrying.
+# A sampled value is its alignment times each of these: even and odd, and with and without carries.
 _SAMPLES = (0, 1, 6, 27)
-# Iterations run of a loop with no, one, or more levels of loop inside it. The rest are
+# So many iterations are run of a loop with no, one, or more levels of loop inside it. The rest are
 # accounted for by weight.
 _ITERATIONS = (128, 8, 2)
 _GUESSED_TRIPS = 8
@@ -45,19 +46,22 @@ _SCALINGS = (ops.MUL, ops.FLOORDIV, ops.MOD, ops.SHL, ops.SHR)
 
 
 class _Known(NamedTuple):
+    """A value on each thread of the block."""
+
     table: Table
-    sampled: bool
+    sampled: bool  # It depends on a guess at something that only a launch knows.
 
 
 @dataclass
-class Patterns:
+class SampledPatterns:
     """The accesses to one array. A weight is the number of times that one block makes it."""
 
-    weights: Counter[tuple[bytes, int, str]] = field(default_factory=Counter)
+    # A key holds each lane's indices packed as i32, the elements per lane, and the direction.
+    weights: dict[tuple[bytes, int, str], float] = field(default_factory=lambda: defaultdict(int))
     unknown: set[ArrayAccess] = field(default_factory=set)
 
     def accesses(self, rank: int) -> list[Access]:
-        """All of them; or, if there are too many for the solver, a sample of the same weight."""
+        """List the patterns for the solver; if there are too many, a sample of the same weight."""
         items, scale = list(self.weights.items()), 1.0
         if len(items) > _MAX_ACCESSES:
             items = random.Random(0).sample(items, _MAX_ACCESSES)
@@ -70,7 +74,8 @@ class Patterns:
         return found
 
 
-def shared_patterns(function: Function, lanes: Lanes) -> dict[Array, Patterns]:
+def shared_patterns(function: Function, lanes: Lanes) -> dict[Array, SampledPatterns]:
+    """Find the patterns of every shared array, with several guesses if any index needs one."""
     sampler = _Sampler(function, lanes)
     sampler.run(_SAMPLES[0], 1)
     if sampler.used_samples:
@@ -95,21 +100,23 @@ def _accesses_shared(region: Region) -> bool:
 
 
 class _Sampler:
+    """Runs one block's index arithmetic. A value of None depends on data, and is unknown."""
+
     def __init__(self, function: Function, lanes: Lanes) -> None:
         self.function = function
         self.lanes = lanes
         self.shape = function.subgroups, function.target.subgroup_size
         self.relevant, self.needed = backward_slice(function.body, _shared_indices)
-        self.found: dict[Array, Patterns] = defaultdict(Patterns)
+        self.found: dict[Array, SampledPatterns] = defaultdict(SampledPatterns)
         self.used_samples = False
         self.sample = 0
         self.values: dict[Value, _Known | None] = {}
 
     def run(self, sample: int, weight: float) -> None:
         self.sample, self.values = sample, {}
-        rank = np.arange(self.shape[0] * self.shape[1]).reshape(self.shape)
+        threads = np.arange(self.shape[0] * self.shape[1]).reshape(self.shape)
         with np.errstate(all="ignore"):
-            self.region(self.function.body, rank < self.function.threads, weight)
+            self.region(self.function.body, threads < self.function.threads, weight)
 
     def get(self, value: Value) -> _Known | None:
         if isinstance(value, Const):
@@ -149,7 +156,8 @@ class _Sampler:
             return operands[0] if op.kind is ops.ASSUME_UNIFORM else None
         if op.kind in _SCALINGS:
             # A sample may shift a pattern. It must not decide the distance between lanes.
-            for x, factor in (operands, operands[::-1])[: 1 + op.kind.commutative]:
+            orders = [operands, operands[::-1]] if op.kind.commutative else [operands]
+            for x, factor in orders:
                 if factor.sampled and table_level(x.table) is Level.VARYING:
                     return None
         result = ops.evaluate(op.kind, [known.table for known in operands], op.attrs)
@@ -179,10 +187,13 @@ class _Sampler:
         return max((self.height(inner) + (op.kind is ops.LOOP) for op, inner in nested), default=0)
 
     def trips(self, bounds: Sequence[Value]) -> Table | None:
+        """How often each thread runs a counted loop, if no launch can change that."""
         tables = [table.astype(float) for table in map(self.certain, bounds) if table is not None]
         if len(tables) < 3 or not tables[2].all():
             return None
-        return np.ceil((tables[1] - tables[0]) / tables[2])
+        start, stop, step = tables
+        trips: Table = np.ceil((stop - start) / step)
+        return trips
 
     def loop(self, op: Op, active: Table, weight: float) -> None:
         body = op.regions[0]
@@ -228,6 +239,7 @@ class _Sampler:
         return _Known(table, start.sampled or step.sampled)
 
     def record(self, access: ArrayAccess, active: Table, weight: float) -> None:
+        """Add each subgroup's pattern. A lane that is idle or out of bounds gets the index -1."""
         if not active.any():
             return
         array, count = access.array, access.count
@@ -248,4 +260,4 @@ class _Sampler:
         coords[~valid] = -1
         direction = access.direction
         for row in coords[valid.any(axis=1)]:
-            patterns.weights[row.tobytes(), count, direction] += weight  # type: ignore[assignment]
+            patterns.weights[row.tobytes(), count, direction] += weight

@@ -7,18 +7,17 @@ from collections.abc import Iterable
 from lanewise._compiler.ir import Const, Function, Op, Region, Value, ops
 from lanewise._dtypes import f64
 
-_APPROXIMATE = "fast_"
-
 
 def _is_portable(op: Op) -> bool:
     """Whether the host can run `op` quickly. The library's loops are short; a user's may not be."""
     if op.regions:
         short = op.kind is ops.IF or (op.span is not None and op.span.in_library)
         return short and all(_is_portable(x) for region in op.regions for x in region.ops)
-    return op.kind.evaluate is not None and not op.kind.name.startswith(_APPROXIMATE)
+    return op.kind.evaluate is not None and not op.kind.optional
 
 
 def _inputs(op: Op) -> Iterable[Value]:
+    """The values that `op` and the operations nested in it take from outside."""
     if not op.regions:
         return op.operands
     inside = list(Region(ops=[op]).walk())
@@ -47,5 +46,6 @@ def per_launch_ops(function: Function) -> list[Op]:
 
 
 def uses_f64(op: Op) -> bool:
+    """Whether `op`, or any operation nested in it, takes or gives an f64."""
     inside = Region(ops=[op]).walk()
     return any(value.dtype is f64 for x in inside for value in (*x.operands, *x.results))

@@ -31,12 +31,13 @@ def _inputs(op: Op) -> Iterable[Value]:
 
 
 class Ranges:
-    """`ranges[value]` holds wherever a thread computes `value`."""
+    """`ranges[value]` is an interval that holds `value`, on every thread that computes it."""
 
     def __init__(self, function: Function) -> None:
         self._function = function
         self._known: dict[Value, Interval] = {}
-        # A power of two that divides the value. A multiple of 32 is at least 31 short of wrapping.
+        # Each factor is a power of two that divides its value. It tightens the interval: a multiple
+        # of 32 is at least 31 short of wrapping.
         self._factors: dict[Value, int] = {}
         self._drifts = Drifts(self.__getitem__)
 
@@ -92,13 +93,15 @@ class Ranges:
         known = interval if interval and interval.fits(dtype) else whole(dtype)
         if factor > 1:
             self._factors[value] = factor
-            low, high = known.low + -known.low % factor, known.high - known.high % factor
+            low = known.low + -known.low % factor  # rounded up to a multiple
+            high = known.high - known.high % factor
             known = Interval(low, high) if low <= high else known
         self._known[value] = known
 
     def _factor(self, value: Value) -> int:
         if isinstance(value, Const):
-            return int(value.number) & -int(value.number) or _FACTOR_OF_ZERO
+            lowest_bit = int(value.number) & -int(value.number)
+            return lowest_bit or _FACTOR_OF_ZERO
         return self._factors.get(value, 1)
 
     def _factor_of_result(self, op: Op) -> int:
@@ -111,6 +114,7 @@ class Ranges:
         return min(rule(*map(self._factor, op.operands)), _FACTOR_OF_ZERO)
 
     def _interval(self, op: Op) -> Interval | None:
+        """The interval of an operation's exact result, before any wrapping, if one is known."""
         kind, function = op.kind, self._function
         if kind in RULES:
             if op.operands[0].dtype.is_float:
@@ -118,9 +122,8 @@ class Ranges:
             operands = [self[operand] for operand in op.operands]
             if kind in (ops.SHL, ops.SHR):
                 bits, amount = op.results[0].dtype.bits, operands[1]
-                operands[1] = (
-                    amount if amount.low >= 0 and amount.high < bits else hull(0, bits - 1)
-                )
+                if amount.low < 0 or amount.high >= bits:  # the count is taken modulo the width
+                    operands[1] = hull(0, bits - 1)
             return RULES[kind](*operands)
         if kind is ops.BOUNDED:
             return Interval(op.attrs["low"], op.attrs["high"])

@@ -17,6 +17,7 @@ from lanewise._compiler.ir.nodes import (
     Op,
     Param,
     Region,
+    Table,
     Undef,
     Value,
 )
@@ -39,6 +40,7 @@ __all__ = [
     "Op",
     "Param",
     "Region",
+    "Table",
     "Term",
     "Undef",
     "Value",

@@ -22,6 +22,12 @@ def all_constant(values: Sequence[Value]) -> TypeGuard[Sequence[Const]]:
 
 
 class Builder:
+    """Appends operations to `region`.
+
+    An operation on constants is folded, and a pure one that was emitted before is reused. Nothing
+    else is simplified: that is for `passes.peephole.Simplifier`, a subclass.
+    """
+
     def __init__(self) -> None:
         self.region = Region()
         self.span: Span | None = None
@@ -56,7 +62,7 @@ class Builder:
             self._computed.popitem()
 
     def emit(self, kind: Kind, operands: Sequence[Value], attrs: Attributes) -> Sequence[Value]:
-        """The results of an operation without regions."""
+        """Append an operation that has no regions, and return its results."""
         pure = kind.effect is _NO_EFFECT
         if pure:
             key = (kind, *operands, *attrs.values())
@@ -77,10 +83,11 @@ class Builder:
         return results
 
     def value(self, kind: Kind, /, *operands: Value, **attrs: Unpack[Attributes]) -> Value:
-        """The result of an operation that has exactly one."""
+        """Append an operation that has one result, and return that."""
         return self.emit(kind, operands, attrs)[0]
 
     def effect(self, kind: Kind, /, *operands: Value, **attrs: Unpack[Attributes]) -> None:
+        """Append an operation for its effect alone."""
         self.emit(kind, operands, attrs)
 
     def cast(self, value: Value, dtype: DType) -> Value:
@@ -112,6 +119,7 @@ class Builder:
         body: Region,
         results: Sequence[Value] | None = None,
     ) -> Sequence[Value]:
+        """Append a loop. `bounds` is a start, a stop and a step, or empty if it is not counted."""
         op = Op(ops.LOOP, (*bounds, *initial), {"counted": bool(bounds)}, self.span, (body,))
         for param in body.params:
             param.op = op

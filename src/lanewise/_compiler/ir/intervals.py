@@ -16,28 +16,38 @@ class Interval(NamedTuple):
     high: int  # inclusive
 
     def fits(self, dtype: DType, margin: int = 0) -> bool:
+        """Whether all of it lies in the dtype's range, with `margin` to spare at each end."""
         return bool(dtype.min + margin <= self.low and self.high <= dtype.max - margin)
 
 
 @cache
 def whole(dtype: DType) -> Interval:
+    """Every value that a dtype holds."""
     return Interval(dtype.min, dtype.max)
 
 
 def hull(*numbers: int) -> Interval:
+    """The least interval that holds all these numbers."""
     return Interval(min(numbers), max(numbers))
 
 
 def _ones(number: int) -> int:
+    """`number` with every bit below its highest set: 9 gives 15."""
     return (1 << number.bit_length()) - 1
 
 
 def _decided(always: bool, never: bool) -> Interval:
+    """The interval of a comparison, in which true is 1 and false is 0."""
     return Interval(int(always), int(not never))
 
 
 def _equal(a: Interval, b: Interval) -> Interval:
     return _decided(a.low == a.high == b.low == b.high, a.high < b.low or b.high < a.low)
+
+
+def _not_equal(a: Interval, b: Interval) -> Interval:
+    equal = _equal(a, b)
+    return Interval(1 - equal.high, 1 - equal.low)
 
 
 def _and(a: Interval, b: Interval) -> Interval | None:
@@ -62,7 +72,7 @@ def _mod(a: Interval, b: Interval) -> Interval | None:
     return Interval(0, min(a.high, b.high - 1) if a.low >= 0 else b.high - 1)
 
 
-# The exact result's interval, before any wrapping.
+# Each rule gives the interval of the exact result, before any wrapping, or None if it cannot tell.
 RULES: dict[Kind, Callable[..., Interval | None]] = {
     ops.ADD: lambda a, b: Interval(a.low + b.low, a.high + b.high),
     ops.SUB: lambda a, b: Interval(a.low - b.high, a.high - b.low),
@@ -81,7 +91,7 @@ RULES: dict[Kind, Callable[..., Interval | None]] = {
     ops.LT: lambda a, b: _decided(a.high < b.low, a.low >= b.high),
     ops.LE: lambda a, b: _decided(a.high <= b.low, a.low > b.high),
     ops.EQ: _equal,
-    ops.NE: lambda a, b: Interval(*(1 - bound for bound in _equal(a, b)[::-1])),
+    ops.NE: _not_equal,
     ops.SELECT: lambda condition, a, b: hull(*a, *b),
     ops.CAST: lambda a: a,
     ops.ASSUME_UNIFORM: lambda a: a,

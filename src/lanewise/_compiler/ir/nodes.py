@@ -19,18 +19,30 @@ import itertools
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any, Literal, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, cast, get_args
 
 from lanewise import _dtypes as dtypes
 from lanewise._core.errors import Span
-from lanewise._core.targets import Dim3, Target
+from lanewise._core.targets import Dim3, OptionalOperation, Target
 from lanewise._dtypes import DType
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+    from lanewise.layout import Layout, Swizzle, SwizzledLayout
+
+# A value on many threads at once. Its dtype is the value's, and it broadcasts to the threads'
+# shape. So where all threads agree it may be a NumPy scalar, which behaves as an array of no axes.
+Table: TypeAlias = "NDArray[Any]"
+Number: TypeAlias = "float | np.generic | Table"
+GivenLayout: TypeAlias = 'Literal["auto", "row_major"] | Layout | Swizzle | SwizzledLayout'
 
 _serials = itertools.count()
 
 
 def next_serial() -> int:
-    """A number above that of every value made so far."""
+    """Return a serial number above that of every value made so far."""
     return next(_serials)
 
 
@@ -43,9 +55,11 @@ class Level(enum.IntEnum):
 
 
 class Effect(enum.IntEnum):
-    NONE = 0  # may be merged with an equal operation, or dropped
-    READ = 1  # may be dropped if unused
-    WRITE = 2
+    """What a pass may do with an operation, other than keep it where it is."""
+
+    NONE = 0  # It may be moved, merged with an equal operation, or dropped if unused.
+    READ = 1  # It depends on memory or on other threads, so it may only be dropped if unused.
+    WRITE = 2  # It must stay.
 
 
 Space = Literal["global", "shared", "local"]
@@ -104,16 +118,21 @@ class Kind:
     effect: Effect = Effect.NONE  # raised to whatever `accesses` imply
     # For a collective, these are the threads that must reach it together.
     convergence: Level | None = None
-    # This is the results' level, where it does not follow from the operands'.
+    # This is the results' level. Without one, results that are evaluated or read from an array are
+    # as uniform as the operands, and any others are taken to vary.
     level: Level | None = None
     # An operation that depends on nothing but its operands can be evaluated by NumPy.
-    evaluate: Callable[..., Any] | None = None
+    evaluate: Callable[..., Table] | None = None
     commutative: bool = False
     accesses: tuple[AccessRule, ...] = ()
     # These attributes name its arrays. List only those that it does not access.
     arrays: tuple[ArrayAttribute, ...] = ()
 
+    # Only the targets that name it in `Target.operations` have it.
+    optional: bool = field(init=False)
+
     def __post_init__(self) -> None:
+        self.optional = self.name in get_args(OptionalOperation)
         for rule in self.accesses:
             self.arrays += (rule.array,)
             # An atomic load orders other accesses, so it cannot be dropped like a plain one.
@@ -124,7 +143,7 @@ class Kind:
 
 
 class Value:
-    """The result of `op`, or a parameter of one of its regions."""
+    """A scalar of one thread: a result of `op`, or a parameter of one of its regions."""
 
     __slots__ = ("dtype", "op", "serial")
 
@@ -134,22 +153,24 @@ class Value:
         self.serial = next(_serials)
 
     def made_by(self, *kinds: Kind) -> Op | None:
-        """The defining operation, if it is of one of these kinds."""
+        """The operation that defines this value, if it is of one of these kinds."""
         return self.op if self.op is not None and self.op.kind in kinds else None
 
 
 class Const(Value):
-    """A constant. Equal constants compare equal, bit for bit."""
+    """A value that is known: `scalar` for NumPy, and `number` for Python.
+
+    Two constants are equal if their bits are. So a NaN equals itself, and 0.0 differs from -0.0.
+    """
 
     __slots__ = ("_hash", "_key", "number", "scalar")
 
-    def __init__(self, dtype: DType, number: Any) -> None:
+    def __init__(self, dtype: DType, number: Number) -> None:
         self.dtype = dtype
         self.op = None
         self.serial = -1
-        self.scalar, self.number, self._key, self._hash = (
-            _integer_parts if isinstance(number, int) else _parts
-        )(type(self), dtype, number)
+        parts = _integer_parts if isinstance(number, int) else _parts
+        self.scalar, self.number, self._key, self._hash = parts(type(self), dtype, number)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Const) and self._key == other._key
@@ -158,15 +179,19 @@ class Const(Value):
         return self._hash
 
 
-def _parts(cls: type, dtype: DType, number: Any) -> tuple[Any, Any, Hashable, int]:
-    """A constant as a NumPy scalar and as a Python number, and its key and hash."""
-    scalar = number if type(number) is dtype.numpy.type else dtype(number)
+# These are a constant's `scalar`, `number`, key and hash. The number is a bool, an int or a float
+# according to the dtype, which mypy cannot follow.
+_Parts: TypeAlias = tuple[Table, Any, Hashable, int]
+
+
+def _parts(cls: type, dtype: DType, number: Number) -> _Parts:
+    scalar = cast(Table, number if type(number) is dtype.numpy.type else dtype(number))
     plain = float(scalar) if dtype.is_float else bool(scalar) if dtype.bits == 1 else int(scalar)
     key = cls, dtype, scalar.tobytes() if dtype.is_float else plain
     return scalar, plain, key, hash(key)
 
 
-_integer_parts: Callable[..., tuple[Any, Any, Hashable, int]] = lru_cache(1024, typed=True)(_parts)
+_integer_parts: Callable[..., _Parts] = lru_cache(1024, typed=True)(_parts)
 
 
 class Undef(Const):
@@ -210,7 +235,7 @@ class Array:
     space: Space
     shape: tuple[Value, ...]  # i64; constants unless global
     span: Span | None = None
-    layout: Any = "row_major"  # shared only: as given to `lw.shared`
+    layout: GivenLayout = "row_major"  # shared only: as given to `lw.shared`
     strides: tuple[Value, ...] = ()  # global only: i64, in elements
     address: Param | None = None  # global only: u64, of element zero
     small: bool = True  # every element's offset is within ±2^30
@@ -227,6 +252,8 @@ class Array:
 
 @dataclass(eq=False, slots=True)
 class Region:
+    """A list of operations: a kernel's body, an arm of an `if`, or the body of a loop."""
+
     params: list[Value] = field(default_factory=list)
     ops: list[Op] = field(default_factory=list)
     yields: list[Value] = field(default_factory=list)
@@ -347,7 +374,7 @@ class Function:
     body: Region
     arrays_disjoint: bool = False  # no two array arguments overlap
     line_info: bool = False  # the code is to say which Python line each instruction is from
-    # Narrow arithmetic that an index into a long axis repeats in 64 bits.
+    # The front end has repeated this 32-bit arithmetic in 64 bits, to index an axis beyond 2^31.
     widened: Sequence[Op] = ()
 
     @property
@@ -356,6 +383,7 @@ class Function:
 
     @property
     def subgroups(self) -> int:
+        """How many subgroups a block has. The last may be partly filled."""
         return -(-self.threads // self.target.subgroup_size)
 
     def arrays(self, space: Space) -> list[Array]:

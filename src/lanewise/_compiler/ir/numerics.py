@@ -6,89 +6,95 @@ Operands are arrays or NumPy scalars of the operation's type. Callers silence Nu
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from lanewise import _dtypes as dtypes
+from lanewise._compiler.ir.nodes import Table
 from lanewise._dtypes import DType
 
 
-def _unsigned(x: Any) -> Any:
+def _unsigned(x: Table) -> Table:
     return x.view(f"u{x.dtype.itemsize}")
 
 
-def _is_float(x: Any) -> bool:
+def _is_float(x: Table) -> bool:
     return x.dtype.kind not in "biu"
 
 
-def cast(x: Any, dtype: DType, implicit: object = False) -> Any:
+def cast(x: Table, dtype: DType, implicit: object = False) -> Table:
     return dtypes.convert(np.asarray(x), dtype)
 
 
-def bitcast(x: Any, dtype: DType) -> Any:
+def bitcast(x: Table, dtype: DType) -> Table:
     return x.view(dtype.numpy)
 
 
-def minimum(a: Any, b: Any) -> Any:
+def minimum(a: Table, b: Table) -> Table:
     if not _is_float(a):
         return np.minimum(a, b)
     return np.where((a < b) | (b != b) | ((a == b) & np.signbit(a)), a, b)
 
 
-def maximum(a: Any, b: Any) -> Any:
+def maximum(a: Table, b: Table) -> Table:
     if not _is_float(a):
         return np.maximum(a, b)
     return np.where((a > b) | (b != b) | ((a == b) & np.signbit(b)), a, b)
 
 
-def shift(ufunc: np.ufunc) -> Callable[[Any, Any], Any]:
-    def evaluate(x: Any, amount: Any) -> Any:
-        return ufunc(x, amount.astype(x.dtype) & x.dtype.type(8 * x.dtype.itemsize - 1))
+def shift(ufunc: np.ufunc) -> Callable[[Table, Table], Table]:
+    def evaluate(x: Table, amount: Table) -> Table:
+        count = amount.astype(x.dtype) & x.dtype.type(8 * x.dtype.itemsize - 1)
+        shifted: Table = ufunc(x, count)
+        return shifted
 
     return evaluate
 
 
-def popcount(x: Any) -> Any:
+def popcount(x: Table) -> Table:
     return np.bitwise_count(_unsigned(x)).astype(x.dtype)
 
 
-def clz(x: Any) -> Any:
+def clz(x: Table) -> Table:
     smeared = _unsigned(x)
     for stage in range((8 * x.dtype.itemsize).bit_length() - 1):
         smeared = smeared | smeared >> (1 << stage)
     return np.bitwise_count(~smeared).astype(x.dtype)
 
 
-def ctz(x: Any) -> Any:
+def ctz(x: Table) -> Table:
     bits = _unsigned(x)
-    return np.bitwise_count(~bits & (bits - 1)).astype(x.dtype)
+    below_lowest: Table = ~bits & (bits - 1)
+    return np.bitwise_count(below_lowest).astype(x.dtype)
 
 
-def mulhi(a: Any, b: Any) -> Any:
+def mulhi(a: Table, b: Table) -> Table:
     bits = 8 * a.dtype.itemsize
     if bits < 64:
         return (a.astype(np.uint64) * b.astype(np.uint64) >> bits).astype(a.dtype)
     low = 0xFFFFFFFF
     middle = (a >> 32) * (b & low) + ((a & low) * (b & low) >> 32)
     other = (a & low) * (b >> 32) + (middle & low)
-    return (a >> 32) * (b >> 32) + (middle >> 32) + (other >> 32)
+    high: Table = (a >> 32) * (b >> 32) + (middle >> 32) + (other >> 32)
+    return high
 
 
-def _two_sum(a: Any, b: Any) -> tuple[Any, Any]:
+def _two_sum(a: Table, b: Table) -> tuple[Table, Table]:
+    """The rounded sum, and exactly what the rounding lost."""
     total = a + b
     part = total - a
     return total, (a - (total - part)) + (b - part)
 
 
-def _sum_rounded_to_odd(a: Any, b: Any) -> Any:
+def _sum_rounded_to_odd(a: Table, b: Table) -> Table:
     """A sum of doubles that can be rounded again without a double-rounding error."""
     total, error = _two_sum(a, b)
     nudge = np.isfinite(total) & (error != 0) & (np.asarray(total).view(np.uint64) & 1 == 0)
     return np.where(nudge, np.nextafter(total, np.copysign(np.inf, error)), total)
 
 
-def _halves(x: Any) -> tuple[Any, Any]:
+def _halves(x: Table) -> tuple[Table, Table]:
+    """Split a double into two of at most 26 bits each, so that products of halves are exact."""
     scaled = x * 134217729.0  # 2^27 + 1
     high = scaled - (scaled - x)
     return high, x - high
@@ -106,7 +112,7 @@ def _rational_fma(a: float, b: float, c: float) -> float:
         return np.inf if exact > 0 else -np.inf
 
 
-def fma(a: Any, b: Any, c: Any) -> Any:
+def fma(a: Table, b: Table, c: Table) -> Table:
     """`a * b + c` with one rounding, by Boldo and Melquiond's round-to-odd emulation."""
     if a.dtype.itemsize < 8:
         exact = _sum_rounded_to_odd(a.astype(np.float64) * b.astype(np.float64), c.astype("f8"))

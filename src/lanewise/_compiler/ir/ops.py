@@ -1,19 +1,26 @@
-"""One record per operation: its type rule, accesses, effect, convergence and NumPy evaluation."""
+"""One record per operation: its type rule, accesses, effect, convergence and NumPy evaluation.
+
+Analyses and passes read these records, so a new operation needs only its own, and a row in each
+back end and in the checker. This one would copy an element from one array to another:
+
+    COPY = memory_operation(
+        "copy", AccessRule(array="source", reads=True), AccessRule(array="array", writes=True)
+    )
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
 from lanewise import _dtypes as dtypes
 from lanewise._compiler.ir import numerics
-from lanewise._compiler.ir.nodes import AccessRule, Array, Attributes, Effect, Kind, Level
+from lanewise._compiler.ir.nodes import AccessRule, Array, Attributes, Effect, Kind, Level, Table
 from lanewise._dtypes import DType, f32, i32, i64, u64
 
 Types = Sequence[DType]
-Rule = Callable[[Types, Attributes], Types]
+TypeRule = Callable[[Types, Attributes], Types]
 
 _BOOL = dtypes.bool
 _INTEGER = ("signed", "unsigned")
@@ -28,7 +35,9 @@ def _expect(holds: bool, types: Types) -> None:
         raise TypeError(f"operands of types {tuple(types)} break the type rule")
 
 
-def _alike(count: int, kinds: Sequence[str], result: DType | None = None) -> Rule:
+def _alike(count: int, kinds: Sequence[str], result: DType | None = None) -> TypeRule:
+    """Takes `count` operands of one type, of one of these `kinds`. Gives that type, or `result`."""
+
     def infer(types: Types, attrs: Attributes) -> Types:
         _expect(len(types) == count == types.count(types[0]) and types[0].kind in kinds, types)
         return (result or types[0],)
@@ -36,7 +45,9 @@ def _alike(count: int, kinds: Sequence[str], result: DType | None = None) -> Rul
     return infer
 
 
-def _fixed(operands: Types, *results: DType) -> Rule:
+def _fixed(operands: Types, *results: DType) -> TypeRule:
+    """Takes and gives exactly these types."""
+
     def infer(types: Types, attrs: Attributes) -> Types:
         _expect(tuple(types) == tuple(operands), types)
         return results
@@ -90,7 +101,9 @@ def _nothing(types: Types, attrs: Attributes) -> Types:
     return ()
 
 
-def _pure(name: str, rule: Rule, evaluate: Callable[..., Any], commutative: bool = False) -> Kind:
+def _pure(
+    name: str, rule: TypeRule, evaluate: Callable[..., Table], commutative: bool = False
+) -> Kind:
     return Kind(name, rule, evaluate=evaluate, commutative=commutative)
 
 
@@ -112,7 +125,7 @@ def memory_operation(name: str, *accesses: AccessRule) -> Kind:
     return Kind(name, infer, accesses=accesses)
 
 
-def _collective(name: str, rule: Rule, level: Level) -> Kind:
+def _collective(name: str, rule: TypeRule, level: Level) -> Kind:
     return Kind(name, rule, Effect.READ, Level.SUBGROUP, level)
 
 
@@ -127,7 +140,7 @@ FLOORDIV = _pure("floordiv", _alike(2, _INTEGER), np.floor_divide)
 MOD = _pure("mod", _alike(2, _INTEGER), np.remainder)
 NEG = _pure("neg", _alike(1, _NUMBER), np.negative)
 ABS = _pure("abs", _alike(1, ("signed", "float")), np.abs)
-# Floats: a single NaN is skipped, and -0 is below +0.
+# Between floats, these skip a single NaN and put -0 below +0.
 MIN = _pure("min", _alike(2, _NUMBER), numerics.minimum, commutative=True)
 MAX = _pure("max", _alike(2, _NUMBER), numerics.maximum, commutative=True)
 
@@ -157,10 +170,10 @@ CEIL = _pure("ceil", _alike(1, _FLOAT), np.ceil)
 TRUNC = _pure("trunc", _alike(1, _FLOAT), np.trunc)
 RINT = _pure("rint", _alike(1, _FLOAT), np.rint)
 FMA = _pure("fma", _alike(3, _FLOAT), numerics.fma)
-# Fused or not, whichever the machine does faster.
+# This is fused or not, whichever the machine does faster.
 MULADD = _pure("muladd", _alike(3, _FLOAT), numerics.fma)
 
-# Hardware approximations, present only where `Target.operations` names them.
+# These approximations exist only on targets whose `operations` name them.
 FAST_EXP2 = _pure("fast_exp2", _fixed([f32], f32), np.exp2)
 FAST_LOG2 = _pure("fast_log2", _fixed([f32], f32), np.log2)
 FAST_SIN = _pure("fast_sin", _fixed([f32], f32), np.sin)
@@ -169,15 +182,15 @@ FAST_TANH = _pure("fast_tanh", _fixed([f32], f32), np.tanh)
 FAST_RSQRT = _pure("fast_rsqrt", _fixed([f32], f32), lambda x: 1 / np.sqrt(x))
 FAST_DIV = _pure("fast_div", _fixed([f32, f32], f32), np.divide)
 
-# Identities that carry a fact. `bounded` has `low` and `high`, both inclusive. `assume_uniform`
-# has `level`, and `trusted` if the library made the claim and not the user.
+# These give their operand back, with a fact about it. `bounded` has `low` and `high`, both
+# inclusive. `assume_uniform` has `level`, and `trusted` if the claim is the library's own.
 BOUNDED = _pure("bounded", _alike(1, _INTEGER), lambda x, low, high: x)
 ASSUME_UNIFORM = Kind("assume_uniform", _alike(1, _ANY), Effect.READ)
 
 # Ids. The first three have `axis`.
 THREAD_ID = Kind("thread_id", _fixed([], i32))
-BLOCK_ID = Kind("block_id", _fixed([], i32))
-GRID_SIZE = Kind("grid_size", _fixed([], i32))
+BLOCK_ID = Kind("block_id", _fixed([], i32), level=Level.BLOCK)
+GRID_SIZE = Kind("grid_size", _fixed([], i32), level=Level.BLOCK)
 LANE_ID = Kind("lane_id", _fixed([], i32))
 SUBGROUP_ID = Kind("subgroup_id", _fixed([], i32))
 
@@ -199,7 +212,7 @@ STORE_VECTOR = memory_operation(
 # Counts the elements from the one indexed to the next 16-byte boundary. It takes a shared array to
 # be row-major.
 MISALIGNMENT = Kind("misalignment", _misalignment, arrays=("array",))
-# If the flag holds, brings the line at a global address into the cache. Present where it is native.
+# If the flag holds, brings the line at a global address into the cache. It is optional.
 PREFETCH = Kind("prefetch", _fixed([_BOOL, u64]), Effect.WRITE)
 # Stops the launch unless 0 <= index < size. Has `name` and `axis`.
 CHECK_INDEX = Kind("check_index", _check_index, Effect.WRITE)
@@ -231,7 +244,7 @@ BROADCAST = _collective("broadcast", _shuffle, Level.SUBGROUP)
 BALLOT = _collective("ballot", _fixed([_BOOL], u64), Level.SUBGROUP)
 VOTE_ALL = _collective("vote_all", _fixed([_BOOL], _BOOL), Level.SUBGROUP)
 VOTE_ANY = _collective("vote_any", _fixed([_BOOL], _BOOL), Level.SUBGROUP)
-# Of 32-bit integers, with `op`: add, min, max, and, or, xor. Present only where it is native.
+# `reduce` combines 32-bit integers by `op`: add, min, max, and, or, xor. It is optional.
 REDUCE = _collective("reduce", _alike(1, _INTEGER), Level.SUBGROUP)
 
 # `print` has `pieces`: the texts before, between and after its operands. `assert` has `message`.
@@ -255,8 +268,8 @@ LOOP = Kind("loop", _nothing)
 SHUFFLES = (SHUFFLE, SHUFFLE_XOR, SHUFFLE_UP, SHUFFLE_DOWN, BROADCAST)
 
 
-def evaluate(kind: Kind, operands: Sequence[Any], attrs: Attributes) -> Any:
-    """The result of an operation that has a NumPy evaluation, on arrays or NumPy scalars."""
+def evaluate(kind: Kind, operands: Sequence[Table], attrs: Attributes) -> Table:
+    """Compute an operation that has a NumPy evaluation, on every thread at once."""
     assert kind.evaluate is not None
     with np.errstate(all="ignore"):
         return kind.evaluate(*operands, **attrs)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import fields
-from typing import Any
 
 from lanewise._compiler.ir.nodes import Array, Const, Function, Op, Param, Region, Value
 from lanewise._core.errors import Span
@@ -11,7 +10,7 @@ from lanewise._core.targets import Target
 
 
 def signature(function: Function) -> tuple[str, list[Span | None]]:
-    """The text, and the spans that it mentions by number.
+    """Return a function's text, and the spans that the text mentions by number.
 
     So a kernel that moves, or gains a comment, keeps its text. Records are written field by field,
     so that a new field cannot be forgotten.
@@ -31,7 +30,7 @@ def signature(function: Function) -> tuple[str, list[Span | None]]:
             return f"{name}:{type(x).__name__} {x.dtype.name} {facts}"
         return name
 
-    def record(x: Any) -> str:
+    def record(x: Function | Array | Target) -> str:
         return " ".join(f"{f.name}={field(getattr(x, f.name))}" for f in fields(x))
 
     def field(x: object) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 
 from lanewise import banks
 from lanewise._compiler.analysis import Lanes
-from lanewise._compiler.analysis.patterns import Patterns, shared_patterns
+from lanewise._compiler.analysis.patterns import SampledPatterns, shared_patterns
 from lanewise._compiler.ir import Array, Function
 from lanewise._core.errors import CompileError, LayoutError
 from lanewise._core.targets import VECTOR_BYTES, Target, place_shared
@@ -31,7 +31,7 @@ def _require_room(sizes: dict[Array, int], target: Target) -> None:
         )
 
 
-def _solve(array: Array, patterns: Patterns, target: str | None, **options: Any) -> Solution:
+def _solve(array: Array, patterns: SampledPatterns, target: str | None, **options: Any) -> Solution:
     accesses = patterns.accesses(array.ndim)
     try:
         solution = banks.solve(array.static_shape, array.dtype, accesses, target, **options)
@@ -42,7 +42,7 @@ def _solve(array: Array, patterns: Patterns, target: str | None, **options: Any)
 
 def given_layout(array: Array) -> Solution:
     """The layout that the user gave an array, with no account of its accesses."""
-    return _solve(array, Patterns(), None, layout=array.layout)
+    return _solve(array, SampledPatterns(), None, layout=array.layout)
 
 
 def choose_layouts(function: Function) -> dict[Array, Solution]:
@@ -57,7 +57,7 @@ def choose_layouts(function: Function) -> dict[Array, Solution]:
 
     def solve(array: Array, max_bytes: int | None) -> Solution:
         options = {"vector": vectors[array], "layout": array.layout, "max_bytes": max_bytes}
-        return _solve(array, patterns.get(array) or Patterns(), banked, **options)
+        return _solve(array, patterns.get(array) or SampledPatterns(), banked, **options)
 
     chosen = {array: solve(array, None) for array in arrays}
     if shared_bytes(chosen.values()) > target.max_shared_bytes:

@@ -19,13 +19,15 @@ _CODE_OBJECT = '!llvm.module.flags = !{!0}\n!0 = !{i32 1, !"amdhsa_code_object_v
 _APPROXIMATIONS = {ops.FAST_EXP2: "exp2", ops.FAST_LOG2: "log", ops.FAST_RSQRT: "rsq"}
 _OPERATORS = {kind.name: kind for kind in (ops.ADD, ops.MIN, ops.MAX, ops.AND, ops.OR, ops.XOR)}
 _BLOCK_SCOPE, _DEVICE_SCOPE = 'syncscope("workgroup")', 'syncscope("agent")'
-# The order of a `compare_exchange` that fails, and so stores nothing.
+# A `compare_exchange` that fails stores nothing, so it then releases nothing.
 _WITHOUT_RELEASE = {"release": "monotonic", "acq_rel": "acquire"}
 # Arrays are in the GPU's own memory. Otherwise most atomics would be compare-and-swap loops.
 _DEVICE_MEMORY = "!amdgpu.no.fine.grained.memory !{}, !amdgpu.no.remote.memory !{}"
 
 
 class AmdgpuEmitter(GpuEmitter):
+    """Writes one kernel as LLVM IR for the AMDGPU target."""
+
     def __init__(self, function: Function) -> None:
         super().__init__(function)
         self.wave = Wave(self, function.target, self.lane_id)
@@ -38,7 +40,7 @@ class AmdgpuEmitter(GpuEmitter):
         self.allocate_locals()
         if any(op.kind is ops.SUBGROUP_ID for op in function.body.walk()):
             # In a scalar register, it makes the branches and addresses that use it scalar too.
-            wave_id = self.binary("lshr", self.rank(), self.lanes.bit_length() - 1)
+            wave_id = self.binary("lshr", self.thread_number(), self.lanes.bit_length() - 1)
             self.wave_id = self.wave.call("readfirstlane.i32", wave_id)
         self.region(function.body)
         self.globals[_CODE_OBJECT] = None
@@ -71,7 +73,7 @@ class AmdgpuEmitter(GpuEmitter):
         same = self.binary("xor", word, self.convert("zext", zero, word.element))
         return self.convert("bitcast", same, x.element)
 
-    def approximation(self, kind: Kind, args: Sequence[Reg]) -> Reg:
+    def optional_arithmetic(self, kind: Kind, args: Sequence[Reg]) -> Reg:
         if kind is ops.FAST_DIV:
             return self.binary("fmul", args[0], self.intrinsic("amdgcn.rcp", args[1]))
         return self.intrinsic(f"amdgcn.{_APPROXIMATIONS[kind]}", *args)
@@ -86,7 +88,7 @@ class AmdgpuEmitter(GpuEmitter):
         return self.call(f"llvm.amdgcn.{name}.id.{'xyz'[axis]}", [], "i32")
 
     def lane_id(self) -> Reg:
-        return self.binary("and", self.rank(), self.lanes - 1)
+        return self.binary("and", self.thread_number(), self.lanes - 1)
 
     def emit_subgroup_id(self, op: Op) -> Reg:
         return self.wave_id
@@ -153,13 +155,19 @@ class AmdgpuEmitter(GpuEmitter):
 
 
 def _rounds_product_to_f16(op: Op) -> bool:
-    """It might become `v_fma_mixlo_f16` with an addend of +0, which turns a -0 into +0."""
+    """Whether `op` rounds what may be a product to f16.
+
+    LLVM might select `v_fma_mixlo_f16` with an addend of +0 for it, which turns a -0 into +0.
+    """
     to_half = op.kind is ops.CAST and op.results[0].dtype is f16
     return to_half and not op.operands[0].made_by(ops.ADD, ops.SUB)
 
 
 def _may_divide_as_floats(op: Op) -> bool:
-    """LLVM does so where both operands fit 24 bits, and 12582914 // 3 is then one too large."""
+    """Whether `op` is an integer division that LLVM might do in floats.
+
+    It does so where both operands fit 24 bits, and 12582914 // 3 is then one too large.
+    """
     if op.kind not in (ops.FLOORDIV, ops.MOD):
         return False
     bits = op.results[0].dtype.bits

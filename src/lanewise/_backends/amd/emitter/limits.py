@@ -14,6 +14,7 @@ _MAX_PARAMS = (4096 - 256) // 8
 
 
 def check_limits(function: Function) -> None:
+    """Refuse a kernel that prints, takes too many arguments, or needs too large a stack."""
     name = function.target.name
     for op in function.body.walk():
         if op.kind is ops.PRINT:

@@ -17,7 +17,7 @@ from collections.abc import Callable
 from functools import reduce
 
 from lanewise._backends.amd.targets import AmdTarget
-from lanewise._backends.llvm.writer import Reg, Writer, integer
+from lanewise._backends.llvm.writer import LlvmWriter, Reg, integer
 from lanewise._compiler.ir import Kind, ops
 from lanewise._core.targets import Target
 
@@ -37,11 +37,14 @@ _XOR_ACROSS_QUADS = {4: (7, _ROW_HALF_MIRROR), 8: (8, _ROW_ROR | 8), 12: (15, _R
 
 
 def _quad_xor(mask: int) -> int:
+    """The DPP control for `lane ^ mask` within four lanes. It has two bits for each lane."""
     return sum((lane ^ mask) << 2 * lane for lane in range(4))
 
 
 class Wave:
-    def __init__(self, writer: Writer, target: Target, lane_id: Callable[[], Reg]) -> None:
+    """Writes shuffles and reductions, each with the cheapest instruction that the target has."""
+
+    def __init__(self, writer: LlvmWriter, target: Target, lane_id: Callable[[], Reg]) -> None:
         self.writer = writer
         self.lanes = target.subgroup_size
         assert isinstance(target, AmdTarget)
@@ -49,7 +52,7 @@ class Wave:
         self.lane_id = lane_id
 
     def shuffle(self, kind: Kind, x: Reg, operand: Reg | int) -> Reg:
-        """`operand` is the lane, mask or offset: an int if it is known at compile time."""
+        """Write a shuffle. `operand` is its lane, mask or offset, as an int if that is known."""
         if not isinstance(operand, int):
             if kind is ops.BROADCAST:
                 return self.read_lane(x, self.writer.binary("and", operand, self.lanes - 1))
@@ -72,6 +75,7 @@ class Wave:
     # Constant patterns
 
     def xor(self, x: Reg, mask: int) -> Reg:
+        """Each lane reads lane `lane ^ mask`."""
         if mask == 0:
             return x
         if mask < 4:
@@ -90,6 +94,7 @@ class Wave:
         return self.permute(x, self.source(ops.SHUFFLE_XOR, integer(mask)))
 
     def shift(self, kind: Kind, x: Reg, offset: int) -> Reg:
+        """Each lane reads the one `offset` below or above it, or keeps its own at the edge."""
         up = kind is ops.SHUFFLE_UP
         if offset == 1 and not self.rdna:
             return self.dpp(x, _WAVE_SHR1 if up else _WAVE_SHL1, otherwise=x)
@@ -116,6 +121,7 @@ class Wave:
         return write.select(write.binary("icmp ult", partner, self.lanes), partner, lane)
 
     def permute(self, x: Reg, source: Reg) -> Reg:
+        """Each lane reads the lane that its own `source` names."""
         write = self.writer
         if not (self.rdna and self.lanes == 64):
             return self.bpermute(x, write.binary("and", source, self.lanes - 1))

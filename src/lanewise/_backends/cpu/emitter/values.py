@@ -13,12 +13,19 @@ from typing import Any
 
 import numpy as np
 
-from lanewise._backends.llvm.writer import Reg, Writer, constant, element_type, integer, integers
+from lanewise._backends.llvm.writer import (
+    LlvmWriter,
+    Reg,
+    constant,
+    element_type,
+    integer,
+    integers,
+)
 from lanewise._compiler.analysis import Lanes
 from lanewise._compiler.ir import Const, Function, Level, Value, ops
 
 
-class Values(Writer):
+class Values(LlvmWriter):
     def __init__(self, function: Function) -> None:
         super().__init__()
         self.function = function

@@ -24,7 +24,7 @@ _LEAST_NATIVE_ADDEND = "0x39B0000000000000"
 _ALL_LANES = integer(-1)
 
 _REGISTERS = {ops.THREAD_ID: "tid", ops.BLOCK_ID: "ctaid", ops.GRID_SIZE: "nctaid"}
-# The mode of `shfl.sync`, and the lane at which it stops.
+# Each row has the mode of `shfl.sync`, and the lane at which it stops.
 _SHUFFLES = {
     ops.SHUFFLE: ("idx", 31),
     ops.BROADCAST: ("idx", 31),
@@ -50,12 +50,14 @@ _CONSTRAINTS = {
     GLOBAL: "l",
     SHARED: "l",
 }
-# What a sequentially consistent access is after its `fence.sc`.
+# A sequentially consistent access is a `fence.sc`, and then an access of this order.
 _AFTER_FENCE = {ops.ATOMIC_LOAD: "acquire", ops.ATOMIC_STORE: "release"}
 _FORMATS = {"signed": "%lld", "unsigned": "%llu", "bool": "%s"}
 
 
 class NvptxEmitter(GpuEmitter):
+    """Writes one kernel as LLVM IR for the NVPTX target."""
+
     lines: LineTable | None = None
 
     @cached_property
@@ -95,7 +97,7 @@ class NvptxEmitter(GpuEmitter):
         return super().operation(op, args)
 
     def permuted(self, value: Value) -> Reg | None:
-        """`value` by `prmt`, if it is whole bytes of other values."""
+        """Assemble `value` with `prmt`, if it is made of whole bytes of other values."""
         found = [x for x in permutes.origins(value) if x and x[0] is not value]
         if len(found) < 4 or any(source.dtype.bits > 32 for source, _ in found):
             return None
@@ -106,12 +108,11 @@ class NvptxEmitter(GpuEmitter):
         )
 
     def field(self, value: Value) -> Field:
+        """A 32-bit word that holds `value`, and where in it."""
         held = self.values.get(value)
-        return (
-            held
-            if isinstance(held, Field)
-            else Field(self.convert("zext", self.get(value), "i32"), 0)
-        )
+        if isinstance(held, Field):
+            return held
+        return Field(self.convert("zext", self.get(value), "i32"), 0)
 
     def allocate_shared(self) -> int:
         """Place the shared arrays, and return how many bytes the launch must provide for them."""
@@ -131,18 +132,25 @@ class NvptxEmitter(GpuEmitter):
     def assembly(
         self, text: str, args: Sequence[Reg], element: str = "void", pure: bool = False
     ) -> Reg:
+        """Write inline PTX. In `text`, `$0` is the result if there is one, and `args` follow.
+
+        LLVM may move, merge or drop it only if it is `pure`.
+        """
         constraints = [f"={_CONSTRAINTS[element]}"] if element != "void" else []
-        constraints += [_CONSTRAINTS[arg.element] for arg in args] + ["~{memory}"] * (not pure)
-        instruction = (
-            f'call {element} asm {"" if pure else "sideeffect "}"{text}", "{",".join(constraints)}"'
-            f"({', '.join(map(str, args))}){' memory(none) nounwind willreturn' * pure}"
-        )
+        constraints += [_CONSTRAINTS[arg.element] for arg in args]
+        if pure:
+            keyword, promises = "asm", " memory(none) nounwind willreturn"
+        else:
+            keyword, promises = "asm sideeffect", ""
+            constraints.append("~{memory}")
+        callee = f'{keyword} "{text}", "{",".join(constraints)}"'
+        instruction = f"call {element} {callee}({', '.join(map(str, args))}){promises}"
         if element != "void":
             return self.compute(instruction, element)
         self.do(instruction)
         return Reg("", element)
 
-    def approximation(self, kind: Kind, args: Sequence[Reg]) -> Reg:
+    def optional_arithmetic(self, kind: Kind, args: Sequence[Reg]) -> Reg:
         operands = ", ".join(f"${i}" for i in range(len(args) + 1))
         return self.assembly(f"{_APPROXIMATIONS[kind]} {operands};", args, "float", pure=True)
 
@@ -193,7 +201,7 @@ class NvptxEmitter(GpuEmitter):
         self.assembly(f"fence.{'sc' if op.attrs['order'] == 'seq_cst' else 'acq_rel'}.gpu;", [])
 
     def atomic(self, op: Op, data: Sequence[Reg]) -> Sequence[Reg]:
-        """Written as PTX, because LLVM versions differ in which orders and scopes they keep."""
+        """Write an atomic as PTX, since LLVM versions differ in the orders and scopes they keep."""
         array, order = op.access.array, op.attrs["order"]
         dtype, space = array.dtype, array.space
         scope = "gpu" if space == "global" else "cta"
@@ -256,9 +264,8 @@ class NvptxEmitter(GpuEmitter):
     def string(self, text: str) -> Reg:
         name, data = self.fresh("@$text"), text.encode() + b"\0"
         escaped = "".join(f"\\{byte:02X}" for byte in data)
-        self.globals[f'{name} = private addrspace(1) constant [{len(data)} x i8] c"{escaped}"'] = (
-            None
-        )
+        storage = f'private addrspace(1) constant [{len(data)} x i8] c"{escaped}"'
+        self.globals[f"{name} = {storage}"] = None
         return self.convert("addrspacecast", Reg(name, GLOBAL), "ptr")
 
     def emit_print(self, op: Op, *args: Reg) -> None:

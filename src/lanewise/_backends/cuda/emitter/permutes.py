@@ -17,7 +17,10 @@ _DEEPEST = 8
 
 
 def origins(value: Value, depth: int = _DEEPEST) -> list[Byte | None]:
-    """Where each byte of an integer comes from; None if it is zero."""
+    """Find where each byte of an integer comes from, lowest first. A byte of zero is None.
+
+    For the u32 `x << 8`, that is None, and then bytes 0, 1 and 2 of `x`.
+    """
     size, op = value.dtype.itemsize, value.op
     own: list[Byte | None] = [(value, k) for k in range(size)]
     if op is None or not depth or not all(x.dtype.is_integer for x in op.operands):
@@ -43,7 +46,11 @@ def origins(value: Value, depth: int = _DEEPEST) -> list[Byte | None]:
 
 
 def assemble(parts: Sequence[tuple[Word, int]], permute: Callable[[Word, Word, int], Word]) -> Word:
-    """The word of these four bytes. `permute(a, b, selector)` numbers bytes 0 to 7 by nibbles."""
+    """Build a word from four bytes, each given as a word and a position in it.
+
+    `permute(a, b, selector)` picks one byte for each nibble of the selector: 0 to 3 from `a`, and
+    4 to 7 from `b`. So 0x5410 joins the low halves of the two.
+    """
     words = list(dict.fromkeys(word for word, _ in parts))
     if list(parts) == [(words[0], byte) for byte in range(4)]:
         return words[0]

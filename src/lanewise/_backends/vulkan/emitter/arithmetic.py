@@ -8,11 +8,12 @@ from typing import TypeGuard
 
 from lanewise import _dtypes as dtypes
 from lanewise._backends.vulkan.emitter import routines
-from lanewise._backends.vulkan.emitter.writer import Id, Writer
+from lanewise._backends.vulkan.emitter.writer import Id, SpirvWriter
 from lanewise._compiler.ir import Builder, Const, Function, Kind, Op, Value, ops
 from lanewise._dtypes import DType, u32
 
-# By operand kind: signed, unsigned, float, bool.
+# The columns are for signed, unsigned, float and bool operands. An operation that no one
+# instruction does has a routine in `routines` instead.
 _INSTRUCTIONS: dict[Kind, tuple[str, str, str, str]] = {
     ops.ADD: ("IAdd", "IAdd", "FAdd", ""),
     ops.SUB: ("ISub", "ISub", "FSub", ""),
@@ -54,7 +55,9 @@ def _may_negate(constant: Value, op: Op) -> TypeGuard[Const]:
     return op.kind in _NEGATORS and constant == Const(constant.dtype, _NEGATORS[op.kind])
 
 
-class ArithmeticWriter(Writer, ABC):
+class ArithmeticWriter(SpirvWriter, ABC):
+    """Writes each pure operation as an instruction, or as a call to a routine."""
+
     def __init__(self, function: Function) -> None:
         super().__init__(function.target)
         self.function = function
@@ -66,7 +69,7 @@ class ArithmeticWriter(Writer, ABC):
 
     @abstractmethod
     def hidden(self, value: Const) -> Id:
-        """A constant whose value the driver cannot see."""
+        """Write a constant so that the driver cannot see its value."""
 
     def arithmetic(self, op: Op, args: Sequence[Id], in_routine: bool = False) -> Id:
         kind, dtype, result = op.kind, op.operands[0].dtype, op.results[0].dtype
@@ -79,13 +82,14 @@ class ArithmeticWriter(Writer, ABC):
         routine = routines.find(kind, dtype, result, self.target)
         if routine is None or (in_routine and kind is ops.CAST):
             return self.instruction(kind, dtype, result, *args)
-        name = f"%{kind.name}_{dtype}" + f"_to_{result}" * (kind is ops.CAST)
+        name = f"%cast_{dtype}_to_{result}" if kind is ops.CAST else f"%{kind.name}_{dtype}"
         if name not in self._routines:
             self._routines.add(name)
             self._define_routine(name, routine, op)
         return self.compute("FunctionCall", result, name, *args)
 
     def _define_routine(self, name: Id, routine: routines.Routine, op: Op) -> None:
+        """Trace a routine into IR, and write what its answer needs as a SPIR-V function."""
         builder, parameters = Builder(), [Value(operand.dtype) for operand in op.operands]
         answer = routine(*map(builder.term, parameters)).value
         steps, needed = [], {answer}
@@ -102,7 +106,7 @@ class ArithmeticWriter(Writer, ABC):
             self.do("ReturnValue", self.get(answer))
 
     def instruction(self, kind: Kind, dtype: DType, result: DType, x: Id, *others: Id) -> Id:
-        """An operation that needs no routine. `dtype` is its first operand's type."""
+        """Write an operation that needs no routine. `dtype` is its first operand's type."""
         if kind is ops.CAST:
             return self.cast(x, dtype, result)
         if kind in (ops.BITCAST, ops.BOUNDED):
@@ -120,13 +124,14 @@ class ArithmeticWriter(Writer, ABC):
         return self.as_written(name) if opcode in _ROUNDING else name
 
     def as_written(self, name: Id) -> Id:
-        """Otherwise a driver may regroup or drop a rounding, as if it were exact."""
+        """Forbid the driver to regroup this result or drop its rounding, as if it were exact."""
         self.decorations.append(f"OpDecorate {name} NoContraction")
         return name
 
     def cast(self, x: Id, source: DType, dtype: DType) -> Id:
         if source is dtype:
             return x
+        assert not (source._is_narrow_float or dtype._is_narrow_float), "these are expanded"
         if source is dtypes.bool:
             return self.compute("Select", dtype, x, *(self.get(Const(dtype, n)) for n in (1, 0)))
         if dtype is dtypes.bool:

@@ -21,7 +21,7 @@ from lanewise._compiler.ir import ArrayAccess, Const, Function, Level, Op, Regio
 from lanewise._dtypes import f64, u32, u64
 
 _FLOAT_MODES = ("SignedZeroInfNanPreserve", "RoundingModeRTE", "DenormPreserve")
-# For a constant operand: the instruction, and the class of group operations that it is in.
+# A shuffle by a constant has its own instruction, in this class of group operations.
 _SHUFFLES = {
     ops.BROADCAST: ("Broadcast", "Ballot"),
     ops.SHUFFLE_XOR: ("ShuffleXor", "Shuffle"),
@@ -32,6 +32,8 @@ _PARTNERS = {ops.SHUFFLE_XOR: "BitwiseXor", ops.SHUFFLE_UP: "ISub", ops.SHUFFLE_
 
 
 class SpirvEmitter(MemoryWriter):
+    """Writes one kernel as a SPIR-V compute shader."""
+
     def __init__(self, function: Function) -> None:
         super().__init__(function)
         self.lanes = function.target.subgroup_size
@@ -43,7 +45,7 @@ class SpirvEmitter(MemoryWriter):
             for op in self.operations
         )
         self.global_memory_in_use = False
-        self.rank = self.lane = self.log = ""
+        self.thread_number = self.lane = self.log = ""
 
     def module(self) -> Module:
         with self.define("%main", self.declare("void", "OpTypeVoid"), []):
@@ -75,6 +77,7 @@ class SpirvEmitter(MemoryWriter):
     # Arguments and ids
 
     def pushed(self, member: int) -> Id:
+        """Load one member of the push constants, which `abi` lays out."""
         slots = self.slot_count if self.slot_count <= abi.PUSHED_SLOTS else 1
         members = [(self.type(u32), 4 * index) for index in range(abi.HEADER_WORDS)]
         members += [(self.type(u64), abi.HEADER.size + 8 * index) for index in range(slots)]
@@ -91,7 +94,7 @@ class SpirvEmitter(MemoryWriter):
         return self.hidden(value)
 
     def hidden_zero(self) -> Id:
-        """A grid is below 2^31, which the driver cannot know."""
+        """A zero that the driver cannot see: the top bit of the grid's size."""
         return self.compute("ShiftRightLogical", u32, self.pushed(abi.GRID), self.number(31))
 
     def _address(self, access: ArrayAccess) -> Id:
@@ -112,12 +115,14 @@ class SpirvEmitter(MemoryWriter):
         return self.reinterpret(disguised, word, value.dtype)
 
     def slot(self, position: int) -> Id:
+        """Load one 8-byte argument. Where there are too many to push, they are in a buffer."""
         if self.slot_count <= abi.PUSHED_SLOTS:
             return self.pushed(abi.HEADER_WORDS + position)
         address = self.plus(self.pushed(abi.HEADER_WORDS), 8 * position)
         return self.compute("Load", u64, self.at_address(address, u64, writable=False), "Aligned 8")
 
     def bind_arguments(self) -> None:
+        """Load the arguments that are used. An error about one's type points at its first use."""
         users: dict[Value | None, Op] = {}
         for op in reversed(self.operations):
             users |= dict.fromkeys([*op.operands, *(x for r in op.regions for x in r.yields)], op)
@@ -138,17 +143,21 @@ class SpirvEmitter(MemoryWriter):
         return self.compute("Load", type, self.variable(name, "Input", type, f"BuiltIn {name}"))
 
     def identify_thread(self) -> None:
-        """Vulkan does not say which invocations share a subgroup, so ours are numbered by it."""
+        """Find the thread's number in its block.
+
+        Vulkan does not say which invocations share a subgroup. So where that matters, threads are
+        numbered by their subgroup and lane.
+        """
         if self.uses_subgroups:
             self.enable("GroupNonUniform")
             self.lane = self.builtin("SubgroupLocalInvocationId")
             first = self.compute("IMul", u32, self.builtin("SubgroupId"), self.number(self.lanes))
-            self.rank = self.compute("IAdd", u32, first, self.lane)
+            self.thread_number = self.compute("IAdd", u32, first, self.lane)
         else:
-            self.rank = self.builtin("LocalInvocationIndex")
+            self.thread_number = self.builtin("LocalInvocationIndex")
 
     def emit_thread_id(self, op: Op) -> Id:
-        block, axis, index = self.function.block, op.attrs["axis"], self.rank
+        block, axis, index = self.function.block, op.attrs["axis"], self.thread_number
         if (below := math.prod(block[:axis])) > 1:
             index = self.compute("UDiv", u32, index, self.number(below))
         if math.prod(block[axis + 1 :]) > 1:
@@ -164,10 +173,10 @@ class SpirvEmitter(MemoryWriter):
         return self.pushed(abi.GRID + op.attrs["axis"])
 
     def emit_lane_id(self, op: Op) -> Id:
-        return self.lane or self.compute("UMod", u32, self.rank, self.number(self.lanes))
+        return self.lane or self.compute("UMod", u32, self.thread_number, self.number(self.lanes))
 
     def emit_subgroup_id(self, op: Op) -> Id:
-        return self.compute("UDiv", u32, self.rank, self.number(self.lanes))
+        return self.compute("UDiv", u32, self.thread_number, self.number(self.lanes))
 
     def emit_assume_uniform(self, op: Op, x: Id) -> Id:
         return x
@@ -188,6 +197,7 @@ class SpirvEmitter(MemoryWriter):
         return [*map(self.get, region.yields)]
 
     def needs_ordering(self, op: Op) -> bool:
+        """Whether `op` touches global memory that may change, which a barrier must then order."""
         arrays = (access.array for access in op.accesses)
         return any(array.space == "global" and array not in self.unchanging for array in arrays)
 
@@ -232,7 +242,7 @@ class SpirvEmitter(MemoryWriter):
         return self.compute(f"GroupNonUniform{opcode}", type, self.scope(Scope.SUBGROUP), *operands)
 
     def shuffle(self, op: Op, x: Id, source: Id) -> Id:
-        """SPIR-V leaves a lane past the edge undefined."""
+        """Write any kind of shuffle. SPIR-V does not define a read past the edge, so we select."""
         kind, operand, word = op.kind, op.operands[1], self.type(u32)
         partner = (
             self.compute(_PARTNERS[kind], u32, self.lane, source) if kind in _PARTNERS else source
@@ -264,9 +274,9 @@ class SpirvEmitter(MemoryWriter):
 
     def emit_reduce(self, op: Op, x: Id) -> Id:
         name = op.attrs["op"]
-        opcode = "Bitwise" * (name in ("and", "or", "xor")) + integer_opcode(
-            name, op.results[0].dtype
-        )
+        opcode = integer_opcode(name, op.results[0].dtype)
+        if name in ("and", "or", "xor"):
+            opcode = f"Bitwise{opcode}"
         return self.group(opcode, "Arithmetic", self.type(u32), "Reduce", x)
 
     def barrier(self, scope: Scope, memory: int) -> None:
@@ -275,7 +285,8 @@ class SpirvEmitter(MemoryWriter):
 
     def emit_block_sync(self, op: Op) -> None:
         """Ordering global memory is dear, and needless before any thread can have touched it."""
-        self.barrier(Scope.WORKGROUP, SHARED_MEMORY | GLOBAL_MEMORY * self.global_memory_in_use)
+        memory = SHARED_MEMORY | GLOBAL_MEMORY if self.global_memory_in_use else SHARED_MEMORY
+        self.barrier(Scope.WORKGROUP, memory)
 
     def emit_subgroup_sync(self, op: Op) -> None:
         if Workaround.NO_SUBGROUP_BARRIERS in self.target.workarounds:
@@ -292,6 +303,7 @@ class SpirvEmitter(MemoryWriter):
     # Printing
 
     def emit_print(self, op: Op, *args: Id) -> None:
+        """Append the print's number and its values to the log, which the host formats later."""
         words = [self.number(self.prints.index(op) + 1, u64)]
         for value, x in zip(op.operands, args, strict=True):
             wide = f64 if value.dtype.is_float else u64

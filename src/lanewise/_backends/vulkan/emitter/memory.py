@@ -34,7 +34,7 @@ _WRITING_PART = {"relaxed": "relaxed"}
 
 _GLOBAL = "PhysicalStorageBuffer"
 _ALIASED_SHARED = "workgroupMemoryExplicitLayout"
-# What an access of this many bits takes in global memory. Wider ones take nothing.
+# An access to global memory of so many bits needs this capability. Wider ones need none.
 _NARROW_ACCESS = {8: "StorageBuffer8BitAccess", 16: "StorageBuffer16BitAccess"}
 _FLOAT_ADD = "SPV_EXT_shader_atomic_float_add"
 
@@ -50,6 +50,8 @@ def _word(dtype: DType) -> DType:
 
 
 class MemoryWriter(ArithmeticWriter):
+    """Writes the operations that touch or order memory."""
+
     def __init__(self, function: Function) -> None:
         super().__init__(function)
         self.unchanging = unchanging_arrays(function)
@@ -62,7 +64,7 @@ class MemoryWriter(ArithmeticWriter):
         self.starts: dict[Array, int] = {}
 
     def allocate(self) -> None:
-        """Call this first in the entry point, which is where its variables must be."""
+        """Place the local and shared arrays. SPIR-V wants this first in the entry point."""
         for array in self.function.arrays("local"):
             self.span = array.span
             type = self.array(self.type(_word(array.dtype)), array.static_shape[0])
@@ -75,6 +77,7 @@ class MemoryWriter(ArithmeticWriter):
     # Pointers
 
     def at_address(self, address: Id, word: DType, count: int = 1, writable: bool = True) -> Id:
+        """Turn a global address into a pointer to `count` words."""
         if capability := _NARROW_ACCESS.get(word.bits):
             self.require(capability[0].lower() + capability[1:])
             self.enable(capability)
@@ -84,8 +87,11 @@ class MemoryWriter(ArithmeticWriter):
         return self.compute("AccessChain", self.pointer(_GLOBAL, type), block, self.number(0))
 
     def _address(self, access: ArrayAccess) -> Id:
-        """A constant term is added last, so that it becomes the instruction's own displacement."""
-        array, offset, displacement = access.array, access.indices[0], 0
+        """Compute the address of an access's first element in a global array.
+
+        A constant term is added last, so that it becomes the instruction's own displacement.
+        """
+        array, (offset,), displacement = access.array, access.indices, 0
         assert array.address is not None
         if (parts := split_constant(offset)) and abs(parts[1].number) < 1 << 30:
             offset, displacement = parts[0], parts[1].number * array.dtype.itemsize
@@ -135,10 +141,11 @@ class MemoryWriter(ArithmeticWriter):
         return [(0, word, bits // word.bits)]
 
     def _access_operands(self, array: Array, size: int) -> list[str]:
-        """Barriers order only the accesses that are marked as not private."""
+        """The flags of a load or a store. Barriers order only those marked as not private."""
         if array.space != "global":
             return ["NonPrivatePointer"] * (array.space == "shared")
-        return [f"Aligned{'|NonPrivatePointer' * (array not in self.unchanging)} {size}"]
+        flags = "Aligned" if array in self.unchanging else "Aligned|NonPrivatePointer"
+        return [f"{flags} {size}"]
 
     def emit_load(self, op: Op, offset: Id) -> list[Id]:
         return self.read_elements(op.access)
@@ -147,6 +154,7 @@ class MemoryWriter(ArithmeticWriter):
         self.write_elements(op.access, data)
 
     def read_elements(self, access: ArrayAccess) -> list[Id]:
+        """Load an access's elements, and take narrow ones out of the words that they share."""
         dtype, elements = access.array.dtype, []
         for position, word, count in self._pieces(access):
             pointer = self._element(access, word, count, position)
@@ -162,6 +170,7 @@ class MemoryWriter(ArithmeticWriter):
         return [self.reinterpret(element, _word(dtype), dtype) for element in elements]
 
     def write_elements(self, access: ArrayAccess, data: Sequence[Id]) -> None:
+        """Store an access's elements, with narrow ones packed into words."""
         dtype = access.array.dtype
         elements = iter([self.reinterpret(x, dtype, _word(dtype)) for x in data])
         for position, word, count in self._pieces(access):
@@ -234,6 +243,7 @@ class MemoryWriter(ArithmeticWriter):
     def _add_by_exchange(
         self, dtype: DType, place: Sequence[Id], orders: Sequence[Id], x: Id
     ) -> Id:
+        """Add to a float atomically, by a compare-and-exchange that is tried until it holds."""
         word = _word(dtype)
         with self.loop([word], [self.compute("AtomicLoad", word, *place, self.number(0))]) as state:
             (guess,) = state

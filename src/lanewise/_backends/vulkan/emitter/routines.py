@@ -37,15 +37,11 @@ def find(kind: Kind, dtype: DType, result: DType, target: VulkanTarget) -> Routi
     if kind is ops.FMA and dtype.bits not in target.fused_fma_bits:
         short = dtype is f32 and "shaderFloat64" in target.features
         return soft_float.fma_through_f64 if short else soft_float.fma
-    others: dict[Kind, Routine] = {
-        ops.MULHI: _mulhi,
-        ops.DIV: soft_float.divide,
-        ops.SQRT: soft_float.sqrt,
-    }
-    return others.get(kind)
+    return _ROUTINES.get(kind)
 
 
 def _saturate(dtype: DType, x: Term) -> Term:
+    """Cast a float to an integer as the language does: clamped to the range, and NaN to 0."""
     low, high = (literal(x, x.value.dtype, float(bound)) for bound in (dtype.min, dtype.max + 1))
     inside = ((x > low) & (x < high)).select(x, 0).cast(dtype if dtype.bits >= 32 else i32)
     bottom, top = literal(x, dtype, dtype.min), literal(x, dtype, dtype.max)
@@ -53,15 +49,20 @@ def _saturate(dtype: DType, x: Term) -> Term:
 
 
 def _extreme(kind: Kind, a: Term, b: Term) -> Term:
-    """Compares bits, which orders the zeros, and the subnormals on a device that flushes them."""
+    """Find a minimum or maximum by the bits, which order even zeros and flushed subnormals."""
     word = dtypes.signed(a.value.dtype.bits)
     x, y = a.bitcast(word), b.bitcast(word)
-    first = (x < y if kind is ops.MIN else x > y) ^ (x & y < 0)
-    return (b.differs(b) | (first & a.equals(a))).select(x, y).bitcast(a.value.dtype)
+    wins_as_integer = x < y if kind is ops.MIN else x > y
+    first_wins = wins_as_integer ^ (x & y < 0)  # two negative floats are in the opposite order
+    second_is_nan, first_is_number = b.differs(b), a.equals(a)
+    return (second_is_nan | (first_wins & first_is_number)).select(x, y).bitcast(a.value.dtype)
 
 
 def _round(kind: Kind, x: Term) -> Term:
-    """Vulkan's own may lose the sign of a zero, and need be no more precise for f64 than f32."""
+    """Round to a whole number, by adding and subtracting a float that has no fraction bits.
+
+    Vulkan's own roundings may lose the sign of a zero, and be no more precise for f64 than f32.
+    """
     dtype, size = x.value.dtype, apply(ops.ABS, x)
     word, all_whole = dtypes.unsigned(dtype.bits), 1 << (23 if dtype is f32 else 52)
     whole = size + all_whole - all_whole
@@ -74,7 +75,7 @@ def _round(kind: Kind, x: Term) -> Term:
 
 
 def _count_bits(kind: Kind, x: Term) -> Term:
-    """Vulkan counts only in 32 bits."""
+    """Count the bits of an integer of any width. Vulkan does so only for 32 bits."""
     dtype = x.value.dtype
     bits = x.cast(dtypes.unsigned(dtype.bits))
     low = bits.cast(u32)
@@ -117,3 +118,11 @@ def _to_half(x: Term) -> Term:
     number = (magnitude < _LEAST_NORMAL_HALF).select(subnormal, normal)
     half = (magnitude <= 0x7F800000).select(number, magnitude >> 13 & 0x3FF | 0x7E00)
     return (half | bits >> 16 & 0x8000).cast(u16).bitcast(f16)
+
+
+# These operations need a routine for every dtype, and on every device.
+_ROUTINES: dict[Kind, Routine] = {
+    ops.MULHI: _mulhi,
+    ops.DIV: soft_float.divide,
+    ops.SQRT: soft_float.sqrt,
+}

@@ -23,6 +23,7 @@ def apply(kind: Kind, first: Term, *others: Term | int) -> Term:
 
 
 def literal(beside: Term, dtype: DType, number: float) -> Term:
+    """A constant, as a term of the same builder as `beside`."""
     return beside.builder.term(Const(dtype, number))
 
 
@@ -31,9 +32,10 @@ class _Float:
 
     def __init__(self, x: Term) -> None:
         self.dtype = dtype = x.value.dtype
+        assert dtype._format is not None
         self.width, self.word = dtype.bits, dtypes.unsigned(dtype.bits)
-        self.point = point = 23 if dtype is f32 else 52
-        self.bias = (1 << self.width - point - 2) - 1
+        self.point = point = dtype._format.fraction_bits
+        self.bias = dtype._format.bias
         self.infinity = 2 * self.bias + 1 << point
         self.nan = self.infinity | 1 << point - 1
         bits = x.bitcast(self.word)
@@ -41,10 +43,12 @@ class _Float:
         self.magnitude = magnitude = bits ^ self.sign
         self.is_zero, self.is_infinite = magnitude.equals(0), magnitude.equals(self.infinity)
         self.is_nan = magnitude > self.infinity
-        self.ordinary = magnitude - 1 < self.infinity - 1
+        self.ordinary = magnitude - 1 < self.infinity - 1  # finite, and not zero
         zeros = apply(ops.CLZ, magnitude).cast(i32)
         shift = apply(ops.MAX, zeros - (self.width - 1 - point), 0)
-        self.mantissa = magnitude << shift & (1 << point) - 1 | 1 << point
+        hidden_bit = 1 << point  # `shift` brings a subnormal's highest bit up to it
+        fraction = (magnitude << shift) & (hidden_bit - 1)
+        self.mantissa = fraction | hidden_bit
         self.exponent = apply(ops.MAX, (magnitude >> point).cast(i32), 1) - shift
 
     def rounded(self, mantissa: Term, exponent: Term) -> Term:
@@ -53,7 +57,8 @@ class _Float:
         below = apply(ops.MIN, apply(ops.MAX, 1 - exponent, 0), self.width - 1)
         kept = mantissa >> below
         kept |= (kept << below).differs(mantissa).cast(self.word)
-        nearest = kept + ((1 << spare - 1) - 1) + (kept >> spare & 1) >> spare
+        just_under_half = (1 << spare - 1) - 1
+        nearest = (kept + just_under_half + (kept >> spare & 1)) >> spare  # a tie goes to even
         bits = (apply(ops.MAX, exponent - 1, 0).cast(self.word) << self.point) + nearest
         return (exponent <= 2 * self.bias).select(bits, self.infinity)
 
@@ -72,6 +77,7 @@ def _digit(x: Term, factor: Term, scale: int, dtype: DType) -> Term:
 
 
 def divide(x: Term, y: Term) -> Term:
+    """Divide the mantissas by long division, with digits of 12 to 18 bits."""
     a, b = _Float(x), _Float(y)
     signed = dtypes.signed(a.width)
     smaller = (a.mantissa < b.mantissa).cast(i32)
@@ -89,6 +95,7 @@ def divide(x: Term, y: Term) -> Term:
 
 
 def sqrt(x: Term) -> Term:
+    """Take the mantissa's root digit by digit, from an estimate of its reciprocal."""
     a = _Float(x)
     signed, power = dtypes.signed(a.width), a.exponent - a.bias
     square = (a.mantissa << (power & 1)).cast(signed)  # from 1 to 4, in units of 2^-point
@@ -119,7 +126,7 @@ def _negated_if(condition: Term, x: Pair) -> Pair:
 
 
 def _shifted_right(x: Pair, amount: Term) -> Pair:
-    """The lowest bit is set if any that was lost was."""
+    """Shift two words right, and set the lowest bit if any bit that falls off was set."""
     word = x[0].value.dtype
     far, zero = amount >= word.bits, literal(amount, word, 0)
     high, low = _choose(far, (zero, x[0]), x)
@@ -130,6 +137,7 @@ def _shifted_right(x: Pair, amount: Term) -> Pair:
 
 
 def fma(x: Term, y: Term, z: Term) -> Term:
+    """Compute `x * y + z` exactly in integers of two words, and round that once."""
     a, b, c = _Float(x), _Float(y), _Float(z)
     word, width, zero = a.word, a.width, literal(x, a.word, 0)
     # Both terms get their binary point four places from the top of two words.

@@ -1,6 +1,7 @@
 """Writing a SPIR-V module as the text that `spirv-as` reads.
 
-Integer types have no sign: each instruction brings its own. A 16-bit float is held as a `%u16`.
+Integer types have no sign: each instruction brings its own. A narrow float is held as an integer
+of its width.
 """
 
 from __future__ import annotations
@@ -26,10 +27,13 @@ _TYPE_CAPABILITIES = {"u8": "Int8", "u16": "Int16", "u64": "Int64", "f64": "Floa
 
 
 def held_as(dtype: DType) -> DType:
+    """The dtype whose SPIR-V type holds values of this one."""
     return dtypes.unsigned(dtype.bits) if dtype.is_integer or dtype._is_narrow_float else dtype
 
 
-class Writer:
+class SpirvWriter:
+    """One SPIR-V module under construction."""
+
     def __init__(self, target: Target) -> None:
         assert isinstance(target, VulkanTarget)
         self.target = target
@@ -83,7 +87,10 @@ class Writer:
     # Types, constants and variables, each declared once under a name that describes it
 
     def declare(self, name: str, definition: str, *decorations: str) -> Id:
-        """A decoration that starts with a number is for that member of a structure."""
+        """Declare a type, a constant or a variable, unless one of this name exists.
+
+        A decoration that starts with a number is for that member of a structure.
+        """
         name = f"%{name.replace('%', '')}"
         if name not in self.declarations:
             self.declarations[name] = definition
@@ -114,7 +121,7 @@ class Writer:
         return self.declare(f"{element}_packed{length}", definition, f"ArrayStride {stride}")
 
     def structure(self, name: str, members: Sequence[tuple[Id, int]], writable: bool = True) -> Id:
-        """A block, from the type and byte offset of each member."""
+        """Declare a block, given the type and the byte offset of each member."""
         layout = [f"{index} Offset {offset}" for index, (_, offset) in enumerate(members)]
         layout += [] if writable else [f"{index} NonWritable" for index in range(len(members))]
         definition = " ".join(["OpTypeStruct", *(member for member, _ in members)])
@@ -142,6 +149,7 @@ class Writer:
         if bits == 0 or np.finfo(dtype.numpy).tiny <= abs(value.number) < math.inf:
             name = str(value.scalar).replace("-", "m").replace("+", "").replace(".", "_")
             return self.declare(f"{type}_{name}", f"OpConstant {type} {value.number!r}")
+        # Subnormals, infinities, NaNs and -0 are written as raw words, which no parser can change.
         words = (f"!{bits >> shift & 0xFFFFFFFF:#x}" for shift in range(0, dtype.bits, 32))
         return self.declare(f"{type}_{bits:#x}", f"OpConstant {type} {' '.join(words)}")
 
@@ -155,7 +163,7 @@ class Writer:
         self.lines.append(" ".join([f"  Op{opcode}", *map(str, operands)]))
 
     def compute(self, opcode: str, type: DType | Id, *operands: object) -> Id:
-        """An opcode such as `glsl.UMin` is one of the extended instructions."""
+        """Write an instruction that has a result. An opcode like `glsl.UMin` is an extended one."""
         name, result = self.fresh(), type if isinstance(type, str) else self.type(type)
         if opcode.startswith("glsl."):
             opcode, operands = "ExtInst", ("%glsl", opcode.removeprefix("glsl."), *operands)

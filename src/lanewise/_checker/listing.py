@@ -1,17 +1,14 @@
-"""What is worked out once for a kernel, before any launch is checked."""
+"""A function as a flat list of steps, with what the interpreter needs to know of its loops."""
 
 from __future__ import annotations
 
 import math
-from collections import defaultdict
 from typing import Literal, NamedTuple
 
 from lanewise._checker.faults import span_of
-from lanewise._compiler import passes
-from lanewise._compiler.analysis.liveness import backward_slice
+from lanewise._compiler.analysis.liveness import backward_slice, operands_of_effects
 from lanewise._compiler.analysis.per_launch import per_launch_ops
-from lanewise._compiler.ir import Array, Effect, Function, Level, Op, Region, ops
-from lanewise._core.errors import CompileError, Span
+from lanewise._compiler.ir import Array, Function, Op, Region, ops
 from lanewise._dtypes import f64
 
 Action = Literal["run", "enter_if", "leave_then", "leave_else", "enter_loop", "test", "repeat"]
@@ -23,6 +20,8 @@ _ONLY_MOVE = (ops.CAST, ops.BITCAST, ops.SELECT)
 
 
 class Step(NamedTuple):
+    """One line of a listing. The interpreter carries it out with its method `on_<action>`."""
+
     action: Action
     op: Op
     region: Region  # the one that holds `op`
@@ -30,27 +29,14 @@ class Step(NamedTuple):
 
 
 class Loop(NamedTuple):
+    """What is known of a loop before it runs."""
+
     outer: Op | None
     steps: int  # what an iteration counts towards the limit: itself, and each access in its body
     may_wait: bool  # an atomic in it decides when it ends
 
 
-class Program:
-    """A kernel, ready to be checked and priced."""
-
-    def __init__(self, function: Function) -> None:
-        lowered = passes.lower(function)
-        self.function, self.layouts = function, lowered.layouts
-        self.checked = self.priced = Code(function)
-        _weaken_claims(function, self.checked.ops)
-        # The compiler splits vectors and merges neighbours. Only its own code knows the widths.
-        both = function.body.accesses() + lowered.laid_out.body.accesses()
-        if function.target.is_gpu and any(access.count > 1 for access in both):
-            self.priced = Code(lowered.laid_out)
-        self.batch_blocks = min(self.checked.batch_blocks(), self.priced.batch_blocks())
-
-
-class Code:
+class Listing:
     """A function as a flat list of steps, so that a run can pause at any of them."""
 
     def __init__(self, function: Function) -> None:
@@ -69,6 +55,7 @@ class Code:
         steps = self.steps
 
         def guarded(action: Action, op: Op, inner: Region, beyond: int) -> None:
+            """Add a step and then `inner`. The step may jump to `beyond` steps past its end."""
             position = len(steps)
             steps.append(Step(action, op, region))
             self._flatten(inner)
@@ -100,7 +87,7 @@ class Code:
         return accesses
 
     def batch_blocks(self) -> int:
-        """Enough blocks to hide NumPy's overhead, within a budget of memory."""
+        """How many blocks run at once: enough to hide NumPy's overhead, if memory allows."""
         if any(loop.may_wait for loop in self.loops.values()):
             return 1  # a block may wait only for earlier ones, and then finds them finished
         function = self.function
@@ -115,6 +102,7 @@ class Code:
 
 
 def _may_wait(loop: Op) -> bool:
+    """Whether an atomic in a loop decides when it ends, so that it may wait for other threads."""
     atomics = {access.op for access in loop.regions[0].accesses() if access.rule.atomic}
     if not atomics:
         return False
@@ -135,40 +123,10 @@ def _unexpected_f64(function: Function, all_ops: list[Op]) -> set[Op]:
         array.dtype is f64 and not _is_scratch(array) for op in all_ops for array in op.arrays
     ):
         return set()
-    live, _ = backward_slice(
-        function.body, lambda op: op.operands if op.kind.effect is Effect.WRITE else None
-    )
+    live, _ = backward_slice(function.body, operands_of_effects)
     on_host = Region(ops=per_launch_ops(function)).walk()
     return (found & live).difference(on_host)
 
 
 def _is_scratch(array: Array) -> bool:
     return array.span is not None and array.span.in_library
-
-
-def _weaken_claims(function: Function, all_ops: list[Op]) -> None:
-    """Lower each `lw.assume_uniform` to the subgroup, unless a block's collective needs more."""
-    claims: dict[Span | None, list[Op]] = defaultdict(list)
-    for op in all_ops:
-        if op.kind is ops.ASSUME_UNIFORM and not (op.span and op.span.in_library):
-            claims[op.span].append(op)
-    has_barriers = any(op.kind.convergence is Level.BLOCK for op in all_ops)
-
-    def weaken(group: list[Op]) -> bool:
-        before = [op.attrs for op in group]
-        for op in group:
-            op.attrs = {**op.attrs, "level": Level.SUBGROUP}
-        try:
-            if has_barriers:
-                passes.validate(function)
-        except CompileError:
-            for op, attrs in zip(group, before, strict=True):
-                op.attrs = attrs
-            return False
-        return True
-
-    for group in claims.values():
-        # One call makes several claims if it is unrolled or given a tuple.
-        if not weaken(group) and len(group) > 1:
-            for op in group:
-                weaken([op])
