@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 import operator
 import reprlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,8 @@ from lanewise.banks._count import INACTIVE
 from lanewise.banks._models import MATRICES, Ints
 
 MAX_WEIGHT = 1e30
+
+_LaneCoords = tuple[tuple[int, ...] | None, ...]
 
 
 @dataclass(frozen=True, init=False)
@@ -62,18 +64,20 @@ class Access:
         object.__setattr__(self, "weight", (int if _count.is_integer(weight) else float)(weight))
 
 
-def _are_plain(lanes: tuple[Any, ...]) -> bool:
+def _are_plain(lanes: tuple[Sequence[int] | int | None, ...]) -> bool:
     """Whether `_coordinate` would change nothing, which is far quicker to find out."""
     if not set(map(type, lanes)) <= {tuple, type(None)}:
         return False
-    return set(map(type, chain.from_iterable(filter(None, lanes)))) <= {int}
+    parts = chain.from_iterable([coord for coord in lanes if type(coord) is tuple])
+    return set(map(type, parts)) <= {int}
 
 
-def _coordinate(coord: Any) -> tuple[int, ...] | None:
+def _coordinate(coord: Sequence[int] | int | None) -> tuple[int, ...] | None:
     if coord is None:
         return None
     try:
-        return tuple(map(operator.index, coord if hasattr(coord, "__len__") else (coord,)))
+        parts = coord if isinstance(coord, Collection) else (coord,)
+        return tuple(map(operator.index, parts))
     except TypeError:
         raise LayoutError(
             f"a lane's coordinate is None or a tuple of integers, not {reprlib.repr(coord)}"
@@ -81,7 +85,7 @@ def _coordinate(coord: Any) -> tuple[int, ...] | None:
 
 
 class Phases(NamedTuple):
-    """Phases of equal size over equally many banks, one a row."""
+    """Phases with equally many lanes, over equally many banks. Each array has a row for each."""
 
     elements: Ints  # each lane's row-major offset, or INACTIVE
     owner: Ints  # the access that each phase belongs to
@@ -113,7 +117,8 @@ class Traffic:
         kinds: dict[tuple[str, int, int], list[int]] = {}
         for number, access in enumerate(accesses):
             lanes = _count.lanes_for(len(access.coords), access.op, target)
-            kinds.setdefault((access.op, self._count(number, access), lanes), []).append(number)
+            count = self._elements_per_lane(number, access)
+            kinds.setdefault((access.op, count, lanes), []).append(number)
         for (op, count, lanes), numbers in kinds.items():
             coords = [accesses[number].coords for number in numbers]
             elements = self._elements(coords, numbers, count, lanes)
@@ -143,13 +148,15 @@ class Traffic:
     def floor(self, vector: int) -> float:
         """A weighted cost that no layout beats while it keeps runs of `vector` elements whole.
 
-        Words that lie at the same place in their vectors can only use every few banks.
+        Words at the same place in their vectors can only use every few banks. With vectors of four
+        words, a column of 32 words has 8 of the 32 banks to go to, and so takes 4 passes at least.
         """
         places = max(vector * self.itemsize // WORD_BYTES, 1)
         total = 0.0
         for group in self.phases:
-            crowd = _count.passes(self._words(group.elements), places)
-            total += float(self.weights[group.owner] @ -(-crowd // (group.banks // places)))
+            most_at_one_place = _count.passes(self._words(group.elements), places)
+            least_passes = -(-most_at_one_place // (group.banks // places))
+            total += float(self.weights[group.owner] @ least_passes)
         return total
 
     def _words(self, offsets: Ints) -> Ints:
@@ -165,7 +172,7 @@ class Traffic:
                 self.phases.append(Phases(phases[active], owner[active], rule.banks))
                 self.estimated |= rule.estimated
 
-    def _count(self, number: int, access: Access) -> int:
+    def _elements_per_lane(self, number: int, access: Access) -> int:
         widest = VECTOR_BYTES // self.itemsize
         if access.count > widest:
             raise LayoutError(
@@ -177,7 +184,7 @@ class Traffic:
         return widest if access.op in MATRICES else access.count
 
     def _elements(
-        self, accesses: list[tuple[Any, ...]], numbers: list[int], count: int, lanes: int
+        self, accesses: list[_LaneCoords], numbers: list[int], count: int, lanes: int
     ) -> Ints:
         """The row-major offset of each lane of each access."""
         active = np.zeros((len(accesses), lanes), bool)
@@ -211,6 +218,7 @@ class Traffic:
         return None if misfit else offsets
 
     def _fault(self, coord: tuple[int, ...], count: int) -> str | None:
+        """Why a lane cannot move `count` elements at `coord`, or None if it can."""
         shape = self.shape
         if len(coord) != len(shape):
             return f"a tile of shape {shape} takes {len(shape)} coordinates, not {len(coord)}"

@@ -6,13 +6,13 @@ import reprlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
 
 from lanewise._core.errors import LayoutError
 from lanewise.layout import Layout, Swizzle, SwizzledLayout, XorMap
+from lanewise.layout._tuples import IntegerLike, IntTuple, shifted
 
 
-def offset(layout: Layout | SwizzledLayout, coord: tuple[Any, ...]) -> Any:
+def offset(layout: Layout | SwizzledLayout, coord: tuple[IntegerLike, ...]) -> IntegerLike:
     """`layout(coord)` for a coordinate inside the tile, in as few operations as that allows.
 
     Bits that belong to one coordinate are taken from it, not from the sum. That gives the familiar
@@ -23,24 +23,26 @@ def offset(layout: Layout | SwizzledLayout, coord: tuple[Any, ...]) -> Any:
     result = plain = layout.layout(coord)
     fields = _bit_fields(layout.layout)
     for shift, mask in layout.swizzle.terms:
+        # `possible` has the bits that can be set in `source`.
         source, possible = plain, (1 << (layout.layout.cosize() - 1).bit_length()) - 1
+        taken = shifted(mask, -shift)
         for axis, low, bits in fields:
-            if _shifted(mask, -shift) & ~(bits << low) == 0:
+            if taken & ~(bits << low) == 0:
                 # Passing through a layout widens a narrow array, which a shift could overflow.
                 source, shift, possible = Layout(bits + 1)(coord[axis]), shift - low, bits
                 break
-        moved = _shifted(source, shift)
-        result = result ^ (moved & mask if _shifted(possible, shift) & ~mask else moved)
+        moved = shifted(source, shift)
+        needs_mask = shifted(possible, shift) & ~mask
+        result = result ^ (moved & mask if needs_mask else moved)
     return result
-
-
-def _shifted(value: Any, right: int) -> Any:
-    return value >> right if right > 0 else value << -right if right else value
 
 
 @lru_cache(64)
 def _bit_fields(layout: Layout) -> list[tuple[int, int, int]]:
-    """`(axis, lowest bit, mask of values)` for each coordinate that owns a field of the offset."""
+    """`(axis, lowest bit, mask of values)` for each coordinate that owns a field of the offset.
+
+    In `(8,32):(32,1)`, the row owns bits 5 to 7, which gives `(0, 5, 0b111)`.
+    """
     modes = [(mode.shape, mode.stride) for mode in layout]
     flat = [(n, step) for n, step in modes if isinstance(n, int) and isinstance(step, int)]
     fields = []
@@ -54,25 +56,28 @@ def _bit_fields(layout: Layout) -> list[tuple[int, int, int]]:
     return fields
 
 
-def _operator(symbol: str, swapped: bool = False) -> Callable[[_C, _C | int], _C]:
-    def apply(self: _C, other: _C | int) -> _C:
-        left, right = self, other if isinstance(other, _C) else _C(str(other))
+def _operator(symbol: str, swapped: bool = False) -> Callable[[_CSource, _CSource | int], _CSource]:
+    def apply(self: _CSource, other: _CSource | int) -> _CSource:
+        left, right = self, other if isinstance(other, _CSource) else _CSource(str(other))
         if swapped:
             left, right = right, left
         # Brackets go wherever a reader, or -Wparentheses, might doubt the order.
         bare = {"+": ("", "+", "*"), "^": ("", "^")}.get(symbol, ("",))
         texts = [side.text if side.top in bare else f"({side.text})" for side in (left, right)]
-        return _C(f" {symbol} ".join(texts), symbol)
+        return _CSource(f" {symbol} ".join(texts), symbol)
 
     return apply
 
 
 @dataclass(frozen=True)
-class _C:
+class _CSource:
     """C source, with its outermost operator. Coordinates are never negative, so `/` floors."""
 
     text: str
     top: str = ""
+
+    def __str__(self) -> str:
+        return self.text
 
     __add__, __radd__ = _operator("+"), _operator("+", swapped=True)
     __xor__, __rxor__ = _operator("^"), _operator("^", swapped=True)
@@ -87,8 +92,8 @@ def default_names(rank: int) -> tuple[str, ...]:
 def c_expression(layout: Layout | SwizzledLayout, names: Sequence[str]) -> str:
     if len(names) != layout.rank() or not all(isinstance(name, str) and name for name in names):
         raise LayoutError(f"give {layout.rank()} names, one for each axis: {reprlib.repr(names)}")
-    coord = tuple(_C(name if name.isidentifier() else f"({name})") for name in names)
-    return str(offset(layout, coord).text)
+    coord = tuple(_CSource(name if name.isidentifier() else f"({name})") for name in names)
+    return str(offset(layout, coord))
 
 
 def cute(layout: Layout | SwizzledLayout) -> str:
@@ -106,7 +111,7 @@ def cute(layout: Layout | SwizzledLayout) -> str:
     return text
 
 
-def _cute_tuple(kind: str, value: Any) -> str:
+def _cute_tuple(kind: str, value: IntTuple) -> str:
     if isinstance(value, int):
         return f"Int<{value}>"
     return f"{kind}<{', '.join(_cute_tuple(kind, item) for item in value)}>"
@@ -135,7 +140,8 @@ def _as_swizzles(swizzle: XorMap) -> list[Swizzle]:
     for source, to in moves:
         base, shift = min(source, to), source - to
         last = steps[-1] if steps else Swizzle(0, 0, 0)
-        if (last.shift, last.base + last.bits) == (shift, base) and last.bits < abs(shift):
+        continues_last = (last.shift, last.base + last.bits) == (shift, base)
+        if continues_last and last.bits < abs(shift):
             steps[-1] = Swizzle(last.bits + 1, last.base, shift)
         else:
             steps.append(Swizzle(1, base, shift))

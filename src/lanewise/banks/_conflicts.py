@@ -2,18 +2,20 @@
 
 An XOR map gives each bit a *label*, and a word's bank is the XOR of the labels of its set bits.
 Two words of a phase therefore collide exactly if the labels of their *difference* (their XOR)
-cancel. Moving a whole phase by XOR changes no difference, so most of a kernel's phases are one.
+cancel. Moving a whole phase by XOR changes no difference, so most of a kernel's phases are alike.
 
-Give each difference the weight of the pairs that it separates, divided by the size of their
-phase. The weights of the differences that cancel, plus one per phase, then sum to the mean load
-of a word's bank. That is a lower bound on the fullest bank, and equal to it if the phase is a
-subspace, as it is whenever the index is made of the lane's bits. The bound is a plain sum, so a
-search can add to it bit by bit.
+Give each difference a weight: the number of ordered pairs that it separates, divided by the size
+of their phase. The phase of the words 0, 1, 32 and 33 has the differences 1, 32 and 33, each of
+weight 4 / 4. In row-major order only 32 cancels, and the phase takes 1 + 1 passes.
+
+In general, one plus the weights that cancel is the mean number of words in a word's bank. That is a
+lower bound on the fullest bank. The two are equal if the phase is a subspace, as it is whenever the
+index is made of the lane's bits. The bound is a plain sum, so a search can add to it bit by bit.
 """
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,13 +38,14 @@ class Differences(NamedTuple):
     bank_bits: int
 
 
-class Patterns:
+class DistinctPhases:
     """The distinct phases over `1 << bank_bits` banks, each moved by XOR to hold word 0."""
 
     def __init__(self, words: Ints, weights: Floats, bank_bits: int) -> None:
         first = np.take_along_axis(words, (words != INACTIVE).argmax(axis=1)[:, None], axis=1)
         moved = np.sort(np.where(words == INACTIVE, INACTIVE, words ^ first), axis=1)
-        moved[:, 1:][moved[:, 1:] == moved[:, :-1]] = INACTIVE
+        repeated = moved[:, 1:] == moved[:, :-1]  # lanes on one word count once
+        moved[:, 1:][repeated] = INACTIVE
         moved.sort(axis=1)
         distinct: dict[bytes, float] = {}
         for row, weight in zip(moved, weights.tolist(), strict=True):
@@ -70,6 +73,7 @@ class Patterns:
         return Differences(kept, totals[kept], self.bank_bits), bool((distinct == sizes - 1).all())
 
     def costs(self, labels: Labels) -> Floats:
+        """The weighted passes of these phases under each candidate."""
         banks = 1 << self.bank_bits
         bank_of = (apply(labels, self.values) & (banks - 1))[:, self._positions.ravel()]
         bank_of = np.where(self.active, bank_of.reshape(-1, *self.words.shape), np.uint8(banks))
@@ -79,7 +83,9 @@ class Patterns:
 class Conflicts:
     """The cost of any labelling of `bits` bits, of which the low `fixed_bits` lie in a vector."""
 
-    def __init__(self, patterns: list[Patterns], bits: int, fixed_bits: int, floor: float) -> None:
+    def __init__(
+        self, patterns: list[DistinctPhases], bits: int, fixed_bits: int, floor: float
+    ) -> None:
         self.patterns = patterns
         self.bits = bits
         self.fixed_bits = fixed_bits
@@ -94,6 +100,7 @@ class Conflicts:
         self.wide_bits = min(bits, max(group.bank_bits for group in patterns))
 
     def bounds(self, labels: Labels) -> Floats:
+        """A lower bound on each candidate's cost, from the differences that cancel under it."""
         total = np.full(len(labels), self.ideal)
         for group in self.differences:
             for rows in _batches(len(labels), len(group.values)):
@@ -102,6 +109,7 @@ class Conflicts:
         return total
 
     def costs(self, labels: Labels) -> Floats:
+        """Each candidate's exact cost, which takes longer to find than its bound."""
         total = np.zeros(len(labels))
         for group in self.patterns:
             for rows in _batches(len(labels), group.words.size):
@@ -115,7 +123,7 @@ def apply(labels: Labels, values: Ints) -> Labels:
     # Five bits at a time, through a table of the XORs of their labels.
     for low in range(0, labels.shape[1], 5):
         columns = labels[:, low : low + 5].T
-        table: NDArray[Any] = np.zeros((1 << len(columns), len(labels)), np.uint8)
+        table = np.zeros((1 << len(columns), len(labels)), np.uint8)
         for bit, column in enumerate(columns):
             table[1 << bit : 2 << bit] = table[: 1 << bit] ^ column
         result ^= table[(values >> low) & (len(table) - 1)]

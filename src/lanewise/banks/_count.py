@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 from types import MappingProxyType
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,8 @@ from lanewise._core.errors import LayoutError
 from lanewise._core.targets import VECTOR_BYTES
 from lanewise.banks import _models
 from lanewise.banks._models import MATRICES, ROWS_PER_MATRIX, Ints
+
+T = TypeVar("T")
 
 INACTIVE = -1
 MAX_LANES = 64
@@ -109,8 +111,8 @@ def passes(words: Ints, banks: int) -> Ints:
     return fullest_bank(np.where(counted, words & (banks - 1), banks), banks)
 
 
-def fullest_bank(bank_of: NDArray[np.integer[Any]], banks: int) -> Ints:
-    """The most entries along the last axis that name one bank. `banks` itself names none."""
+def fullest_bank(bank_of: Ints | NDArray[np.uint8], banks: int) -> Ints:
+    """The most entries along the last axis that name one bank. The number `banks` names none."""
     rows = bank_of.reshape(-1, bank_of.shape[-1])
     bins = rows.astype(np.int64) * len(rows) + np.arange(len(rows))[:, None]
     load = np.bincount(bins.ravel(), minlength=(banks + 1) * len(rows)).reshape(banks + 1, -1)
@@ -118,9 +120,10 @@ def fullest_bank(bank_of: NDArray[np.integer[Any]], banks: int) -> Ints:
 
 
 def rules(places: Ints, op: str, width: int, target: str) -> Iterator[tuple[Rule, Ints]]:
-    """Sort accesses of one kind, one a row, by the rule that serves them; yields row numbers.
+    """Each rule that serves some of these accesses, with the numbers of their rows in `places`.
 
-    Only which lanes share a place matters here, so the answer holds under every layout.
+    A row has the place that each lane touches. Only which lanes share a place matters here, so the
+    answer holds under every layout.
     """
     model, lanes = _models.find(target), places.shape[1]
     alone, together = (model.rule(op, width, lanes, paired) for paired in (False, True))
@@ -149,7 +152,7 @@ def check_op(op: object) -> None:
         raise LayoutError(f"unknown op {reprlib.repr(op)}; use one of {', '.join(_models.OPS)}")
 
 
-def lanes_in_use(per_lane: tuple[Any, ...], op: str) -> tuple[Any, ...]:
+def lanes_in_use(per_lane: tuple[T, ...], op: str) -> tuple[T, ...]:
     """`per_lane` without the lanes whose address `op` ignores."""
     if op not in MATRICES:
         return per_lane
@@ -159,7 +162,8 @@ def lanes_in_use(per_lane: tuple[Any, ...], op: str) -> tuple[Any, ...]:
     return per_lane[:rows]
 
 
-def per_lane(values: object, what: str) -> tuple[Any, ...]:
+def per_lane(values: Iterable[T], what: str) -> tuple[T, ...]:
+    """The caller's list with one entry for each lane, checked. Errors call it `what`."""
     if not isinstance(values, Iterable) or isinstance(values, str | Mapping):
         raise LayoutError(f"{what} must be a list with one entry a lane: {reprlib.repr(values)}")
     listed = tuple(islice(values, MAX_LANES + 1))
@@ -172,7 +176,10 @@ def is_integer(value: object) -> bool:
     return isinstance(value, int | np.integer) and not isinstance(value, bool)
 
 
-def _prepare(addresses: object, width: int, op: str, target: str) -> tuple[Ints, int, Rule]:
+def _prepare(
+    addresses: Iterable[int | None], width: int, op: str, target: str
+) -> tuple[Ints, int, Rule]:
+    """Each lane's address, the bytes that a lane moves, and the rule that serves the access."""
     check_op(op)
     if not is_integer(width) or width not in _models.WIDTHS:
         raise LayoutError(f"a lane moves 1, 2, 4, 8 or 16 bytes, not {reprlib.repr(width)}")

@@ -41,7 +41,11 @@ def subgroup_size(target: str = "sm_90") -> int:
 
 @cache
 def phase_lanes(span: tuple[int, ...], lanes: int) -> Ints:
-    """The lanes of each phase, one phase a row."""
+    """The lanes of each phase, one phase a row.
+
+    Lanes are in one phase if they differ by XORs of the numbers in `span`. With `(1, 2, 20)` the
+    first phase has lanes 0 to 3 and 20 to 23.
+    """
     first = [0]
     for vector in span:
         first += [lane ^ vector for lane in first]

@@ -11,17 +11,18 @@ from collections.abc import Iterator
 import numpy as np
 
 from lanewise.banks import _gf2
-from lanewise.banks._conflicts import Floats, Patterns
+from lanewise.banks._conflicts import DistinctPhases, Floats
 from lanewise.banks._models import Ints
 from lanewise.layout import XorMap
 
 # There are 10,795 packings of 256 bytes, and four times as many with each doubling.
-MAX_BITS = {1: 10, 2: 8}  # of an offset, by the number of a word's bits that are free to choose
+# So the bits of an offset are limited, by how many bits of the place in a word are free to choose.
+MAX_BITS = {1: 10, 2: 8}
 MAX_PATTERNS = 256
 
 
 def packings(
-    patterns: list[Patterns], bits: int, vector_bits: int, word_bits: int
+    patterns: list[DistinctPhases], bits: int, vector_bits: int, word_bits: int
 ) -> Iterator[tuple[float, XorMap]]:
     """Every packing that keeps vectors whole, with a lower bound on its cost; the lowest first.
 
@@ -41,8 +42,12 @@ def packings(
         yield float(bounds[number]), XorMap(columns).inverse()
 
 
-def _bounds(patterns: list[Patterns], generators: Ints, bits: int) -> Floats:
-    """Word 0 has to share its bank, and a phase that spans it and a bank-mate costs two or more."""
+def _bounds(patterns: list[DistinctPhases], generators: Ints, bits: int) -> Floats:
+    """A lower bound on the cost under each packing. A row of `generators` spans one packing.
+
+    Word 0 has to share its bank with other words. A phase in which two lanes differ as word 0 and
+    such a bank-mate do takes two passes or more. A word's *penalty* is the weight of those phases.
+    """
     offsets = np.arange(1 << bits)
     members = np.zeros((len(generators), 1), np.int64)
     for generator in generators.T:

@@ -13,14 +13,14 @@ from lanewise.banks._access import Traffic
 from lanewise.banks._search import TOLERANCE
 from lanewise.layout import Layout, SwizzledLayout
 
-_EFFORT_SHARE = 0.25  # several searches run
+_EFFORT_SHARE = 0.25  # of the effort, for each of the several searches that run
 _MAX_REGROUPINGS = 6  # all that a tile of four axes has
 
 
-class _Candidate(NamedTuple):
+class _PricedLayout(NamedTuple):
     cost: float
     size: int
-    terms: int
+    terms: int  # shifts in its swizzle
     layout: Layout | SwizzledLayout
 
 
@@ -28,28 +28,30 @@ def best_layout(
     traffic: Traffic, vector: int, max_size: int, effort: float
 ) -> Layout | SwizzledLayout:
     """The cheapest layout found in at most `max_size` elements; among equals, the smallest."""
-    return _Chooser(traffic, vector, max_size, effort * _EFFORT_SHARE).choose()
+    return _PaddingChooser(traffic, vector, max_size, effort * _EFFORT_SHARE).choose()
 
 
-class _Chooser:
+class _PaddingChooser:
+    """One search among padded and swizzled layouts. `best` is the cheapest so far."""
+
     def __init__(self, traffic: Traffic, vector: int, max_size: int, effort: float) -> None:
         self.traffic = traffic
         self.vector = vector
         self.max_size = max_size
         self.effort = effort
         self.plain = Layout.row_major(traffic.shape)
-        self.prices: dict[Layout | SwizzledLayout, _Candidate] = {}
+        self.prices: dict[Layout | SwizzledLayout, _PricedLayout] = {}
         self.swizzled = {self.plain}
         self.best = self._priced(self.plain)
         self.floor = traffic.floor(vector)
-        self.bank_row = (
-            max(group.banks for group in traffic.phases) * WORD_BYTES // traffic.itemsize
-        )
+        banks = max(group.banks for group in traffic.phases)
+        self.bank_row = banks * WORD_BYTES // traffic.itemsize  # elements that cover each bank once
 
     def choose(self) -> Layout | SwizzledLayout:
         size = self.plain.size()
         # Inside blocks that divide the tile, a swizzle needs no more storage.
-        block = min(size & -size, self.bank_row)
+        power_of_two_factor = size & -size
+        block = min(power_of_two_factor, self.bank_row)
         self._swizzle(self.plain, block)
         if block < self.bank_row and not self._unbeatable(size):
             self._swizzle(self.plain, self.bank_row)
@@ -85,6 +87,7 @@ class _Chooser:
         return done or size > self.max_size
 
     def _swizzle(self, layout: Layout, block: int) -> None:
+        """Try the best swizzle of `layout` that keeps elements in their aligned `block`."""
         if block > max(self.vector, WORD_BYTES // self.traffic.itemsize):
             offsets = layout.offsets().ravel()
             swizzle = _xor.best_map(self.traffic, offsets, self.vector, self.effort, block).swizzle
@@ -105,7 +108,10 @@ class _Chooser:
                     leader, padding = candidate, trial
 
     def _rounded(self, axes: tuple[int, ...]) -> Layout | None:
-        """Powers of two as the strides of `axes`, which make bit fields of coordinates again."""
+        """The layout with the strides of `axes` rounded up to powers of two, if vectors allow it.
+
+        An 18×18 tile gets rows 32 apart. The row then has bits of its own, which a swizzle can use.
+        """
         shape = self.traffic.shape
         strides = [1]
         for axis in reversed(range(len(shape) - 1)):
@@ -114,18 +120,18 @@ class _Chooser:
         moves = [stride - math.prod(shape[axis + 1 :]) for axis, stride in enumerate(strides)]
         return None if any(move % self.vector for move in moves) else Layout(shape, strides)
 
-    def _offer(self, layout: Layout | SwizzledLayout) -> _Candidate:
+    def _offer(self, layout: Layout | SwizzledLayout) -> _PricedLayout:
         candidate = self._priced(layout)
         if candidate.size <= self.max_size and _better(candidate, self.best):
             self.best = candidate
         return candidate
 
-    def _priced(self, layout: Layout | SwizzledLayout) -> _Candidate:
+    def _priced(self, layout: Layout | SwizzledLayout) -> _PricedLayout:
         if layout not in self.prices:
             offsets = layout.offsets().ravel()
             cost = float(self.traffic.weights @ self.traffic.costs(offsets))
             terms = len(layout.swizzle.terms) if isinstance(layout, SwizzledLayout) else 0
-            self.prices[layout] = _Candidate(cost, int(offsets.max()) + 1, terms, layout)
+            self.prices[layout] = _PricedLayout(cost, int(offsets.max()) + 1, terms, layout)
         return self.prices[layout]
 
 
@@ -136,7 +142,7 @@ def _padded(shape: tuple[int, ...], padding: list[int]) -> Layout:
     return Layout(shape, strides)
 
 
-def _better(a: _Candidate, b: _Candidate) -> bool:
+def _better(a: _PricedLayout, b: _PricedLayout) -> bool:
     if math.isclose(a.cost, b.cost, rel_tol=TOLERANCE):
         return (a.size, a.terms) < (b.size, b.terms)
     return a.cost < b.cost

@@ -38,20 +38,22 @@ class Budget:
 
 @dataclass(frozen=True)
 class _Nodes:
+    """A batch of partial labellings. Each array has one row for each."""
+
     labels: Labels
-    bound: Floats
-    rank: Ints  # bank bits in use
+    bound: Floats  # no way to label the remaining bits costs less
+    used: Ints  # how many bank bits the labels use
     shifts: Ints  # a bit for each distance over which a plain map moves a bit
 
     def __len__(self) -> int:
         return len(self.bound)
 
     def __getitem__(self, rows: Mask | slice) -> _Nodes:
-        return _Nodes(self.labels[rows], self.bound[rows], self.rank[rows], self.shifts[rows])
+        return _Nodes(self.labels[rows], self.bound[rows], self.used[rows], self.shifts[rows])
 
 
-class Search:
-    """Looks for labels that beat `cost`, or equal it with fewer than `terms` shifts.
+class LabelSearch:
+    """A search for labels that beat `cost`, or equal it with fewer than `terms` shifts.
 
     Maps of a single shift are taken to have been tried. `labels` is the best found, or None.
     """
@@ -92,6 +94,7 @@ class Search:
         return self._descend(root, fixed)
 
     def _descend(self, nodes: _Nodes, bit: int) -> bool:
+        """Label `bit` and all above it. The answer is whether every way was tried."""
         complete = bit == self.conflicts.bits
         # Where a bound is not the cost, every leaf has to be priced, so few are taken at once.
         few = complete and not self.conflicts.bound_is_exact
@@ -110,7 +113,9 @@ class Search:
         return True
 
     def _done(self) -> bool:
-        return self._budget.left <= 0 or (self.at_floor and (self.terms <= 2 or not self._plain))
+        # Maps of one shift have been tried, so none has fewer than two.
+        may_save_shifts = self._plain and self.terms > 2
+        return self._budget.left <= 0 or (self.at_floor and not may_save_shifts)
 
     def _promising(self, bound: Floats, shifts: Ints) -> Mask:
         bound = np.maximum(bound, self.conflicts.floor)
@@ -137,7 +142,9 @@ class Search:
         """The promising ways to label `bit`, best first."""
         problem, choices = self.conflicts, self._choices
         bound = nodes.bound[:, None] + self._added_cost(nodes.labels, bit)
-        fresh = (choices == 1 << nodes.rank[:, None]) & (choices < 1 << problem.narrow_bits)
+        next_bank_bit = 1 << nodes.used[:, None]
+        fresh = (choices == next_bank_bit) & (choices < 1 << problem.narrow_bits)
+        # Moving `bit` to the bank bit `to` takes a shift by `bit - to`, which may be negative.
         moved = choices & ~(1 << bit)
         shifts = nodes.shifts[:, None] | sum(
             (moved >> to & 1) << (bit - to + problem.wide_bits) for to in range(problem.wide_bits)
@@ -149,7 +156,7 @@ class Search:
         picked = parent, choice = parent[order], choice[order]
         labels = nodes.labels[parent]
         labels[:, bit] = choices[choice]
-        return _Nodes(labels, bound[picked], nodes.rank[parent] + fresh[picked], shifts[picked])
+        return _Nodes(labels, bound[picked], nodes.used[parent] + fresh[picked], shifts[picked])
 
     def _added_cost(self, labels: Labels, bit: int) -> Floats:
         """For each node and each label for `bit`, the weight of the differences that cancel."""
@@ -172,16 +179,19 @@ class Search:
         return added
 
     def _plain_choices(self, bit: int) -> Mask:
+        """The labels that a plain map may give `bit`."""
         own = 1 << bit if bit < self.conflicts.wide_bits else 0
         if bit < self.conflicts.narrow_bits or not self._varying >> bit & 1:
             return np.asarray(self._choices == own)
-        return np.asarray((self._choices & own == own) & (self._choices ^ own < 1 << self._reach))
+        keeps_own = self._choices & own == own
+        within_reach = (self._choices ^ own) < 1 << self._reach
+        return np.asarray(keeps_own & within_reach)
 
     def _reused(self, nodes: _Nodes, bit: int) -> Mask:
         """The labels for `bit` that take no new bank bit."""
-        problem, rank = self.conflicts, nodes.rank[:, None]
-        reused = self._choices % (1 << problem.narrow_bits) < 1 << rank
+        problem, used = self.conflicts, nodes.used[:, None]
+        reused = self._choices % (1 << problem.narrow_bits) < 1 << used
         if not self._varying >> bit & 1:
             reused &= self._choices == 0
         # Leaving a bank bit unused to the end never helps.
-        return np.asarray(reused & (problem.bits - bit > problem.narrow_bits - rank))
+        return np.asarray(reused & (problem.bits - bit > problem.narrow_bits - used))

@@ -1,11 +1,11 @@
-"""What `solve` answers."""
+"""The answer that `solve` gives: a layout, with its costs and its code."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple, overload
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from lanewise._core.lazy import lazy
 from lanewise._dtypes import DType
 from lanewise.banks import _code
 from lanewise.layout import Layout, SwizzledLayout, XorMap
+from lanewise.layout._tuples import IntegerLike, IntegerT
 
 
 class Cost(NamedTuple):
@@ -68,28 +69,32 @@ class Solution:
         """Bytes of storage that hold no element."""
         return self.bytes - math.prod(self.shape) * self.dtype.itemsize
 
-    def offset(self, coord: Sequence[Any] | Any) -> Any:
+    @overload
+    def offset(self, coord: Sequence[int] | int) -> int: ...
+    @overload
+    def offset(self, coord: Sequence[IntegerT | int] | IntegerT) -> IntegerT: ...
+    def offset(self, coord: Sequence[IntegerLike] | IntegerLike) -> IntegerLike:
         """The offset in elements of a coordinate inside the tile.
 
         Its parts are integers, NumPy arrays or a kernel's run-time values.
         """
-        parts = tuple(coord) if isinstance(coord, tuple | list) else (coord,)
+        parts = tuple(coord) if isinstance(coord, Sequence) else (coord,)
         if len(parts) != len(self.shape):
             raise LayoutError(
                 f"a tile of shape {self.shape} has {len(self.shape)} axes, not {len(parts)}"
             )
-        if not all(isinstance(part, int | np.integer) for part in parts):
+        known = tuple(int(part) for part in parts if isinstance(part, int | np.integer))
+        if len(known) < len(parts):
             return _code.offset(self.layout, parts)
-        parts = tuple(map(int, parts))
-        if parts not in self._offsets:
-            if not all(0 <= part < extent for part, extent in zip(parts, self.shape, strict=True)):
-                raise LayoutError(f"{parts} is outside a tile of shape {self.shape}")
-            self._offsets[parts] = self.layout(parts)
-        return self._offsets[parts]
+        if known not in self._offsets:
+            if not all(0 <= part < extent for part, extent in zip(known, self.shape, strict=True)):
+                raise LayoutError(f"{known} is outside a tile of shape {self.shape}")
+            self._offsets[known] = self.layout(known)
+        return self._offsets[known]
 
     @lazy
     def _offsets(self) -> dict[tuple[int, ...], int]:
-        """Those found so far. The compiler asks for the same few at every access."""
+        """The offsets found so far. The compiler asks for the same few at every access."""
         return {}
 
     def c_expression(self, *names: str) -> str:

@@ -98,18 +98,19 @@ def solve(
 def _search(
     traffic: Traffic, vector: int, max_bytes: int | None, effort: float
 ) -> tuple[Layout | SwizzledLayout, bool]:
+    """The best layout found, and whether it is proved that no XOR map is better."""
     size = math.prod(traffic.shape)
     if size & (size - 1):
         limit = 2 * size if max_bytes is None else max(size, max_bytes // traffic.itemsize)
         return _padding.best_layout(traffic, vector, limit, effort), False
     choice = _xor.best_map(traffic, np.arange(size), vector, effort)
     plain = Layout.row_major(traffic.shape)
-    return (
-        plain if choice.swizzle is None else SwizzledLayout(choice.swizzle, plain)
-    ), choice.proved
+    layout = plain if choice.swizzle is None else SwizzledLayout(choice.swizzle, plain)
+    return layout, choice.proved
 
 
 def _given(layout: object, shape: tuple[int, ...]) -> Layout | SwizzledLayout:
+    """The caller's layout, once it is known to give each element of the tile its own offset."""
     if isinstance(layout, str) and layout == "row_major":
         return Layout.row_major(shape)
     if isinstance(layout, XorMap):
@@ -145,7 +146,8 @@ def _longest_vector(offsets: Ints, row: int, limit: int) -> int:
         runs = offsets[: len(offsets) // count * count].reshape(-1, count)
         if row % count:
             runs = runs[np.arange(len(runs)) * count % row + count <= row]
-        if (runs != (runs[:, :1] & -count) + np.arange(count)).any():
+        aligned_starts = runs[:, :1] & -count
+        if (runs != aligned_starts + np.arange(count)).any():
             break
         count *= 2
     return count // 2

@@ -22,22 +22,22 @@ import numpy as np
 from lanewise._core.bank_models import WORD_BYTES
 from lanewise.banks import _gf2, _packing
 from lanewise.banks._access import Traffic
-from lanewise.banks._conflicts import Conflicts, Labels, Patterns
+from lanewise.banks._conflicts import Conflicts, DistinctPhases, Labels
 from lanewise.banks._count import INACTIVE
 from lanewise.banks._gf2 import log2
 from lanewise.banks._models import Ints
-from lanewise.banks._search import TOLERANCE, Budget, Search
+from lanewise.banks._search import TOLERANCE, Budget, LabelSearch
 from lanewise.layout import Swizzle, XorMap, compose
 
-# In array elements, at an effort of 1.
+# Work is counted in array elements, and these are for an effort of 1.
 _WORK = 6_000_000
-_POLISH = 250_000
+_POLISH = 250_000  # spent on saving shifts, once the cost is at its floor
 # Tiles this small get enough work for the search to end in a proof.
 _SMALL_BITS = 8
 _SMALL_WORK = 100_000_000
 
 
-class Choice(NamedTuple):
+class ChosenMap(NamedTuple):
     swizzle: XorMap | None
     cost: float
     proved: bool  # no XOR map that keeps the vectors whole is cheaper
@@ -45,15 +45,17 @@ class Choice(NamedTuple):
 
 def best_map(
     traffic: Traffic, offsets: Ints, vector: int, effort: float, block: int | None = None
-) -> Choice:
+) -> ChosenMap:
     """The cheapest map to apply after `offsets`, the place of each element.
 
-    With `block`, elements stay inside their aligned block of that many, so steps 3 and 4 are out.
+    With `block`, elements stay in their aligned block of that many, which rules out steps 3 and 4.
     """
-    return _Chooser(traffic, offsets, vector, effort, block).choose()
+    return _MapChooser(traffic, offsets, vector, effort, block).choose()
 
 
-class _Chooser:
+class _MapChooser:
+    """One run of the steps above, with the widths in bits of an offset's fields."""
+
     def __init__(
         self, traffic: Traffic, offsets: Ints, vector: int, effort: float, block: int | None
     ) -> None:
@@ -67,27 +69,27 @@ class _Chooser:
         self.work = effort * (_SMALL_WORK if self.bits <= _SMALL_BITS else _WORK)
         self.polish = effort * _POLISH
 
-    def choose(self) -> Choice:
+    def choose(self) -> ChosenMap:
         conflicts = self._conflicts(self.offsets)
         reach = log2(self.block or 1 << self.bits) - self.word_bits
         swizzle, cost = self._single_shift(conflicts, reach)
-        search = Search(conflicts, cost, terms=0 if swizzle is None else 1)
+        search = LabelSearch(conflicts, cost, terms=0 if swizzle is None else 1)
         proved = search.at_floor
         if not proved:
             search.run_plain(Budget(self.work), self.polish, reach)
             proved = search.at_floor or (self.block is None and search.run_all(Budget(self.work)))
         if search.labels is not None:
             swizzle = self._map_of(search.labels)
-        choice = Choice(swizzle, search.cost, proved or search.at_floor)
+        choice = ChosenMap(swizzle, search.cost, proved or search.at_floor)
         if self.vector_bits < self.word_bits and not search.at_floor:
             return self._repacked(choice)
         return choice
 
-    def _patterns(self, places: Ints) -> list[Patterns]:
+    def _patterns(self, places: Ints) -> list[DistinctPhases]:
         # An 8-byte element counts as one word in half as many banks.
         halvings = log2(max(self.traffic.itemsize // WORD_BYTES, 1))
         return [
-            Patterns(
+            DistinctPhases(
                 np.where(group.elements == INACTIVE, INACTIVE, places[group.elements]),
                 self.traffic.weights[group.owner],
                 log2(group.banks) - halvings,
@@ -101,6 +103,7 @@ class _Chooser:
         return Conflicts(patterns, self.bits - self.word_bits, fixed_bits, self.floor)
 
     def _single_shift(self, conflicts: Conflicts, reach: int) -> tuple[XorMap | None, float]:
+        """The best map of one shift and mask, or None if no map is best; and its cost."""
         terms, labels = _single_shifts(
             conflicts.bits, conflicts.wide_bits, conflicts.fixed_bits, reach
         )
@@ -119,29 +122,28 @@ class _Chooser:
         inside_word = [1 << bit for bit in range(self.word_bits)]
         return XorMap([*inside_word, *(word << self.word_bits for word in _gf2.completed(labels))])
 
-    def _repacked(self, best: Choice) -> Choice:
+    def _repacked(self, best: ChosenMap) -> ChosenMap:
+        """`best`, or a cheaper map under which other elements share a word."""
         swizzle, cost, _ = best
-        if (
-            self.block is not None
-            or self.bits > _packing.MAX_BITS[self.word_bits - self.vector_bits]
-        ):
-            return Choice(swizzle, cost, proved=False)
+        most_bits = _packing.MAX_BITS[self.word_bits - self.vector_bits]
+        if self.block is not None or self.bits > most_bits:
+            return ChosenMap(swizzle, cost, proved=False)
         patterns = self._patterns(self.offsets)
         if sum(len(group.words) for group in patterns) > _packing.MAX_PATTERNS:
-            return Choice(swizzle, cost, proved=False)
+            return ChosenMap(swizzle, cost, proved=False)
         budget = Budget(self.work)
         for bound, packing in _packing.packings(
             patterns, self.bits, self.vector_bits, self.word_bits
         ):
             if bound >= cost * (1 - TOLERANCE):
                 break
-            search = Search(self._conflicts(packing(self.offsets)), cost, terms=0)
+            search = LabelSearch(self._conflicts(packing(self.offsets)), cost, terms=0)
             complete = search.run_all(budget)
             if search.labels is not None:
                 swizzle, cost = compose(self._map_of(search.labels), packing), search.cost
             if not complete:
-                return Choice(swizzle, cost, search.at_floor)
-        return Choice(swizzle, cost, proved=True)
+                return ChosenMap(swizzle, cost, search.at_floor)
+        return ChosenMap(swizzle, cost, proved=True)
 
 
 @cache
@@ -150,24 +152,31 @@ def _single_shifts(
 ) -> tuple[list[tuple[int, int]], Labels]:
     """Each `(shift, mask)` whose mask is in the bank bits from `low` to `reach`, and its labels.
 
-    No map comes first, then the rest in order of preference.
+    The identity comes first, then the rest in order of preference.
     """
     terms = [
         (shift, mask)
         for shift in range(1, bits)
         for mask in range(1 << low, 1 << min(bank_bits, reach, bits - shift), 1 << low)
     ]
-    # Fewer bits are easier to read, and a higher base keeps longer runs whole.
-    terms.sort(key=lambda t: (not _is_swizzle(*t), t[1].bit_count(), -(t[1] & -t[1]), t[0]))
+    terms.sort(key=lambda term: _preference(*term))
     terms.insert(0, (0, 0))
     shifts, masks = np.array(terms).T[:, :, None]
     units = 1 << np.arange(bits)
     return terms, ((units ^ (units >> shifts & masks)) % (1 << bank_bits)).astype(np.uint8)
 
 
+def _preference(shift: int, mask: int) -> tuple[bool, int, int, int]:
+    """CuTe's swizzles come first. Fewer bits are easier to read; a higher base keeps runs whole."""
+    lowest_bit = mask & -mask
+    return not _is_swizzle(shift, mask), mask.bit_count(), -lowest_bit, shift
+
+
 def _is_swizzle(shift: int, mask: int) -> bool:
     """Whether the mask is one run of bits, and lies clear of the bits that it takes."""
-    return (mask + (mask & -mask)) & mask == 0 and shift >= mask.bit_count()
+    lowest_bit = mask & -mask
+    is_one_run = (mask + lowest_bit) & mask == 0  # the carry clears every bit of a run
+    return is_one_run and shift >= mask.bit_count()
 
 
 def _map_of_term(shift: int, mask: int) -> XorMap | None:

@@ -7,7 +7,7 @@ from typing import overload
 
 from lanewise._core.errors import LayoutError
 from lanewise.layout import _tuples
-from lanewise.layout._compose import Tiler, by_mode, compose, plain
+from lanewise.layout._compose import Tiler, by_mode, compose, require_plain
 from lanewise.layout._layout import (
     IntTupleLike,
     Layout,
@@ -32,7 +32,9 @@ def coalesce(layout: Layout | SwizzledLayout, profile: IntTupleLike = 1) -> Layo
     """
     if isinstance(layout, SwizzledLayout):
         return SwizzledLayout(layout.swizzle, coalesce(layout.layout, profile))
-    return by_mode(lambda mode, _: from_leaves(leaves(mode)), plain(layout, "coalesce"), profile)
+    return by_mode(
+        lambda mode, _: from_leaves(leaves(mode)), require_plain(layout, "coalesce"), profile
+    )
 
 
 def complement(layout: Layout, cotarget: int | None = None) -> Layout:
@@ -41,7 +43,7 @@ def complement(layout: Layout, cotarget: int | None = None) -> Layout:
     Together the copies reach `cotarget`, by default `layout.cosize()`. They leave no gap if, in
     order of stride, each mode's stride is a multiple of the span of the one before.
     """
-    plain(layout, "complement")
+    require_plain(layout, "complement")
     reach = layout.cosize() if cotarget is None else _tuples.integer(cotarget, "cotarget")
     if reach < 1:
         raise LayoutError(f"cotarget must be at least 1, not {reach}")
@@ -65,7 +67,7 @@ def right_inverse(layout: Layout | XorMap) -> Layout | XorMap:
         return layout.inverse()
     # Chains of leaves that count 0, 1, ... up to each length. Equal strides give a choice.
     chains: dict[int, list[Leaf]] = {1: []}
-    for (extent, stride), position in _by_stride(leaves(plain(layout, "right_inverse"))):
+    for (extent, stride), position in _by_stride(leaves(require_plain(layout, "right_inverse"))):
         if stride in chains:
             chains.setdefault(extent * stride, [*chains[stride], Leaf(extent, position)])
     return from_leaves(chains[max(chains)])
@@ -79,7 +81,7 @@ def left_inverse(layout: Layout | XorMap) -> Layout | XorMap:
     """A layout `inverse` with `inverse(layout(i)) == i` for every index `i`."""
     if isinstance(layout, XorMap):
         return layout.inverse()
-    problem = f"cannot invert {plain(layout, 'left_inverse')}"
+    problem = f"cannot invert {require_plain(layout, 'left_inverse')}"
     # Cut an offset into digits at each stride; every digit is then one leaf's coordinate.
     modes: list[Leaf] = []
     reached, last = 1, Leaf(1, 0)
@@ -89,9 +91,8 @@ def left_inverse(layout: Layout | XorMap) -> Layout | XorMap:
         modes.append(Leaf(stride // reached, last.stride))
         reached *= stride // reached
         last = Leaf(extent, position)
-    inverse = from_leaves(
-        [*modes, Leaf(max(last.extent, -(-layout.cosize() // reached)), last.stride)]
-    )
+    top_digits = max(last.extent, -(-layout.cosize() // reached))
+    inverse = from_leaves([*modes, Leaf(top_digits, last.stride)])
     try:
         if coalesce(compose(inverse, layout)) == coalesce(Layout(layout.size())):
             return inverse
@@ -112,7 +113,7 @@ def logical_divide(layout: Layout | SwizzledLayout, tiler: Tiler) -> Layout | Sw
     """
     if isinstance(layout, SwizzledLayout):
         return SwizzledLayout(layout.swizzle, logical_divide(layout.layout, tiler))
-    return by_mode(_divide, plain(layout, "logical_divide"), tiler)
+    return by_mode(_divide, require_plain(layout, "logical_divide"), tiler)
 
 
 @overload
@@ -128,7 +129,7 @@ def zipped_divide(layout: Layout | SwizzledLayout, tiler: Tiler) -> Layout | Swi
 
 def logical_product(layout: Layout, tiler: Tiler) -> Layout:
     """Two modes: `layout` itself, and copies of it that are arranged as `tiler` says."""
-    return by_mode(_repeat, plain(layout, "logical_product"), tiler)
+    return by_mode(_repeat, require_plain(layout, "logical_product"), tiler)
 
 
 def _by_stride(modes: list[Leaf]) -> list[tuple[Leaf, int]]:
@@ -139,7 +140,10 @@ def _by_stride(modes: list[Leaf]) -> list[tuple[Leaf, int]]:
 
 
 def _gaps(layout: Layout) -> tuple[list[Leaf], int]:
-    """The modes that fit below each of `layout`'s strides, and the period of the two together."""
+    """The modes that fit below each of `layout`'s strides, and the period of the two together.
+
+    `4:2` has the offsets 0, 2, 4 and 6. The mode `2:1` fills its gaps, and the period is 8.
+    """
     gaps, period = [], 1
     for (extent, stride), _ in _by_stride(merged(leaves(layout))):
         if stride == 0:
@@ -167,6 +171,7 @@ def _repeat(layout: Layout, pattern: Layout) -> Layout:
 
 
 def _unzip(divided: Layout, tiler: Tiler | None) -> tuple[Layout, Layout]:
+    """The modes of a divided layout that lie within a tile, and those that count tiles."""
     if tiler is None:
         return Layout(1, 0), divided
     if not isinstance(tiler, Sequence):

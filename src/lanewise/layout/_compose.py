@@ -1,4 +1,4 @@
-"""Composition, on which the rest of the algebra stands.
+"""Composing layouts. The rest of the algebra is built on this.
 
 A layout splits its index into digits, one per leaf, and sums each digit times a stride. So
 `outer(a + b) == outer(a) + outer(b)` whenever adding `a` and `b` carries from no digit into the
@@ -51,10 +51,11 @@ def compose(
         raise LayoutError(f"a swizzle comes last: {outer} cannot be composed after {inner}")
     if isinstance(outer, SwizzledLayout):
         return SwizzledLayout(outer.swizzle, compose(outer.layout, inner))
-    return by_mode(_layout_after, plain(outer, "compose"), inner)
+    return by_mode(_layout_after, require_plain(outer, "compose"), inner)
 
 
-def plain(layout: object, operation: str) -> Layout:
+def require_plain(layout: object, operation: str) -> Layout:
+    """`layout` itself, if it is a `Layout` with no swizzle. The error names `operation`."""
     if not isinstance(layout, Layout):
         raise LayoutError(f"{operation} takes a Layout, not {reprlib.repr(layout)}")
     return layout
@@ -84,7 +85,7 @@ def _swizzle_after(outer: XorMap, inner: object) -> XorMap | SwizzledLayout:
         return XorMap(outer(inner(1 << bit)) for bit in range(bits))
     if isinstance(inner, SwizzledLayout):
         return SwizzledLayout(compose(outer, inner.swizzle), inner.layout)
-    return SwizzledLayout(outer, plain(inner, "composing a swizzle"))
+    return SwizzledLayout(outer, require_plain(inner, "composing a swizzle"))
 
 
 def _layout_after(outer: Layout, inner: Layout) -> Layout:
@@ -109,8 +110,12 @@ def _with_leaves(layout: Layout, parts: list[Layout]) -> Layout:
 
 
 def _runs_without_carry(radices: list[int], inner: Layout) -> list[list[Leaf]] | None:
-    """Each leaf of `inner` cut into runs such that no sum of them carries, if that can be done."""
-    room = [radix - 1 for radix in radices]
+    """Each leaf of `inner` cut into runs such that no sum of them carries, if that can be done.
+
+    With a lowest digit of radix 4, the leaf `8:1` carries at its fifth step. Its runs are `4:1`,
+    which fills that digit, and `2:4`, which leaves it alone.
+    """
+    room = [radix - 1 for radix in radices]  # how much more each digit can take
     result = []
     for extent, step in leaves(inner):
         runs = []

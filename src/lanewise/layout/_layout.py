@@ -6,14 +6,15 @@ import itertools
 import operator
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from functools import reduce
+from typing import NamedTuple, TypeAlias, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lanewise._core.errors import LayoutError
 from lanewise.layout import _tuples
-from lanewise.layout._tuples import IntTuple
+from lanewise.layout._tuples import Coordinate, IntegerLike, IntegerT, IntTuple
 
 # The most offsets that are ever listed one by one.
 MAX_TABLE = 1 << 22
@@ -70,7 +71,11 @@ class Layout:
         strides = running_products(_tuples.leaves(extents)[::-1])
         return Layout(extents, _tuples.refill(extents, reversed(strides)))
 
-    def __call__(self, *coord: Any) -> Any:
+    @overload
+    def __call__(self, *coord: Coordinate[int]) -> int: ...
+    @overload
+    def __call__(self, *coord: Coordinate[IntegerT]) -> IntegerT: ...
+    def __call__(self, *coord: Coordinate[IntegerLike]) -> IntegerLike:
         """The offset of one index, or of one coordinate per mode.
 
         Integers, NumPy arrays and a kernel's run-time values all work. As in CuTe, an index past
@@ -116,7 +121,7 @@ class Layout:
         return f"Layout({self.shape}, {self.stride})"
 
 
-def _offset(coord: Any, shape: IntTuple, stride: IntTuple) -> Any:
+def _offset(coord: Coordinate[IntegerLike], shape: IntTuple, stride: IntTuple) -> IntegerLike:
     if isinstance(coord, tuple | list):
         shapes = shape if isinstance(shape, tuple) else (shape,)
         strides = stride if isinstance(stride, tuple) else (stride,)
@@ -141,13 +146,14 @@ def _offset(coord: Any, shape: IntTuple, stride: IntTuple) -> Any:
     return _total([*parts, _scaled(rest, last.stride)])
 
 
-def _scaled(value: Any, factor: int) -> Any:
+def _scaled(value: IntegerLike, factor: int) -> IntegerLike:
     return value if factor == 1 else value * factor
 
 
-def _total(parts: Iterable[Any]) -> Any:
-    first, *rest = [part for part in parts if not (isinstance(part, int) and part == 0)] or [0]
-    return sum(rest, first)
+def _total(parts: Iterable[IntegerLike]) -> IntegerLike:
+    """The sum of `parts`, with no addition spent on a literal zero."""
+    needed = [part for part in parts if not (isinstance(part, int) and part == 0)]
+    return reduce(operator.add, needed) if needed else 0
 
 
 def running_products(extents: Sequence[int]) -> list[int]:
@@ -160,7 +166,10 @@ def leaves(layout: Layout) -> list[Leaf]:
 
 
 def merged(modes: Iterable[Leaf]) -> list[Leaf]:
-    """The fewest leaves that give the same offsets, past the end too: so the last one stays."""
+    """The fewest leaves that give the same offsets: `4:1` followed by `3:4` becomes `12:1`.
+
+    An index past the end carries on along the last leaf, so that one stays even if its extent is 1.
+    """
     result: list[Leaf] = []
     for leaf in modes:
         if result and result[-1].extent == 1:

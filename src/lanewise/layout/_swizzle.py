@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
-from typing import Any
+from typing import overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from lanewise._core.errors import LayoutError
 from lanewise.layout import _tuples
 from lanewise.layout._layout import Layout, leaves
-from lanewise.layout._tuples import IntTuple
+from lanewise.layout._tuples import Coordinate, IntegerLike, IntegerT, IntTuple, shifted
 
 
 @dataclass(frozen=True, init=False, repr=False, eq=False)
@@ -59,12 +59,15 @@ class XorMap:
                     masks[source - bit] = masks.get(source - bit, 0) | 1 << bit
         return tuple(sorted(masks.items()))
 
-    def __call__(self, offset: Any) -> Any:
+    @overload
+    def __call__(self, offset: int) -> int: ...
+    @overload
+    def __call__(self, offset: IntegerT) -> IntegerT: ...
+    def __call__(self, offset: IntegerLike) -> IntegerLike:
         """The image of an integer, a NumPy array or a kernel's run-time value."""
         result = offset = _tuples.index(offset)
         for shift, mask in self.terms:
-            moved = offset >> shift if shift > 0 else offset << -shift if shift else offset
-            result = result ^ (moved & mask)
+            result = result ^ (shifted(offset, shift) & mask)
         return result
 
     def size(self) -> int:
@@ -149,7 +152,11 @@ class SwizzledLayout:
         """The plain layout's shape."""
         return self.layout.shape
 
-    def __call__(self, *coord: Any) -> Any:
+    @overload
+    def __call__(self, *coord: Coordinate[int]) -> int: ...
+    @overload
+    def __call__(self, *coord: Coordinate[IntegerT]) -> IntegerT: ...
+    def __call__(self, *coord: Coordinate[IntegerLike]) -> IntegerLike:
         return self.swizzle(self.layout(*coord))
 
     def size(self) -> int:

@@ -1,4 +1,4 @@
-"""The assertions."""
+"""Assertions that fail with the checker's own account of a finding or a bank conflict."""
 
 from __future__ import annotations
 

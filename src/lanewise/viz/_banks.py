@@ -8,12 +8,13 @@ import reprlib
 import numpy as np
 
 from lanewise import banks
+from lanewise._core.bank_models import WORD_BYTES
 from lanewise._core.errors import LayoutError
+from lanewise._core.targets import VECTOR_BYTES
 from lanewise.layout import Layout, Swizzle, SwizzledLayout
 from lanewise.viz._picture import Picture
 from lanewise.viz._scene import Cell, Panel, Row, colour, heading
 
-_WORD_BYTES = 4
 _MAX_CELLS = 64  # along each side
 _WANTED_COLUMNS = 32
 
@@ -45,13 +46,15 @@ def passes(explanation: banks.Explanation) -> Picture:
     if not isinstance(explanation, banks.Explanation):
         raise LayoutError(f"passes takes a banks.Explanation, not {reprlib.repr(explanation)}")
     count = explanation.bank_count
-    columns = range(0, count, max(explanation.width // _WORD_BYTES, 1))
+    columns = range(0, count, max(explanation.width // WORD_BYTES, 1))
     rows = []
     for number, phase in enumerate(explanation.phases):
         for depth in range(phase.wavefronts):
             cells = [Cell("", None)] * len(columns)
             for column, bank in enumerate(columns):
-                for first, *others in phase.banks.get(bank, ())[depth : depth + 1]:
+                words = phase.banks.get(bank, ())
+                if depth < len(words):
+                    first, *others = words[depth]
                     cells[column] = Cell(f"{first}{'+' * bool(others)}", colour(bank, count))
             rows.append(Row("" if depth else f"phase {number}", cells))
     served = "a bank serves" if columns.step == 1 else f"{columns.step} banks serve"
@@ -63,20 +66,20 @@ def passes(explanation: banks.Explanation) -> Picture:
 
 
 class _Grid:
-    """Which elements of a tile each cell stands for."""
+    """A tile cut into the cells of a picture. A cell stands for `group` neighbouring elements."""
 
     def __init__(self, solution: banks.Solution, target: str, access: banks.Access | None) -> None:
         self.shape, self.dtype = solution.shape, solution.dtype
         self.bank_count = banks.explain([], target=target).bank_count
         self.size = math.prod(self.shape)
-        bank_row = self.bank_count * _WORD_BYTES // self.dtype.itemsize
+        bank_row = self.bank_count * WORD_BYTES // self.dtype.itemsize
         self.width = self.shape[-1] if len(self.shape) > 1 else min(self.size, bank_row)
 
         coords, count = ((), 1) if access is None else (access.coords, access.count)
         if access is not None and access.op.startswith("ldmatrix"):
-            count = 16 // self.dtype.itemsize
+            count = VECTOR_BYTES // self.dtype.itemsize
         # A cell is a word or a vector, or more in a wide tile, if those elements stay together.
-        wanted = max(count, _WORD_BYTES // self.dtype.itemsize, self.width / _WANTED_COLUMNS)
+        wanted = max(count, WORD_BYTES // self.dtype.itemsize, self.width / _WANTED_COLUMNS)
         self.group = 1
         while self.group < min(wanted, solution.vector) and self.width % (2 * self.group) == 0:
             self.group *= 2
@@ -86,7 +89,7 @@ class _Grid:
         self.marked = {(plain(at) + k) // self.group for at in coords if at for k in range(count)}
 
     def panel(self, name: str, layout: Layout | SwizzledLayout, cost: float) -> Panel:
-        bank_of = layout.offsets().ravel() * self.dtype.itemsize // _WORD_BYTES % self.bank_count
+        bank_of = layout.offsets().ravel() * self.dtype.itemsize // WORD_BYTES % self.bank_count
         rows = []
         for start in self.rows:
             elements = [start + column for column in self.columns if start + column < self.size]
@@ -101,7 +104,7 @@ class _Grid:
 
     def caption(self) -> str:
         cell = "an element" if self.group == 1 else f"{self.group} elements"
-        bank = "first bank" if self.group * self.dtype.itemsize > _WORD_BYTES else "bank"
+        bank = "first bank" if self.group * self.dtype.itemsize > WORD_BYTES else "bank"
         text = f"{'×'.join(map(str, self.shape))} {self.dtype}: a cell is {cell}, with its {bank}."
         if self.marked:
             text += " The access touches the marked cells."

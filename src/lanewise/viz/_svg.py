@@ -15,7 +15,7 @@ _GAP = 28
 _WIRE_HEIGHT = 44
 _TITLE_SIZE = 14
 _CAPTION_SIZE = 12
-_ADVANCE = 0.61  # of a monospace character, in font sizes
+_ADVANCE = 0.61  # the width of a monospace character, as a share of the font's size
 _MAX_WIDTH = 1400
 
 
@@ -105,6 +105,7 @@ class _Drawing:
         self.height += self.cell_height
 
     def _wires(self, above: Row, sources: list[int], keeps: bool) -> None:
+        """Draw a line to each cell of the next row from those that it takes in `above`."""
         top, bottom = self.height - 1, self.height + _WIRE_HEIGHT
         straight = [(column, column) for column in range(len(sources)) if keeps]
         for column, source in [*straight, *enumerate(sources)]:

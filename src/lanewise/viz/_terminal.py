@@ -31,9 +31,11 @@ def lines(panels: Sequence[Panel], caption: str, width: int, coloured: bool) -> 
 
 
 def _block(panel: Panel, width: int, coloured: bool) -> list[Text]:
+    """The lines of one panel, with its title."""
     room = width - panel.label_length - 1
     pitch = panel.text_length + 1
-    if coloured and pitch * panel.columns > room >= (pitch - 1) * panel.columns:
+    fits_only_without_gaps = pitch * panel.columns > room >= (pitch - 1) * panel.columns
+    if coloured and fits_only_without_gaps:
         pitch -= 1  # colour alone can part the cells
     fitting = max(room // pitch, 1)
     # A panel that is too wide continues below, cut at a power of two.
@@ -46,6 +48,7 @@ def _block(panel: Panel, width: int, coloured: bool) -> list[Text]:
 
 
 def _strip(panel: Panel, columns: slice, pitch: int, coloured: bool) -> Iterator[Text]:
+    """The lines that show some columns of a panel, at `pitch` characters to a cell."""
     margin, has_marks = panel.label_length + coloured, panel.has_marks
     tight = pitch == panel.text_length
     for row in panel.all_rows:

@@ -9,7 +9,7 @@ from support import capture, needs
 import lanewise as lw
 from lanewise import atomic, block, grid
 from lanewise._jit.tuning import search
-from lanewise._tools.cli._supervisor import Supervisor
+from lanewise._tools.cli._supervisor import ScriptSupervisor
 
 CONFIGURATIONS = [{"block": 32, "items": 1}, {"block": 32, "items": 2}, {"block": 64, "items": 2}]
 STEP = 1
@@ -300,7 +300,7 @@ def test_a_kernel_that_prints_does_so_once(capfd):
 
 def test_the_checker_sees_one_launch_and_nothing_is_timed(clock, choices_on_disk):
     kernel, a = tuned(picky, [*UNUSABLE, USABLE, {"block": 1, "words": 2}], grid=1), numbers(4)
-    with (supervisor := Supervisor(None, 1000)).active():
+    with (supervisor := ScriptSupervisor(None, 1000)).active():
         kernel(a)
     assert [checked.launches for checked in supervisor.kernels] == [1]
     assert a[0] == 1 and not clock.searches and not choices_on_disk

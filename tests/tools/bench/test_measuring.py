@@ -9,7 +9,7 @@ import pytest
 
 import lanewise as lw
 from lanewise._tools.bench import measure
-from lanewise._tools.bench.contenders import PEERS, Contender, Copy, load_peers
+from lanewise._tools.bench.contenders import PEERS, Contender, DeviceCopy, load_peers
 from lanewise._tools.bench.jobs import FULL_SIZE, Job, listed_jobs, neighbourhoods
 from lanewise._tools.bench.references import Reference
 from lanewise._tools.bench.workspace import Workspace, as_numpy
@@ -115,7 +115,7 @@ def test_bytes_are_those_read_and_written():
 
 
 def test_the_copy_is_right(device):
-    timing = trial(Job("copy", lw.f16, (5001,), offset=1), device).measure(Copy(device))
+    timing = trial(Job("copy", lw.f16, (5001,), offset=1), device).measure(DeviceCopy(device))
     assert timing.error is None and timing.bytes == 4 * 5001 and timing.seconds > 0
 
 

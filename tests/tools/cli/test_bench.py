@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 import lanewise as lw
 from lanewise import ops
 from lanewise._tools.bench import measure
-from lanewise._tools.bench.results import Results, Row, Timing
+from lanewise._tools.bench.results import JobResult, Results, Timing
 from lanewise._tools.cli import app
 
 TINY = "--device", "cpu", "--size", "10"
@@ -115,7 +115,7 @@ def test_targets_are_judged_with_no_rounding_up(tmp_path):
     def row(name, ours, triton):
         times = {"Lanewise": ours, "Copy": 95e-6, "Triton": triton}
         timings = {who: Timing(seconds, 10**6) for who, seconds in times.items()}
-        return Row(name, timings, {"Copy": 0.95, "Triton": 1.1})
+        return JobResult(name, timings, {"Copy": 0.95, "Triton": 1.1})
 
     rows = [row("both", 99e-6, 120e-6), row("near", 100.1e-6, 2e-4), row("alone", 99e-6, None)]
     text = shown(tmp_path, [*rows, row("slow", 2e-4, 1.6e-4)])
@@ -177,7 +177,7 @@ def test_the_table_prints_where_the_encoding_lacks_its_signs(tmp_path):
 def test_cliffs_are_judged_by_bandwidth(tmp_path):
     needs("matplotlib")
     rows = [
-        Row(name, {"Lanewise": Timing(seconds, size)}, nearest=None if name == "a" else "a")
+        JobResult(name, {"Lanewise": Timing(seconds, size)}, nearest=None if name == "a" else "a")
         for name, seconds, size in (("a", 1, 100), ("b", 3, 200), ("c", 1, 49))
     ]
     text = shown(tmp_path, rows, "--plot", tmp_path / "plot.png")

@@ -6,7 +6,6 @@ import importlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any
 
 import lanewise as lw
 from lanewise import ops
@@ -18,19 +17,21 @@ from lanewise._tools.bench.workspace import Arrays, address
 # Each is a class of this name in `peers`, in a module of the same name in lower case.
 PEERS = "Triton", "CUB", "PyTorch", "Quadrants", "NumPy"
 
-Configuration = dict[str, Any]
-Run = Callable[[], Any]  # one for compact returns how many elements it kept
-Build = tuple[Callable[..., object], tuple[Any, ...]]  # a function and its arguments
+Configuration = dict[str, object]
+Run = Callable[[], object]  # a run of compact returns how many elements it kept
+Build = tuple[Callable[..., object], tuple[object, ...]]  # a function and its arguments
 
 
 class Unavailable(Exception):
-    """Says why a peer cannot run on this device."""
+    """A peer cannot run on this device. The message says why."""
 
 
 class Contender(ABC):
+    """One way to do the jobs: ours, a copy, or a peer's."""
+
     name: str
     version: str
-    gives_indices = True  # in topk
+    gives_indices = True  # whether its topk writes indices as well as values
 
     def __init__(self, device: lw.Device) -> None:
         self.device = device
@@ -45,7 +46,7 @@ class Contender(ABC):
 
     @abstractmethod
     def bind(self, job: Job, arrays: Arrays, configuration: Configuration) -> Run:
-        """What is timed. Compiling and allocating scratch memory belong here, outside it."""
+        """The call to time. Compiling and allocating scratch memory belong here, outside it."""
 
     def complete(self, job: Job, arrays: Arrays) -> None:  # noqa: B027
         """Untimed work that turns a peer's nearest equivalent into the job's result."""
@@ -65,7 +66,7 @@ class Lanewise(Contender):
         return partial(function, source, out=out)
 
 
-class Copy(Contender):
+class DeviceCopy(Contender):
     """The driver's copy on CUDA, and a kernel elsewhere."""
 
     name, version = COPY, ""
@@ -79,7 +80,7 @@ class Copy(Contender):
 
 
 def require_cuda(device: lw.Device) -> int:
-    """Its compute capability, such as 90."""
+    """The compute capability of a CUDA device, such as 90. Any other is `Unavailable`."""
     if not isinstance(device, CudaDevice):
         raise Unavailable("it needs a CUDA device")
     return int(device._target.name.removeprefix("sm_"))

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from lanewise._core.errors import Error
+from lanewise._core.targets import VECTOR_BYTES
 from lanewise._dtypes import DType, bf16, f16, f32, u8
 
 OURS, COPY = "Lanewise", "Copy"
@@ -124,4 +125,4 @@ def _distance(listed: Job, other: Job) -> float:
 
 
 def _has_aligned_rows(job: Job) -> bool:
-    return all(size * job.dtype.itemsize % 16 == 0 for size in job.shape)
+    return all(size * job.dtype.itemsize % VECTOR_BYTES == 0 for size in job.shape)

@@ -15,7 +15,7 @@ from lanewise._jit.timer import median_seconds
 from lanewise._tools.bench.contenders import (
     Build,
     Contender,
-    Copy,
+    DeviceCopy,
     Lanewise,
     Run,
     explain,
@@ -23,7 +23,7 @@ from lanewise._tools.bench.contenders import (
 )
 from lanewise._tools.bench.jobs import COPY, OURS, Job, neighbourhoods
 from lanewise._tools.bench.references import Reference
-from lanewise._tools.bench.results import Results, Row, Timing
+from lanewise._tools.bench.results import JobResult, Results, Timing
 from lanewise._tools.bench.workspace import Workspace, window
 
 Progress = Callable[[str], object]
@@ -32,6 +32,7 @@ _REPEATS = 11
 
 
 def compare(device: lw.Device, jobs: list[Job], peers: Sequence[str], say: Progress) -> Results:
+    """Time ours, a copy and each of `peers` at each job."""
     found, missing = load_peers(peers, device)
     ours, workspace = Lanewise(device), Workspace(device, jobs)
     say("compiling")
@@ -40,14 +41,14 @@ def compare(device: lw.Device, jobs: list[Job], peers: Sequence[str], say: Progr
             arrays = workspace.arrays(job)[1]
             with suppress(Exception):  # it is reported when it is measured
                 ours.bind(job, arrays, {})()
-    copy_of = cache(lambda job: Trial(job, workspace).measure(Copy(device)))
+    copy_of = cache(lambda job: Trial(job, workspace).measure(DeviceCopy(device)))
 
-    def row(job: Job) -> Row:
+    def row(job: Job) -> JobResult:
         say(job.name)
         trial = Trial(job, workspace)
         timings = {x.name: trial.measure(x) for x in (ours, *found) if x.configurations(job)}
         timings[COPY] = copy_of(Job("copy", job.dtype, (job.size,)))
-        return Row(job.name, timings, job.targets)
+        return JobResult(job.name, timings, job.targets)
 
     rows = _until_interrupted(map(row, jobs))
     versions = {contender.name: contender.version for contender in (ours, *found)}
@@ -55,21 +56,21 @@ def compare(device: lw.Device, jobs: list[Job], peers: Sequence[str], say: Progr
 
 
 def sweep(device: lw.Device, listed: list[Job], wanted: list[Job], say: Progress) -> Results:
-    """Ours alone, at the `wanted` of the `listed` jobs and at the sizes nearest to them."""
+    """Time ours alone, at each `wanted` job and at the sizes for which it is the nearest listed."""
     around = neighbourhoods(listed)
     plan = [(job, center) for center in wanted for job in (center, *around[center])]
     ours, workspace = Lanewise(device), Workspace(device, [job for job, _ in plan])
 
-    def row(job: Job, center: Job) -> Row:
+    def row(job: Job, center: Job) -> JobResult:
         say(job.name)
         timing = Trial(job, workspace).measure(ours)
-        return Row(job.name, {OURS: timing}, nearest=None if job is center else center.name)
+        return JobResult(job.name, {OURS: timing}, nearest=None if job is center else center.name)
 
     rows = _until_interrupted(row(job, center) for job, center in plan)
     return Results(_hardware(device), {OURS: ours.version}, {}, rows, len(plan) - len(rows))
 
 
-def _until_interrupted(rows: Iterator[Row]) -> list[Row]:
+def _until_interrupted(rows: Iterator[JobResult]) -> list[JobResult]:
     """A run takes minutes, so Ctrl-C keeps the rows that are finished, if there are any."""
     finished = []
     try:
@@ -110,7 +111,7 @@ class Trial:
         self.reference = Reference(job, self.inputs)
 
     def measure(self, contender: Contender) -> Timing:
-        """Its fastest right configuration. That is timed twice, in case the device was busy."""
+        """Time a contender's fastest right configuration twice, in case the device was busy."""
         timing = Timing(bytes=self._bytes_moved(contender))
         runs: list[tuple[float, str, Run]] = []
         for configuration in contender.configurations(self.job):
@@ -150,8 +151,9 @@ class Trial:
         returned = run()
         contender.complete(self.job, self.arrays)
         if self.job.operation == "compact":
-            if returned != len(self.reference.expected):
-                return f"it kept {returned} elements, not {len(self.reference.expected)}"
-            out = window(out, (returned,), out.dtype)
+            kept = len(self.reference.expected)
+            if returned != kept:
+                return f"it kept {returned} elements, not {kept}"
+            out = window(out, (kept,), out.dtype)
         places = None if indices is None else indices.numpy()
         return self.reference.fault(self.workspace.fetch(out), places)

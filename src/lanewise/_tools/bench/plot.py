@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from lanewise._tools.bench.jobs import COPY, OURS
-from lanewise._tools.bench.results import CLIFF, Results, Row
+from lanewise._tools.bench.results import CLIFF, JobResult, Results
 
 _BLUE, _INK = "#9ecae1", "#222222"
 # Shapes as well as colours tell the peers apart.
@@ -43,8 +43,8 @@ def draw(results: Results, path: Path) -> None:
         figure.savefig(path, dpi=120)
 
 
-def _comparison(axes: Axes, results: Results, rows: list[Row]) -> None:
-    def share(row: Row, name: str) -> float:
+def _comparison(axes: Axes, results: Results, rows: list[JobResult]) -> None:
+    def share(row: JobResult, name: str) -> float:
         """The job's bytes are the same for all, so the distance along a row compares times."""
         moved, seconds, copy = row.timing(OURS).bytes, row.timing(name).seconds, row.timing(COPY)
         return moved / seconds / copy.bandwidth if seconds and copy.bandwidth else float("nan")
@@ -66,7 +66,7 @@ def _comparison(axes: Axes, results: Results, rows: list[Row]) -> None:
     axes.set_xlabel("Bandwidth, as a share of a copy's")
 
 
-def _sweep(axes: Axes, results: Results, rows: list[Row]) -> None:
+def _sweep(axes: Axes, results: Results, rows: list[JobResult]) -> None:
     shares = [results.share_of_nearest(row) or 0 for row in rows]
     axes.barh(range(len(rows)), shares, 0.7, color=_BLUE, label=OURS)
     axes.axvline(CLIFF, color=_INK, label="Cliff")

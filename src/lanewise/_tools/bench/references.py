@@ -9,11 +9,12 @@ from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lanewise._dtypes import bf16
 from lanewise._tools.bench.jobs import TOP_K, Job
 
-Host = np.ndarray[Any, Any]
+Host = NDArray[Any]  # a NumPy array, whose dtype is the job's
 T = TypeVar("T")
 
 _PIECE_ELEMENTS = 1 << 19
@@ -37,7 +38,10 @@ def _softmax(rows: Host) -> Host:
 
 
 def hadamard(rows: Host) -> Host:
-    """Each stage takes the lowest bit of the index to the top, so all end where they began."""
+    """The Hadamard transform of each row.
+
+    Each stage takes the lowest bit of the index to the top, so all bits end where they began.
+    """
     for _ in range(rows.shape[-1].bit_length() - 1):
         even, odd = rows[:, 0::2], rows[:, 1::2]
         rows = np.concatenate([even + odd, even - odd], -1)
@@ -76,13 +80,13 @@ def _expected(job: Job, a: Host, mask: Host | None = None) -> Host:
 
 
 class Reference:
-    """Sums and scans must be exact too, since their inputs are chosen so that they can be."""
+    """A job's right answer. Sums and scans must be exact, which their inputs make possible."""
 
     def __init__(self, job: Job, inputs: list[Host]) -> None:
         self._source = inputs[0]
         self.expected = _expected(job, *inputs)
         self._exact = job.operation not in ("softmax", "hadamard")
-        self._relative = 2**-7 if job.dtype is bf16 else 2**-20  # of bf16, a unit in the last place
+        self._relative = 2**-7 if job.dtype is bf16 else 2**-20  # for bf16, one last place
         self._absolute = 1e-5 * math.sqrt(job.shape[-1]) if job.operation == "hadamard" else 0
 
     def fault(self, values: Host, indices: Host | None = None) -> str | None:

@@ -10,15 +10,15 @@ from pathlib import Path
 import lanewise as lw
 from lanewise._tools.bench.jobs import COPY, OURS
 
-CLIFF = 0.5  # of the nearest listed size's bandwidth
+CLIFF = 0.5  # a size with under this share of the nearest listed size's bandwidth is a cliff
 FORMAT = 1  # of the saved JSON. Users keep those files, so `load` must read every earlier one
 
 
 @dataclass
 class Timing:
-    """One contender at one job."""
+    """What one contender achieved at one job."""
 
-    seconds: float | None = None  # only of a result that was right
+    seconds: float | None = None  # None unless the result was right
     bytes: int = 0  # read and written
     configuration: str = ""
     error: str | None = None
@@ -36,7 +36,9 @@ class Timing:
 
 
 @dataclass
-class Row:
+class JobResult:
+    """Every contender's timing at one job."""
+
     job: str
     timings: dict[str, Timing]
     targets: dict[str, float] = field(default_factory=dict)
@@ -55,7 +57,7 @@ class Row:
         return _ratio(self.timing(name).seconds, self.timing(OURS).seconds)
 
     def met(self) -> bool | None:
-        """None if no target was missed, but one could not be judged."""
+        """Whether every target was met. It is None if none was missed, but one was not judged."""
         ratios = [(self.against(name), least) for name, least in self.targets.items()]
         if any(ratio is not None and ratio < least for ratio, least in ratios):
             return False
@@ -76,7 +78,7 @@ class Results:
     hardware: str
     versions: dict[str, str]  # of Lanewise, and of each peer that ran
     missing: dict[str, str]  # why the other peers did not
-    rows: list[Row]
+    rows: list[JobResult]
     unfinished: int = 0  # jobs that an interrupted run left
 
     def __post_init__(self) -> None:
@@ -90,7 +92,7 @@ class Results:
     def is_sweep(self) -> bool:
         return any(row.nearest for row in self.rows)
 
-    def share_of_nearest(self, row: Row) -> float | None:
+    def share_of_nearest(self, row: JobResult) -> float | None:
         nearest = (other.timing(OURS).bandwidth for other in self.rows if other.job == row.nearest)
         return _ratio(row.timing(OURS).bandwidth, next(nearest, None))
 
@@ -105,7 +107,7 @@ class Results:
                 raise lw.Error(f"{path} is in format {version}, which needs a newer Lanewise")
             for row in saved["rows"]:
                 row["timings"] = {name: Timing(**x) for name, x in row["timings"].items()}
-            return cls(**saved | {"rows": [Row(**row) for row in saved["rows"]]})
+            return cls(**saved | {"rows": [JobResult(**row) for row in saved["rows"]]})
         except (ValueError, TypeError, KeyError, AttributeError) as error:
             cause = f"it has no {error}" if isinstance(error, KeyError) else error
             raise lw.Error(f"{path} was not written by `lanewise bench --json`: {cause}") from None

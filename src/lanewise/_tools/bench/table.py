@@ -10,12 +10,12 @@ from rich import table as rich_table
 from rich.console import Console
 
 from lanewise._tools.bench.jobs import COPY, OURS
-from lanewise._tools.bench.results import CLIFF, Results, Row, Timing
+from lanewise._tools.bench.results import CLIFF, JobResult, Results, Timing
 
 _VERDICTS = {True: "met", False: "MISSED", None: "not judged"}
 
 
-class Table(NamedTuple):
+class ResultsTable(NamedTuple):
     caption: str
     headings: list[str]
     rows: list[list[str]]
@@ -40,7 +40,7 @@ class Table(NamedTuple):
         )
 
 
-def tabulate(results: Results) -> Table:
+def tabulate(results: Results) -> ResultsTable:
     versions = ", ".join(f"{name} {version}" for name, version in results.versions.items())
     headings, rows, summary = (_sweep if results.is_sweep else _comparison)(results)
     missing = [f"{name} was not run: {reason}." for name, reason in results.missing.items()]
@@ -54,10 +54,11 @@ def tabulate(results: Results) -> Table:
         done = len(results.rows)
         summary.append(f"The run was interrupted after {done} of its {done + left} jobs.")
     caption = f"{results.hardware}; {versions}. Times are in µs."
-    return Table(caption, headings, rows, [*summary, *missing, *failures])
+    return ResultsTable(caption, headings, rows, [*summary, *missing, *failures])
 
 
 def _comparison(results: Results) -> tuple[list[str], list[list[str]], list[str]]:
+    """The headings, rows and summary of a run against the peers."""
     others = [COPY, *results.peers]
     judged = [row.met() for row in results.rows if row.targets]
     headings = ["Job", OURS, "GB/s", *others, *(["Target", "Reached", "Verdict"] if judged else [])]
@@ -78,6 +79,7 @@ def _losses(results: Results) -> Iterator[str]:
 
 
 def _sweep(results: Results) -> tuple[list[str], list[list[str]], list[str]]:
+    """The headings, rows and summary of a sweep."""
     rows = []
     for row in results.rows:
         share = results.share_of_nearest(row)
@@ -89,7 +91,7 @@ def _sweep(results: Results) -> tuple[list[str], list[list[str]], list[str]]:
     return ["Job", OURS, "GB/s", "Of the listed size", "Verdict"], rows, [summary]
 
 
-def _ours(row: Row) -> list[str]:
+def _ours(row: JobResult) -> list[str]:
     timing = row.timing(OURS)
     return [row.job, _time(timing), _number((timing.bandwidth or 0) / 1e9)]
 
@@ -99,10 +101,11 @@ def _time(timing: Timing) -> str:
 
 
 def _number(value: float) -> str:
-    return f"{value:,.{int(value < 100)}f}" if value else ""
+    decimals = 1 if value < 100 else 0
+    return f"{value:,.{decimals}f}" if value else ""
 
 
-def _targets(row: Row) -> list[str]:
+def _targets(row: JobResult) -> list[str]:
     if not row.targets:
         return []
     wanted = (
@@ -114,7 +117,7 @@ def _targets(row: Row) -> list[str]:
 
 
 def _reached(name: str, ratio: float | None) -> str:
-    """Rounded down, so that a miss never reads as its target."""
+    """The ratio as text. It is rounded down, so that a miss never reads as its target."""
     if ratio is None:
         return "?"
     hundredths = math.floor(100 * ratio)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from lanewise._jit import bulk
 from lanewise._runtime.views import row_major_strides
 from lanewise._tools.bench.jobs import TOP_K, Job
 from lanewise._tools.bench.references import Host, in_pieces
+
+T = TypeVar("T")
 
 # Normal numbers are rounded to multiples of 1/64 for sums. f32 then holds every partial sum up to
 # 2^18 exactly, so all orders of addition agree, and one element lost in 2^28 shows.
@@ -27,7 +29,7 @@ class Arrays(NamedTuple):
     mask: lw.DeviceArray | None = None  # for compact
     indices: lw.DeviceArray | None = None  # for topk
 
-    def converted(self, convert: Callable[[lw.DeviceArray], Any]) -> list[Any]:
+    def converted(self, convert: Callable[[lw.DeviceArray], T]) -> list[T | None]:
         return [None if array is None else convert(array) for array in self]
 
 
@@ -67,6 +69,8 @@ def _random(size: int, dtype: lw.DType, summands: bool) -> Host:
 
 
 class Workspace:
+    """The buffers on one device, large enough for every one of `jobs`."""
+
     def __init__(self, device: lw.Device, jobs: list[Job]) -> None:
         self.device = device
         self._elements = max(job.size + job.offset for job in jobs)
@@ -76,7 +80,8 @@ class Workspace:
         self._fetched = np.empty(4 * self._elements, np.uint8)
 
     def _input(self, job: Job, dtype: lw.DType) -> tuple[Host, lw.DeviceArray]:
-        kind = dtype, job.operation in ("sum", "cumsum")
+        summands = job.operation in ("sum", "cumsum")
+        kind = dtype, summands
         if kind not in self._inputs:
             values = _random(self._elements, *kind)
             self._inputs[kind] = values, lw.to_device(values, self.device)

@@ -20,7 +20,7 @@ MAX_BITS = 64
 _TOKEN = re.compile(r"\d[\w.]*|[A-Za-z_][\w.]*|//|\*\*|<<|>>|[<>=!]=|&&|\|\||\S")
 _INTEGER = re.compile(r"(0x[0-9a-f_]+|0b[01_]+|[0-9_]+)(u?l{0,2}|l{1,2}u)")
 _LOOKALIKES = str.maketrans("×−–⊕", "*--^", "\ufeff\u200b")
-# Elsewhere `//` divides.
+# `//` starts a comment only at the start of a line or after a statement. Elsewhere it divides.
 _COMMENT = re.compile(r"/\*.*?\*/|#[^\n]*|(?:(?<=[;{}])|^)[ \t]*//[^\n]*", re.S | re.M)
 _OUR_IDS = re.compile(r"(?:lw\.)?block\.thread_id\(([012]?)\)")
 _OUR_LANE = re.compile(r"(?:lw\.)?subgroup\.invocation_id\(\)")
@@ -68,8 +68,8 @@ def is_name(token: str) -> bool:
     return token[:1].isidentifier()
 
 
-class Reader:
-    """Reads expressions and the punctuation around them. `names` collects the variables used.
+class TokenReader:
+    """A parser of expressions and the punctuation around them. `names` has the variables used.
 
     `constant` gives the value of a name that is no variable, and None for the others.
     """
@@ -123,14 +123,16 @@ class Reader:
         return lambda names: (then if condition(names) else otherwise)(names)
 
     def _binary(self, loosest: int, compared: bool = False) -> Expression:
+        """Read operators of level `loosest` or tighter. `compared` means right of a comparison."""
         left, previous = self._operand(), None
         while (level := _LEVEL_OF.get(self.peek(), -1)) >= loosest:
-            if (level in _BITWISE and compared) or (
-                level == _COMPARE and previous in (_COMPARE, *_BITWISE)
-            ):
+            bits_after_comparison = level in _BITWISE and compared
+            comparison_after_either = level == _COMPARE and previous in (_COMPARE, *_BITWISE)
+            if bits_after_comparison or comparison_after_either:
                 self.fail("C and Python group this comparison differently; add brackets")
             apply = _LEVELS[level][self.take()]
-            right = self._binary(level + (level != _POWER), compared or level == _COMPARE)
+            right_level = level if level == _POWER else level + 1  # only `**` groups to the right
+            right = self._binary(right_level, compared or level == _COMPARE)
             left, previous = _combined(level, apply, left, right), level
         return left
 

@@ -69,19 +69,18 @@ def _code(text: str) -> str:
     )
 
 
+def _lines_of(function: ast.FunctionDef) -> range:
+    first = min([function.lineno, *(node.lineno for node in function.decorator_list)])
+    return range(first, (function.end_lineno or 0) + 1)
+
+
 def _functions(file: str, lines: set[int]) -> list[range]:
     """The lines of the innermost function around each of `lines`."""
     try:
         nodes = [*ast.walk(ast.parse("".join(linecache.getlines(file))))]
     except (SyntaxError, ValueError):  # the file has changed, or is a notebook's cell
         nodes = []
-    spans = [
-        range(
-            min([node.lineno, *(x.lineno for x in node.decorator_list)]), (node.end_lineno or 0) + 1
-        )
-        for node in nodes
-        if isinstance(node, ast.FunctionDef)
-    ]
+    spans = [_lines_of(node) for node in nodes if isinstance(node, ast.FunctionDef)]
     around = {
         min((span for span in spans if line in span), key=len, default=range(line, line + 1))
         for line in lines

@@ -14,9 +14,9 @@ from typing import NamedTuple, NoReturn
 
 from lanewise._core.targets import MAX_BLOCK_THREADS
 from lanewise._tools.cli import _spelling
-from lanewise._tools.cli._expression import Expression, Reader, is_name
+from lanewise._tools.cli._expression import Expression, TokenReader, is_name
 from lanewise._tools.cli._statement import Statement, Subscript
-from lanewise._tools.cli._threads import AXES, Launch, Thread, block_size_axis, role
+from lanewise._tools.cli._threads import AXES, Geometry, Thread, block_size_axis, role
 
 MAX_REPEATS = 1024
 
@@ -28,8 +28,8 @@ _OP_PREFIX = re.compile(
 _NOBODY = ("none", "null", "_")
 
 
-class Reference(NamedTuple):
-    """One load or store in a typed access. Only a statement can have several."""
+class TileUse(NamedTuple):
+    """One load or store in the text of an access. Only a statement can have several."""
 
     text: str
     op: str | None
@@ -38,11 +38,11 @@ class Reference(NamedTuple):
 
 
 class Pattern:
-    """One typed access, which its loops and the block's subgroups may turn into several."""
+    """One access from the command line. Its loops and the block's subgroups may repeat it."""
 
-    def __init__(self, text: str, launch: Launch, array: str | None, rank: int) -> None:
+    def __init__(self, text: str, geometry: Geometry, array: str | None, rank: int) -> None:
         self.text = text.strip()
-        self._reader = reader = Reader(self.text, launch.constant)
+        self._reader = reader = TokenReader(self.text, geometry.constant)
         self.count: int | None = None
         self.weight: float = 1
         self._loops: dict[str, range] = {}
@@ -53,11 +53,11 @@ class Pattern:
             op = _spelling.op(reader.take())
             reader.position += prefix[1] is not None
         statement = Statement(reader, array, rank)
-        self.references = [self._reference(found, op) for found in statement.subscripts]
+        self.uses = [self._use(found, op) for found in statement.subscripts]
         reader.start(statement.bare_indices + statement.clauses)
         in_brackets = reader.peek() == "["
-        if not self.references:
-            self.references = [Reference(self.text, op, self._read_indices(), None)]
+        if not self.uses:
+            self.uses = [TileUse(self.text, op, self._read_indices(), None)]
         index_names = set(reader.names)
         self.is_subscript = bool(statement.subscripts or (in_brackets and index_names))
         """Whether the indices are an array's, and so count elements."""
@@ -68,7 +68,7 @@ class Pattern:
 
         self.assumption: str | None = None
         """What had to be assumed about the block."""
-        self.subgroups = launch.subgroups(self._take_axes(launch, index_names))
+        self.subgroups = geometry.subgroups(self._take_axes(geometry, index_names))
         self._roles = {
             name: role(name) or self._unknown(name)
             for name in sorted(reader.names - set(self._loops))
@@ -85,12 +85,10 @@ class Pattern:
             bindings = [{**outer, name: value} for outer in bindings for value in values]
         return iter(bindings)
 
-    def lanes(
-        self, reference: Reference, threads: list[Thread], repeat: Mapping[str, int]
-    ) -> Lanes:
+    def lanes(self, use: TileUse, threads: list[Thread], repeat: Mapping[str, int]) -> Lanes:
         """The indices of each thread of a subgroup, or None where a condition fails."""
         result: Lanes = []
-        indices = list(self._all_indices(reference))
+        indices = list(self._all_indices(use))
         for thread in threads:
             names = {**repeat, **{name: getattr(thread, of) for name, of in self._roles.items()}}
             if all(self._value(condition, names) for condition in self._conditions):
@@ -99,23 +97,23 @@ class Pattern:
                 result.append(None)
         return result
 
-    def listed(self, reference: Reference) -> list[int | None]:
+    def listed(self, use: TileUse) -> list[int | None]:
         """The indices taken as a list of constants, one for each lane."""
         if self.is_subscript:
-            self.fail(f"{len(reference.indices)} indices need the tile's --shape")
+            self.fail(f"{len(use.indices)} indices need the tile's --shape")
         if self._reader.names or self._conditions:
             self._reader.fail(
                 "a list of addresses holds only numbers; for coordinates give --shape"
             )
-        return [index and self._value(index, {}) for index in reference.indices]
+        return [index and self._value(index, {}) for index in use.indices]
 
-    def elements(self, reference: Reference, itemsize: int) -> int | None:
+    def elements(self, use: TileUse, itemsize: int) -> int | None:
         """How many elements a lane moves, if `count=` or a cast says so."""
-        if reference.width is None:
+        if use.width is None:
             return self.count
-        count, spare = divmod(reference.width, itemsize)
+        count, spare = divmod(use.width, itemsize)
         if spare:
-            self.fail(f"its cast moves {reference.width} bytes, and an element has {itemsize}")
+            self.fail(f"its cast moves {use.width} bytes, and an element has {itemsize}")
         if self.count not in (None, count):
             self.fail(f"its cast moves {count} elements, not {self.count}")
         return count
@@ -123,39 +121,43 @@ class Pattern:
     def fail(self, cause: str) -> NoReturn:
         self._reader.fail(cause)
 
-    def _reference(self, subscript: Subscript, op: str | None) -> Reference:
+    def _use(self, subscript: Subscript, op: str | None) -> TileUse:
         if op and subscript.op and (op == "store") != (subscript.op == "store"):
             self.fail(f"the statement makes a {subscript.op}, so leave out '{op}:'")
         self._reader.start(subscript.tokens)
-        return Reference(subscript.text, op or subscript.op, self._read_indices(), subscript.width)
+        return TileUse(subscript.text, op or subscript.op, self._read_indices(), subscript.width)
 
     def _scale(self) -> int | None:
-        """Dividing by a `sizeof` turns bytes into elements, and any other use does the reverse."""
+        """The size of an element, if the index uses `sizeof` to turn elements into bytes.
+
+        Dividing by a `sizeof` does the reverse, and gives None.
+        """
         reader = self._reader
         divides = re.search(r"/ (\( )*sizeof", " ".join(reader.tokens[: reader.position]))
         return None if divides else min(reader.sizes, default=None)
 
-    def _take_axes(self, launch: Launch, index_names: set[str]) -> list[range]:
+    def _take_axes(self, geometry: Geometry, index_names: set[str]) -> list[range]:
         """The values of x, y and z. A loop over one of them describes the block, and is no repeat.
 
-        Without `--block` that takes a loop over x, in an access with no other name for the lane.
+        Without `--block`, loops describe the block only if one is over x, and the index has no
+        other name for the thread: `tx, ty for tx in range(32) for ty in range(8)`.
         """
         looped = {role(name): name for name in self._loops if role(name) in AXES}
-        if launch.block is not None:
-            axes = list(map(range, launch.block))
+        if geometry.block is not None:
+            axes = list(map(range, geometry.block))
             for axis, values in zip(AXES, axes, strict=True):
                 if axis in looped and self._loops.pop(looped[axis]) != values:
                     self.fail(f"--block runs {looped[axis]} over {len(values)}; drop its loop")
             return axes
         others = {role(name) for name in index_names - set(self._loops)}
         unbound = {role(name) for name in self._reader.names - set(self._loops)}
-        axes = [range(launch.subgroup_size), range(1), range(1)]
+        axes = [range(geometry.subgroup_size), range(1), range(1)]
         if "x" in looped and not others & {"x", "number", "lane"}:
             given = {axis: self._loops.pop(name) for axis, name in looped.items()}
             sizes = [len(values[: MAX_BLOCK_THREADS + 1]) for values in given.values()]
             if math.prod(sizes) > MAX_BLOCK_THREADS:
                 self.fail(f"a block has at most {MAX_BLOCK_THREADS:,} threads")
-            rows = -(-launch.subgroup_size // len(given["x"])) if "y" in unbound else 1
+            rows = -(-geometry.subgroup_size // len(given["x"])) if "y" in unbound else 1
             axes = [given["x"], given.get("y", range(rows)), given.get("z", range(1))]
         elif "x" in unbound and "y" in looped:
             unbound.add("y")
@@ -175,8 +177,8 @@ class Pattern:
             f"'{name} = 4; ...', or end with 'for {name} in range(4)'"
         )
 
-    def _all_indices(self, reference: Reference) -> Iterator[Expression]:
-        for index in reference.indices:
+    def _all_indices(self, use: TileUse) -> Iterator[Expression]:
+        for index in use.indices:
             yield index or self._reader.fail("to leave lanes out, add a condition: 'if lane < 16'")
 
     def _value(self, expression: Expression, names: Mapping[str, int]) -> int:

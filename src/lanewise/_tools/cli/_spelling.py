@@ -76,6 +76,7 @@ def size_of(text: str) -> int:
 
 
 def _type_name(text: str) -> str:
+    """A type's name with no qualifier, library or underscore: `const __nv_half` is `half`."""
     name = re.sub(r"\b(const|volatile|__shared__)\b|\s", "", text[:200].lower())
     name = re.sub(r"^_*(nv_|hip_)?|_t$|_", "", re.split(r"\.|::", name)[-1])
     return re.sub(r"^fp", "f", re.sub(r"^(fp8|f8|float8?)(x[24])?e[45]m[23].*", r"f8\2", name))

@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from lanewise._tools.cli import _spelling
-from lanewise._tools.cli._expression import MAX_TEXT, Reader, is_name
+from lanewise._tools.cli._expression import MAX_TEXT, TokenReader, is_name
 
 Tokens = list[str]
 
@@ -40,9 +40,9 @@ class Subscript(NamedTuple):
 
 
 class Statement:
-    """Takes apart what is left in `reader`. `array` names the tile, and `rank` counts its axes."""
+    """The rest of `reader`, taken apart. `array` names the tile, and `rank` counts its axes."""
 
-    def __init__(self, reader: Reader, array: str | None, rank: int) -> None:
+    def __init__(self, reader: TokenReader, array: str | None, rank: int) -> None:
         self._reader = reader
         self._tokens = reader.tokens[reader.position :]
         self._definitions: dict[str, Tokens] = {}
@@ -116,6 +116,7 @@ class Statement:
 
     def _end_of_body(self) -> int:
         for at, token in _outside_brackets(self._tokens):
+            # The `if` of Python's `a if c else b` is part of the body.
             chooses = token == "if" and "else" in self._tokens[at:]
             if token in (",", ";", "}", "for", "if") and not chooses:
                 return at
@@ -181,6 +182,7 @@ class Statement:
         return None
 
     def _ops(self, start: int, end: int, is_cast: bool) -> Sequence[str | None]:
+        """What the statement does to the subscript from `start` to `end`: load, store or both."""
         body = self._body
         outside = dict(_outside_brackets(body))
         assignments = [at for at, token in outside.items() if token == "="]

@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from lanewise._checker import Report, merge
 from lanewise._compiler.frontend import Func
@@ -28,7 +28,9 @@ class Checked(NamedTuple):
     line: int  # of its `def`
 
 
-class Supervisor:
+class ScriptSupervisor:
+    """While it is active, every launch goes through the checker, and its report is kept here."""
+
     def __init__(self, target: Target | None, max_steps: int) -> None:
         self.max_steps = max_steps
         self._target = target
@@ -51,12 +53,12 @@ class Supervisor:
             self._erase()
 
     def target_for(self, device: Device) -> Target:
-        """With no target given, a script that asks for other than 32 lanes gets what it asks."""
+        """The target that was given, or else sm_90, unless `device` has another subgroup size."""
         usual = back_ends.find("sm_90")
         same = device.subgroup_size == usual.subgroup_size
         return self._target or (usual if same else device._target)
 
-    def record(self, func: Func[..., Any], report: Report) -> None:
+    def record(self, func: Func[..., object], report: Report) -> None:
         self._erase()
         self._launches += 1
         place = func.function.__code__.co_filename, func.source.tree.lineno

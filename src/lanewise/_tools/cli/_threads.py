@@ -1,4 +1,4 @@
-"""The threads that make a typed access, and the names by which it refers to them."""
+"""The threads that make an access on the command line, and the names that it has for them."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ AXES = "x", "y", "z"
 
 
 class Thread(NamedTuple):
-    """Each field is a role that a name in an access can have."""
+    """One thread of the block. Each field is a role that a name in an access can have."""
 
     x: int
     y: int
@@ -48,7 +48,7 @@ def block_size_axis(name: str) -> int | None:
 
 
 @dataclass(frozen=True)
-class Launch:
+class Geometry:
     """What the options say about the threads. With no `block` there is one subgroup."""
 
     subgroup_size: int
@@ -56,10 +56,10 @@ class Launch:
     block: tuple[int, ...] | None
 
     @staticmethod
-    def from_options(target: str, lanes: int | None, block: str | None) -> Launch:
+    def from_options(target: str, lanes: int | None, block: str | None) -> Geometry:
         usual = banks.subgroup_size(target)
         size = usual if lanes is None or lanes <= usual else 2 * usual
-        return Launch(size, lanes or size, None if block is None else _block(block))
+        return Geometry(size, lanes or size, None if block is None else _block(block))
 
     def constant(self, name: str) -> int | None:
         """The value of a name such as `warpSize` or `blockDim.x`, if it is known."""

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from lanewise._core.errors import LayoutError
 from lanewise._tools.cli._pattern import Pattern
-from lanewise._tools.cli._threads import Launch
+from lanewise._tools.cli._threads import Geometry
 
 if TYPE_CHECKING:
     from lanewise.viz import Picture
@@ -55,14 +55,14 @@ def notes(patterns: Iterable[Pattern]) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-def with_block_advice(message: str, launch: Launch) -> str:
-    """An index outside the tile often means that the block is narrower than a subgroup."""
-    if launch.block is None and "is outside" in message:
-        return f"{message}. If the block is under {launch.subgroup_size} wide, give --block"
+def with_block_advice(message: str, geometry: Geometry) -> str:
+    """`message`, with a hint: an index outside the tile often means that the block is narrow."""
+    if geometry.block is None and "is outside" in message:
+        return f"{message}. If the block is under {geometry.subgroup_size} wide, give --block"
     return message
 
 
-def print_json(report: dict[str, Any]) -> None:
+def print_json(report: Mapping[str, object]) -> None:
     typer.echo(json.dumps(report, indent=2))
 
 

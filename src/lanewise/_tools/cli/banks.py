@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, NamedTuple, TypeVar
 
 import typer
 from rich.console import Console
 
 from lanewise import viz
+from lanewise._core.bank_models import WORD_BYTES
 from lanewise._core.errors import LayoutError
+from lanewise._core.targets import VECTOR_BYTES
 from lanewise._tools.cli import _spelling, _tiles
-from lanewise._tools.cli._expression import Reader
-from lanewise._tools.cli._pattern import Pattern, Reference
-from lanewise._tools.cli._threads import Launch, Thread
+from lanewise._tools.cli._expression import TokenReader
+from lanewise._tools.cli._pattern import Pattern, TileUse
+from lanewise._tools.cli._threads import Geometry, Thread
 from lanewise.banks import Access, Explanation, Phase, explain, solve
+
+T = TypeVar("T")
 
 _ACCESS_HELP = (
     "Each lane's byte address: an expression in lane, such as 'lane * 128 if lane < 16', or a "
@@ -71,8 +75,8 @@ def banks(
     Example: lanewise banks 'lane * 8'
     """
     target, extents = _spelling.target(target), None if shape is None else _spelling.shape(shape)
-    launch = Launch.from_options(target, lanes, block)
-    pattern = Pattern(access, launch, array, len(extents) if extents else 1)
+    geometry = Geometry.from_options(target, lanes, block)
+    pattern = Pattern(access, geometry, array, len(extents) if extents else 1)
     if list(pattern.repeats()) != [{}]:
         raise LayoutError("banks explains one access; put a number in place of the loop variable")
     if layout is not None and shape is None:
@@ -94,12 +98,12 @@ def banks(
     try:
         answers = [
             answer
-            for reference in pattern.references
+            for use in pattern.uses
             for threads in pattern.subgroups
-            if (answer := _answer(pattern, reference, threads, options))
+            if (answer := _answer(pattern, use, threads, options))
         ]
     except LayoutError as error:
-        raise LayoutError(_tiles.with_block_advice(str(error), launch)) from None
+        raise LayoutError(_tiles.with_block_advice(str(error), geometry)) from None
     if not answers:
         pattern.fail(_tiles.NO_THREAD)
     worst = max(answers, key=lambda found: found.explanation.wavefronts - found.explanation.ideal)
@@ -126,8 +130,8 @@ def banks(
 
 
 def _bytes(width: str) -> int:
-    """A number, a type, or an expression such as `4 * sizeof(float)`."""
-    reader = Reader(width)
+    """The bytes that `--width` gives, as a number, a type or a text like `4 * sizeof(float)`."""
+    reader = TokenReader(width)
     if reader.peek().isidentifier() and reader.peek() != "sizeof":
         return _spelling.size_of(width)
     expression = reader.expression()
@@ -140,23 +144,25 @@ def _bytes(width: str) -> int:
 
 
 def _answer(
-    pattern: Pattern, reference: Reference, threads: list[Thread], options: _Options
+    pattern: Pattern, use: TileUse, threads: list[Thread], options: _Options
 ) -> _Answer | None:
-    """None if no lane of the subgroup takes part."""
+    """What one subgroup's load or store costs, or None if none of its lanes takes part."""
     dtype = options.dtype
-    op = _agreed("operation", options.op, reference.op, "load")
+    op = _agreed("operation", options.op, use.op, "load")
     itemsize = 1 if dtype is None else _spelling.dtype(dtype).itemsize
-    element = (pattern.scale or 4) if dtype is None else itemsize
-    count = pattern.elements(reference, itemsize)
+    element = (pattern.scale or WORD_BYTES) if dtype is None else itemsize
+    count = pattern.elements(use, itemsize)
     counted = None if count is None else count * itemsize
-    width = _agreed("width", options.width, counted, 16 if op.startswith("ldmatrix") else element)
+    usual_width = VECTOR_BYTES if op.startswith("ldmatrix") else element
+    width = _agreed("width", options.width, counted, usual_width)
     if width % itemsize:
         raise LayoutError(f"a width of {width} bytes is no whole number of {dtype} elements")
 
+    # An address that was made with `sizeof` counts bytes already.
     unit = 1 if pattern.scale and options.shape is None else itemsize
-    if options.shape is None and len(reference.indices) > 1:
-        offsets = pattern.listed(reference)
-    elif not any(coords := pattern.lanes(reference, threads, {})):
+    if options.shape is None and len(use.indices) > 1:
+        offsets = pattern.listed(use)
+    elif not any(coords := pattern.lanes(use, threads, {})):
         return None
     elif options.shape is not None and dtype is not None:
         access = Access(coords, width // itemsize, op)
@@ -165,10 +171,11 @@ def _answer(
         offsets = [None if coord is None else coord[0] for coord in coords]
     addresses = [offset and offset * unit for offset in offsets]
     explanation = explain(addresses, width, op, options.target)
-    return _Answer(reference.text, threads[0].subgroup, op, addresses, explanation)
+    return _Answer(use.text, threads[0].subgroup, op, addresses, explanation)
 
 
-def _agreed(what: str, option: Any, typed: Any, default: Any) -> Any:
+def _agreed(what: str, option: T | None, typed: T | None, default: T) -> T:
+    """A value that an option or the access's own text may give. If both do, they must agree."""
     if None not in (option, typed) and option != typed:
         raise LayoutError(f"the {what} is given twice, as {option} and as {typed}")
     return next(value for value in (option, typed, default) if value is not None)
@@ -177,6 +184,7 @@ def _agreed(what: str, option: Any, typed: Any, default: Any) -> Any:
 def _in_tile(
     access: Access, extents: tuple[int, ...], dtype: str, layout: str, target: str
 ) -> list[int | None]:
+    """Each lane's offset in elements, under the layout that the options give."""
     element = _spelling.dtype(dtype)
     try:
         tile = solve(extents, element, [access], target, layout=_spelling.layout(layout))
@@ -187,7 +195,7 @@ def _in_tile(
     return [None if coord is None else tile.offset(coord) for coord in access.coords]
 
 
-def _report(explanation: Explanation, addresses: list[int | None]) -> dict[str, Any]:
+def _report(explanation: Explanation, addresses: list[int | None]) -> dict[str, object]:
     return {
         "width": explanation.width,
         "addresses": addresses,
@@ -213,7 +221,7 @@ def _report(explanation: Explanation, addresses: list[int | None]) -> dict[str, 
 def _describe(number: int, phase: Phase, width: int) -> Iterator[str]:
     verdict = "no conflict" if phase.wavefronts == 1 else f"{phase.wavefronts} passes"
     yield f"Phase {number}, {_lanes(phase.lanes)}: {verdict}"
-    spanned = max(width // 4, 1)
+    spanned = max(width // WORD_BYTES, 1)
     for bank, words in phase.banks.items():
         if len(words) > 1 and bank % spanned == 0:
             where = f"bank {bank}" if spanned == 1 else f"banks {bank}-{bank + spanned - 1}"

@@ -12,7 +12,7 @@ import sys
 import traceback
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer.core import TyperCommand
@@ -22,25 +22,31 @@ from lanewise._core import back_ends
 from lanewise._core.errors import Error, LayoutError
 from lanewise._jit.checking import MAX_STEPS
 from lanewise._tools.cli import _page, _spelling
-from lanewise._tools.cli._supervisor import Checked, Supervisor
+from lanewise._tools.cli._supervisor import Checked, ScriptSupervisor
 
-_FOUND, _FAILED = 1, 2
+if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
+
+_FOUND, _FAILED = 1, 2  # exit statuses
 _FLAGS = ("--json", "--help")
 _VALUED = ("--target", "--subgroup-size", "--max-steps", "--html")
 _TARGET_ALIASES = ("-t", "--arch")
 
 
 class Command(TyperCommand):
-    """Parts the script's arguments from the command's own, which may stand on either side."""
+    """A command that tells the script's arguments from its own, which may stand on either side."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        # The class of `ctx` is Click's in older releases of Typer, and private in newer ones.
         ours: list[str] = []
         theirs: list[str] = []
         rest = list(args)
         while rest and (word := rest.pop(0)) != "--":
             name, equals, value = word.partition("=")
             value = value if equals else "".join(rest[:1])
-            if _is_ours(name, value) if theirs else word.startswith("-"):
+            after_script = bool(theirs)
+            is_ours = _is_ours(name, value) if after_script else word.startswith("-")
+            if is_ours:
                 ours.append(word)
                 if word in (*_VALUED, *_TARGET_ALIASES):
                     if not rest:
@@ -52,7 +58,10 @@ class Command(TyperCommand):
 
 
 def _is_ours(option: str, value: str) -> bool:
-    """After the script. Scripts have a `-t` or an `--arch` too, so ours must name a target."""
+    """Whether an option that follows the script's name is for this command.
+
+    Scripts have a `-t` or an `--arch` too, so those are ours only if they name a target.
+    """
     if option in _TARGET_ALIASES and re.search("[A-Za-z]", value):
         with contextlib.suppress(LayoutError):
             return bool(_spelling.target(value, back_ends.TARGETS))
@@ -108,7 +117,7 @@ def check(
     if page and page == Path(script).resolve():
         raise typer.BadParameter("that would overwrite the script", param_hint="--html")
 
-    supervisor = Supervisor(chosen, max_steps)
+    supervisor = ScriptSupervisor(chosen, max_steps)
     with supervisor.active(), contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
         status, error = _run(script, args or [], is_module)
     kernels = supervisor.kernels
@@ -148,7 +157,7 @@ def _run(script: str, args: Sequence[str], is_module: bool) -> tuple[int, str | 
 
 
 def _traceback(error: Exception) -> str:
-    """From the script's first frame on. Lanewise's own errors need none of its frames."""
+    """The traceback from the script's first frame on. Our own errors show none of our frames."""
     told = traceback.TracebackException.from_exception(error)
     runners = (__file__, runpy.run_path.__code__.co_filename)
     while told.stack and told.stack[0].filename in runners:
@@ -162,7 +171,7 @@ def _traceback(error: Exception) -> str:
 
 def _document(
     script: str, kernels: Sequence[Checked], status: int, error: str | None
-) -> dict[str, Any]:
+) -> dict[str, object]:
     return {
         "script": script,
         "ok": not status and all(kernel.report.ok for kernel in kernels),
@@ -172,8 +181,8 @@ def _document(
     }
 
 
-def _report(report: Report, launches: int) -> dict[str, Any]:
-    def plain(record: Any) -> dict[str, Any]:
+def _report(report: Report, launches: int) -> dict[str, object]:
+    def plain(record: DataclassInstance) -> dict[str, object]:
         names = (field.name for field in dataclasses.fields(record) if field.repr)
         return {name: getattr(record, name) for name in names}
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import lanewise as lw
 from lanewise import block, grid, subgroup
 
@@ -24,7 +22,7 @@ def transpose(src: lw.Array, dst: lw.Array, layout: lw.Const = "auto") -> None:
 
 
 @lw.func
-def all_sum(value: Any) -> Any:
+def all_sum(value: float) -> float:
     """The XOR butterfly: each stage doubles the number of lanes in every lane's sum."""
     for stage in lw.static(range(subgroup.log2_group_size())):
         value += subgroup.shuffle_xor(value, 1 << stage)

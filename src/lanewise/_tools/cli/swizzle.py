@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import itertools
 import re
-from typing import Annotated, Any, NamedTuple
+from dataclasses import asdict, dataclass
+from typing import Annotated, NamedTuple
 
 import typer
 from rich.console import Console
@@ -12,11 +13,12 @@ from rich.table import Column, Table
 
 from lanewise import banks, viz
 from lanewise._core.errors import LayoutError
+from lanewise._core.targets import VECTOR_BYTES
 from lanewise._tools.cli import _spelling, _tiles
 from lanewise._tools.cli._pattern import MAX_REPEATS, Pattern
-from lanewise._tools.cli._threads import Launch
+from lanewise._tools.cli._threads import Geometry
 from lanewise.banks._solve import MAX_ACCESSES
-from lanewise.layout import Layout, Swizzle
+from lanewise.layout import Layout, Swizzle, XorMap
 
 _ACCESS_HELP = (
     "Each lane's coordinate, as expressions in lane, tx or ty: 'lane, 0'; or a statement: "
@@ -26,12 +28,25 @@ _ACCESS_HELP = (
 
 
 class _Repeat(NamedTuple):
-    """One run of a typed access, by one subgroup."""
+    """One run of an access from the command line, by one subgroup."""
 
     pattern: Pattern
-    reference: int
+    use: int  # its position in `pattern.uses`
     loops: dict[str, int]
     access: banks.Access
+
+
+@dataclass
+class _Totals:
+    """A row of the table: the wavefronts of one load or store, summed over its repeats."""
+
+    text: str
+    op: str
+    weight: float
+    repeats: int = 0
+    wavefronts: int = 0
+    ideal: int = 0
+    row_major: int = 0
 
 
 def swizzle(
@@ -62,8 +77,8 @@ def swizzle(
     """
     extents, element = _spelling.shape(shape), _spelling.dtype(dtype)
     target = _spelling.target(target)
-    launch = Launch.from_options(target, lanes, block)
-    patterns = [Pattern(text, launch, array, len(extents)) for text in accesses]
+    geometry = Geometry.from_options(target, lanes, block)
+    patterns = [Pattern(text, geometry, array, len(extents)) for text in accesses]
     _check_count(patterns)
     if all(pattern.loops_over_threads for pattern in patterns):
         patterns[0].fail(f"all lanes touch one element. {_tiles.THREAD_ADVICE}")
@@ -81,18 +96,19 @@ def swizzle(
         )
     except LayoutError as error:
         message = re.sub(r"^access (\d+)", lambda at: _name(repeats[int(at[1])]), str(error))
-        raise LayoutError(_tiles.with_block_advice(message, launch)) from None
+        raise LayoutError(_tiles.with_block_advice(message, geometry)) from None
 
-    report = _report(solution, repeats) | {"block": launch.block, "notes": _tiles.notes(patterns)}
+    notes = _tiles.notes(patterns)
     if svg is not None:
         _tiles.save(_picture(solution, repeats), svg)
     if as_json:
-        _tiles.print_json(report)
+        _tiles.print_json(_report(solution, repeats) | {"block": geometry.block, "notes": notes})
         return
     console = Console(markup=False, emoji=False, highlight=False)
     if picture:
         console.print(_picture(solution, repeats), "")
-    _print(console, solution, report, searched=layout is None)
+    _print_table(console, solution, repeats, geometry, searched=layout is None)
+    _print_answer(console, solution, repeats, notes, searched=layout is None)
 
 
 def _check_count(patterns: list[Pattern]) -> None:
@@ -100,7 +116,7 @@ def _check_count(patterns: list[Pattern]) -> None:
     for pattern in patterns:
         runs = len(list(pattern.repeats()))
         repeats += runs
-        accesses += runs * len(pattern.references) * len(pattern.subgroups)
+        accesses += runs * len(pattern.uses) * len(pattern.subgroups)
         if repeats > MAX_REPEATS or accesses > MAX_ACCESSES:
             raise LayoutError(
                 f"over {MAX_REPEATS} accesses by a subgroup, or {MAX_ACCESSES} by the block; "
@@ -110,16 +126,14 @@ def _check_count(patterns: list[Pattern]) -> None:
 
 def _repeats(pattern: Pattern, itemsize: int) -> list[_Repeat]:
     repeats = []
-    runs = itertools.product(enumerate(pattern.references), pattern.repeats(), pattern.subgroups)
-    for (number, reference), loops, threads in runs:
-        coords, count = (
-            pattern.lanes(reference, threads, loops),
-            pattern.elements(reference, itemsize),
-        )
+    runs = itertools.product(enumerate(pattern.uses), pattern.repeats(), pattern.subgroups)
+    for (number, use), loops, threads in runs:
+        coords = pattern.lanes(use, threads, loops)
+        count = pattern.elements(use, itemsize)
         if not any(coords):
             continue
         try:
-            op = reference.op or "load"
+            op = use.op or "load"
             access = banks.Access(coords, 1 if count is None else count, op, pattern.weight)
         except LayoutError as error:
             pattern.fail(str(error))
@@ -146,34 +160,38 @@ def _row_major_ways(solution: banks.Solution, repeats: list[_Repeat]) -> int:
     access = repeats[slowdowns.index(max(slowdowns))].access
     plain, itemsize = Layout.row_major(solution.shape), solution.dtype.itemsize
     addresses = [None if coord is None else plain(coord) * itemsize for coord in access.coords]
-    width = 16 if access.op.startswith("ldmatrix") else access.count * itemsize
+    width = VECTOR_BYTES if access.op.startswith("ldmatrix") else access.count * itemsize
     explanation = banks.explain(addresses, width, access.op, str(solution.target))
     return max(phase.wavefronts for phase in explanation.phases)
 
 
-def _report(solution: banks.Solution, repeats: list[_Repeat]) -> dict[str, Any]:
-    rows: dict[tuple[Pattern, int], dict[str, Any]] = {}
-    for (pattern, number, _, access), cost in zip(repeats, solution.costs, strict=True):
-        several = len(pattern.references) > 1
-        text = f"{access.op}: {pattern.references[number].text}" if several else pattern.text
-        about = {"text": text, "op": access.op, "weight": access.weight}
-        row = rows.setdefault((pattern, number), about)
-        for key, value in {"repeats": 1, **cost._asdict()}.items():
-            row[key] = row.get(key, 0) + value
-    xor = solution.swizzle
-    described: dict[str, Any] | None = None
-    if xor is not None:
-        described = {
-            "columns": xor.columns,
-            "terms": [{"shift": s, "mask": m} for s, m in xor.terms],
-        }
-        if isinstance(xor, Swizzle):
-            described |= {"bits": xor.bits, "base": xor.base, "shift": xor.shift}
+def _totals(solution: banks.Solution, repeats: list[_Repeat]) -> list[_Totals]:
+    rows: dict[tuple[Pattern, int], _Totals] = {}
+    for (pattern, use, _, access), cost in zip(repeats, solution.costs, strict=True):
+        text = f"{access.op}: {pattern.uses[use].text}" if len(pattern.uses) > 1 else pattern.text
+        row = rows.setdefault((pattern, use), _Totals(text, access.op, access.weight))
+        row.repeats += 1
+        row.wavefronts += cost.wavefronts
+        row.ideal += cost.ideal
+        row.row_major += cost.row_major
+    return list(rows.values())
+
+
+def _described(xor: XorMap) -> dict[str, object]:
+    terms = [{"shift": shift, "mask": mask} for shift, mask in xor.terms]
+    described: dict[str, object] = {"columns": xor.columns, "terms": terms}
+    if isinstance(xor, Swizzle):
+        described |= {"bits": xor.bits, "base": xor.base, "shift": xor.shift}
+    return described
+
+
+def _report(solution: banks.Solution, repeats: list[_Repeat]) -> dict[str, object]:
+    """The answer as `--json` prints it."""
     return {
         "shape": solution.shape,
         "dtype": str(solution.dtype),
         "target": solution.target,
-        "accesses": list(rows.values()),
+        "accesses": [asdict(row) for row in _totals(solution, repeats)],
         "row_major": solution.row_major,
         "row_major_ways": _row_major_ways(solution, repeats),
         "wavefronts": solution.wavefronts,
@@ -181,7 +199,7 @@ def _report(solution: banks.Solution, repeats: list[_Repeat]) -> dict[str, Any]:
         "optimal": solution.optimal,
         "estimated": solution.estimated,
         "layout": str(solution.layout),
-        "swizzle": described,
+        "swizzle": None if solution.swizzle is None else _described(solution.swizzle),
         "size": solution.size,
         "bytes": solution.bytes,
         "padding_bytes": solution.padding_bytes,
@@ -192,26 +210,40 @@ def _report(solution: banks.Solution, repeats: list[_Repeat]) -> dict[str, Any]:
     }
 
 
-def _print(
-    console: Console, solution: banks.Solution, report: dict[str, Any], searched: bool
+def _print_table(
+    console: Console,
+    solution: banks.Solution,
+    repeats: list[_Repeat],
+    geometry: Geometry,
+    searched: bool,
 ) -> None:
+    def counts(of: _Totals | banks.Solution) -> list[str]:
+        return [f"{count:.10g}" for count in (of.row_major, of.wavefronts, of.ideal)]
+
     tile = f"{'×'.join(map(str, solution.shape))} {solution.dtype}"
-    block = report["block"] and f" for a block of {'×'.join(map(str, report['block']))}"
-    console.print(f"{tile} on {solution.target}, in wavefronts{block or ''}", style="bold")
+    block = f" for a block of {'×'.join(map(str, geometry.block))}" if geometry.block else ""
+    console.print(f"{tile} on {solution.target}, in wavefronts{block}", style="bold")
     headers = ("Weight", "Row-major", "Solved" if searched else "Given", "Ideal")
     numbers = (Column(header, justify="right") for header in headers)
     table = Table(Column("Access", overflow="fold"), *numbers, box=None, header_style="dim")
-    keys = ("row_major", "wavefronts", "ideal")
-    for row in report["accesses"]:
-        table.add_row(row["text"], *(f"{row[key]:.10g}" for key in ("weight", *keys)))
-    table.add_row("Weighted total", "", *(f"{report[key]:.10g}" for key in keys), style="bold")
+    for row in _totals(solution, repeats):
+        table.add_row(row.text, f"{row.weight:.10g}", *counts(row))
+    table.add_row("Weighted total", "", *counts(solution), style="bold")
     console.print(table)
 
+
+def _print_answer(
+    console: Console,
+    solution: banks.Solution,
+    repeats: list[_Repeat],
+    notes: list[str],
+    searched: bool,
+) -> None:
     plain = solution.layout == Layout.row_major(solution.shape)
     padding = (
         f"{solution.padding_bytes} of them padding" if solution.padding_bytes else "no padding"
     )
-    ways = report["row_major_ways"]
+    ways = _row_major_ways(solution, repeats)
     lines = [
         "",
         *[f"Before   {ways}-way conflict in row-major order"] * (ways > 1),
@@ -219,12 +251,12 @@ def _print(
         f"Storage  {solution.bytes} bytes, {padding}",
         f"Verdict  {_verdict(solution, searched)}",
         *[f"Note     {_tiles.ESTIMATE_NOTE}"] * solution.estimated,
-        *(f"Note     {note}" for note in report["notes"]),
+        *(f"Note     {note}" for note in notes),
         "",
-        report["c"],
+        solution.c_function(),
         "",
         "// CuTe",
-        f"auto tile_layout = {report['cute']};",
+        f"auto tile_layout = {solution.cute()};",
     ]
     # Unwrapped, so that the code can be pasted.
     console.print("\n".join(lines), soft_wrap=True)
