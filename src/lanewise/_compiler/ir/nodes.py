@@ -270,30 +270,35 @@ class Region:
 
     def accesses(self) -> list[ArrayAccess]:
         """Every access to an array in program order, nested ones included."""
-        return [access for op in self.walk() for access in op.accesses]
+        return [access for op in self.walk() if op.accesses for access in op.accesses]
 
 
 class ArrayAccess:
     """One access of one operation: its rule, applied to that operation's array and operands.
 
     For `store %i, %j, %x @tile`, `indices` is (%i, %j) and `index_operands` is `slice(0, 2)`. The
-    slices also serve for lists that match the operands or the results, as a pass's new ones do.
+    slices also serve for any list that matches the operands, such as a pass's new ones.
     """
 
-    __slots__ = ("array", "count", "data_operands", "index_operands", "op", "results", "rule")
+    __slots__ = ("_previous", "array", "count", "op", "rule")
 
     def __init__(self, op: Op, rule: AccessRule, previous: ArrayAccess | None) -> None:
-        self.op, self.rule = op, rule
-        self.array = array = op.attrs[rule.array]
-        self.count = count = op.attrs.get("count", 1)
-        first_index = previous.data_operands.stop if previous else 0
-        first_datum = first_index + len(array.shape)
-        first_result = previous.results.stop if previous else 0
-        takes = count if rule.takes == "count" else rule.takes
-        gives = count if rule.gives == "count" else rule.gives
-        self.index_operands: slice = slice(first_index, first_datum)
-        self.data_operands: slice = slice(first_datum, first_datum + takes)
-        self.results: slice = slice(first_result, first_result + gives)
+        # Every pass makes every access anew, so the rest is worked out only when it is asked for.
+        self.op = op
+        self.rule = rule
+        self.array = op.attrs[rule.array]
+        self.count = op.attrs.get("count", 1)
+        self._previous = previous
+
+    @property
+    def index_operands(self) -> slice:
+        start = self._previous.data_operands.stop if self._previous else 0
+        return slice(start, start + len(self.array.shape))
+
+    @property
+    def data_operands(self) -> slice:
+        start, takes = self.index_operands.stop, self.rule.takes
+        return slice(start, start + (self.count if takes == "count" else takes))
 
     @property
     def indices(self) -> Sequence[Value]:
@@ -330,10 +335,11 @@ class Op:
         self.regions = regions
         self.results: Sequence[Value] = ()
         self.accesses: tuple[ArrayAccess, ...] = ()
-        previous = None
-        for rule in kind.accesses:
-            previous = ArrayAccess(self, rule, previous)
-            self.accesses += (previous,)
+        if kind.accesses:
+            previous = None
+            for rule in kind.accesses:
+                previous = ArrayAccess(self, rule, previous)
+                self.accesses += (previous,)
 
     @property
     def access(self) -> ArrayAccess:
@@ -388,5 +394,6 @@ class Function:
 
     def arrays(self, space: Space) -> list[Array]:
         """The arrays in `space` that the body mentions, in order of first use."""
-        mentioned = {op.attrs[name]: None for op in self.body.walk() for name in op.kind.arrays}
+        naming = [op for op in self.body.walk() if op.kind.arrays]
+        mentioned = {op.attrs[name]: None for op in naming for name in op.kind.arrays}
         return [array for array in mentioned if array.space == space]

@@ -16,7 +16,7 @@ import numpy as np
 
 from lanewise import _dtypes as dtypes
 from lanewise._compiler.ir import numerics
-from lanewise._compiler.ir.nodes import AccessRule, Array, Attributes, Effect, Kind, Level, Table
+from lanewise._compiler.ir.nodes import AccessRule, Attributes, Effect, Kind, Level, Table
 from lanewise._dtypes import DType, f32, i32, i64, u64
 
 Types = Sequence[DType]
@@ -28,6 +28,7 @@ _FLOAT = ("float",)
 _NUMBER = _INTEGER + _FLOAT
 _BITS = (*_INTEGER, "bool")
 _ANY = (*_NUMBER, "bool")
+_INDEX_TYPES = frozenset((i32, i64))
 
 
 def _expect(holds: bool, types: Types) -> None:
@@ -80,15 +81,8 @@ def _shuffle(types: Types, attrs: Attributes) -> Types:
     return types[:1]
 
 
-def _after_indices(array: Array, types: Types) -> Types:
-    """The types that follow one index for each of the array's axes."""
-    indices = types[: array.ndim]
-    _expect(len(indices) == array.ndim and all(dtype in (i32, i64) for dtype in indices), types)
-    return types[array.ndim :]
-
-
 def _misalignment(types: Types, attrs: Attributes) -> Types:
-    _expect(not _after_indices(attrs["array"], types), types)
+    _expect(len(types) == attrs["array"].ndim and _INDEX_TYPES.issuperset(types), types)
     return (i32,)
 
 
@@ -111,15 +105,18 @@ def memory_operation(name: str, *accesses: AccessRule) -> Kind:
     """The record of an operation whose types and effect all follow from its accesses."""
 
     def infer(types: Types, attrs: Attributes) -> Types:
-        count, rest, results = attrs.get("count", 1), types, list[DType]()
+        count = attrs.get("count", 1)
+        results: list[DType] = []
+        start, holds = 0, True
         for rule in accesses:
             array = attrs[rule.array]
             takes = count if rule.takes == "count" else rule.takes
-            rest = _after_indices(array, rest)
-            _expect(rest[:takes].count(array.dtype) == takes, types)
-            rest = rest[takes:]
+            data = start + len(array.shape)
+            holds &= _INDEX_TYPES.issuperset(types[start:data])
+            start = data + takes
+            holds &= types[data:start].count(array.dtype) == takes
             results += [array.dtype] * (count if rule.gives == "count" else rule.gives)
-        _expect(not rest, types)
+        _expect(holds and start == len(types), types)
         return results
 
     return Kind(name, infer, accesses=accesses)

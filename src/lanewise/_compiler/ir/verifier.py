@@ -6,8 +6,7 @@ from collections.abc import Iterable
 
 from lanewise import _dtypes as dtypes
 from lanewise._compiler.ir import ops
-from lanewise._compiler.ir.builder import all_constant
-from lanewise._compiler.ir.nodes import Array, Function, Op, Region, Value
+from lanewise._compiler.ir.nodes import Array, Const, Function, Op, Region, Value
 from lanewise._core.errors import CompileError
 from lanewise._dtypes import DType
 
@@ -29,25 +28,27 @@ def _require(holds: bool, problem: str, op: Op | None) -> None:
         )
 
 
-def _verify_region(region: Region, visible: set[Value], owner: Op | None) -> None:
-    def in_scope(values: Iterable[Value]) -> bool:
-        return all_constant([value for value in values if value not in visible])
+def _in_scope(values: Iterable[Value], visible: set[Value]) -> bool:
+    return visible.issuperset([value for value in values if not isinstance(value, Const)])
 
+
+def _verify_region(region: Region, visible: set[Value], owner: Op | None) -> None:
     defined = list(region.params)
     visible.update(defined)
     for op in region.ops:
-        _require(in_scope(op.operands), "an operand is not in scope", op)
+        _require(_in_scope(op.operands, visible), "an operand is not in scope", op)
         for nested in op.regions:
             _verify_region(nested, visible, op)
         _require(_types(op.results) == _result_types(op), "wrong result types", op)
         _require(visible.isdisjoint(op.results), "a value is defined twice", op)
         visible.update(op.results)
         defined += op.results
-    _require(in_scope(region.yields), "a yielded value is not in scope", owner)
+    _require(_in_scope(region.yields, visible), "a yielded value is not in scope", owner)
     visible.difference_update(defined)
 
 
 def _result_types(op: Op) -> list[DType]:
+    """Check an operation against its record, and return the types that its results must have."""
     if op.kind is ops.IF:
         then, otherwise = op.regions
         _require(_types(op.operands) == [dtypes.bool], "the condition is not a bool", op)
@@ -60,8 +61,8 @@ def _result_types(op: Op) -> list[DType]:
         _require(_types(body.yields) == [dtypes.bool, *carried], "wrong yield types", op)
         return carried
     for name, attribute in op.attrs.items():
-        if type(attribute) is Array:
-            _require(name in op.kind.arrays, "its record does not say what it does to an array", op)
+        if type(attribute) is Array and name not in op.kind.arrays:
+            _require(False, "its record does not say what it does to an array", op)
     try:
         return list(op.kind.infer(_types(op.operands), op.attrs))
     except TypeError as error:
