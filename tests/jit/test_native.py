@@ -324,7 +324,7 @@ def test_a_few_launches_build_nothing(mock_cuda, monkeypatch):
 def test_the_translator_refuses_what_it_does_not_know(body):
     module = load_module(f"def f(x):\n    {body}\n", prelude="")
     with pytest.raises(SyntaxError, match="cannot be translated"):
-        translation.translate(module)
+        translation.translate([module.f])
 
 
 def test_on_a_gpu(cuda, torch):

@@ -12,9 +12,8 @@ from lanewise._backends.vulkan.targets import VulkanTarget
 from lanewise._compiler.frontend import Func
 from lanewise._compiler.ir import ops
 from lanewise._core.targets import Target
-from lanewise._jit.arguments import Arguments, Parameters
-from lanewise._jit.geometry import USUAL_GRID
-from lanewise._jit.pipeline import Compilation, Specialisation, trace
+from lanewise._jit.arguments import Arguments, Signature
+from lanewise._jit.pipeline import Compilation, specialise, trace
 from lanewise._language.toolkit import primitive
 from lanewise._runtime import Device
 
@@ -29,8 +28,8 @@ def _rounds_once(device: Device, target: Target, dtype: type[np.floating[Any]]) 
     step = np.finfo(dtype).eps
     terms = np.array([1 + step, 1 - step, -1], dtype)  # the product alone would round to 1
     func = Func(_fma_in_place, {})
-    arguments = Arguments(Parameters(func), (terms,), {})
-    traced = trace(func, target, Specialisation(_ONE, USUAL_GRID, arguments.kinds, True))
+    arguments = Arguments(Signature(func), (terms,))
+    traced = trace(func, target, specialise(target, _ONE, _ONE, arguments))
     Compilation(traced).load(device)(_ONE, arguments.slots, arguments.views, None)
     return bool(terms[0] == -step * step)
 

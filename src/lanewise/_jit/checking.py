@@ -14,9 +14,9 @@ from lanewise._compiler.frontend import Func
 from lanewise._compiler.ir import Array
 from lanewise._core.errors import LaunchError
 from lanewise._core.targets import VECTOR_BYTES, Dim3, Target
-from lanewise._jit.arguments import Arguments, Parameters
-from lanewise._jit.geometry import dim3, grid_bound
-from lanewise._jit.pipeline import Specialisation, Traced, trace
+from lanewise._jit.arguments import Arguments, Signature
+from lanewise._jit.geometry import dim3
+from lanewise._jit.pipeline import Specialisation, Traced, specialise, trace
 from lanewise._runtime import Device, frameworks, registry
 from lanewise._runtime.copies.changes import store_changes
 from lanewise._runtime.views import View
@@ -57,7 +57,7 @@ class CheckedKernel:
     """What `kernel.check` returns. Launch it like the kernel, to get a `Report`."""
 
     _func: Func[..., Any]
-    _parameters: Parameters = field(repr=False)
+    _signature: Signature = field(repr=False)
     _programs: Programs = field(repr=False)
     _target: Target = field(repr=False)
     _max_steps: int = field(repr=False)
@@ -84,13 +84,13 @@ class CheckedKernel:
         from lanewise import _checker
 
         frameworks.refuse_tracing(self._func.name)
-        arguments, target = Arguments(self._parameters, args, kwargs), self._target
+        arguments = Arguments(self._signature, self._signature.bind(args, kwargs))
+        target = self._target
         if 0 in grid:
             return _checker.Report(
                 self._func.name, target.name, target.subgroup_size, 0, [], [], []
             )
-        bound = grid_bound(grid, target)
-        special = Specialisation(block, bound, arguments.kinds, arguments.disjoint)
+        special = specialise(target, grid, block, arguments)
         known = self._programs.get((target, special))
         if known is None or not known[0].captures.unchanged():
             traced = trace(self._func, target, special)

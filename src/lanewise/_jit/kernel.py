@@ -14,16 +14,17 @@ from lanewise._core.critical import python_stages
 from lanewise._core.errors import CompileError, LaunchError
 from lanewise._core.targets import Dim3
 from lanewise._jit import checking
-from lanewise._jit.arguments import Arguments, Parameters
+from lanewise._jit.arguments import Arguments, Signature
 from lanewise._jit.calibration import measured_target
 from lanewise._jit.checking import MAX_STEPS
-from lanewise._jit.geometry import USUAL_GRID, dim3, grid_bound, stream_handle
+from lanewise._jit.geometry import USUAL_GRID, dim3, stream_handle
 from lanewise._jit.native import Shortcuts
-from lanewise._jit.pipeline import Compilation, Specialisation, trace
+from lanewise._jit.pipeline import Compilation, Specialisation, specialise, trace
 from lanewise._jit.tables import BoundedTable
 from lanewise._runtime import Device, frameworks, registry
 from lanewise._runtime.frameworks import untraced
 from lanewise._runtime.interface import Launcher
+from lanewise._runtime.views import View
 
 if TYPE_CHECKING:
     from lanewise._jit.compiled import CompiledKernel
@@ -49,13 +50,13 @@ class Kernel:
                 func.source.span(func.source.tree, None),
             )
         self._func = func
-        self._parameters = Parameters(func)
+        self._signature = Signature(func)
         self._device: Device | None = None
         self._place: Device | str | None = None  # what `on` was given
         # These three are shared with the copies that `on` makes.
         self._loaded: dict[tuple[Device, Specialisation], _Loaded] = BoundedTable()
         self._checked: checking.Programs = BoundedTable()
-        self._shortcuts = Shortcuts(self._parameters, _resume)
+        self._shortcuts = Shortcuts(self._signature, _resume)
 
     def __getitem__(self, configuration: Any) -> Callable[..., None]:
         """`kernel[grid, block]` or `kernel[grid, block, stream]`, ready to call."""
@@ -94,8 +95,8 @@ class Kernel:
         found, threads = back_ends.find(target, subgroup_size), dim3(block, "block", 1)
 
         def compile_for(*args: Any, **kwargs: Any) -> CompiledKernel:
-            arguments = Arguments(self._parameters, args, kwargs)
-            special = Specialisation(threads, USUAL_GRID, arguments.kinds, arguments.disjoint)
+            arguments = Arguments(self._signature, self._signature.bind(args, kwargs))
+            special = specialise(found, USUAL_GRID, threads, arguments)
             return CompiledKernel(Compilation(trace(self._func, found, special)))
 
         return compile_for
@@ -111,9 +112,7 @@ class Kernel:
         return self._checker(back_ends.find(target, subgroup_size), max_steps)
 
     def _checker(self, target: targets.Target, max_steps: int) -> checking.CheckedKernel:
-        return checking.CheckedKernel(
-            self._func, self._parameters, self._checked, target, max_steps
-        )
+        return checking.CheckedKernel(self._func, self._signature, self._checked, target, max_steps)
 
     def __repr__(self) -> str:
         place = f" on {self._device}" if self._device else ""
@@ -150,35 +149,39 @@ class Kernel:
     def _launch(
         self, grid: Dim3, block: Dim3, stream: int | None, /, *args: Any, **kwargs: Any
     ) -> None:
-        key, native = None, self._shortcuts.native
-        if native and checking.supervisor is None:
+        values = self._signature.bind(args, kwargs)
+        key, native, supervisor = None, self._shortcuts.native, checking.supervisor
+        if native and supervisor is None:
             request = native, self._device, (grid, block, stream), self
-            key = native.attempt(request, self._parameters.bind(args, kwargs))
+            key = native.attempt(request, values)
             if key is True:
                 return
         frameworks.refuse_tracing(self._func.name)
         gather = self._device is not None and self._device._gpu is not None
-        arguments = Arguments(self._parameters, args, kwargs, gather)
+        arguments = Arguments(self._signature, values, gather)
         device = self._choose_device(arguments)
         if 0 in grid:
             return
-        if (supervisor := checking.supervisor) is not None:
+        if supervisor is not None:
             checker = self._checker(supervisor.target_for(device), supervisor.max_steps)
             checker[grid, block](*args, **kwargs)
             return
-        bound = grid_bound(grid, device._target)
-        special = Specialisation(block, bound, arguments.kinds, arguments.disjoint)
-        loaded = self._find(device, special) or self._load(device, special)
+        loaded = self._code_for(device, grid, block, arguments)
         if gather and arguments.repacked and arguments.repacked.separated(loaded.written):
+            # Arrays that overlap were copied apart, and the kernel turns out to write one.
             outputs = [position for position, written in enumerate(loaded.written) if written]
-            arguments = Arguments(self._parameters, args, kwargs, gather, outputs)
-            special = Specialisation(block, bound, arguments.kinds, arguments.disjoint)
-            loaded = self._find(device, special) or self._load(device, special)
+            arguments = Arguments(self._signature, values, gather, outputs)
+            loaded = self._code_for(device, grid, block, arguments)
         arguments.prepare_to_write(loaded.written)
         loaded.launcher(grid, arguments.slots, arguments.views, stream)
         arguments.write_back(loaded.written)
         if device._gpu is not None:
             self._shortcuts.learn(key, arguments, loaded.launcher, loaded.captures)
+
+    def _code_for(self, device: Device, grid: Dim3, block: Dim3, arguments: Arguments) -> _Loaded:
+        """The loaded code for a launch, which is compiled first if need be."""
+        special = specialise(device._target, grid, block, arguments)
+        return self._find(device, special) or self._load(device, special)
 
     def _find(self, device: Device, special: Specialisation) -> _Loaded | None:
         loaded = self._loaded.get((device, special))
@@ -195,31 +198,37 @@ class Kernel:
             return loaded
 
     def _choose_device(self, arguments: Arguments) -> Device:
-        views, names = arguments.views, arguments.array_names
-        device = self._device
-        if device is not None:
-            for name, view in zip(names, views, strict=True):
-                if view.gpu is not None and view.gpu != device._gpu:
+        """The device that the kernel is bound to, or else the one that holds all the arrays."""
+        views, bound = arguments.views, self._device
+        if bound is not None:
+            for view in views:
+                if view.gpu is not None and view.gpu != bound._gpu:
                     raise LaunchError(
-                        f"argument `{name}` is on {view.gpu}, but `{self._func.name}` is "
-                        f"bound to {device}; move it with `lw.to_device`"
+                        f"argument `{_name_of(view, arguments)}` is on {view.gpu}, but "
+                        f"`{self._func.name}` is bound to {bound}; move it with `lw.to_device`"
                     )
-            return device
+            return bound
         gpu = views[0].gpu if views else None
-        for name, view in zip(names, views, strict=True):
+        for view in views:
             if view.gpu != gpu:
-                here, there = view.gpu or "cpu", gpu or "cpu"
                 raise LaunchError(
-                    f"argument `{name}` of `{self._func.name}` is on {here}, but `{names[0]}` is "
-                    f"on {there}; move one, or use `kernel.on(device)` to have host arrays copied"
+                    f"argument `{_name_of(view, arguments)}` of `{self._func.name}` is on "
+                    f"{view.gpu or 'cpu'}, but `{arguments.array_names[0]}` is on {gpu or 'cpu'}; "
+                    "move one, or use `kernel.on(device)` to have host arrays copied"
                 )
         usual = registry.cpu(back_ends.CPU.subgroup_size) if gpu is None else registry.gpu(gpu)
-        if len(usual._target.subgroup_sizes) == 1:
-            return usual
-        # An array made on a device brings that device's subgroup size.
-        own = (x for x in arguments.values if hasattr(x, "_lanewise_view"))
-        places = (getattr(x, "device", None) for x in own)
-        return next((place for place in places if isinstance(place, Device)), usual)
+        if len(usual._target.subgroup_sizes) > 1:
+            for array in arguments.arrays:  # one of our own brings its device's subgroup size
+                if hasattr(array, "_lanewise_view"):
+                    place = getattr(array, "device", None)
+                    if isinstance(place, Device):
+                        return place
+        return usual
+
+
+def _name_of(view: View, arguments: Arguments) -> str:
+    named = zip(arguments.array_names, arguments.views, strict=True)
+    return next(name for name, other in named if other is view)
 
 
 def _resume(request: tuple[Any, ...], /, *args: Any, **kwargs: Any) -> None:

@@ -11,14 +11,15 @@ from lanewise._builtins import substitute
 from lanewise._compiler.frontend import Context, Func, lower_kernel
 from lanewise._compiler.frontend.captures import Captures
 from lanewise._compiler.frontend.growth import too_deep
-from lanewise._compiler.ir import Array, Function, Param
+from lanewise._compiler.ir import Array, Function
 from lanewise._compiler.ir.footprint import atomic_arrays, orders_global_memory, written_arrays
 from lanewise._core.critical import python_stage
 from lanewise._core.lazy import lazy
 from lanewise._core.targets import Dim3, Target
 from lanewise._jit import programs
-from lanewise._jit.arguments import ArgumentKind, slot_format
-from lanewise._jit.geometry import check_block
+from lanewise._jit.arguments import Arguments, Binder, Known
+from lanewise._jit.arguments.interface import slot_code
+from lanewise._jit.geometry import check_block, grid_bound
 from lanewise._runtime.host_code.prologue import WithPrologue
 from lanewise._runtime.interface import Device, Executable, Launcher
 
@@ -32,8 +33,13 @@ class Specialisation(NamedTuple):
 
     block: Dim3
     max_grid: Dim3
-    kinds: tuple[ArgumentKind, ...]
+    arguments: tuple[Known, ...]
     arrays_disjoint: bool
+
+
+def specialise(target: Target, grid: Dim3, block: Dim3, arguments: Arguments) -> Specialisation:
+    fields = block, grid_bound(grid, target), arguments.known, arguments.disjoint
+    return tuple.__new__(Specialisation, fields)  # in half the time of `Specialisation(...)`
 
 
 class Traced(NamedTuple):
@@ -48,9 +54,10 @@ class Traced(NamedTuple):
 @python_stage
 def trace(func: Func[..., Any], target: Target, special: Specialisation) -> Traced:
     check_block(special.block, target)
-    params: list[Param] = []
-    named = zip(func.signature.parameters, special.kinds, strict=True)
-    arguments = {name: kind.bind(name, params) for name, kind in named}
+    binder = Binder()
+    named = zip(func.signature.parameters, special.arguments, strict=True)
+    arguments = {name: binder.bind(known, name) for name, known in named}
+    params, arrays = binder.params, binder.arrays
     context = Context(target, special.block, substitute)
     body = lower_kernel(context, func, arguments)
     function = Function(
@@ -58,7 +65,6 @@ def trace(func: Func[..., Any], target: Target, special: Specialisation) -> Trac
     )
     function.line_info = os.environ.get("LANEWISE_LINE_INFO", "") not in ("", "0")
     function.widened = context.widened
-    arrays = [value for value in arguments.values() if isinstance(value, Array)]
     targets = written_arrays(function)
     return Traced(function, arrays, context.captures, [array in targets for array in arrays])
 
@@ -104,14 +110,15 @@ class Compilation:
         code = programs.fetch(function, lambda: (self.binary, self.module, self._prologue()))
         addresses = [function.params.index(array.address) for array in self.traced.arrays]
         atomics = atomic_arrays(function)
-        slots, derived = slot_format(function.params), code.prologue.derived if code.prologue else 0
+        slots = [*map(slot_code, function.params)]
+        derived = code.prologue.derived if code.prologue else 0
         executable = Executable(
             code.binary,
             code.entry,
             function.block,
             code.scratch_bytes,
             code.sites,
-            slots + "Q" * derived,
+            slots + ["Q"] * derived,
             list(zip(addresses, self.traced.written, strict=True)),
             [position for position, array in enumerate(self.traced.arrays) if array in atomics],
             orders_global_memory(function),

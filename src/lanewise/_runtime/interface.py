@@ -37,12 +37,18 @@ class Executable:
     block: Dim3
     scratch_bytes: int
     sites: Sequence[PrintSite | IndexSite]
-    # For each argument slot, its `struct` code, padded to 8 bytes.
-    slots: str
+    # For each of the kernel's parameters, its `struct` code: "q" or "128s". They lie end to end,
+    # and each is a whole number of 8-byte words.
+    slots: Sequence[str]
     # For each array argument, the slot of its address, and whether the kernel writes it.
     arrays: Sequence[tuple[int, bool]]
     atomics: Sequence[int]  # the positions in that list of those that it accesses with atomics
     orders_memory: bool  # it acquires or releases, and so may take turns with another kernel
+
+    @property
+    def slot_format(self) -> str:
+        """The `struct` format of all the slots together."""
+        return "=" + "".join(self.slots)
 
 
 # Takes the grid, a value for each slot, a view of each array argument, and a stream or None.

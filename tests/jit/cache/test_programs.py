@@ -62,8 +62,8 @@ print("x")
 def text_of(body=BODY, target=("sm_90",), block=64, grid=USUAL_GRID, **changed):
     kernel = make_kernel("a, b, n", body)
     given = {"a": np.zeros(64, "f4"), "b": np.zeros(64, "f4"), "n": 3} | changed
-    arguments = Arguments(kernel._parameters, (), given)
-    special = Specialisation((block, 1, 1), grid, arguments.kinds, arguments.disjoint)
+    arguments = Arguments(kernel._signature, kernel._signature.bind((), given))
+    special = Specialisation((block, 1, 1), grid, arguments.known, arguments.disjoint)
     return signature(trace(kernel._func, back_ends.find(*target), special).function)[0]
 
 

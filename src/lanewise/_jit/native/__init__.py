@@ -1,6 +1,9 @@
-"""Repeating a launch in machine code, which takes a tenth of the time that Python does.
+"""Repeating a launch in machine code, which takes a fraction of the time that Python does.
 
-`launcher` is that code's source, `translation` compiles it, and `shortcuts` feeds it.
+launcher, reading, repeating, objects    that code's source, in a small subset of Python
+translation                              compiles the subset to LLVM
+shortcuts                                builds the launcher, and tells it what it may repeat
+plans, records                           what it is told
 """
 
 from lanewise._jit.native.shortcuts import Shortcuts

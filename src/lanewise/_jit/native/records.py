@@ -48,7 +48,7 @@ class Native(NamedTuple):
     attempt: Callable[..., object]
     resume: Callable[..., None]  # the plain path, for `launch` to call
     plans: dict[object, Plan]  # by key
-    complete: int  # as in `Parameters`
+    complete: int  # as in `Signature`
     roles: bytes  # three words for each parameter: its `Role`, and its lowest and highest int
     readers: dict[type, Reader]
     scalars: dict[type, bytes]  # NumPy's. Two words: a mask of the value's bits, and of its sign

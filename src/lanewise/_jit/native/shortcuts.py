@@ -18,7 +18,10 @@ from lanewise._core.critical import python_stages
 from lanewise._core.errors import DeviceError
 from lanewise._dtypes import DType
 from lanewise._jit import checking, programs
-from lanewise._jit.arguments import Arguments, Parameters
+from lanewise._jit.arguments import Arguments, Signature
+from lanewise._jit.arguments.arrays import ARRAY
+from lanewise._jit.arguments.constants import CONSTANT
+from lanewise._jit.arguments.numbers import NUMBER
 from lanewise._jit.native.plans import make_plan
 from lanewise._jit.native.records import MAX_PARAMETERS, Native, Reader, Role
 from lanewise._jit.tables import BoundedTable
@@ -28,6 +31,10 @@ from lanewise._runtime.interface import Launcher
 
 # Loading the launcher from the disk cache takes about as long as this many plain launches.
 LAUNCHES_BEFORE_BUILDING = 1000
+
+# The kinds that `reading` has code for. A launch with an argument of any other kind leaves no plan.
+# The key tells the two apart, since it holds each value's class, and the class decides the kind.
+_READABLE_KINDS = frozenset({ARRAY, CONSTANT, NUMBER})
 
 _MISSES = (views.Unsupported, BufferError, RuntimeError, TypeError, ValueError)
 _VARARGS, _FAST_WITH_KEYWORDS = 0x1, 0x82  # CPython's calling conventions
@@ -47,10 +54,9 @@ _readers: dict[type, Reader] = {}
 class Shortcuts:
     """One kernel's launches that the plain path has accepted."""
 
-    def __init__(self, parameters: Parameters, resume: Callable[..., None]) -> None:
+    def __init__(self, signature: Signature, resume: Callable[..., None]) -> None:
         self.native: Native | None = None
-        self._annotations = [annotation for _, annotation in parameters.annotations]
-        self._complete, self._resume = parameters.complete, resume
+        self._signature, self._resume = signature, resume
 
     def learn(
         self, key: object, arguments: Arguments, launcher: Launcher, captures: Captures
@@ -58,13 +64,15 @@ class Shortcuts:
         """Record a launch that has succeeded, and for which `attempt` gave `key`."""
         if self.native is None and next(_launches) < LAUNCHES_BEFORE_BUILDING:
             return
+        if not _READABLE_KINDS.issuperset([kind for kind, _ in arguments.known]):
+            return
         direct = getattr(launcher, "direct", None)
         if direct is None or any(x.gpu is None or x.borrowed for x in arguments.views):
             return
         native = self.native = self.native or self._prepare()
         if native is None:
             return
-        for value in arguments.values:
+        for value in arguments.arrays:
             if type(value) not in _readers and (framework := frameworks.of(value)):
                 _readers[type(value)] = _reader(framework, type(value))
         if key is not None:
@@ -73,14 +81,14 @@ class Shortcuts:
     def _prepare(self) -> Native | None:
         with python_stages:
             functions = _build()
-        if functions is None or len(self._annotations) > MAX_PARAMETERS:
+        if functions is None or len(self._signature.annotations) > MAX_PARAMETERS:
             return None
-        words = [*itertools.chain(*map(_role, self._annotations))]
+        words = [*itertools.chain(*map(_role, self._signature.annotations))]
         return Native(
             **functions,
             resume=self._resume,
             plans=BoundedTable(),
-            complete=self._complete,
+            complete=self._signature.complete,
             roles=struct.pack(f"{len(words)}q", *words),
             readers=_readers,
             scalars=_SCALARS,
@@ -98,6 +106,7 @@ def _reader(framework: frameworks.Framework, kind: type) -> Reader:
 
 
 def _role(annotation: Annotation) -> tuple[int, int, int]:
+    """A parameter's `Role`, and the lowest and the highest int that it takes as it stands."""
     if isinstance(annotation, ConstSpec):
         return Role.CONST, 0, 0
     dtype = annotation if isinstance(annotation, DType) else dtypes.i64
@@ -127,7 +136,7 @@ def _build() -> dict[str, Any] | None:
         return None
     if sysconfig.get_config_var("Py_GIL_DISABLED"):
         return None
-    text, imports = translation.translate(launcher)
+    text, imports = translation.translate(getattr(launcher, name) for name in _FUNCTIONS)
     binary = programs.host_binary(text)
     try:
         symbols = {x: ctypes.addressof(ctypes.c_char.in_dll(ctypes.pythonapi, x)) for x in imports}

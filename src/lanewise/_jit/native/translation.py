@@ -4,10 +4,11 @@ Every value is a signed 64-bit word, which may be an address:
 
     p[i]            the word at address p + 8 * i, to read or to assign
     c.name          the address of something in Python's C API
-    f(x, y)         a call, of a function in the same module or of an address
+    f(x, y)         a call of an address, or of a Python function, which is translated too
     LIMIT, Kind.A   a module's int, as it is at translation
 
 There is `if`, `for ... in range(n)`, `return`, and arithmetic, with `//` only for positive numbers.
+A function that uses nothing from this module also runs as Python, where `p` may be a list.
 """
 
 from __future__ import annotations
@@ -15,17 +16,18 @@ from __future__ import annotations
 import ast
 import inspect
 import itertools
-from collections.abc import Callable
-from types import ModuleType
+import linecache
+from collections.abc import Callable, Iterable
+from types import FunctionType, SimpleNamespace
 from typing import Any
 
-Word = Any
+Word = Any  # a number, an address to index or a function to call, as a machine's word is
 
 # Names for translated code to use. They have no meaning in Python.
-c: Any = None
-stack: Any = None  # stack(n): the address of n words, which last until the function returns
-int32: Any = None  # int32(x): the low half of x with its sign, for a C function's `int` result
-to_single: Any = None  # to_single(x): the bits of the f32 nearest to the f64 with the bits x
+c: Word = None
+stack: Word = None  # stack(n): the address of n words, which last until the function returns
+int32: Word = None  # int32(x): the low half of x with its sign, for a C function's `int` result
+to_single: Word = None  # to_single(x): the bits of the f32 nearest to the f64 with the bits x
 
 _ARITHMETIC = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.FloorDiv: "sdiv"}
 _ARITHMETIC |= {ast.BitAnd: "and", ast.BitOr: "or", ast.LShift: "shl", ast.RShift: "ashr"}
@@ -42,34 +44,65 @@ _CONVERSIONS = {
 }
 
 
-def translate(module: ModuleType) -> tuple[str, list[str]]:
-    """The module as LLVM text, and the names it takes from `c`. Private functions stay private."""
-    imports: set[str] = set()
-    definitions = [
-        _Function(node, vars(module), imports).text()
-        for node in ast.parse(inspect.getsource(module)).body
-        if isinstance(node, ast.FunctionDef)
-    ]
-    declarations = [f"@{name} = external global i8" for name in sorted(imports)]
-    return "\n".join(declarations + definitions), sorted(imports)
+def positions_in(record: type) -> SimpleNamespace:
+    """The position of each field of a named tuple, by its name, for translated code to index by."""
+    return SimpleNamespace(**{name: n for n, name in enumerate(vars(record)["_fields"])})
+
+
+def translate(entries: Iterable[FunctionType]) -> tuple[str, list[str]]:
+    """LLVM's text for these functions and all that they call, and the names they take from `c`."""
+    unit = _Unit(entries)
+    definitions = []
+    while unit.pending:
+        function = unit.pending.pop()
+        linkage = "" if function in unit.entries else "internal"
+        translated = _Function(unit.syntax(function), function.__globals__, unit)
+        definitions.append(translated.text(unit.symbol(function), linkage))
+    imports = sorted(unit.imports)
+    declarations = [f"@{name} = external global i8" for name in imports]
+    return "\n".join(declarations + definitions), imports
+
+
+class _Unit:
+    """The functions that are translated together."""
+
+    def __init__(self, entries: Iterable[FunctionType]) -> None:
+        self.entries = [*entries]
+        self.pending = self.entries.copy()
+        self.imports: set[str] = set()
+        self._symbols = {function: f"@{function.__name__}" for function in self.entries}
+        self._files: dict[str, dict[str, ast.FunctionDef]] = {}
+
+    def symbol(self, function: FunctionType) -> str:
+        """A function's name in LLVM. One that is new is also put down to be translated."""
+        if function not in self._symbols:
+            self._symbols[function] = f"@{function.__module__}.{function.__name__}"
+            self.pending.append(function)
+        return self._symbols[function]
+
+    def syntax(self, function: FunctionType) -> ast.FunctionDef:
+        path = function.__code__.co_filename
+        if path not in self._files:
+            body = ast.parse("".join(linecache.getlines(path, function.__globals__))).body
+            self._files[path] = {x.name: x for x in body if isinstance(x, ast.FunctionDef)}
+        return self._files[path][function.__name__]
 
 
 class _Function:
-    """Variables live in stack cells, which LLVM turns into registers."""
+    """One function's translation. Variables live in stack cells, which LLVM makes registers."""
 
-    def __init__(self, node: ast.FunctionDef, scope: dict[str, Any], imports: set[str]) -> None:
-        self.node, self.scope, self.imports = node, scope, imports
+    def __init__(self, node: ast.FunctionDef, scope: dict[str, Any], unit: _Unit) -> None:
+        self.node, self.scope, self.unit = node, scope, unit
         self.cells: dict[str, None] = {}
         self.lines: list[str] = []
         self.numbers = itertools.count()
 
-    def text(self) -> str:
-        name, parameters = self.node.name, [x.arg for x in self.node.args.args]
+    def text(self, symbol: str, linkage: str) -> str:
+        parameters = [x.arg for x in self.node.args.args]
         for parameter in parameters:
             self.store(f"%{parameter}", self.cell(parameter))
         self.run(self.node.body[1:] if ast.get_docstring(self.node) else self.node.body)
-        linkage = "internal" if name.startswith("_") else ""
-        head = f"define {linkage} i64 @{name}({', '.join(f'i64 %{x}' for x in parameters)}) {{"
+        head = f"define {linkage} i64 {symbol}({', '.join(f'i64 %{x}' for x in parameters)}) {{"
         cells = [f"{cell} = alloca i64" for cell in self.cells]
         return "\n".join([head, *cells, *self.lines, "ret i64 0", "}"])
 
@@ -152,7 +185,7 @@ class _Function:
             case ast.Constant(int(number)):
                 return str(int(number))
             case ast.Attribute(ast.Name("c"), name):
-                self.imports.add(name)
+                self.unit.imports.add(name)
                 return self.emit(f"ptrtoint ptr @{name} to i64")
             case ast.Attribute(ast.Name(owner), name):
                 return str(int(getattr(self.scope[owner], name)))
@@ -191,7 +224,7 @@ class _Function:
                     result = self.emit(step.format(result))
                 return result
             case ast.Name(name) if inspect.isfunction(self.scope.get(name)):
-                callee = f"@{name}"
+                callee = self.unit.symbol(self.scope[name])
             case _:
                 callee = self.emit(f"inttoptr i64 {self.value(function)} to ptr")
         return self.emit(f"call i64 {callee}({', '.join(f'i64 {x}' for x in arguments)})")

@@ -2,26 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
-from typing import Any
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 
 from lanewise._core.errors import LaunchError
-from lanewise._core.targets import VECTOR_BYTES
-from lanewise._jit.arguments import DIVISOR, Arguments, ScalarKind
-from lanewise._runtime import Device, frameworks
+from lanewise._jit.arguments import Arguments, Signature
 
 
 def size_buckets(arguments: Arguments) -> Hashable:
+    """Between which powers of two each size lies: 100 and 127 share a bucket, and 128 does not."""
     sizes = [size for view in arguments.views for size in view.shape]
-    for kind, value in zip(arguments.kinds, arguments.values, strict=True):
-        if type(kind) is ScalarKind and kind.dtype is not None and kind.dtype.is_integer:
-            sizes.append(int(value))
+    for (kind, facts), value in zip(arguments.known, arguments.values, strict=True):
+        sizes += kind.sizes(value, facts)
     return tuple(map(int.bit_length, sizes))
 
 
-def _plain(key: Any) -> Hashable:
+def _plain(key: object) -> Hashable:
     if isinstance(key, tuple | list):
         return tuple(map(_plain, key))
     if isinstance(key, np.generic):
@@ -33,22 +30,20 @@ def _plain(key: Any) -> Hashable:
     return key
 
 
-def as_text(key: Any) -> str:
+def as_text(key: object) -> str:
     """The user's key, as text that is the same in every process and tells 1 from 1.0."""
     return repr(_plain(key))
 
 
-def glance(value: Any) -> tuple[Any, ...]:
-    """Facts that settle an argument's kind, buckets and device, and are far quicker to get."""
-    kind = type(value)
-    if kind is int:
-        return value.bit_length(), value < 0, value % DIVISOR == 0
-    framework = frameworks.of(value)
-    if framework and framework.glance:
-        address, layout = framework.glance(value)
-        return address % VECTOR_BYTES, layout
-    if framework is None:
-        return kind, value if isinstance(value, int | np.integer) else None
-    view, device = framework.view(value), getattr(value, "device", None)
-    place = device if isinstance(device, Device) else view.gpu
-    return view.dtype, view.shape, view.strides, view.address % VECTOR_BYTES, place
+def glance(signature: Signature, values: Sequence[object]) -> Hashable | None:
+    """A key that settles the arguments' facts, buckets and device, or None if none is at hand."""
+    keys: list[Hashable] = []
+    try:
+        for kinds, value in zip(signature.kinds, values, strict=True):
+            kind = kinds[type(value)]
+            if (key := kind.glance(value)) is None:
+                return None
+            keys += kind, key
+    except Exception:  # reading them in full says what is wrong
+        return None
+    return tuple(keys)

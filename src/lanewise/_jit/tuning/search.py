@@ -16,9 +16,9 @@ from lanewise._core.targets import Dim3
 from lanewise._jit import cache, checking
 from lanewise._jit.arguments import Arguments
 from lanewise._jit.calibration import measured_target
-from lanewise._jit.geometry import dim3, grid_bound
+from lanewise._jit.geometry import dim3
 from lanewise._jit.kernel import Kernel
-from lanewise._jit.pipeline import Compilation, Specialisation, Traced, trace
+from lanewise._jit.pipeline import Compilation, Traced, specialise, trace
 from lanewise._jit.programs import compiler_digest
 from lanewise._jit.timer import median_seconds
 from lanewise._jit.tuning.space import Space, Values
@@ -71,9 +71,8 @@ class Search:
         space, settings = self._space, self._space.settings[number]
         values = self._arguments.values + settings
         grid, block = dim3(space.grid(values), "grid", 0), dim3(settings[0], "block", 1)
-        all_arguments = Arguments(self._kernel._parameters, *space.kernel_arguments(values))
-        bound = grid_bound(grid, self._target)
-        special = Specialisation(block, bound, all_arguments.kinds, all_arguments.disjoint)
+        all_arguments = Arguments(self._kernel._signature, space.kernel_values(values))
+        special = specialise(self._target, grid, block, all_arguments)
         traced = trace(self._kernel._func, self._target, special)
         all_arguments.check_writable(traced.written)
         return Candidate(number, grid, block, traced)
@@ -137,10 +136,17 @@ class Search:
         return final[0][0], faults
 
     def _trial(self, candidate: Candidate, stand_ins: StandIns) -> Callable[[], None]:
-        arrays = dict(zip(self._arguments.array_names, stand_ins.arrays, strict=True))
-        values = tuple(map(arrays.get, self._space.given, self._arguments.values))
-        args, kwargs = self._space.kernel_arguments(values + self._space.settings[candidate.number])
-        return partial(self._kernel[candidate.grid, candidate.block], *args, **kwargs)
+        """A launch of `candidate` on the stand-ins, wherever in the arguments their arrays lie."""
+        kernel, space, grid = self._kernel, self._space, candidate.grid
+        values = space.kernel_values(self._arguments.values + space.settings[candidate.number])
+        views = dict(enumerate(stand_ins.views))
+        arguments = Arguments(kernel._signature, values, stand_ins=views)
+
+        def run() -> None:
+            loaded = kernel._code_for(self._device, grid, candidate.block, arguments)
+            loaded.launcher(grid, arguments.slots, arguments.views, None)
+
+        return run
 
     def _disk_key(self, bucket: Hashable) -> str:
         """A candidate's IR holds its helpers, constants, block, target and kinds of argument."""

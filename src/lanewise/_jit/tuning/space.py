@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import inspect
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 from lanewise._compiler.frontend import Func
 from lanewise._compiler.frontend.annotations import ConstSpec
 from lanewise._core.errors import LaunchError
-from lanewise._jit.arguments import Parameters
+from lanewise._jit.arguments import Signature
 from lanewise._jit.geometry import dim3
 
 Values = tuple[Any, ...]
@@ -31,7 +30,7 @@ class Space:
         self._declared = declared = func.signature.parameters
         self.names = list(dict.fromkeys(["block", *(x for c in configurations for x in c)]))
         self.settings = [_settings(func, self.names, each) for each in configurations]
-        self.given = given = [name for name in declared if name not in self.names]
+        given = [name for name in declared if name not in self.names]
         everything = [*given, *self.names]
         self.grid = _by_name(grid if callable(grid) else lambda: grid, "grid", everything)
         self.key = None if key is None else _by_name(key, "key", given)
@@ -46,12 +45,15 @@ class Space:
                 )
         self._places = [everything.index(name) for name in declared]
         self._keywords = [name for name, p in declared.items() if p.kind == p.KEYWORD_ONLY]
-        untuned = copy.copy(func)
-        untuned.signature = func.signature.replace(parameters=[declared[x] for x in given])
-        self.parameters = Parameters(untuned)
+        self.signature = Signature(func, left_out=self.names)
+
+    def kernel_values(self, values: Values) -> Values:
+        """A value for each of the plain kernel's parameters, in order."""
+        return tuple(map(values.__getitem__, self._places))
 
     def kernel_arguments(self, values: Values) -> tuple[Values, dict[str, Any]]:
-        args = tuple(map(values.__getitem__, self._places))
+        """The same values as those of `kernel_values`, as a call must give them."""
+        args = self.kernel_values(values)
         if not self._keywords:
             return args, {}
         split = -len(self._keywords)

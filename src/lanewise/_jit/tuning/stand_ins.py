@@ -14,8 +14,8 @@ from lanewise._runtime.views import View
 _LINE_BYTES = 128  # a copy keeps its original's place in a cache line, and so its speed
 
 
-class StandIn:
-    """A view that can be passed to a kernel."""
+class _Bytes:
+    """A view of bytes, which can be passed to a kernel."""
 
     __slots__ = ("_lanewise_view",)
 
@@ -23,7 +23,7 @@ class StandIn:
         self._lanewise_view = view
 
 
-class _Copy(NamedTuple):
+class _Pair(NamedTuple):
     original: View  # of bytes
     copy: View
     written: bool
@@ -34,9 +34,9 @@ class StandIns:
 
     def __init__(self, device: Device, views: Sequence[View], written: Sequence[bool]) -> None:
         self._device = device
-        self._copies: list[_Copy] = []
+        self._copies: list[_Pair] = []
         device._wait()  # so trials need not follow the arrays' streams
-        self.arrays = [StandIn(view._replace(stream=0, borrowed=False)) for view in views]
+        self.views = [view._replace(stream=0, borrowed=False) for view in views]
         for place in {None, device._gpu}:
             for group in overlap_groups(views, place):
                 is_written = any(written[index] for index in group.members)
@@ -44,7 +44,7 @@ class StandIns:
                     self._move(group, place, is_written)
 
     def _move(self, group: OverlapGroup, place: str | None, is_written: bool) -> None:
-        size, members = group.end - group.start, [self.arrays[i] for i in group.members]
+        size = group.end - group.start
         memory = self._device._allocate(size + _LINE_BYTES)
         start = memory.address + (group.start - memory.address) % _LINE_BYTES
 
@@ -53,10 +53,10 @@ class StandIns:
             return view._replace(address=address, gpu=self._device._gpu, owner=memory)
 
         whole = View(group.start, (size,), (1,), u8, True, place, 0, None)
-        self._copies.append(_Copy(whole, moved(whole), is_written))
+        self._copies.append(_Pair(whole, moved(whole), is_written))
         self._fill(self._copies[-1])
-        for member in members:
-            member._lanewise_view = moved(member._lanewise_view)
+        for position in group.members:
+            self.views[position] = moved(self.views[position])
 
     def reset(self) -> None:
         """Undo a trial, so that each sees what the real launch will."""
@@ -64,10 +64,10 @@ class StandIns:
             if copy.written:
                 self._fill(copy)
 
-    def _fill(self, pair: _Copy) -> None:
+    def _fill(self, pair: _Pair) -> None:
         (size,) = pair.copy.shape
         if pair.original.gpu is None:
             self._device._upload(pair.copy.address, pair.original.address, size)
         else:
             launch = bulk.copy.on(self._device)[bulk.covering(size)]
-            launch(StandIn(pair.original), StandIn(pair.copy))
+            launch(_Bytes(pair.original), _Bytes(pair.copy))

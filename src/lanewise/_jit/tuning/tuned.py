@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import functools
-import operator
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any
 
-from lanewise._compiler.frontend.annotations import ConstSpec
-from lanewise._compiler.frontend.captures import fingerprint
 from lanewise._core.critical import python_stages
 from lanewise._core.errors import LaunchError
 from lanewise._jit import checking
@@ -18,7 +15,7 @@ from lanewise._jit.kernel import Kernel
 from lanewise._jit.tables import BoundedTable
 from lanewise._jit.tuning.keys import as_text, glance, size_buckets
 from lanewise._jit.tuning.search import Choice, Search
-from lanewise._jit.tuning.space import Space
+from lanewise._jit.tuning.space import Space, Values
 from lanewise._runtime import Device
 from lanewise._runtime.frameworks import untraced
 
@@ -28,15 +25,11 @@ class TunedKernel:
 
     def __init__(self, kernel: Kernel, space: Space) -> None:
         functools.update_wrapper(self, kernel._func.function)
-        self.__signature__ = space.parameters.signature
+        self.__signature__ = space.signature.declared
         self._kernel, self._space, self._unbound = kernel, space, self
         self._choices: dict[Hashable, Choice] = BoundedTable()
         # The same choices, by what a glance at the arguments shows.
         self._recent: dict[Hashable, Choice] = BoundedTable()
-        self._glances = [
-            fingerprint if isinstance(annotation, ConstSpec) else glance
-            for _, annotation in space.parameters.annotations
-        ]
 
     @property
     def kernel(self) -> Kernel:
@@ -64,7 +57,7 @@ class TunedKernel:
 
     def choose(self, /, *args: Any, **kwargs: Any) -> dict[str, Any]:
         """The configuration that a launch on these arguments takes. No array is changed."""
-        choice = self._choice(self._arguments(args, kwargs), None)
+        choice = self._choice(self._space.signature.bind(args, kwargs), None)
         return dict(zip(self._space.names, choice.settings, strict=True))
 
     def __repr__(self) -> str:
@@ -78,32 +71,27 @@ class TunedKernel:
 
     def _launch(self, stream: int | None, /, *args: Any, **kwargs: Any) -> None:
         space = self._space
-        given = space.parameters.bind(args, kwargs)
+        given = space.signature.bind(args, kwargs)
         own_key = None if space.key is None else as_text(space.key(given))
-        try:
-            seen = self._kernel._device, own_key, *map(operator.call, self._glances, given)
-        except Exception:  # `Arguments` says what is wrong with them
-            seen = None
+        glanced = glance(space.signature, given)
+        seen = self._kernel._device, own_key, glanced
         choice = self._recalled(self._recent, seen)
         if choice is None:
-            choice = self._choice(self._arguments(args, kwargs), stream)
-            if choice.lasts and seen is not None:
+            choice = self._choice(given, stream)
+            if choice.lasts and glanced is not None:
                 self._recent[seen] = choice
         values = given + choice.settings
         args, kwargs = space.kernel_arguments(values)
         self._kernel[space.grid(values), choice.settings[0], stream](*args, **kwargs)
 
-    def _arguments(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Arguments:
-        """Trials on a GPU use the same copies of host arrays, without gaps, as the launch will."""
-        device = self._kernel._device
-        gather = device is not None and device._gpu is not None
-        return Arguments(self._space.parameters, args, kwargs, gather)
-
-    def _choice(self, arguments: Arguments, stream: int | None) -> Choice:
+    def _choice(self, given: Values, stream: int | None) -> Choice:
         kernel, space = self._kernel, self._space
+        # Trials on a GPU use the same copies of host arrays, without gaps, as the launch will.
+        gather = kernel._device is not None and kernel._device._gpu is not None
+        arguments = Arguments(space.signature, given, gather)
         device = kernel._choose_device(arguments)
         bucket = as_text(space.key(arguments.values)) if space.key else size_buckets(arguments)
-        key = device, arguments.kinds, bucket
+        key = device, arguments.known, bucket
         with python_stages:  # which also keeps two searches from spoiling each other's times
             choice = self._recalled(self._choices, key)
             if choice is None:

@@ -18,11 +18,13 @@ _Entry = ctypes.PYFUNCTYPE(None, ctypes.c_char_p)
 class WithPrologue:
     """A launcher whose kernel takes `derived` more slots than it is given."""
 
-    def __init__(self, launcher: Launcher, binary: bytes, slots: str, derived: int) -> None:
+    def __init__(
+        self, launcher: Launcher, binary: bytes, slots: Sequence[str], derived: int
+    ) -> None:
         self.launcher = launcher
         self._library = linker.link(binary, [ENTRY], {})  # owns the code
         self._run = _Entry(self._library[ENTRY])
-        self._given = struct.Struct(f"={slots}")
+        self._given = struct.Struct("=" + "".join(slots))
         self._derived = struct.Struct(f"={derived}Q")
 
     @property

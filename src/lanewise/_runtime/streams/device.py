@@ -111,6 +111,25 @@ class StreamDevice(Device):
         """Where others may be queueing work on our memory."""
         return [0, *self._current_streams()] if memory.shared else []
 
+    def _only_stream(self, views: Sequence[View], given: int | None) -> int | None:
+        """The stream of a launch that need only be enqueued, or None if it needs `_submit`.
+
+        That is so when one stream is every array's home and no other is current, nothing is in
+        flight away from its home, and no graph is being captured.
+        """
+        stream = views[0].stream if given is None and views else given or 0
+        if stream is None or self._keeper.uses:
+            return None
+        for view in views:
+            if view.stream != stream or view.gpu is None or view.borrowed:
+                return None
+            if stream and isinstance(view.owner, GpuMemory):  # the pool needs it held
+                return None
+        for current in self._current_streams():
+            if current != stream:
+                return None
+        return None if stream and self._events.is_capturing(stream) else stream
+
     def _submit(
         self,
         enqueue: Callable[[int], None],

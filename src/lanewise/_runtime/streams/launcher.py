@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import itertools
 import struct
 import threading
 from abc import ABC, abstractmethod
@@ -21,25 +22,35 @@ class StreamLauncher(ABC):
         self.written = [written for _, written in executable.arrays]
         self.signals = executable.atomics if executable.orders_memory else ()
         # The driver takes a pointer to each argument, and copies them all before it returns.
-        count = struct.calcsize(f"={executable.slots}") // 8
-        self.arguments = (ctypes.c_uint64 * count)()
-        first = ctypes.addressof(self.arguments)
-        self.pointers = (ctypes.c_void_p * count)(*range(first, first + 8 * count, 8))
-        self.pack_into = struct.Struct(f"={executable.slots}").pack_into
+        sizes = [struct.calcsize(f"={code}") for code in executable.slots]
+        self.has_only_words = all(size == 8 for size in sizes)
+        self.arguments = (ctypes.c_uint64 * (sum(sizes) // 8))()
+        *starts, _ = itertools.accumulate(sizes, initial=ctypes.addressof(self.arguments))
+        self.pointers = (ctypes.c_void_p * len(starts))(*starts)
+        self.pack_into = struct.Struct(executable.slot_format).pack_into
         self.lock = threading.Lock()  # held from packing the arguments until the driver has them
 
     @abstractmethod
-    def enqueue(self, grid: Dim3, slots: list[object], stream: int) -> None: ...
+    def enqueue(self, grid: Dim3, slots: list[object], stream: int) -> None:
+        """Give the launch to the driver, with no regard to other streams."""
 
     def launch(
         self, grid: Dim3, slots: list[object], views: Sequence[View], given: int | None
     ) -> None:
-        """The device must be the thread's current one."""
+        """Launch in order with other work on `views`. The device must be the current one."""
         if given == LEGACY_STREAM:
             given = 0
+        only_stream = self.device._only_stream(views, given)
+        if only_stream is None:
+            self._launch_in_order(grid, slots, views, given)
+        else:
+            self.enqueue(grid, slots, only_stream)
 
+    def _launch_in_order(
+        self, grid: Dim3, slots: list[object], views: Sequence[View], given: int | None
+    ) -> None:
         def enqueue(stream: int) -> None:
-            if all([view.gpu for view in views]):  # noqa: C419, since a list is quicker
+            if all(view.gpu for view in views):
                 self.enqueue(grid, slots, stream)
                 return
             with staged(self.device, self.executable.arrays, views, slots, stream):

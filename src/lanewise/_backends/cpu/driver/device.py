@@ -103,7 +103,7 @@ class _CpuLauncher:
         self.cores = cores
         self.library = linker.link(executable.binary, [executable.entry], {})  # owns the code
         self.entry = _Entry(self.library[executable.entry])
-        self.pack = struct.Struct(f"={executable.slots}").pack
+        self.pack = struct.Struct(executable.slot_format).pack
         self.print = _Print(self.write)
         self.scratch_type = ctypes.c_char * (executable.scratch_bytes + SCRATCH_ALIGNMENT)
         self.pace = math.inf  # the last launch's seconds for each block and element

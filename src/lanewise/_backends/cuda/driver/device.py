@@ -140,12 +140,13 @@ class _CudaLauncher(StreamLauncher):
         self.driver = driver()
 
     @cached_property
-    def direct(self) -> DirectLaunch:
-        executable, context, function = self.executable, self.context.number, int(self.function)
-        addresses = [*map(address_of, _DIRECT_FUNCTIONS)]
-        return DirectLaunch(
-            *[*addresses, context, function, *executable.block, executable.scratch_bytes]
-        )
+    def direct(self) -> DirectLaunch | None:
+        if not self.has_only_words:  # the native launcher takes every slot for one word
+            return None
+        functions = [*map(address_of, _DIRECT_FUNCTIONS)]
+        handles = self.context.number, int(self.function)
+        block, shared_bytes = self.executable.block, self.executable.scratch_bytes
+        return DirectLaunch(*[*functions, *handles, *block, shared_bytes])
 
     def __call__(
         self, grid: Dim3, slots: list[object], views: Sequence[View], stream: int | None

@@ -26,7 +26,7 @@ _MAX_ARGUMENT_BYTES = 65536  # what one command can write to a buffer
 class VulkanLauncher:
     def __init__(self, device: Device, heap: Heap, executable: Executable) -> None:
         self.device, self.heap, self.queue, self.executable = device, heap, heap.queue, executable
-        self.slots = struct.Struct(f"={executable.slots}{'Q' * bool(executable.sites)}")
+        self.slots = struct.Struct(executable.slot_format + ("Q" if executable.sites else ""))
         self.max_groups = tuple(self.queue.hardware.limits.maxComputeWorkGroupCount)
         if self.slots.size > _MAX_ARGUMENT_BYTES:
             raise LaunchError(f"the arguments take more than {_MAX_ARGUMENT_BYTES} bytes")

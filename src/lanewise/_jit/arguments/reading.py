@@ -1,0 +1,151 @@
+"""Reading one launch's arguments, and guarding the arrays that it writes."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from itertools import compress
+
+from lanewise._compiler.frontend.annotations import Annotation
+from lanewise._core.errors import LaunchError
+from lanewise._jit.arguments.interface import Known
+from lanewise._jit.arguments.parameters import Signature, kind_of
+from lanewise._runtime import frameworks
+from lanewise._runtime.copies.repacking import Repacked
+from lanewise._runtime.views import Extent, NumPyArray, Unsupported, View
+
+
+class Arguments:
+    """One launch's arguments. Arrays are known by their positions in `views`."""
+
+    __slots__ = (
+        "_extents",
+        "_misaligned",
+        "_signature",
+        "_stand_ins",
+        "array_names",
+        "arrays",
+        "disjoint",
+        "known",
+        "repacked",
+        "slots",
+        "values",
+        "views",
+    )
+
+    def __init__(
+        self,
+        signature: Signature,
+        values: tuple[object, ...],
+        gather: bool = False,
+        outputs: Collection[int] = (),
+        stand_ins: Mapping[int, View] | None = None,
+    ) -> None:
+        """Read a value for each parameter. `gather` and `outputs` are as for `Repacked`.
+
+        `stand_ins` are passed in place of all the arrays, which are then not copied.
+        """
+        self._signature, self.values, self._stand_ins = signature, values, stand_ins
+        self._misaligned: dict[int, NumPyArray] = {}
+        self.repacked: Repacked | None = None
+        self._read_all()
+        may_gather = gather and any(view.gpu is None for view in self.views)
+        if stand_ins is None and (self._misaligned or may_gather):
+            repacked = Repacked(self.views, self._misaligned, gather, outputs)
+            if repacked.views:
+                self.repacked, self._stand_ins = repacked, repacked.views
+                self._read_all()
+
+    # Reading
+
+    def _read_all(self) -> None:
+        self.slots: list[object] = []
+        self.views: list[View] = []
+        self.arrays: list[object] = []  # as the caller gave them
+        self.array_names: list[str] = []
+        self._extents: list[Extent] = []
+        signature, known = self._signature, []
+        for position, value in enumerate(self.values):
+            name, kind = signature.names[position], signature.kinds[position][type(value)]
+            try:
+                known.append((kind, kind.read(value, name, signature.annotations[position], self)))
+            except Unsupported as error:
+                raise self._refusal(name, error) from None
+        self.known: tuple[Known, ...] = tuple(known)
+        self.disjoint, end = True, 0
+        for low, high in sorted(self._extents):
+            if low < end:
+                self.disjoint = False
+            end = high
+
+    def _refusal(self, name: str, error: Unsupported) -> LaunchError:
+        return LaunchError(f"argument `{name}` of `{self._signature.kernel}` {error}")
+
+    def read(self, value: object, name: str, annotation: Annotation = None) -> Known:
+        kind = kind_of(type(value), annotation)
+        try:
+            return kind, kind.read(value, name, annotation, self)
+        except Unsupported as error:
+            raise self._refusal(name, error) from None
+
+    def add_array(
+        self, name: str, array: object, view: View, misaligned: NumPyArray | None
+    ) -> View:
+        if misaligned is not None:
+            self._misaligned[len(self.views)] = misaligned
+        if self._stand_ins is not None:
+            view = self._stand_ins.get(len(self.views), view)
+        self.views.append(view)
+        self.arrays.append(array)
+        self.array_names.append(name)
+        return view
+
+    def add_extent(self, extent: Extent) -> None:
+        self._extents.append(extent)
+
+    # Writing. `written` says of each array whether the kernel writes it.
+
+    def check_writable(self, written: Sequence[bool]) -> None:
+        """Raise an error if the kernel must not write one of the arrays that it does."""
+        if self.repacked is not None and (separated := self.repacked.separated(written)):
+            names = " and ".join(f"`{self.array_names[position]}`" for position in separated)
+            raise LaunchError(
+                f"the kernel writes to {names}, whose elements overlap and are not aligned to "
+                "their size; pass aligned copies"
+            )
+        for position, view in compress(enumerate(self.views), written):
+            if obstacle := _obstacle_to_writing(view):
+                name = self.array_names[position]
+                raise LaunchError(f"the kernel writes argument `{name}`, which {obstacle}")
+
+    def prepare_to_write(self, written: Sequence[bool]) -> None:
+        """Refuse what may not be written, and tell autograd of the rest."""
+        self.check_writable(written)
+        for view in compress(self.views, written):
+            if autograd := frameworks.autograd_of(view.owner):
+                autograd.write_marker()([view.owner])
+
+    def write_back(self, written: Sequence[bool]) -> None:
+        """Bring what the kernel wrote in repacked copies back to the caller's arrays."""
+        if self.repacked is not None:
+            self.repacked.write_back(written)
+
+
+def _obstacle_to_writing(view: View) -> str | None:
+    """Why a kernel must not write this array, if it must not.
+
+    The native launcher repeats a launch without asking again, so its key or its plan must hold
+    whatever this looks at.
+    """
+    if 0 in view.strides and 0 not in view.shape:
+        axes = zip(view.shape, view.strides, strict=True)
+        if any(size > 1 and stride == 0 for size, stride in axes):
+            return "is a broadcast view whose elements share memory; pass a copy"
+    if not view.writable:
+        return "is read-only; pass a writable copy"
+    if frameworks.needs_gradient(view.owner):
+        return (
+            "needs a gradient, and autograd cannot follow a kernel; launch under "
+            "`torch.no_grad()`, or from a `torch.autograd.Function` or a custom operator that "
+            "gives the gradient"
+        )
+    return None

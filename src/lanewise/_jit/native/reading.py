@@ -1,0 +1,311 @@
+"""The native launcher's first half: from the arguments to slots and a key.
+
+The key holds all that the plain path decides by, so two launches with one key differ only in their
+slots. Its facts come from the very functions that the plain path calls, in `_jit/arguments`.
+
+Functions that read return whether they could, and may leave a Python exception set if not.
+"""
+
+from __future__ import annotations
+
+import enum
+
+from lanewise._core.targets import MAX_BLOCK_THREADS, VECTOR_BYTES
+from lanewise._jit.arguments.arrays import LONG_AXIS, describe_layout, facts_before
+from lanewise._jit.arguments.interface import is_multiple
+from lanewise._jit.arguments.numbers import float_flags, integer_flags
+from lanewise._jit.geometry import USUAL_GRID
+from lanewise._jit.native.objects import LENGTH, NUMBER, TYPE, is_tuple, item, read_int, read_ints
+from lanewise._jit.native.records import MAX_PARAMETERS, Native, Role
+from lanewise._jit.native.translation import Word, c, int32, positions_in, stack, to_single
+from lanewise._runtime.frameworks import dlpack_abi
+from lanewise._runtime.frameworks.interface import TensorLayout
+from lanewise._runtime.views import View
+
+_MAX_RANK = 16
+_MAX_LAYOUT_FACTS = facts_before(_MAX_RANK)
+MAX_SLOTS = MAX_PARAMETERS * (1 + 2 * _MAX_RANK)
+MAX_FACTS = 512
+_MAX_X, _MAX_Y, _MAX_Z = USUAL_GRID
+UNKNOWN = -1  # the stream, until an array or the subscript has named one
+
+# Positions of words in DLPack's table of functions, and of fields in our own records.
+_DESCRIBE = dlpack_abi.EXCHANGE_DESCRIBE // 8
+_CURRENT_STREAM = dlpack_abi.EXCHANGE_CURRENT_STREAM // 8
+NATIVE, _VIEW, _LAYOUT = map(positions_in, (Native, View, TensorLayout))
+
+
+class _TensorWord(enum.IntEnum):
+    """The words of a `DLTensor`."""
+
+    DATA = 0
+    DEVICE = 1  # its type in the low half, and its number in the high half
+    RANK_AND_DTYPE = 2  # 32 bits of rank, 8 of type code, 8 of width and 16 of lanes
+    SHAPE = 3
+    STRIDES = 4
+    BYTE_OFFSET = 5
+    WORDS = 6
+
+
+class Found(enum.IntEnum):
+    """What has been read from the arguments so far."""
+
+    NATIVE = 0
+    GRID = 1
+    STREAM = 2
+    TENSORS_HAVE_A_STREAM = 3  # it has been asked for
+    SLOTS = 4
+    SLOT_COUNT = 5
+    EXTENTS = 6  # for each array, its first address and one past its last
+    ARRAY_COUNT = 7
+    OVERLAP = 8
+    # The key is these words as bytes, with this list's objects if there are any.
+    FACTS = 9
+    FACT_COUNT = 10
+    OBJECTS = 11
+    OWNERS = 12  # a list, with each array's `View.owner`
+    WORDS = 13
+
+
+def note(found: Word, word: Word) -> Word:
+    """Add a word to the key. If it is an object's address, the plan must keep that alive."""
+    if found[Found.FACT_COUNT] == MAX_FACTS:
+        return False
+    found[Found.FACTS][found[Found.FACT_COUNT]] = word
+    found[Found.FACT_COUNT] += 1
+    return True
+
+
+def _note_bytes(found: Word, numbers: Word, count: Word) -> Word:
+    """Add numbers from 0 to 255 to the key, eight to a word, since a short key is found sooner."""
+    word = 0
+    for i in range(count):
+        if numbers[i] >> 8:
+            return False
+        place = i & 7
+        word |= numbers[i] << 8 * place
+        if place == 7 or i == count - 1:
+            if not note(found, word):
+                return False
+            word = 0
+    return True
+
+
+def _note_object(found: Word, value: Word) -> Word:
+    """Add an object to the key, to be compared with `==`."""
+    return int32(c.PyList_Append(found[Found.OBJECTS], value)) == 0
+
+
+def make_key(found: Word) -> Word:
+    facts = c.PyBytes_FromStringAndSize(found[Found.FACTS], 8 * found[Found.FACT_COUNT])
+    if not (facts and found[Found.OBJECTS][LENGTH]):
+        return facts
+    key = _note_object(found, facts) and c.PyList_AsTuple(found[Found.OBJECTS])
+    c.Py_DecRef(facts)
+    return key
+
+
+def _add_slot(found: Word, word: Word) -> None:
+    found[Found.SLOTS][found[Found.SLOT_COUNT]] = word
+    found[Found.SLOT_COUNT] += 1
+
+
+def _read_sizes(value: Word, sizes: Word, most_x: Word, most_y: Word, most_z: Word) -> Word:
+    sizes[1] = 1
+    sizes[2] = 1
+    if not (read_int(value, sizes) or read_ints(value, 1, 3, sizes)):
+        return False
+    positive = sizes[0] > 0 and sizes[1] > 0 and sizes[2] > 0
+    return positive and sizes[0] <= most_x and sizes[1] <= most_y and sizes[2] <= most_z
+
+
+def read_geometry(configuration: Word, sizes: Word) -> Word:
+    """Copy the grid and the block into three words each, if they are usual ones."""
+    most = MAX_BLOCK_THREADS
+    if not _read_sizes(item(configuration, 0), sizes, _MAX_X, _MAX_Y, _MAX_Z):
+        return False
+    return _read_sizes(item(configuration, 1), sizes + 8 * 3, most, most, most)
+
+
+def read_values(found: Word, values: Word, count: Word) -> Word:
+    number = stack(1)
+    roles = c.PyBytes_AsString(item(found[Found.NATIVE], NATIVE.roles))
+    for i in range(count):
+        value = values[i]
+        kind = value[TYPE]
+        role = roles[3 * i]
+        least = roles[3 * i + 1]
+        most = roles[3 * i + 2]
+        if role == Role.CONST or value == c._Py_NoneStruct:
+            readable = _read_constant(found, value)
+        elif not note(found, kind):
+            readable = False
+        elif kind == c.PyLong_Type or kind == c.PyBool_Type:
+            readable = read_int(value, number) and _add_number(found, number[0])
+            readable = readable and number[0] >= least and number[0] <= most
+        elif kind == c.PyFloat_Type:
+            bits = value[NUMBER]
+            _add_slot(found, to_single(bits) if role == Role.SINGLE else bits)
+            readable = role != Role.HALF and note(found, role == Role.ANY and float_flags(bits))
+        elif _read_numpy_scalar(found, value, number):
+            readable = role == Role.ANY and _add_number(found, number[0])
+        else:
+            readable = _read_array(found, value)
+        if not readable:
+            return False
+    return True
+
+
+def _read_constant(found: Word, value: Word) -> Word:
+    """Equal ints or strings compile alike. For other values, `==` does not tell."""
+    kind = value[TYPE]
+    if kind == c.PyLong_Type or kind == c.PyUnicode_Type or value == c._Py_NoneStruct:
+        return note(found, kind) and _note_object(found, value)
+    fingerprint = c.PyObject_CallOneArg(item(found[Found.NATIVE], NATIVE.fingerprint), value)
+    readable = fingerprint and note(found, 0) and _note_object(found, fingerprint)
+    c.Py_DecRef(fingerprint)
+    return readable
+
+
+def _read_numpy_scalar(found: Word, value: Word, word: Word) -> Word:
+    entry = c.PyDict_GetItem(item(found[Found.NATIVE], NATIVE.scalars), value[TYPE])
+    if not entry:
+        return False
+    masks = c.PyBytes_AsString(entry)
+    bits = value[NUMBER] & masks[0]
+    sign = value[NUMBER] & masks[1]
+    word[0] = bits - 2 * sign  # an i8 with the bits 0xFD is 253 - 2 * 128 = -3
+    return True
+
+
+def _add_number(found: Word, number: Word) -> Word:
+    _add_slot(found, number)
+    return note(found, integer_flags(number))
+
+
+def _read_array(found: Word, array: Word) -> Word:
+    reader = c.PyDict_GetItemWithError(item(found[Found.NATIVE], NATIVE.readers), array[TYPE])
+    if reader and reader[TYPE] == c.PyBytes_Type:
+        return _read_tensor(found, array, c.PyBytes_AsString(reader))
+    view = reader and c.PyObject_CallOneArg(reader, array)
+    readable = view and _read_view(found, view)
+    c.Py_DecRef(view)
+    return readable
+
+
+def _read_tensor(found: Word, array: Word, reader: Word) -> Word:
+    table = reader[_LAYOUT.table]
+    body = array[reader[_LAYOUT.body]]
+    tensor = stack(_TensorWord.WORDS)
+    stream = stack(1)
+    if int32(table[_DESCRIBE](array, tensor)):
+        return False
+    device = tensor[_TensorWord.DEVICE]
+    if not found[Found.TENSORS_HAVE_A_STREAM]:
+        found[Found.TENSORS_HAVE_A_STREAM] = True
+        stream[0] = 0
+        on_gpu = int32(device) != dlpack_abi.CPU
+        if on_gpu and int32(table[_CURRENT_STREAM](int32(device), device >> 32, stream)):
+            return False
+        if not _shares_stream(found, stream[0]):
+            return False
+    address = tensor[_TensorWord.DATA] + tensor[_TensorWord.BYTE_OFFSET]
+    shape = tensor[_TensorWord.SHAPE]
+    rank_and_dtype = tensor[_TensorWord.RANK_AND_DTYPE]
+    rank = int32(rank_and_dtype)
+    itemsize = (rank_and_dtype >> 40 & 0xFF) // 8
+    return (
+        _read_layout(found, address, itemsize, rank, shape, tensor[_TensorWord.STRIDES])
+        and note(found, rank_and_dtype)
+        and note(found, device)
+        and note(found, body[reader[_LAYOUT.keys]])
+        and _lies_in_storage(found, body[reader[_LAYOUT.storage]], reader)
+        and _add_owner(found, array)
+    )
+
+
+def _lies_in_storage(found: Word, storage: Word, reader: Word) -> Word:
+    """Whether the tensor that was added last lies in its storage, as its `view` would check."""
+    start = storage and storage[reader[_LAYOUT.start]]
+    extent = found[Found.EXTENTS] + 16 * (found[Found.ARRAY_COUNT] - 1)
+    return start and extent[0] >= start and extent[1] - start <= storage[reader[_LAYOUT.size]]
+
+
+def _add_owner(found: Word, owner: Word) -> Word:
+    return int32(c.PyList_Append(found[Found.OWNERS], owner)) == 0
+
+
+def _read_view(found: Word, view: Word) -> Word:
+    shape = stack(_MAX_RANK)
+    strides = stack(_MAX_RANK)
+    address = stack(1)
+    stream = stack(1)
+    if not (is_tuple(view) and view[LENGTH] > _VIEW.borrowed):
+        return False
+    if not read_ints(item(view, _VIEW.shape), 0, _MAX_RANK, shape):
+        return False
+    rank = item(view, _VIEW.shape)[LENGTH]
+    dtype = item(view, _VIEW.dtype)
+    itemsize = c.PyDict_GetItem(item(found[Found.NATIVE], NATIVE.itemsizes), dtype)
+    return (
+        itemsize
+        and item(view, _VIEW.borrowed) == c._Py_FalseStruct
+        and read_ints(item(view, _VIEW.strides), rank, rank, strides)
+        and read_int(item(view, _VIEW.address), address)
+        and read_int(item(view, _VIEW.stream), stream)
+        and _shares_stream(found, stream[0])
+        and _read_layout(found, address[0], c.PyLong_AsLongLong(itemsize), rank, shape, strides)
+        and note(found, item(view, _VIEW.writable) == c._Py_TrueStruct)
+        and note(found, dtype)
+        and _note_object(found, item(view, _VIEW.gpu))
+        and _note_object(found, item(view, _VIEW.owner)[TYPE])
+        and _add_owner(found, item(view, _VIEW.owner))
+    )
+
+
+def _shares_stream(found: Word, stream: Word) -> Word:
+    """Whether `stream` is the launch's only one. Ordering several is left to the plain path."""
+    if found[Found.STREAM] == UNKNOWN:
+        found[Found.STREAM] = stream
+    return found[Found.STREAM] == stream
+
+
+def _read_layout(
+    found: Word, address: Word, itemsize: Word, rank: Word, shape: Word, strides: Word
+) -> Word:
+    """Add an array's slots, facts and extent. Empty arrays and long axes go to the plain path."""
+    if not (address and itemsize and is_multiple(address, itemsize)):
+        return False
+    if rank > _MAX_RANK or (rank and not strides):
+        return False
+    low = address
+    high = address + itemsize
+    is_broadcast = False  # the plain path refuses to write such an array
+    for axis in range(rank):
+        size = shape[axis]
+        if size <= 0 or size > LONG_AXIS:
+            return False
+        reach = strides[axis] * (size - 1) * itemsize
+        if reach < 0:
+            low += reach
+        else:
+            high += reach
+        is_broadcast |= size > 1 and strides[axis] == 0
+    _add_extent(found, low, high)
+    _add_slot(found, address)
+    facts = stack(_MAX_LAYOUT_FACTS)
+    slots = found[Found.SLOTS] + 8 * found[Found.SLOT_COUNT]
+    misalignment = address & (VECTOR_BYTES - 1)
+    count = describe_layout(misalignment, high - low, itemsize, rank, shape, strides, facts, slots)
+    found[Found.SLOT_COUNT] += count
+    return _note_bytes(found, facts, facts_before(rank)) and note(found, is_broadcast)
+
+
+def _add_extent(found: Word, low: Word, high: Word) -> None:
+    extents = found[Found.EXTENTS]
+    count = found[Found.ARRAY_COUNT]
+    for i in range(count):
+        found[Found.OVERLAP] |= low < extents[2 * i + 1] and extents[2 * i] < high
+    extents[2 * count] = low
+    extents[2 * count + 1] = high
+    found[Found.ARRAY_COUNT] += 1

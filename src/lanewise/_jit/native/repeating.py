@@ -1,0 +1,122 @@
+"""The native launcher's second half: checking that a plan still holds, and launching by it."""
+
+from __future__ import annotations
+
+from lanewise._jit.native.objects import LENGTH, gives, item, new_reference
+from lanewise._jit.native.reading import UNKNOWN, Found
+from lanewise._jit.native.records import Plan
+from lanewise._jit.native.translation import Word, c, int32, positions_in, stack
+from lanewise._runtime.interface import DirectLaunch
+
+_PLAN, _DIRECT = map(positions_in, (Plan, DirectLaunch))
+
+
+def follow(plan: Word, found: Word) -> Word:
+    """Launch by `plan` if it holds, and say whether it did. This releases the reference."""
+    if found[Found.STREAM] == UNKNOWN:
+        found[Found.STREAM] = 0
+    launched = False
+    if _holds(plan, found) and _mark_written(plan, found):
+        direct = c.PyBytes_AsString(item(plan, _PLAN.direct))
+        thread = c.PyEval_SaveThread()  # the driver blocks while its queue is full
+        launched = _enqueue_in_context(direct, found)
+        c.PyEval_RestoreThread(thread)
+    c.Py_DecRef(plan)
+    return launched
+
+
+def _holds(plan: Word, found: Word) -> Word:
+    if not gives(c.PyObject_CallNoArgs(item(plan, _PLAN.unchanged)), c._Py_TrueStruct):
+        return False
+    return _is_calm(plan, found) or (not c.PyErr_Occurred() and _passes_review(plan, found))
+
+
+def _owner(found: Word, position: Word) -> Word:
+    return c.PyList_GetItem(found[Found.OWNERS], c.PyLong_AsLongLong(position))
+
+
+def _is_calm(plan: Word, found: Word) -> Word:
+    signs = item(plan, _PLAN.signs)
+    for i in range(signs[LENGTH]):
+        sign = item(signs, i)
+        if not gives(c.PyObject_CallNoArgs(item(sign, 0)), item(sign, 1)):
+            return False
+    flags = item(plan, _PLAN.flags)
+    for i in range(flags[LENGTH]):
+        flag = c.PyObject_GetAttr(_owner(found, item(item(flags, i), 0)), item(item(flags, i), 1))
+        is_clear = flag and int32(c.PyObject_IsTrue(flag)) == 0
+        c.Py_DecRef(flag)
+        if not is_clear:
+            return False
+    return True
+
+
+def _passes_review(plan: Word, found: Word) -> Word:
+    arguments = stack(2)
+    arguments[0] = c.PyLong_FromVoidPtr(found[Found.STREAM])
+    arguments[1] = found[Found.OWNERS]
+    answer = arguments[0] and c.PyObject_Vectorcall(item(plan, _PLAN.review), arguments, 2, 0)
+    c.Py_DecRef(arguments[0])
+    return gives(answer, c._Py_TrueStruct)
+
+
+def _mark_written(plan: Word, found: Word) -> Word:
+    marks = item(plan, _PLAN.marks)
+    for i in range(marks[LENGTH]):
+        if not _mark(item(item(marks, i), 0), item(item(marks, i), 1), found):
+            return False
+    return True
+
+
+def _mark(marker: Word, outputs: Word, found: Word) -> Word:
+    tensors = c.PyList_New(outputs[LENGTH])
+    if not tensors:
+        return False
+    for i in range(outputs[LENGTH]):
+        c.PyList_SetItem(tensors, i, new_reference(_owner(found, item(outputs, i))))
+    answer = c.PyObject_CallOneArg(marker, tensors)
+    c.Py_DecRef(tensors)
+    return gives(answer, c._Py_NoneStruct)
+
+
+def _enqueue_in_context(direct: Word, found: Word) -> Word:
+    """If the driver refuses, nothing has run. The plain path then tries, and reports why."""
+    current = stack(1)
+    if int32(direct[_DIRECT.get_context](current)):
+        return False
+    if current[0] == direct[_DIRECT.context]:
+        return _enqueue(direct, found)
+    if int32(direct[_DIRECT.push_context](direct[_DIRECT.context])):
+        return False
+    launched = _enqueue(direct, found)
+    direct[_DIRECT.pop_context](current)
+    return launched
+
+
+def _enqueue(direct: Word, found: Word) -> Word:
+    count = found[Found.SLOT_COUNT] + direct[_DIRECT.derived]
+    pointers = stack(count)
+    capturing = stack(1)
+    grid = found[Found.GRID]
+    stream = found[Found.STREAM]
+    # A graph needs its code and its arrays kept, which the plain path sees to.
+    if stream and (int32(direct[_DIRECT.is_capturing](stream, capturing)) or int32(capturing[0])):
+        return False
+    if direct[_DIRECT.prologue]:
+        direct[_DIRECT.prologue](found[Found.SLOTS])
+    for i in range(count):
+        pointers[i] = found[Found.SLOTS] + 8 * i
+    status = direct[_DIRECT.launch](
+        direct[_DIRECT.function],
+        grid[0],
+        grid[1],
+        grid[2],
+        direct[_DIRECT.block_x],
+        direct[_DIRECT.block_y],
+        direct[_DIRECT.block_z],
+        direct[_DIRECT.shared_bytes],
+        stream,
+        pointers if count else 0,
+        0,
+    )
+    return int32(status) == 0
