@@ -68,9 +68,8 @@ def gpu_torch(torch, monkeypatch):
     on_gpu = dataclasses.replace(real, view=lambda tensor: real.view(tensor)._replace(gpu="cuda:0"))
     monkeypatch.setattr(frameworks, "ALL", [on_gpu, *frameworks.ALL])
     monkeypatch.setattr(shortcuts, "_readers", {})
-    frameworks.of_class.cache_clear()
-    yield torch
-    frameworks.of_class.cache_clear()
+    monkeypatch.setattr(frameworks, "_BY_CLASS", frameworks._ByClass())
+    return torch
 
 
 @pytest.mark.parametrize(("rank", "dtype"), [(0, lw.u8), (1, lw.u8), (1, lw.f64), (2, lw.f32)])

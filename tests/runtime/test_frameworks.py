@@ -1,9 +1,11 @@
 import gc
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from support import capture
+from support import PRELUDE, capture
 
 import lanewise as lw
 from lanewise import grid
@@ -24,6 +26,24 @@ def test_pytorch_tensors(torch, device, name):
     add_one[2, 32](src, dst)
     assert dst.tolist() == list(range(4, 101, 2))
     assert torch.from_dlpack(lw.to_device(dst, device)).tolist() == dst.tolist()
+
+
+def test_no_framework_is_imported(tmp_path):
+    source = """
+import sys
+import numpy as np
+
+@lw.kernel
+def fill(a):
+    a[0] = 1
+
+fill[1, 1](lw.to_device(np.zeros(1), "cpu"))
+print(*sys.modules)
+"""
+    (script := tmp_path / "script.py").write_text(PRELUDE + source)
+    modules = set(subprocess.check_output([sys.executable, script], text=True).split())
+    assert "lanewise._runtime.frameworks.pytorch" in modules
+    assert modules.isdisjoint({"torch", "cupy", "jax"})
 
 
 def test_tensors_without_plain_memory_are_refused(torch):

@@ -1,6 +1,7 @@
 """Order, lifetimes and captures, as the mock driver sees them. See also `test_gpu_streams`."""
 
 import gc
+import itertools
 import sys
 import threading
 import weakref
@@ -15,6 +16,8 @@ from support import make_kernel
 import lanewise as lw
 from lanewise import ops
 from lanewise._jit.timer import median_seconds
+from lanewise._runtime.streams.device import StreamDevice
+from lanewise._runtime.streams.hazards import ArrayUse
 
 SIDE, OTHER, THIRD = 1 << 30, 1 << 31, 1 << 32
 
@@ -113,6 +116,42 @@ def test_kernels_that_signal_each_other_run_at_once(mock_cuda, order, same_flag,
     kernel[1, 1, SIDE](data, flag)
     waits = waits_of(mock_cuda, lambda: kernel[1, 1, given](data, flag if same_flag else own()))
     assert ((SIDE, given or 0) in waits) == is_ordered
+
+
+def test_a_launch_skips_the_ordering_only_where_that_would_do_nothing(
+    mock_cuda, current, monkeypatch
+):
+    kernel, device = make_kernel("src, dst", "dst[0] = src[0]").on("cuda"), lw.device("cuda")
+    monkeypatch.setattr(kernel._shortcuts, "learn", lambda *launch: None)
+    ours, exported, moved, named = own(), own(), own(), theirs(2, stream=SIDE)
+    exported.__dlpack__(stream=-1)
+    moved._view = moved._view._replace(stream=SIDE)
+    named._lanewise_view = named._lanewise_view._replace(borrowed=True)
+    arrays = [ours, exported, moved, named, theirs(), theirs(1, stream=SIDE), Borrowed()]
+    arrays.append(np.zeros(4, "f4"))
+    short_cut, taken = StreamDevice._only_stream, []
+
+    def effects(only_stream, src, dst, given, is_busy):
+        monkeypatch.setattr(StreamDevice, "_only_stream", only_stream)
+        mock_cuda.finished = False
+        if is_busy:
+            device._keeper.hold(THIRD, [(ours._view, ArrayUse(ours._view.extent(), True, THIRD))])
+        del mock_cuda.launches[:], mock_cuda.waits[:], mock_cuda.host_waits[:]
+        kernel[1, 1, given](src, dst)
+        held = {stream: len(queue) for stream, queue in device._keeper._launches.items()}
+        seen = mock_cuda.launches[0].stream, {*mock_cuda.waits}, {*mock_cuda.host_waits}, held
+        mock_cuda.finished = True
+        lw.synchronize()
+        return seen
+
+    def counted(*args):
+        taken.append(short_cut(*args))
+        return taken[-1]
+
+    for current.ptr in (0, SIDE):
+        for case in itertools.product(arrays, arrays, (None, 0, SIDE), (False, True)):
+            assert effects(counted, *case) == effects(lambda *args: None, *case), case
+    assert {*taken} == {None, 0, SIDE}
 
 
 def test_the_native_launcher_resumes_when_other_streams_are_done(mock_cuda, copy):

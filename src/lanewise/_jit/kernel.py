@@ -24,7 +24,6 @@ from lanewise._jit.tables import BoundedTable
 from lanewise._runtime import Device, frameworks, registry
 from lanewise._runtime.frameworks import untraced
 from lanewise._runtime.interface import Launcher
-from lanewise._runtime.views import View
 
 if TYPE_CHECKING:
     from lanewise._jit.compiled import CompiledKernel
@@ -201,34 +200,29 @@ class Kernel:
         """The device that the kernel is bound to, or else the one that holds all the arrays."""
         views, bound = arguments.views, self._device
         if bound is not None:
-            for view in views:
+            for position, view in enumerate(views):
                 if view.gpu is not None and view.gpu != bound._gpu:
                     raise LaunchError(
-                        f"argument `{_name_of(view, arguments)}` is on {view.gpu}, but "
+                        f"argument `{arguments.name_of(position)}` is on {view.gpu}, but "
                         f"`{self._func.name}` is bound to {bound}; move it with `lw.to_device`"
                     )
             return bound
         gpu = views[0].gpu if views else None
-        for view in views:
+        for position, view in enumerate(views):
             if view.gpu != gpu:
                 raise LaunchError(
-                    f"argument `{_name_of(view, arguments)}` of `{self._func.name}` is on "
-                    f"{view.gpu or 'cpu'}, but `{arguments.array_names[0]}` is on {gpu or 'cpu'}; "
+                    f"argument `{arguments.name_of(position)}` of `{self._func.name}` is on "
+                    f"{view.gpu or 'cpu'}, but `{arguments.name_of(0)}` is on {gpu or 'cpu'}; "
                     "move one, or use `kernel.on(device)` to have host arrays copied"
                 )
         usual = registry.cpu(back_ends.CPU.subgroup_size) if gpu is None else registry.gpu(gpu)
         if len(usual._target.subgroup_sizes) > 1:
-            for array in arguments.arrays:  # one of our own brings its device's subgroup size
+            for _, array in arguments.arrays:  # one of our own brings its device's subgroup size
                 if hasattr(array, "_lanewise_view"):
                     place = getattr(array, "device", None)
                     if isinstance(place, Device):
                         return place
         return usual
-
-
-def _name_of(view: View, arguments: Arguments) -> str:
-    named = zip(arguments.array_names, arguments.views, strict=True)
-    return next(name for name, other in named if other is view)
 
 
 def _resume(request: tuple[Any, ...], /, *args: Any, **kwargs: Any) -> None:

@@ -138,7 +138,8 @@ def test_every_trial_sees_the_callers_data_and_overlaps(device, clock):
 
     def trial_state():
         stand_ins = next(iter(clock.searches)).__self__
-        seen.append([lw.to_device(x, "cpu").numpy().tolist() for x in stand_ins.arrays])
+        arrays = [type("Array", (), {"_lanewise_view": view})() for view in stand_ins.views]
+        seen.append([lw.to_device(x, "cpu").numpy().tolist() for x in arrays])
 
     seen, clock.before_each = [], trial_state
     state, out = np.array([1, 7], "i4"), np.zeros(2, "i4")

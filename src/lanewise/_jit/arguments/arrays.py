@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Hashable, MutableSequence, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Hashable, MutableSequence, Sequence
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ from lanewise._jit.arguments.interface import (
     SMALL,
     ArgumentKind,
     Binder,
+    Glance,
     Reading,
     is_multiple,
     of_no_kind,
@@ -125,7 +126,6 @@ class ArrayKind(ArgumentKind[ArrayFacts]):
             if annotation is None:
                 raise of_no_kind(value)
             raise Unsupported(f"must be an array, not a {type(value).__name__}")
-        misaligned = None
         try:
             view = framework.view(value)
         except Misaligned:
@@ -134,16 +134,18 @@ class ArrayKind(ArgumentKind[ArrayFacts]):
             # A field of a packed record. This view holds its place until it has been copied.
             placeholder = np.broadcast_to(np.empty((), value.dtype), value.shape)
             view = framework.view(placeholder)._replace(writable=value.flags.writeable)
-            misaligned = value
-        if isinstance(annotation, ArraySpec) and (
-            mismatch := annotation.mismatch(view.dtype, len(view.shape))
-        ):
+            into.misaligned[len(into.views)] = value
+        if into.stand_ins:
+            view = into.stand_ins.get(len(into.views), view)
+        address, shape, strides, dtype = view[:4]
+        if type(annotation) is ArraySpec and (mismatch := annotation.mismatch(dtype, len(shape))):
             raise Unsupported(mismatch)
-        address, shape, strides, dtype = into.add_array(name, value, view, misaligned)[:4]
         facts, slots, low, high = _describe(dtype, address % VECTOR_BYTES, shape, strides)
         into.slots.append(address)
         into.slots += slots
-        into.add_extent((address + low, address + high))
+        into.views.append(view)
+        into.extents.append((address + low, address + high))
+        into.arrays.append((name, value))
         return facts
 
     def bind(self, facts: ArrayFacts, name: str, binder: Binder) -> Array:
@@ -173,16 +175,17 @@ class ArrayKind(ArgumentKind[ArrayFacts]):
         binder.arrays.append(array)
         return array
 
-    def glance(self, value: object) -> Hashable | None:
-        framework = frameworks.of(value)
+    def glance_at(self, cls: type) -> Glance | None:
+        framework = frameworks.of_class(cls)
         if framework is None:
             return None
-        if framework.glance is not None:
-            address, layout = framework.glance(value)
-            return address % VECTOR_BYTES, layout
-        view, device = framework.view(value), getattr(value, "device", None)
-        place = device if isinstance(device, Device) else view.gpu
-        return view.dtype, view.shape, view.strides, view.address % VECTOR_BYTES, place
+        return framework.glance or partial(_glance_by_view, framework.view)
+
+
+def _glance_by_view(read: Callable[[object], View], array: object) -> Hashable:
+    view, device = read(array), getattr(array, "device", None)
+    place = device if isinstance(device, Device) else view.gpu
+    return view.dtype, view.shape, view.strides, view.address % VECTOR_BYTES, place
 
 
 ARRAY = ArrayKind()

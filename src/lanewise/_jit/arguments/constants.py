@@ -14,7 +14,7 @@ from lanewise._compiler.frontend import Func
 from lanewise._compiler.frontend.annotations import Annotation, ConstSpec
 from lanewise._compiler.frontend.captures import adopt, fingerprint
 from lanewise._dtypes import DType
-from lanewise._jit.arguments.interface import ArgumentKind, Binder, Reading
+from lanewise._jit.arguments.interface import ArgumentKind, Binder, Glance, Reading
 from lanewise._runtime import frameworks
 from lanewise._runtime.views import Unsupported
 
@@ -61,8 +61,8 @@ class ConstantKind(ArgumentKind[ConstantFacts]):
     def bind(self, facts: ConstantFacts, name: str, binder: Binder) -> Any:
         return adopt(facts.value)
 
-    def glance(self, value: object) -> Hashable:
-        return (fingerprint(value),)  # in a tuple, so that it is never None
+    def glance_at(self, cls: type) -> Glance:
+        return fingerprint
 
 
 CONSTANT = ConstantKind()

@@ -14,7 +14,7 @@ Facts never include an exact size or value, except those of a `lw.Const`.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, Generic, Protocol, TypeVar
 
 from lanewise._compiler.frontend.annotations import Annotation
@@ -23,6 +23,8 @@ from lanewise._dtypes import DType, f64
 from lanewise._runtime.views import Extent, NumPyArray, Unsupported, View
 
 Facts = TypeVar("Facts", bound=Hashable)
+# Gives a key for a value. Values with equal keys have the same facts, size buckets and device.
+Glance = Callable[[Any], Hashable]
 
 # Sizes, offsets and integers below this leave room to add two of them in 32 bits.
 SMALL = 1 << 30
@@ -58,11 +60,8 @@ class ArgumentKind(ABC, Generic[Facts]):
         """
         return ()
 
-    def glance(self, value: Any) -> Hashable | None:
-        """A key that settles the facts, the sizes' magnitudes and the device, sooner than `read`.
-
-        It speeds up the launches of a tuned kernel. With None, the tuner reads the value in full.
-        """
+    def glance_at(self, cls: type) -> Glance | None:
+        """A quicker way than `read` for the tuner to recognise values of this class, if any."""
         return None
 
 
@@ -74,17 +73,16 @@ class Reading(Protocol):
     """Where a launch's arguments are collected as they are read."""
 
     slots: list[object]  # an int or a float for each, as `slot_code` says
+    # For each array, in order:
+    views: list[View]  # what the launch orders, copies and guards
+    extents: list[Extent]  # its bytes, so that overlaps are noticed
+    arrays: list[tuple[str, object]]  # its name, and the array as the caller gave it
+    # By position in those lists:
+    misaligned: dict[int, NumPyArray]  # the arrays that cannot be used until they are copied
+    stand_ins: Mapping[int, View]  # the copies to pass instead of arrays
 
     def read(self, value: object, name: str, annotation: Annotation = None) -> Known:
         """Read a part of an argument, such as a field of a record, whatever its kind."""
-
-    def add_array(
-        self, name: str, array: object, view: View, misaligned: NumPyArray | None
-    ) -> View:
-        """Have an array ordered, copied and guarded. The result is the view to pass instead."""
-
-    def add_extent(self, extent: Extent) -> None:
-        """Say which bytes an array covers, so that overlaps are noticed."""
 
 
 class Binder:
@@ -92,7 +90,7 @@ class Binder:
 
     def __init__(self) -> None:
         self.params: list[Param] = []
-        self.arrays: list[Array] = []  # in the order in which `Reading.add_array` met them
+        self.arrays: list[Array] = []  # in the order of `Reading.views`
 
     def slot(
         self, name: str, dtype: DType, multiple_of: int = 1, bounds: tuple[int, int] | None = None

@@ -22,6 +22,7 @@ from lanewise._jit.arguments.interface import (
     SMALL,
     ArgumentKind,
     Binder,
+    Glance,
     Reading,
     is_multiple,
     of_no_kind,
@@ -117,11 +118,17 @@ class NumberKind(ArgumentKind[NumberFacts]):
     def sizes(self, value: int, facts: NumberFacts) -> Iterable[int]:
         return [int(value)] if facts.dtype.is_integer else []
 
-    def glance(self, value: object) -> Hashable:
-        cls: type = type(value)
-        if isinstance(value, (int, np.integer)):
-            return cls, int(value).bit_length(), integer_flags(int(value))
-        return cls, float_flags(_bits_of(value)) if isinstance(value, float) else 0
+    def glance_at(self, cls: type) -> Glance:
+        if issubclass(cls, int | np.integer):
+            return _glance_at_integer
+        if issubclass(cls, float):
+            return lambda number: float_flags(_bits_of(number))
+        return lambda number: None  # its class says all that there is
+
+
+def _glance_at_integer(value: int) -> Hashable:
+    number = int(value)
+    return number.bit_length(), integer_flags(number)
 
 
 def _float_slot(number: float, dtype: DType) -> float:

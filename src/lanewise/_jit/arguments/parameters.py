@@ -43,7 +43,8 @@ class Signature:
         self.declared: inspect.Signature = func.signature.replace(parameters=kept)
         self.names = [parameter.name for parameter in kept]
         self.annotations: list[Annotation] = [func.annotations.get(name) for name in self.names]
-        self.kinds = [*map(KindsByClass, self.annotations)]
+        kinds = map(KindsByClass, self.annotations)
+        self.parameters = [*zip(self.names, self.annotations, kinds, strict=True)]
         # So many arguments, all given by position, need no binding.
         named_only = any(parameter.kind == parameter.KEYWORD_ONLY for parameter in kept)
         self.complete = -1 if named_only else len(kept)

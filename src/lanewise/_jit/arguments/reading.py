@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from itertools import compress
+from types import MappingProxyType
 
 from lanewise._compiler.frontend.annotations import Annotation
 from lanewise._core.errors import LaunchError
@@ -15,19 +16,18 @@ from lanewise._runtime.views import Extent, NumPyArray, Unsupported, View
 
 
 class Arguments:
-    """One launch's arguments. Arrays are known by their positions in `views`."""
+    """One launch's arguments. The kinds fill it in as their `Reading`."""
 
     __slots__ = (
-        "_extents",
-        "_misaligned",
         "_signature",
-        "_stand_ins",
-        "array_names",
         "arrays",
         "disjoint",
+        "extents",
         "known",
+        "misaligned",
         "repacked",
         "slots",
+        "stand_ins",
         "values",
         "views",
     )
@@ -38,21 +38,21 @@ class Arguments:
         values: tuple[object, ...],
         gather: bool = False,
         outputs: Collection[int] = (),
-        stand_ins: Mapping[int, View] | None = None,
+        stand_ins: Mapping[int, View] = MappingProxyType({}),
     ) -> None:
         """Read a value for each parameter. `gather` and `outputs` are as for `Repacked`.
 
         `stand_ins` are passed in place of all the arrays, which are then not copied.
         """
-        self._signature, self.values, self._stand_ins = signature, values, stand_ins
-        self._misaligned: dict[int, NumPyArray] = {}
+        self._signature, self.values, self.stand_ins = signature, values, stand_ins
+        self.misaligned: dict[int, NumPyArray] = {}
         self.repacked: Repacked | None = None
         self._read_all()
         may_gather = gather and any(view.gpu is None for view in self.views)
-        if stand_ins is None and (self._misaligned or may_gather):
-            repacked = Repacked(self.views, self._misaligned, gather, outputs)
+        if not stand_ins and (self.misaligned or may_gather):
+            repacked = Repacked(self.views, self.misaligned, gather, outputs)
             if repacked.views:
-                self.repacked, self._stand_ins = repacked, repacked.views
+                self.repacked, self.stand_ins = repacked, repacked.views
                 self._read_all()
 
     # Reading
@@ -60,19 +60,19 @@ class Arguments:
     def _read_all(self) -> None:
         self.slots: list[object] = []
         self.views: list[View] = []
-        self.arrays: list[object] = []  # as the caller gave them
-        self.array_names: list[str] = []
-        self._extents: list[Extent] = []
-        signature, known = self._signature, []
+        self.arrays: list[tuple[str, object]] = []
+        self.extents: list[Extent] = []
+        parameters, known = self._signature.parameters, []
         for position, value in enumerate(self.values):
-            name, kind = signature.names[position], signature.kinds[position][type(value)]
+            name, annotation, kinds = parameters[position]
+            kind = kinds[type(value)]
             try:
-                known.append((kind, kind.read(value, name, signature.annotations[position], self)))
+                known.append((kind, kind.read(value, name, annotation, self)))
             except Unsupported as error:
                 raise self._refusal(name, error) from None
         self.known: tuple[Known, ...] = tuple(known)
         self.disjoint, end = True, 0
-        for low, high in sorted(self._extents):
+        for low, high in sorted(self.extents):
             if low < end:
                 self.disjoint = False
             end = high
@@ -87,34 +87,23 @@ class Arguments:
         except Unsupported as error:
             raise self._refusal(name, error) from None
 
-    def add_array(
-        self, name: str, array: object, view: View, misaligned: NumPyArray | None
-    ) -> View:
-        if misaligned is not None:
-            self._misaligned[len(self.views)] = misaligned
-        if self._stand_ins is not None:
-            view = self._stand_ins.get(len(self.views), view)
-        self.views.append(view)
-        self.arrays.append(array)
-        self.array_names.append(name)
-        return view
-
-    def add_extent(self, extent: Extent) -> None:
-        self._extents.append(extent)
+    def name_of(self, position: int) -> str:
+        """The name of an array, as errors give it."""
+        return self.arrays[position][0]
 
     # Writing. `written` says of each array whether the kernel writes it.
 
     def check_writable(self, written: Sequence[bool]) -> None:
         """Raise an error if the kernel must not write one of the arrays that it does."""
         if self.repacked is not None and (separated := self.repacked.separated(written)):
-            names = " and ".join(f"`{self.array_names[position]}`" for position in separated)
+            names = " and ".join(f"`{self.name_of(position)}`" for position in separated)
             raise LaunchError(
                 f"the kernel writes to {names}, whose elements overlap and are not aligned to "
                 "their size; pass aligned copies"
             )
         for position, view in compress(enumerate(self.views), written):
             if obstacle := _obstacle_to_writing(view):
-                name = self.array_names[position]
+                name = self.name_of(position)
                 raise LaunchError(f"the kernel writes argument `{name}`, which {obstacle}")
 
     def prepare_to_write(self, written: Sequence[bool]) -> None:

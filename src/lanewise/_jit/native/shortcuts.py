@@ -72,7 +72,7 @@ class Shortcuts:
         native = self.native = self.native or self._prepare()
         if native is None:
             return
-        for value in arguments.arrays:
+        for _, value in arguments.arrays:
             if type(value) not in _readers and (framework := frameworks.of(value)):
                 _readers[type(value)] = _reader(framework, type(value))
         if key is not None:

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Hashable, Sequence
 
 import numpy as np
 
 from lanewise._core.errors import LaunchError
 from lanewise._jit.arguments import Arguments, Signature
+from lanewise._jit.arguments.interface import Glance
+from lanewise._jit.arguments.parameters import kind_of
+from lanewise._jit.tables import BoundedTable
 
 
 def size_buckets(arguments: Arguments) -> Hashable:
@@ -35,15 +39,26 @@ def as_text(key: object) -> str:
     return repr(_plain(key))
 
 
-def glance(signature: Signature, values: Sequence[object]) -> Hashable | None:
-    """A key that settles the arguments' facts, buckets and device, or None if none is at hand."""
-    keys: list[Hashable] = []
-    try:
-        for kinds, value in zip(signature.kinds, values, strict=True):
-            kind = kinds[type(value)]
-            if (key := kind.glance(value)) is None:
-                return None
-            keys += kind, key
-    except Exception:  # reading them in full says what is wrong
-        return None
-    return tuple(keys)
+class Glances:
+    """Keys for one kernel's arguments, which are far quicker to get than their facts."""
+
+    def __init__(self, signature: Signature) -> None:
+        self._signature = signature
+        self._by_classes: dict[tuple[type, ...], list[Glance] | None] = BoundedTable()
+
+    def key(self, values: Sequence[object]) -> Hashable | None:
+        """It settles the arguments' facts, buckets and device. None says to read them in full."""
+        classes = tuple(map(type, values))
+        try:
+            glances = self._by_classes[classes]
+        except KeyError:
+            glances = self._by_classes[classes] = self._glances_at(classes)
+        try:
+            return None if glances is None else (classes, *map(operator.call, glances, values))
+        except Exception:  # reading them in full says what is wrong
+            return None
+
+    def _glances_at(self, classes: tuple[type, ...]) -> list[Glance] | None:
+        pairs = zip(classes, self._signature.annotations, strict=True)
+        glances = [kind_of(cls, annotation).glance_at(cls) for cls, annotation in pairs]
+        return None if None in glances else [*filter(None, glances)]

@@ -13,7 +13,7 @@ from lanewise._jit.arguments import Arguments
 from lanewise._jit.geometry import stream_handle
 from lanewise._jit.kernel import Kernel
 from lanewise._jit.tables import BoundedTable
-from lanewise._jit.tuning.keys import as_text, glance, size_buckets
+from lanewise._jit.tuning.keys import Glances, as_text, size_buckets
 from lanewise._jit.tuning.search import Choice, Search
 from lanewise._jit.tuning.space import Space, Values
 from lanewise._runtime import Device
@@ -30,6 +30,7 @@ class TunedKernel:
         self._choices: dict[Hashable, Choice] = BoundedTable()
         # The same choices, by what a glance at the arguments shows.
         self._recent: dict[Hashable, Choice] = BoundedTable()
+        self._glances = Glances(space.signature)
 
     @property
     def kernel(self) -> Kernel:
@@ -73,7 +74,7 @@ class TunedKernel:
         space = self._space
         given = space.signature.bind(args, kwargs)
         own_key = None if space.key is None else as_text(space.key(given))
-        glanced = glance(space.signature, given)
+        glanced = self._glances.key(given)
         seen = self._kernel._device, own_key, glanced
         choice = self._recalled(self._recent, seen)
         if choice is None:

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Collection
-from functools import cache
 
 from lanewise._core.errors import LaunchError
 from lanewise._runtime.frameworks import cuda_interface, cupy, dlpack, jax, numpy, own, pytorch
@@ -44,19 +43,25 @@ _AUTOGRADS = [x.autograd for x in ALL if x.autograd]
 # Arrays
 
 
-@cache
-def of_class(kind: type) -> Framework | None:
+class _ByClass(dict[type, Framework | None]):
+    """The framework of each class that has been met, or None where its objects are not arrays."""
+
+    def __missing__(self, cls: type) -> Framework | None:
+        found = self[cls] = next((framework for framework in ALL if framework.owns(cls)), None)
+        return found
+
+
+_BY_CLASS = _ByClass()
+
+
+def of_class(cls: type) -> Framework | None:
     """The framework whose arrays have this class, if there is one."""
-    return next((framework for framework in ALL if framework.owns(kind)), None)
+    return _BY_CLASS[cls]
 
 
 def of(value: object) -> Framework | None:
     """The framework that can read `value`, or None if it is not an array."""
-    kind: type = type(value)
-    framework = of_class(kind)
-    if framework is None and cuda_interface.is_set_on(value):
-        return cuda_interface.FRAMEWORK
-    return framework
+    return _BY_CLASS[type(value)] or cuda_interface.framework_if_set_on(value)
 
 
 def reader(value: object) -> Callable[[ForeignArray], View] | None:
@@ -70,8 +75,7 @@ def reader(value: object) -> Callable[[ForeignArray], View] | None:
 
 def autograd_of(value: object) -> Autograd | None:
     """The autograd that follows `value`, if it is an array of a framework that has one."""
-    kind: type = type(value)
-    framework = of_class(kind)
+    framework = _BY_CLASS[type(value)]
     return None if framework is None else framework.autograd
 
 

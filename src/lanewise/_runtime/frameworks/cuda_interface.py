@@ -16,9 +16,9 @@ from lanewise._runtime.views import Misaligned, Unsupported, View, in_elements, 
 ATTRIBUTE = "__cuda_array_interface__"
 
 
-def is_set_on(value: object) -> bool:
-    """Whether one object has been given the interface, which is only a dict, without its class."""
-    return ATTRIBUTE in getattr(value, "__dict__", ())
+def framework_if_set_on(value: object) -> Framework | None:
+    """This protocol, if one object has been given the interface without its class."""
+    return FRAMEWORK if ATTRIBUTE in getattr(value, "__dict__", ()) else None
 
 
 def _view(array: ForeignArray) -> View:
@@ -63,4 +63,4 @@ def export(view: View) -> dict[str, object]:
     }
 
 
-FRAMEWORK = Framework(owns=lambda kind: hasattr(kind, ATTRIBUTE), view=_view)
+FRAMEWORK = Framework(owns=lambda cls: hasattr(cls, ATTRIBUTE), view=_view)

@@ -62,7 +62,7 @@ class _CupyStreams(Streams):
 
 
 FRAMEWORK = Framework(
-    owns=lambda kind: is_subclass(kind, "cupy", "ndarray"),
+    owns=lambda cls: is_subclass(cls, "cupy", "ndarray"),
     view=_view,
     empty_like=_empty_like,
     streams=_CupyStreams(),

@@ -84,4 +84,4 @@ def export(
     return capsule
 
 
-FRAMEWORK = Framework(owns=lambda kind: hasattr(kind, "__dlpack__"), view=_view)
+FRAMEWORK = Framework(owns=lambda cls: hasattr(cls, "__dlpack__"), view=_view)

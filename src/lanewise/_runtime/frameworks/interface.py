@@ -28,9 +28,9 @@ def absence_of(module: str) -> Sign:
     return partial(sys.modules.get, module), None
 
 
-def is_subclass(kind: type, module: str, name: str) -> bool:
-    """Whether `kind` derives from `module.name`. It cannot, unless that has been imported."""
-    return issubclass(kind, getattr(sys.modules.get(module), name, ()))
+def is_subclass(cls: type, module: str, name: str) -> bool:
+    """Whether `cls` derives from `module.name`. It cannot, unless that has been imported."""
+    return issubclass(cls, getattr(sys.modules.get(module), name, ()))
 
 
 @cache
@@ -112,8 +112,8 @@ class Framework:
     """Describes an array with no copy, or raises `Unsupported`."""
     empty_like: Callable[[ForeignArray, tuple[int, ...], DType], ForeignArray] | None = None
     """Makes a contiguous, writable array of a shape and a dtype, on the device of a given one."""
-    glance: Callable[[ForeignArray], tuple[int, Hashable]] | None = None
-    """An array's address, and a key for its dtype, layout and device, sooner than by `view`."""
+    glance: Callable[[ForeignArray], Hashable] | None = None
+    """A key for an array's dtype, shape, strides, alignment and device, sooner than by `view`."""
     tensor_layout: Callable[[type], TensorLayout | None] | None = None
     """How machine code reads the arrays of a class, or None if it must call `view`."""
     streams: Streams | None = None

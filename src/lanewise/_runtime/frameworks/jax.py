@@ -7,8 +7,8 @@ from lanewise._runtime.frameworks.interface import ForeignArray, Framework
 from lanewise._runtime.views import View
 
 
-def _owns(kind: type) -> bool:
-    return kind.__module__.startswith("jax") and dlpack.FRAMEWORK.owns(kind)
+def _owns(cls: type) -> bool:
+    return cls.__module__.startswith("jax") and dlpack.FRAMEWORK.owns(cls)
 
 
 def _view(array: ForeignArray) -> View:

@@ -29,5 +29,5 @@ def _empty_like(model: NumPyArray, shape: tuple[int, ...], dtype: DType) -> NumP
 
 
 FRAMEWORK = Framework(
-    owns=lambda kind: issubclass(kind, np.ndarray), view=_view, empty_like=_empty_like
+    owns=lambda cls: issubclass(cls, np.ndarray), view=_view, empty_like=_empty_like
 )

@@ -6,4 +6,4 @@ from lanewise._runtime.frameworks.interface import Framework
 
 _ATTRIBUTE = "_lanewise_view"
 
-FRAMEWORK = Framework(owns=lambda kind: hasattr(kind, _ATTRIBUTE), view=attrgetter(_ATTRIBUTE))
+FRAMEWORK = Framework(owns=lambda cls: hasattr(cls, _ATTRIBUTE), view=attrgetter(_ATTRIBUTE))

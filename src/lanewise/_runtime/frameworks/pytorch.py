@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import Any, ParamSpec, TypeVar
 
 from lanewise import _dtypes as dtypes
+from lanewise._core.targets import VECTOR_BYTES
 from lanewise._dtypes import DType
 from lanewise._runtime.frameworks import dlpack_abi
 from lanewise._runtime.frameworks.interface import (
@@ -85,10 +86,9 @@ def _no_memory() -> Unsupported:
     )
 
 
-def _glance(tensor: ForeignArray) -> tuple[int, Hashable]:
-    if type(tensor) is not sys.modules["torch"].Tensor:  # a subclass may have no memory to ask for
-        _view(tensor)
-    return tensor.data_ptr(), (tensor.dtype, tensor.shape, tensor.stride(), tensor.get_device())
+def _glance(tensor: ForeignArray) -> Hashable:
+    misalignment = tensor.data_ptr() % VECTOR_BYTES
+    return tensor.dtype, tensor.shape, tensor.stride(), misalignment, tensor.get_device()
 
 
 def _empty_like(model: ForeignArray, shape: tuple[int, ...], dtype: DType) -> ForeignArray:
@@ -101,11 +101,11 @@ def _empty_like(model: ForeignArray, shape: tuple[int, ...], dtype: DType) -> Fo
 _BODY_WORDS, _STORAGE_WORDS = 26, 8  # how far to look in a `TensorImpl` and a `StorageImpl`
 
 
-def _tensor_layout(kind: type) -> TensorLayout | None:
+def _tensor_layout(cls: type) -> TensorLayout | None:
     torch = sys.modules["torch"]
-    if kind not in (torch.Tensor, torch.nn.Parameter):  # a subclass may mean something else
+    if cls not in (torch.Tensor, torch.nn.Parameter):  # a subclass may mean something else
         return None
-    table = dlpack_abi.exchange_table(kind)
+    table = dlpack_abi.exchange_table(cls)
     if table is None:
         return None
     try:
@@ -260,7 +260,7 @@ def untraced(function: Callable[P, R]) -> Callable[P, R]:
 
 
 FRAMEWORK = Framework(
-    owns=lambda kind: is_subclass(kind, "torch", "Tensor"),
+    owns=lambda cls: is_subclass(cls, "torch", "Tensor"),
     view=_view,
     empty_like=_empty_like,
     glance=_glance,
