@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from lanewise._checker.batch import Ints, run_edges
 from lanewise._checker.collectives import OPERATORS
-from lanewise._compiler.ir import Op, Table, ops
+from lanewise._compiler.ir import ArrayAccess, Table
 
 _LONG_QUEUE = 64
 
@@ -19,15 +19,16 @@ def _bits(values: Table) -> Table:
 
 
 def apply(
-    op: Op, memory: Table, offsets: Ints, data: Sequence[Table]
+    access: ArrayAccess, memory: Table, offsets: Ints, data: Sequence[Table]
 ) -> tuple[Table, NDArray[np.bool_]]:
     """Update `memory`. Returns what each thread read, and whether it wrote."""
-    wrote = np.full(len(offsets), op.kind is not ops.ATOMIC_LOAD)
-    if op.kind is ops.ATOMIC_LOAD:
+    rule, operator = access.rule, access.op.attrs.get("op")
+    wrote = np.full(len(offsets), rule.writes)
+    if not rule.writes:
         return memory[offsets], wrote
-    if op.attrs.get("op") in OPERATORS:
-        return _update(OPERATORS[op.attrs["op"]], memory, offsets, data[0]), wrote
-    expected = _bits(data[0]) if op.kind is ops.COMPARE_EXCHANGE else None
+    if operator in OPERATORS:
+        return _update(OPERATORS[operator], memory, offsets, data[0]), wrote
+    expected = _bits(data[0]) if rule.conditional else None
     old = _exchange(_bits(memory), offsets, expected, _bits(data[-1]))
     return old.view(memory.dtype), wrote if expected is None else old == expected
 

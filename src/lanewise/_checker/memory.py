@@ -178,7 +178,7 @@ class WatchedMemory:
         data: Sequence[Table],
     ) -> Table:
         storage = self._storage[access.array]
-        old, wrote = atomics.apply(access.op, storage.data, places, data)
+        old, wrote = atomics.apply(access, storage.data, places, data)
         self.changes += old.tobytes() != storage.data[places].tobytes()
         if storage.shadow is None:
             return old

@@ -1,7 +1,7 @@
 """What each operation does under the checker, other than control flow.
 
-One that has a NumPy evaluation needs nothing here. Any other has a method `run_<name>`, which takes
-a table for each operand and the mask of the threads that run it, and gives a table for each result.
+An operation that has a NumPy evaluation needs nothing here. Any other has a method `run_<name>`. It
+takes a table for each operand and the mask of the threads that run, and gives one for each result.
 """
 
 from __future__ import annotations

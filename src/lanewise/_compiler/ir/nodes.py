@@ -104,7 +104,9 @@ class AccessRule:
     gives: int | Literal["count"] = 0
     atomic: bool = False  # the operation then has an `order`
     conditional: bool = False  # whether it writes depends on what it reads
-    # With "fault", an element out of bounds is the program's error. With "skip", it is left alone.
+    # With "fault", an element out of bounds is the program's error, and several elements must be
+    # contiguous and aligned as `load`'s are. With "skip", one out of bounds is left alone; the pass
+    # `vectors` must then lower the operation, since a flat offset cannot tell which those are.
     out_of_bounds: Literal["fault", "skip"] = "fault"
 
 
@@ -125,9 +127,8 @@ class Kind:
     evaluate: Callable[..., Table] | None = None
     commutative: bool = False
     accesses: tuple[AccessRule, ...] = ()
-    # These attributes name its arrays. List only those that it does not access.
+    # These attributes name its arrays. Those of `accesses` are added, so give only any others.
     arrays: tuple[ArrayAttribute, ...] = ()
-
     # Only the targets that name it in `Target.operations` have it.
     optional: bool = field(init=False)
 
