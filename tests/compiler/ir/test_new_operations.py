@@ -217,6 +217,28 @@ def test_one_row_serves_every_back_end_of_llvm(target):
     assert clear.compile(target, 64)(np.zeros(64, np.int32), np.zeros(64, np.int32)).binary
 
 
+def test_an_operation_with_no_evaluation_takes_a_row_everywhere(device, monkeypatch):
+    opaque = Kind("test_opaque", lambda types, attrs: types, Effect.READ)
+    for owner, name, row in [
+        (CpuEmitter, "emit", lambda self, op: [self.vector(op.operands[0])]),
+        (GpuEmitter, "emit", lambda self, op, x: x),
+        (SpirvEmitter, "emit", lambda self, op, x: x),
+        (Operations, "run", lambda self, op, operands, mask: operands),
+    ]:
+        monkeypatch.setattr(owner, f"{name}_test_opaque", row, raising=False)
+
+    @lw.kernel
+    def kernel(out):
+        i = lw.i32(block.thread_id())
+        out[primitive(opaque, 31 - i)] = i
+
+    for launcher in (kernel.on(device), kernel.check()):
+        out = np.zeros(32, np.int32)
+        launcher[1, 32](out)
+        np.testing.assert_array_equal(out, np.arange(32)[::-1])
+    assert kernel.compile("sm_90", 32)(out).binary
+
+
 def test_the_checker_has_a_row_for_each_operation_of_the_front_end():
     kinds = [kind for kind in vars(ops).values() if isinstance(kind, Kind) and not kind.evaluate]
     without = {kind.name for kind in kinds if not hasattr(Operations, f"run_{kind.name}")}
