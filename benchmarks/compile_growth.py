@@ -31,7 +31,7 @@ def branches(a, n: lw.Const):
     x = a[i]
     for k in lw.static(range(n)):
         if x > k:
-            x ^= a[i + k]
+            x ^= a[i + k + 1]
     a[i] = x
 
 
@@ -116,11 +116,30 @@ def collectives(a, n: lw.Const):
     a[i] = x
 
 
+@lw.kernel
+def nested_loops(a, n: lw.Const):
+    i = grid.thread_id()
+    x = a[i]
+    for k in lw.static(range(n)):
+        for row in range(a[k]):
+            for column in range(row):
+                x += a[row + column]
+    a[i] = x
+
+
+@lw.kernel
+def long_vectors(a, n: lw.Const):
+    start = grid.thread_id() * n
+    lw.store(a, start, [x + 1 for x in lw.load(a, start, n)])
+
+
 USUAL_SIZES = {
     straight_line: 100,
-    branches: 32,
+    branches: 100,
     early_exits: 32,
     loops: 8,
+    nested_loops: 8,
+    long_vectors: 25,
     shared_accesses: 16,
     shared_loads: 96,
     shared_arrays: 8,
