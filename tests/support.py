@@ -13,6 +13,7 @@ import pytest
 
 import lanewise as lw
 from lanewise import grid
+from lanewise._compiler.ir import format_function
 
 DTYPES = {
     "bool": np.bool_,
@@ -62,6 +63,11 @@ def make_kernel(parameters, body, helpers=""):
     body = textwrap.indent(textwrap.dedent(body).strip("\n"), "    ")
     source = f"{textwrap.dedent(helpers)}\n@lw.kernel\ndef kernel({parameters}):\n{body}\n"
     return load_module(source).kernel
+
+
+def lowered_ir(compiled):
+    """A compiled kernel's IR after the last pass, as text."""
+    return format_function(compiled._function)
 
 
 def random_bits(rng, dtype, count):

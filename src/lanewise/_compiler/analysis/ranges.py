@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from lanewise._compiler.analysis.demand import derive, operands_and_yields
 from lanewise._compiler.analysis.drift import Drifts
 from lanewise._compiler.ir import Const, Function, Kind, Op, Param, Value, ops
-from lanewise._compiler.ir.intervals import RULES, Interval, counter, hull, whole
+from lanewise._compiler.ir.intervals import RULES, Interval, counter, hull, machine_remainder, whole
 from lanewise._core.targets import VECTOR_BYTES
 from lanewise._dtypes import i64
 
@@ -124,6 +124,8 @@ class Ranges:
                 bits, amount = op.results[0].dtype.bits, operands[1]
                 if amount.low < 0 or amount.high >= bits:  # the count is taken modulo the width
                     operands[1] = hull(0, bits - 1)
+            if kind is ops.MOD:
+                return machine_remainder(*operands)
             return RULES[kind](*operands)
         if kind is ops.BOUNDED:
             return Interval(op.attrs["low"], op.attrs["high"])

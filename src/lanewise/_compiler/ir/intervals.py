@@ -72,6 +72,11 @@ def _mod(a: Interval, b: Interval) -> Interval | None:
     return Interval(0, min(a.high, b.high - 1) if a.low >= 0 else b.high - 1)
 
 
+def machine_remainder(a: Interval, b: Interval) -> Interval:
+    """What `mod` may give for any divisor. For a divisor of zero, that is zero or the dividend."""
+    return _mod(a, b) or hull(0, *a, min(b.low + 1, 0), max(b.high - 1, 0))
+
+
 # Each rule gives the interval of the exact result, before any wrapping, or None if it cannot tell.
 RULES: dict[Kind, Callable[..., Interval | None]] = {
     ops.ADD: lambda a, b: Interval(a.low + b.low, a.high + b.high),

@@ -1,4 +1,8 @@
-"""From the front end's IR to what a back end emits."""
+"""From the front end's IR to what a back end emits.
+
+`lower` gives the order of the passes. Each one's module opens with an example, in the syntax of
+`ir.format_function` but with `count=1` left out, and with names for the values made earlier.
+"""
 
 from __future__ import annotations
 
@@ -20,16 +24,26 @@ from lanewise._compiler.passes.loops import lower_counted_loops
 from lanewise._compiler.passes.narrow import narrow_integers
 from lanewise._compiler.passes.neighbours import find_neighbours, merge_neighbours
 from lanewise._compiler.passes.prologue import split_prologue
+from lanewise._compiler.passes.remainders import shortcut_remainders
+from lanewise._compiler.passes.repeats import merge_repeated_loads
 from lanewise._compiler.passes.unroll import unroll_short_loops
 from lanewise._compiler.passes.vectors import lower_vectors
 from lanewise.banks import Solution
 
 __all__ = ["Lowered", "lower", "validate"]
 
-_BEFORE_LAYOUT = (unroll_short_loops, check_bounds, lower_vectors, fold_known, remove_dead_code)
+_BEFORE_LAYOUT = (
+    unroll_short_loops,
+    merge_repeated_loads,
+    check_bounds,
+    lower_vectors,
+    fold_known,
+    remove_dead_code,
+)
 _AFTER_LAYOUT = (
     narrow_integers,
     remove_dead_code,
+    shortcut_remainders,
     bypass_guards,
     lower_counted_loops,
     legalise,
@@ -38,6 +52,8 @@ _AFTER_LAYOUT = (
 
 
 class Lowered(NamedTuple):
+    """A kernel that is ready for a back end, and what the passes decided on the way."""
+
     function: Function
     layouts: dict[Array, Solution]
     laid_out: Function  # its accesses have their final widths, and still their logical indices
@@ -49,7 +65,7 @@ class Lowered(NamedTuple):
 
 
 def validate(function: Function) -> Function:
-    """Apply the rules that need the whole kernel. Returns it with its locals in registers."""
+    """Apply the rules that need the whole kernel. Return it with its locals in registers."""
     verify(function)
     check_widened(function)
     function = promote_locals(function)
@@ -64,18 +80,19 @@ def _lay_out(function: Function) -> Lowered:
     unmerged = cache(lambda: choose_layouts(function))
     while runs:
         merged = merge_neighbours(function, runs)
-        theirs = choose_layouts(merged)
+        layouts = choose_layouts(merged)
         # Keeping vectors whole leaves fewer bits to swizzle, which may hurt the other accesses.
-        conflicted = (a for a in theirs if theirs[a].wavefronts > theirs[a].ideal)
-        worse = {a for a in conflicted if theirs[a].wavefronts > unmerged()[a].wavefronts}
+        conflicted = (a for a in layouts if layouts[a].wavefronts > layouts[a].ideal)
+        worse = {a for a in conflicted if layouts[a].wavefronts > unmerged()[a].wavefronts}
         kept = [run for run in runs if run[0].access.array not in worse]
         if len(kept) == len(runs):
-            return Lowered(merged, theirs, merged)
+            return Lowered(merged, layouts, merged)
         runs = kept
     return Lowered(function, unmerged(), function)
 
 
 def _finish(function: Function) -> Function:
+    """Run the passes that follow `flatten`, which a kernel and its prologue both need."""
     for step in _AFTER_LAYOUT:
         function = step(function)
     verify(function)
@@ -83,6 +100,7 @@ def _finish(function: Function) -> Function:
 
 
 def lower(function: Function) -> Lowered:
+    """Run every pass. `function` itself is left as it was."""
     function = validate(function)
     for step in _BEFORE_LAYOUT:
         function = step(function)

@@ -3,12 +3,12 @@
 Each narrow float has a row in `CONVERSIONS`, which gives those two conversions in operations that
 every back end has. For example, from bf16 to i32:
 
-    before                      after
-    %1 = cast %x to i32         %1 = bitcast %x to u16
-                                %2 = cast %1 to u32
-                                %3 = shl %2, 16
-                                %4 = bitcast %3 to f32
-                                %5 = cast %4 to i32
+    before                         after
+    %0: i32 = cast %x dtype=i32    %0: u16 = bitcast %x dtype=u16
+                                   %1: u32 = cast %0 dtype=u32
+                                   %2: u32 = shl %1, 16
+                                   %3: f32 = bitcast %2 dtype=f32
+                                   %4: i32 = cast %3 dtype=i32
 
 The results must equal those of `_dtypes.convert`, which the checker and constant folding use.
 """

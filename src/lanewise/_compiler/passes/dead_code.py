@@ -1,4 +1,16 @@
-"""Removing what no effect depends on."""
+"""Removing what no effect depends on, down to single results of branches and loops.
+
+The other passes leave behind what they replace, which keeps them simple.
+
+    before                      after
+    %0: f32 = load %i @x        %0: f32 = if %c
+    %1: f32, %2: f32 = if %c      ...
+      ...                         yield %a
+      yield %a, %0              else
+    else                          yield %b
+      yield %b, 0.0             store %i, %0 @y
+    store %i, %1 @y
+"""
 
 from __future__ import annotations
 
@@ -10,11 +22,12 @@ from lanewise._compiler.ir import Effect, Function, Op, Region, Value, ops
 
 
 def _needs(op: Op) -> Sequence[Value] | None:
+    """The operands of an operation that must stay, or None for any other."""
     return op.operands if op.kind.effect is Effect.WRITE and op.kind is not ops.DECLARE else None
 
 
 def remove_dead_code(function: Function) -> Function:
-    """Changes `function` in place, so it must come from a pass and not from the front end."""
+    """Sweep `function` in place. So it must come from a pass, and not from the front end."""
     live_ops, live = backward_slice(function.body, _needs)
 
     def sweep(region: Region) -> None:

@@ -1,4 +1,17 @@
-"""Replacing each access's indices with one offset into flat storage."""
+"""Replacing each access's indices with one offset into flat storage.
+
+Afterwards a back end needs to know nothing of shapes, strides or layouts, and the arithmetic for
+them is simplified and shared like any other. Here `tile` has the layout `row * 32 + (col ^ row)`:
+
+    before                        after
+    %0: f32 = load %y, %x @src    %0: i64 = mul %y, %src.stride0
+    store %row, %col, %0 @tile    %1: i64 = add %0, %x
+                                  %2: i32 = cast %1 dtype=i32
+                                  %3: f32 = load %2 @src
+                                  ...
+                                  %6: i32 = xor %4, %5
+                                  store %6, %3 @tile
+"""
 
 from __future__ import annotations
 
@@ -25,6 +38,7 @@ def element_strides(array: Array) -> Sequence[Value]:
 
 
 def element_offset(builder: Builder, array: Array, indices: Sequence[Term]) -> Term:
+    """How many elements lie before the one indexed, by `element_strides`."""
     terms = zip(indices, element_strides(array), strict=True)
     return sum((index * stride for index, stride in terms), builder.term(Const(i64, 0)))
 
@@ -50,6 +64,7 @@ class _Flattener(Rewriter):
         self.storage: dict[Array, Array] = {}
 
     def storage_of(self, array: Array) -> Array:
+        """The array of one axis that stands for `array` from now on. Bools become bytes."""
         if array not in self.storage:
             layout = self.layouts.get(array)
             size = layout.size if layout else math.prod(array.static_shape)
@@ -70,34 +85,39 @@ class _Flattener(Rewriter):
         return offset if isinstance(offset, Term) else self.builder.term(Const(i32, offset))
 
     def swizzled(self, layout: Solution, access: ArrayAccess) -> Term:
-        """An XOR layout is linear, so a constant that is added with no carry is swizzled apart.
+        """The offset of an access in an XOR layout, with its indices' constants swizzled apart.
 
-        Unrolled accesses then share one swizzle, and differ by an XOR and a displacement.
+        A constant that is added with no carry is also an XOR, and such a layout is linear. So
+        unrolled accesses share one swizzle, and differ by an XOR and a displacement. If the shared
+        offset has only bits 0 to 7, and the constants' offset is 0x104, it is `(shared ^ 4) + 256`.
         """
-        variables, constants, reach = [], [], 0
+        variables, constants = [], []
+        variable_bits = 0  # the bits that may be set in the variables' offset
         for axis, (index, size) in enumerate(zip(access.indices, layout.shape, strict=True)):
             variable, constant = split_index(index)
             bits = 0 if variable is None else self.lanes.possible_bits(variable)
-            if bits & constant or not 0 <= constant < size:
+            may_carry = bits & constant != 0
+            if may_carry or not 0 <= constant < size:
                 variable, constant, bits = index, 0, self.lanes.possible_bits(index)
             variables += self.new([variable or Const(i32, 0)])
             constants.append(constant)
-            for bit in range(size.bit_length() - 1):
-                unit = [(bits & 1 << bit) * (other == axis) for other in range(len(layout.shape))]
-                reach |= layout.offset(tuple(unit))
-        shared = self.laid_out(layout, map(self.builder.term, variables))
-        own: int = layout.offset(tuple(constants))
-        return (shared ^ own & reach) + (own & ~reach)
+            for position in range(size.bit_length() - 1):
+                coordinate = [0] * len(layout.shape)
+                coordinate[axis] = bits & (1 << position)
+                variable_bits |= layout.offset(tuple(coordinate))
+        variable_offset = self.laid_out(layout, map(self.builder.term, variables))
+        constant_offset: int = layout.offset(tuple(constants))
+        flipped, displacement = constant_offset & variable_bits, constant_offset & ~variable_bits
+        return (variable_offset ^ flipped) + displacement
 
-    def offset(self, access: ArrayAccess, indices: Sequence[Term]) -> Value:
+    def offset(self, access: ArrayAccess, indices: Sequence[Term]) -> Term:
         array = access.array
-        if layout := self.layouts.get(array):
-            linear = array in self.linear
-            return (
-                self.swizzled(layout, access) if linear else self.laid_out(layout, indices)
-            ).value
+        if array in self.linear:
+            return self.swizzled(self.layouts[array], access)
+        if array in self.layouts:
+            return self.laid_out(self.layouts[array], indices)
         # An offset that is in range fits in 32 bits, whatever its terms overflow to on the way.
-        return element_offset(self.builder, array, indices).cast(i32 if array.small else i64).value
+        return element_offset(self.builder, array, indices).cast(i32 if array.small else i64)
 
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Value]:
         if not op.accesses:
@@ -108,7 +128,8 @@ class _Flattener(Rewriter):
             # An offset cannot tell which elements are out of bounds.
             assert access.rule.out_of_bounds == "fault", f"`{op.kind.name}` must be lowered first"
             storage = attrs[access.rule.array] = self.storage_of(access.array)
-            flat.append(self.offset(access, [*map(builder.term, operands[access.index_operands])]))
+            indices = [*map(builder.term, operands[access.index_operands])]
+            flat.append(self.offset(access, indices).value)
             flat += [builder.cast(value, storage.dtype) for value in operands[access.data_operands]]
         flat += operands[op.accesses[-1].data_operands.stop :]
         results = zip(builder.emit(op.kind, flat, attrs), op.results, strict=True)

@@ -1,4 +1,15 @@
-"""Replacing with constants what the analyses can prove, and dropping what only the checker runs."""
+"""Replacing with constants what the analyses can prove, and dropping what only the checker runs.
+
+The simplifier sees only an operation's own operands. This pass knows each value's range and lanes,
+so a library's general code costs nothing where a case cannot arise. In a block of 64:
+
+    before                                     after
+    %0: i32 = thread_id axis=0                 %0: i32 = thread_id axis=0
+    %1: bool = lt %0, 64                       store %0, %x @tile
+    if %1
+      check_index %0, 64 name='tile' axis=0
+      store %0, %x @tile
+"""
 
 from __future__ import annotations
 

@@ -1,8 +1,19 @@
-"""A path with no bounds tests, for the subgroups that are nowhere near an edge.
+"""Adding a path with no bounds tests, for the subgroups that are nowhere near an edge.
 
 Unrolled code is full of `if index < size:` around one access each. A GPU cannot issue a load until
 it has passed the branches before it, so each waits out the latency of the last. When one vote shows
 that every test passes on every lane, a copy without them runs instead, and its loads overlap.
+
+    before                    after
+    %0: f32 = if %i_inside    %0: bool = and %i_inside, %j_inside
+      %1: f32 = load %i @x    %1: bool = vote_all %0
+      ...                     %2: f32, %3: f32 = if %1
+    %2: f32 = if %j_inside      %4: f32 = load %i @x
+      %3: f32 = load %j @x      %5: f32 = load %j @x
+      ...                       landmark
+                                yield %4, %5
+                              else
+                                ... as before
 """
 
 from __future__ import annotations
@@ -28,12 +39,10 @@ def bypass_guards(function: Function) -> Function:
 
 
 def _is_bounds_test(condition: Value) -> bool:
-    both = condition.made_by(ops.AND)
-    return (
-        any(map(_is_bounds_test, both.operands))
-        if both
-        else bool(condition.made_by(ops.LT, ops.LE))
-    )
+    """Whether `condition` is a `<` or a `<=`, or an `and` that includes one."""
+    if both := condition.made_by(ops.AND):
+        return any(map(_is_bounds_test, both.operands))
+    return condition.made_by(ops.LT, ops.LE) is not None
 
 
 def _guarded(op: Op) -> list[ArrayAccess]:
@@ -51,28 +60,28 @@ def _guards_a_read(guard: Op) -> bool:
 
 
 def _can_be_copied(op: Op) -> bool:
-    return all(
-        x.kind.convergence is None and x.kind is not ops.LOOP for x in Region(ops=[op]).walk()
-    )
+    """Whether `op` holds no collective and no loop."""
+    inner = Region(ops=[op]).walk()
+    return all(x.kind.convergence is None and x.kind is not ops.LOOP for x in inner)
 
 
-def _stretches(region: Region) -> Iterator[tuple[bool, list[Op]]]:
-    """The region's operations in runs, each with whether it may be copied.
+def _segments(region: Region) -> Iterator[tuple[bool, list[Op]]]:
+    """The region's operations in segments, each with whether it may be copied.
 
-    One run reaches to the last guarded load, and another covers the guarded stores after it. So
+    One segment reaches to the last guarded load, and another covers the guarded stores after it. So
     the arithmetic between them is not copied, and the assembler cannot spread the loads among it.
     """
     for copyable, group in groupby(region.ops, _can_be_copied):
         operations = list(group)
         guards = [k for k, op in enumerate(operations) if copyable and _is_guard(op)]
-        loads = max(
-            (n for n, k in enumerate(guards, 1) if _guards_a_read(operations[k])), default=0
-        )
+        last_load = max((k for k in guards if _guards_a_read(operations[k])), default=-1)
+        up_to_last_load = [k for k in guards if k <= last_load]
+        after_last_load = [k for k in guards if k > last_load]
         done = 0
-        for run in filter(None, (guards[:loads], guards[loads:])):
-            yield False, operations[done : run[0]]
-            done = run[-1] + 1
-            yield True, operations[run[0] : done]
+        for positions in filter(None, (up_to_last_load, after_last_load)):
+            yield False, operations[done : positions[0]]
+            done = positions[-1] + 1
+            yield True, operations[positions[0] : done]
         yield False, operations[done:]
 
 
@@ -85,7 +94,7 @@ class _Bypasser(Rewriter):
     def inline(self, region: Region) -> list[Value]:
         if region not in self.converged:
             return super().inline(region)
-        for copyable, operations in _stretches(region):
+        for copyable, operations in _segments(region):
             if not (copyable and self.bypass(operations)):
                 for op in operations:
                     if op.regions and self.lanes.branch_level(op) < Level.VARYING:
@@ -95,7 +104,7 @@ class _Bypasser(Rewriter):
 
     def bypass(self, operations: list[Op]) -> bool:
         """Emit `operations` with and without their guards, if two of those are known up front."""
-        late: set[Value] = set()
+        late: set[Value] = set()  # these depend on a load or a branch among `operations`
         for op in operations:
             if op.regions or op.kind.effect is not Effect.NONE or not late.isdisjoint(op.operands):
                 late.update(op.results)
@@ -103,6 +112,8 @@ class _Bypasser(Rewriter):
         tests = [x for x in dict.fromkeys(conditions) if x not in late and not self.lanes[x].exact]
         if len(tests) < 2 or sum(1 for _ in Region(ops=operations).walk()) > _MAX_COPIED:
             return False
+
+        # The tests and what they need go first, so that the vote can be taken.
         needed, early = set(tests), set()
         for op in reversed(operations):
             if not needed.isdisjoint(op.results):

@@ -1,11 +1,18 @@
-"""Choosing where each element of each shared array lives."""
+"""Choosing where each element of each shared array lives, so that banks do not conflict.
+
+This changes no IR: `flatten` applies what it chooses. With `%x` the lane, a transpose has
+
+    store %y, %x, %0 @tile          each subgroup writes a row
+    %1: f32 = load %x, %y @tile     and reads a column, which is all in one bank
+
+and gets the layout `row * 32 + (col ^ row)`, in which rows and columns both span all 32 banks.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
 
 from lanewise import banks
 from lanewise._compiler.analysis import Lanes
@@ -31,10 +38,24 @@ def _require_room(sizes: dict[Array, int], target: Target) -> None:
         )
 
 
-def _solve(array: Array, patterns: SampledPatterns, target: str | None, **options: Any) -> Solution:
+def _solve(
+    array: Array,
+    patterns: SampledPatterns,
+    target: str | None = None,
+    vector: int = 1,
+    max_bytes: int | None = None,
+) -> Solution:
     accesses = patterns.accesses(array.ndim)
     try:
-        solution = banks.solve(array.static_shape, array.dtype, accesses, target, **options)
+        solution = banks.solve(
+            array.static_shape,
+            array.dtype,
+            accesses,
+            target,
+            vector=vector,
+            layout=array.layout,
+            max_bytes=max_bytes,
+        )
     except LayoutError as error:
         raise CompileError(str(error), 'correct the layout, or use "auto"', array.span) from None
     return replace(solution, unknown=len(patterns.unknown))
@@ -42,22 +63,23 @@ def _solve(array: Array, patterns: SampledPatterns, target: str | None, **option
 
 def given_layout(array: Array) -> Solution:
     """The layout that the user gave an array, with no account of its accesses."""
-    return _solve(array, SampledPatterns(), None, layout=array.layout)
+    return _solve(array, SampledPatterns())
 
 
 def choose_layouts(function: Function) -> dict[Array, Solution]:
+    """The best layout for each shared array, such that all of them fit together."""
     arrays, target = function.arrays("shared"), function.target
     _require_room({a: math.prod(a.static_shape) * a.dtype.itemsize for a in arrays}, target)
     banked = target.name if target.banks else None
     patterns = shared_patterns(function, Lanes(function)) if banked and arrays else {}
-    vectors = dict.fromkeys(arrays, 1)
+    vectors = dict.fromkeys(arrays, 1)  # each array's widest access, which must stay contiguous
     for access in function.body.accesses():
         if banked and access.array in vectors:
             vectors[access.array] = max(vectors[access.array], access.count)
 
     def solve(array: Array, max_bytes: int | None) -> Solution:
-        options = {"vector": vectors[array], "layout": array.layout, "max_bytes": max_bytes}
-        return _solve(array, patterns.get(array) or SampledPatterns(), banked, **options)
+        sampled = patterns.get(array) or SampledPatterns()
+        return _solve(array, sampled, banked, vectors[array], max_bytes)
 
     chosen = {array: solve(array, None) for array in arrays}
     if shared_bytes(chosen.values()) > target.max_shared_bytes:

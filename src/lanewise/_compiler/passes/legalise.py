@@ -1,7 +1,16 @@
-"""Expanding what a back end need not supply.
+"""Expanding what a back end need not supply, so that each back end stays small.
 
 Afterwards narrow floats are only moved or converted to and from f32, integer division is unsigned,
-a shift's operands have one type, and shuffles and votes are those that the target names.
+a shift's operands have one type, and shuffles and votes are those that the target names. Products
+are also fused into sums here, so that every back end fuses the same ones.
+
+    before                  after
+    %0: f16 = add %a, %b    %0: f32 = cast %a dtype=f32
+                            %1: f32 = cast %b dtype=f32
+                            %2: f32 = add %0, %1
+                            %3: f16 = cast %2 dtype=f16
+    %1: f32 = mul %x, %y
+    %2: f32 = add %1, %z    %4: f32 = muladd %x, %y, %z
 """
 
 from __future__ import annotations
@@ -52,6 +61,7 @@ class _Legaliser(Rewriter):
         return super().rewrite(op, operands) if expanded is None else (expanded.value,)
 
     def expand(self, op: Op, operands: list[Term]) -> Term | None:
+        """What replaces `op`, or None if every back end can take it as it is."""
         kind, dtype = op.kind, op.operands[0].dtype
         if kind is ops.CAST:
             return self.cast(operands[0], op.results[0].dtype)
@@ -67,7 +77,7 @@ class _Legaliser(Rewriter):
         if kind in (ops.FLOORDIV, ops.MOD) and dtype.kind == "signed":
             return self.signed_division(op, *operands)
         if kind in (ops.SHL, ops.SHR):
-            return self.apply(kind, operands[0], operands[1].cast(dtype) & dtype.bits - 1)
+            return self.apply(kind, operands[0], operands[1].cast(dtype) & (dtype.bits - 1))
         if kind in (ops.ADD, ops.SUB) and dtype.is_float:
             return self.fuse(op, operands)
         return None
@@ -88,20 +98,23 @@ class _Legaliser(Rewriter):
                 addend = operands[1 - side]
                 if op.kind is ops.SUB:
                     other = op.operands[1 - side]
-                    if not (isinstance(other, Const) or (side == 1 and _is_total(other))):
+                    taken_from_a_total = side == 1 and _is_total(other)
+                    if not (isinstance(other, Const) or taken_from_a_total):
                         continue
                     a, addend = (-a, addend) if side else (a, -addend)
                 return self.apply(ops.MULADD, a, b, addend)
         return None
 
     def signed_division(self, op: Op, a: Term, b: Term) -> Term:
+        """Python's `//` or `%`, which round down, from unsigned division."""
         dtype = a.value.dtype
         magnitude = dtypes.unsigned(dtype.bits)
         dividend, divisor = (self.ranges[operand] for operand in op.operands)
         if min(dividend.low, divisor.low) >= 0:
             return self.apply(op.kind, a.cast(magnitude), b.cast(magnitude)).cast(dtype)
         if divisor.low >= 0:
-            sign = a >> dtype.bits - 1  # floor(a / b) is ~(~a / b) for a negative a
+            # For a negative `a`, `a // b` is `~(~a // b)`: -7 // 2 is ~(6 // 2), which is -4.
+            sign = a >> (dtype.bits - 1)
             quotient = ((a ^ sign).cast(magnitude) // b.cast(magnitude)).cast(dtype) ^ sign
         else:
             top, bottom = (self.apply(ops.ABS, x).cast(magnitude) for x in (a, b))
@@ -114,6 +127,7 @@ class _Legaliser(Rewriter):
         return cast(x, dtype, self.target)
 
     def shuffle(self, kind: Kind, x: Term, source: Term) -> Term:
+        """A shuffle of any kind and dtype, from the kinds and the widths that the target has."""
         size, dtype = self.function.target.subgroup_size, x.value.dtype
         if (
             kind in (ops.SHUFFLE_XOR, ops.SHUFFLE_UP, ops.SHUFFLE_DOWN)

@@ -1,7 +1,16 @@
-"""Turning local arrays that only constants index into plain values.
+"""Turning local arrays that only constants index into plain values, which live in registers.
+
+An element that a branch or a loop stores to becomes one more result of that branch or loop.
+
+    before                    after
+    declare @pair             %0: f32 = if %c
+    store 0, %x @pair           yield %y
+    if %c                     else
+      store 0, %y @pair         yield %x
+    %0: f32 = load 0 @pair
 
 This runs before the convergence check, so that each element has its own uniformity. It keeps
-every branch as it was written, for that check's messages.
+every branch as it was written, for that check's messages, and so does not use the simplifier.
 """
 
 from __future__ import annotations
@@ -11,7 +20,7 @@ from collections.abc import Sequence
 from lanewise._compiler.ir import Array, Builder, Const, Function, Op, Region, Value, ops
 from lanewise._compiler.passes.rewriter import Rewriter
 
-Element = tuple[Array, tuple[Value, ...]]
+Element = tuple[Array, tuple[Value, ...]]  # an array and constant indices
 
 
 def promote_locals(function: Function) -> Function:
@@ -37,6 +46,7 @@ class _Promoter(Rewriter):
     def __init__(self, function: Function, arrays: set[Array]) -> None:
         super().__init__(function, Builder())
         self.arrays = arrays
+        # Each element's present value, by array and indices. One that is not set yet reads as zero.
         self.held: dict[Array, dict[tuple[Value, ...], Value]] = {array: {} for array in arrays}
 
     def read(self, elements: Sequence[Element]) -> list[Value]:

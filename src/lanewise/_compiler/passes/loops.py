@@ -1,4 +1,18 @@
-"""Rewriting counted loops as plain ones, whose counters never overflow into extra iterations."""
+"""Rewriting counted loops as plain ones, so that a back end has only one kind to emit.
+
+A plain loop tests at its end, so an `if` skips an empty range. Where the counter could overflow
+into extra iterations, the test is on the distance that is left.
+
+    before                        after
+    loop 0, %n, 1 counted=True    %0: bool = lt 0, %n
+      with %0: i32                if %0
+      ...                           %1: i32 = loop 0
+      yield True                      with %2: i32
+                                      ...
+                                      %3: i32 = add %2, 1 no_wrap=True
+                                      %4: bool = lt %3, %n
+                                      yield %4, %3
+"""
 
 from __future__ import annotations
 
@@ -37,11 +51,12 @@ class _Lowering(Rewriter):
 
         def advance(counter: Term) -> tuple[Term, Term]:
             """Whether there is another iteration, and its counter."""
-            if dtype.min <= counts.low + steps.low and counts.high + steps.high <= dtype.max:
-                following = builder.term(
-                    builder.value(ops.ADD, counter.value, step.value, no_wrap=True)
-                )
+            lowest, highest = counts.low + steps.low, counts.high + steps.high
+            if dtype.min <= lowest and highest <= dtype.max:
+                total = builder.value(ops.ADD, counter.value, step.value, no_wrap=True)
+                following = builder.term(total)
                 return self.by_direction(op, step, following < stop, following > stop), following
+            # The sum may wrap, but the distance to `stop` always fits as an unsigned number.
             magnitude = dtypes.unsigned(dtype.bits)
             up = (stop - counter).cast(magnitude) > step.cast(magnitude)
             down = (counter - stop).cast(magnitude) > (-step).cast(magnitude)
@@ -50,9 +65,9 @@ class _Lowering(Rewriter):
         def loop() -> Sequence[Value]:
             body = Region([Value(param.dtype) for param in old.params])
             with builder.inside(body):
-                counter = builder.value(
-                    ops.BOUNDED, body.params[0], low=counts.low, high=counts.high
-                )
+                # The analyses could not find the counter's range again in a plain loop.
+                low, high = counts
+                counter = builder.value(ops.BOUNDED, body.params[0], low=low, high=high)
                 self.replacements.update(zip(old.params, [counter, *body.params[1:]], strict=True))
                 proceed, *carried = self.inline(old)
                 more, following = advance(builder.term(counter))

@@ -1,7 +1,14 @@
 """Doing 64-bit integer arithmetic in 32 bits wherever that cannot be observed.
 
-Every 64-bit value gets a twin that holds its low 32 bits. Where the value's range fits, or only
-those bits are used, the twin takes over and the wide arithmetic dies.
+Python's integers are 64 bits wide in the IR, and a GPU spends two registers and several
+instructions on each. So every 64-bit value gets a twin that holds its low 32 bits. Where the
+value's range fits, or only those bits are used, the twin takes over and the wide arithmetic dies.
+
+    before                         after
+    %0: i32 = block_id axis=0      %0: i32 = block_id axis=0
+    %1: i64 = cast %0 dtype=i64    %1: i32 = mul %0, 256
+    %2: i64 = mul %1, 256
+    %3: i32 = cast %2 dtype=i32
 """
 
 from __future__ import annotations
@@ -36,9 +43,11 @@ class _Narrower(Rewriter):
         self.twins: dict[Value, Value] = {}
 
     def fits(self, *values: Value) -> bool:
+        """Whether each of these old values is always within the range of an i32."""
         return all(self.ranges[value].fits(i32) for value in values)
 
     def twin(self, value: Value) -> Value:
+        """The low 32 bits of an old 64-bit integer, or the copy of any other value."""
         (new,) = self.new([value])
         if not _is_wide(value):
             return new
@@ -48,6 +57,7 @@ class _Narrower(Rewriter):
         return i32 if _is_wide(value) and self.fits(value) else value.dtype
 
     def has_narrow_form(self, op: Op) -> bool:
+        """Whether `op`, applied to its operands' twins, gives the twin of its result."""
         if op.kind in (ops.SHL, ops.SHR):
             shifted, amount = op.operands[0], self.ranges[op.operands[1]]
             small_amount = amount.low >= 0 and amount.high < 32

@@ -1,12 +1,18 @@
 """Merging accesses to neighbouring shared elements into vectors.
 
 The assembler would merge them anyway if the layout allowed it. Doing so first means that the
-layout is chosen for the accesses that the hardware really makes.
+layout is chosen for the accesses that the hardware really makes. With `%i` known to be even:
+
+    before                     after
+    %0: f32 = load %i @tile    %0: f32, %1: f32 = load %i @tile count=2
+    %1: i64 = add %i, 1
+    %2: f32 = load %1 @tile
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
 
 from lanewise._compiler.analysis import Lanes
 from lanewise._compiler.ir import Array, Attributes, Effect, Function, Op, Region, Value, ops
@@ -18,6 +24,7 @@ Run = list[Op]  # accesses to consecutive elements, lowest first
 
 
 def find_neighbours(function: Function) -> list[Run]:
+    """The runs of shared accesses that could each be one aligned vector."""
     regions = [function.body, *(region for op in function.body.walk() for region in op.regions)]
     groups = [group for region in regions for group in _groups(region) if len(group) > 1]
     if not groups:
@@ -26,34 +33,48 @@ def find_neighbours(function: Function) -> list[Run]:
     return [run for group in groups for run in _aligned_runs(group, lanes)]
 
 
+class _GroupKey(NamedTuple):
+    """What the accesses of one group have in common."""
+
+    array: Array
+    stores: bool
+    indices: tuple[Value | None, ...]  # the last one is without its constant term
+
+
 def _groups(region: Region) -> Iterator[dict[int, Op]]:
-    """Accesses that differ only by a constant in the last index, and may pass each other."""
-    pending: dict[tuple[Array, bool, Hashable], dict[int, Op]] = {}
-    stored: dict[Array, bool] = {}
+    """Accesses that differ only by a constant in the last index, and may pass each other.
+
+    Each group maps that constant to its access.
+    """
+    open_groups: dict[_GroupKey, dict[int, Op]] = {}
+    last_was_store: dict[Array, bool] = {}
     for op in region.ops:
         if op.kind not in (ops.LOAD, ops.STORE):
             if op.regions or op.accesses or op.kind.effect is Effect.WRITE:
-                yield from pending.values()
-                pending = {}
+                yield from open_groups.values()
+                open_groups = {}
             continue
         access = op.access
-        if access.array.space != "shared":
+        array, stores, is_single = access.array, access.rule.writes, access.count == 1
+        if array.space != "shared":
             continue
         variable, constant = split_index(access.indices[-1])
-        storing, single = access.rule.writes, access.count == 1
-        key = access.array, storing, (*access.indices[:-1], variable)
-        # A load can only end runs of stores, and only the array's last access can have left one.
-        crosses, stored[access.array] = storing or stored.get(access.array), storing
-        for other, group in list(pending.items()) if crosses else ():
-            joins = single and other == key and constant not in group
-            if other[0] is access.array and (storing or other[1]) and not joins:
-                yield pending.pop(other)
-        if single:
-            pending.setdefault(key, {}).setdefault(constant, op)
-    yield from pending.values()
+        key = _GroupKey(array, stores, (*access.indices[:-1], variable))
+        # A load can only close groups of stores, and only the array's last access can leave one.
+        if stores or last_was_store.get(array):
+            for other, group in list(open_groups.items()):
+                may_conflict = other.array is array and (stores or other.stores)
+                joins = is_single and other == key and constant not in group
+                if may_conflict and not joins:
+                    yield open_groups.pop(other)
+        last_was_store[array] = stores
+        if is_single:
+            open_groups.setdefault(key, {}).setdefault(constant, op)
+    yield from open_groups.values()
 
 
 def _aligned_runs(group: dict[int, Op], lanes: Lanes) -> Iterator[Run]:
+    """Take the widest aligned runs out of a group. Of offsets 1 to 7, those are 2-3 and 4-7."""
     widest = widest_vector(next(iter(group.values())).access.array)
     for start in sorted(group):
         if start not in group:
@@ -83,7 +104,8 @@ class _Merger(Rewriter):
         if run is None:
             return super().rewrite(op, operands)
         self.seen.add(op)
-        if len(self.seen.intersection(run)) == (1 if op.kind is ops.LOAD else len(run)):
+        members_seen = len(self.seen.intersection(run))
+        if members_seen == (1 if op.kind is ops.LOAD else len(run)):
             *leading, last = operands[op.access.index_operands]
             start = (self.builder.term(last) - run.index(op)).value
             data = self.new(value for member in run for value in member.access.data)

@@ -1,4 +1,14 @@
-"""Local algebra, applied to every operation that a pass emits."""
+"""Local algebra, applied to every operation that a pass emits.
+
+So a pass may write its general formula, and count on the needless terms to vanish. Added constants
+move outwards, so that unrolled accesses share one address and differ by a displacement.
+
+    before                  after
+    %0: i64 = add %i, 3     %0: i64 = mul %i, 32
+    %1: i64 = mul %0, 32    %1: i64 = add %0, %j
+    %2: i64 = mul %j, 1     %2: i64 = add %1, 96
+    %3: i64 = add %1, %2
+"""
 
 from __future__ import annotations
 
@@ -8,14 +18,17 @@ from lanewise import _dtypes as dtypes
 from lanewise._compiler.ir import FALSE, TRUE, Attributes, Builder, Const, Kind, Undef, Value, ops
 from lanewise._compiler.ir.builder import all_constant
 
+# `not (a < b)` is `b <= a`, so the operands are swapped as well.
 _NEGATED = {ops.EQ: ops.NE, ops.NE: ops.EQ, ops.LT: ops.LE, ops.LE: ops.LT}
 
 
 def _number(value: Value) -> int | None:
+    """The value of a constant that is not a float."""
     return int(value.number) if isinstance(value, Const) and not value.dtype.is_float else None
 
 
 def _log2(value: Value) -> int | None:
+    """The exponent of a constant power of two."""
     number = _number(value)
     return number.bit_length() - 1 if number and number > 0 and number.bit_count() == 1 else None
 
@@ -42,7 +55,10 @@ def split_index(index: Value) -> tuple[Value | None, int]:
 
 
 class Simplifier(Builder):
-    """Keeps constants on the right, and moves added ones outwards, where addresses absorb them."""
+    """A builder that first tries the rule named after the operation, such as `_add` for `add`.
+
+    A rule gives a simpler value, or None. A commutative operation's constant is on the right.
+    """
 
     def emit(self, kind: Kind, operands: Sequence[Value], attrs: Attributes) -> Sequence[Value]:
         if kind.commutative and isinstance(operands[0], Const):
@@ -84,7 +100,7 @@ class Simplifier(Builder):
 
     def _mod(self, a: Value, b: Value) -> Value | None:
         shift = _log2(b)
-        return None if shift is None else (self.term(a) & (1 << shift) - 1).value
+        return None if shift is None else (self.term(a) & ((1 << shift) - 1)).value
 
     def _shl(self, a: Value, b: Value) -> Value | None:
         return a if _number(b) == 0 else None
@@ -114,11 +130,8 @@ class Simplifier(Builder):
     def _ne(self, a: Value, b: Value) -> Value | None:
         if _number(b) != 0:
             return None
-        a = (
-            op.operands[0]
-            if (op := a.made_by(ops.CAST)) and op.operands[0].dtype is dtypes.bool
-            else a
-        )
+        if (op := a.made_by(ops.CAST)) and op.operands[0].dtype is dtypes.bool:
+            return op.operands[0]
         return a if a.dtype is dtypes.bool else None
 
     def _select(self, condition: Value, a: Value, b: Value) -> Value | None:

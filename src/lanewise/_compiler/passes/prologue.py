@@ -2,10 +2,10 @@
 
 Most GPUs run f64 at a sixty-fourth of the speed of f32. With `beta` a plain argument:
 
-    before                      the prologue                the kernel
-    %1 = sub 1.0, %beta         %1 = sub 1.0, %beta         %3 = mul %x, %derived0
-    %2 = cast %1 to f32         %2 = cast %1 to f32
-    %3 = mul %x, %2             results %2
+    before                         the prologue                   the kernel
+    %0: f64 = sub 1.0, %beta       %0: f64 = sub 1.0, %beta       %0: f32 = mul %x, %derived0
+    %1: f32 = cast %0 dtype=f32    %1: f32 = cast %0 dtype=f32
+    %2: f32 = mul %x, %1           results %1
 """
 
 from __future__ import annotations

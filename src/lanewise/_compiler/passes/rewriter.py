@@ -1,4 +1,15 @@
-"""The base of the passes: copying a function, operation by operation, through a simplifier."""
+"""The base of the passes: copying a function, operation by operation, through a simplifier.
+
+A pass never edits the function that it reads, so the analyses of that function stay valid while it
+runs. Even a plain copy folds constants, reuses equal operations, and removes cheap branches:
+
+    before                after
+    %0: f32 = if %c       %0: f32 = neg %x
+      %1: f32 = neg %x    %1: f32 = select %c, %0, %x
+      yield %1
+    else
+      yield %x
+"""
 
 from __future__ import annotations
 
@@ -11,18 +22,19 @@ from lanewise._compiler.ir.nodes import next_serial
 from lanewise._compiler.passes.peephole import Simplifier
 from lanewise._dtypes import DType
 
-_MAX_SPECULATED = 16
+_MAX_SPECULATED = 16  # operations in an arm that runs whether or not it is chosen
 _COSTLY = (ops.DIV, ops.FLOORDIV, ops.MOD, ops.SQRT, ops.IF, ops.LOOP)
 
 
 def _is_cheap(region: Region) -> bool:
+    """Whether running an arm needlessly is harmless, and costs less than a branch."""
     return len(region.ops) <= _MAX_SPECULATED and all(
         op.kind.effect is Effect.NONE and op.kind not in _COSTLY for op in region.ops
     )
 
 
 class Rewriter:
-    """Subclasses override `rewrite`. Analyses of the old function stay valid while it runs."""
+    """Copies a function. A pass overrides `rewrite` for the operations that it changes."""
 
     def __init__(self, function: Function, builder: Builder | None = None) -> None:
         self.function = function
@@ -30,10 +42,12 @@ class Rewriter:
         self.replacements: dict[Value, Value] = {}
 
     def run(self) -> Function:
+        """The rewritten function."""
         self.inline(self.function.body)
         return replace(self.function, body=self.builder.region)
 
     def new(self, values: Iterable[Value]) -> list[Value]:
+        """What stands for each of these old values in the copy."""
         replacement = self.replacements.get
         return [replacement(value, value) for value in values]
 
@@ -43,7 +57,7 @@ class Rewriter:
         for op in region.ops:
             self.builder.span = op.span
             results = self.rewrite(op, [*map(replacements.get, op.operands, op.operands)])
-            if len(results) == 1 == len(op.results):
+            if len(results) == 1 == len(op.results):  # the usual case, for speed
                 replacements[op.results[0]] = results[0]
             else:
                 replacements.update(zip(op.results, results, strict=True))
@@ -93,6 +107,7 @@ class Rewriter:
         if all(map(_is_cheap, arms)):
             builder.region.ops += arms[0].ops + arms[1].ops
         else:
+            # A pair of values from before the branch needs only a `select` after it.
             inner = [pair for pair in dict.fromkeys(pairs) if max(v.serial for v in pair) > since]
             for side, arm in enumerate(arms):
                 arm.yields = [pair[side] for pair in inner]
@@ -108,6 +123,7 @@ class Rewriter:
         old = op.regions[0]
         body = Region([Value(bound.dtype) for bound in bounds[:1]])
         initial = self.new(op.initial)
+        # A carried value that the body yields unchanged is just its initial value.
         changing = [i for i, param in enumerate(op.carried) if old.yields[1 + i] is not param]
         types = [initial[slot].dtype for slot in changing]
         holders = [self.holder(op.carried[slot]) for slot in changing]
@@ -116,7 +132,8 @@ class Rewriter:
         self.replacements.update(zip(op.carried, initial, strict=True))
         with self.builder.inside(body):
             if bounds:
-                self.enter_counter(old.params[0], body.params[0])
+                counter = old.params[0]
+                self.replacements[counter] = self.builder.cast(body.params[0], counter.dtype)
             for slot, entering in zip(changing, self.converted(params, types), strict=True):
                 self.replacements[op.carried[slot]] = entering
             proceed, *following = self.inline(old)
@@ -125,6 +142,3 @@ class Rewriter:
         results = self.converted(self.builder.add_loop(bounds, starts, body), types)
         finals = dict(zip(changing, results, strict=True))
         return [finals.get(slot, start) for slot, start in enumerate(initial)]
-
-    def enter_counter(self, old: Value, new: Value) -> None:
-        self.replacements[old] = self.builder.cast(new, old.dtype)

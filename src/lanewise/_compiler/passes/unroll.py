@@ -2,6 +2,14 @@
 
 LLVM would unroll them too, but too late: constant indices are what let a local live in registers,
 and what show which shared accesses are neighbours before their layout is chosen.
+
+    before                        after
+    loop 0, 2, 1 counted=True     store %row, 0, %x @tile
+      with %0: i64                store %row, 1, %x @tile
+      store %row, %0, %x @tile
+      yield True
+
+If the bounds are not constants, but allow only a few iterations, each copy stands under an `if`.
 """
 
 from __future__ import annotations
@@ -30,9 +38,10 @@ def unroll_short_loops(function: Function) -> Function:
     if not candidates:
         return function
     ranges = Ranges(function)
-    chosen: dict[Op, int] = {}
+    chosen: dict[Op, int] = {}  # with the number of copies to make
 
     def size(op: Op) -> int:
+        """How many operations `op` becomes. Loops are chosen on the way, innermost first."""
         inner = sum(size(nested) for region in op.regions for nested in region.ops)
         trips = _most_trips(op, ranges) if op in candidates else None
         if trips is None or trips * inner > _MAX_OPERATIONS:
@@ -53,10 +62,12 @@ def _most_trips(loop: Op, ranges: Ranges) -> int | None:
     if not isinstance(loop.bounds[2], Const) or not step.low:
         return None
     first, last = (start.low, stop.high) if step.low > 0 else (start.high, stop.low)
-    trips = max(-((first - last) // step.low), 0)
-    constant = all(isinstance(bound, Const) for bound in loop.bounds)
-    fits = start.fits(loop.bounds[0].dtype, margin=trips * abs(step.low))
-    return trips if trips <= (_MAX_TRIPS if constant else _MAX_GUARDED_TRIPS * fits) else None
+    trips = len(range(first, last, step.low)[: _MAX_TRIPS + 1])
+    if all(isinstance(bound, Const) for bound in loop.bounds):
+        return trips if trips <= _MAX_TRIPS else None
+    # The unrolled counter goes on past the loop's end, where it must not wrap.
+    cannot_wrap = start.fits(loop.bounds[0].dtype, margin=trips * abs(step.low))
+    return trips if trips <= _MAX_GUARDED_TRIPS and cannot_wrap else None
 
 
 class _Unroller(Rewriter):

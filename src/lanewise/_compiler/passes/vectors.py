@@ -1,4 +1,20 @@
-"""Lowering `lw.load` and `lw.store` to the widest accesses that are in range and aligned."""
+"""Lowering `lw.load` and `lw.store` to the widest accesses that are in range and aligned.
+
+They promise neither, and a machine's wide instructions need both. What the analyses cannot prove
+is tested at run time, with single elements as the last resort.
+
+    before                                               after
+    %0: f32, %1: f32 = load_vector %i, 0.0 @x count=2    %0: f32, %1: f32 = if %inside_and_aligned
+                                                           %2: f32, %3: f32 = load %i @x count=2
+                                                           yield %2, %3
+                                                         else
+                                                           %4: f32 = if %first_inside
+                                                             %5: f32 = load %i @x
+                                                             yield %5
+                                                           else
+                                                             yield 0.0
+                                                           ...
+"""
 
 from __future__ import annotations
 
@@ -27,7 +43,7 @@ def lower_vectors(function: Function) -> Function:
 
 
 def pieces(count: int, width: int) -> Iterator[tuple[int, int]]:
-    """The position and width of each access that moves part of `count` elements."""
+    """The position and width of each access. Seven elements by fours are (0, 4), (4, 2), (6, 1)."""
     position = 0
     while position < count:
         width = min(width, _floor_power_of_two(count - position))
@@ -36,7 +52,7 @@ def pieces(count: int, width: int) -> Iterator[tuple[int, int]]:
 
 
 def _floor_power_of_two(number: int) -> int:
-    return 1 << number.bit_length() - 1
+    return 1 << (number.bit_length() - 1)
 
 
 def proved_alignment(array: Array, indices: Sequence[Value], lanes: Lanes) -> int:
@@ -83,11 +99,12 @@ class _Lowering(Rewriter):
         array = op.attrs["array"]
         indices = [self.builder.term(index) for index in operands[: array.ndim]]
         if op.kind is ops.MISALIGNMENT:
-            distance = -self.address(array, indices) % VECTOR_BYTES // array.dtype.itemsize
-            return (distance.cast(i32).value,)
+            bytes_to_boundary = -self.address(array, indices) % VECTOR_BYTES
+            return ((bytes_to_boundary // array.dtype.itemsize).cast(i32).value,)
         return self.vector(op, indices, operands[array.ndim :])
 
     def address(self, array: Array, indices: Sequence[Term]) -> Term:
+        """An element's address in bytes. Only a global array's start may be unaligned."""
         offset = element_offset(self.builder, array, indices) * array.dtype.itemsize
         return offset + self.builder.cast(array.address, i64) if array.address else offset
 
@@ -105,6 +122,7 @@ class _Lowering(Rewriter):
         return [w for w in (16, 8, 4, 2) if narrowest <= w <= widest], proved
 
     def in_range(self, array: Array, indices: Sequence[Term], count: int) -> Term:
+        """Whether `count` elements, from `indices` on, all lie within the array."""
         extents = [1] * (array.ndim - 1) + [count]
         tests = (
             (index >= 0) & (index < self.builder.term(size) - (extent - 1))
@@ -113,6 +131,7 @@ class _Lowering(Rewriter):
         return reduce(and_, tests, self.builder.term(TRUE))
 
     def vector(self, op: Op, indices: Sequence[Term], data: Sequence[Value]) -> Sequence[Value]:
+        """Lower one access. `data` is the values to store, or the one that fills in for a load."""
         array, count, loading = op.access.array, op.access.count, op.kind is ops.LOAD_VECTOR
 
         def at(position: int) -> list[Term]:
@@ -140,6 +159,7 @@ class _Lowering(Rewriter):
         # A piece that starts on a multiple of its length, in a row of such a length, is never cut.
         zeros = min(self.lanes[x].trailing_zeros for x in (op.access.indices[-1], array.shape[-1]))
         uncut = math.gcd(1 << zeros, count, proved)
+        # The branches are built from the last resort outwards, so that the widest is tried first.
         rest: Callable[[], Sequence[Value]] = partial(piecewise, uncut)
         if proved > 1 and uncut < count:
             rest = partial(self.branch, inside.value, partial(whole, proved), rest)

@@ -1,0 +1,59 @@
+"""Loading an element once, where nothing is written between two loads of it.
+
+This is for the CPU. On a GPU, the pipeline of LLVM or of the driver does it.
+
+    before                      after
+    %0: f32 = load %i @x        %0: f32 = load %i @x
+    %1: f32 = load %i @x        %1: f32 = mul %0, %0
+    %2: f32 = mul %0, %1
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+
+from lanewise._compiler.ir import Effect, Function, Op, Region, Value, ops
+from lanewise._compiler.passes.rewriter import Rewriter
+
+
+def merge_repeated_loads(function: Function) -> Function:
+    if function.target.is_gpu:
+        return function
+    loads = [_key(op, op.operands) for op in function.body.walk() if op.kind is ops.LOAD]
+    return _LoadMerger(function).run() if len(set(loads)) < len(loads) else function
+
+
+def _key(load: Op, indices: Sequence[Value]) -> Hashable:
+    """What two loads of the same elements have in common."""
+    return load.access.array, load.access.count, *indices
+
+
+def _writes(op: Op) -> bool:
+    """Whether memory may change. A barrier, a fence or an atomic may show another's write."""
+    return op.kind.effect is Effect.WRITE
+
+
+class _LoadMerger(Rewriter):
+    def __init__(self, function: Function) -> None:
+        super().__init__(function)
+        self.epoch = 0  # rises at each write, which makes every earlier load stale
+        # These loads are visible where the builder is. The dictionary serves as a stack.
+        self.loaded: dict[tuple[int, Hashable], Sequence[Value]] = {}
+
+    def inline(self, region: Region) -> list[Value]:
+        visible_outside = len(self.loaded)
+        yields = super().inline(region)
+        while len(self.loaded) > visible_outside:
+            self.loaded.popitem()
+        return yields
+
+    def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Value]:
+        if op.kind is ops.LOAD:
+            key = self.epoch, _key(op, operands)
+            if key not in self.loaded:
+                self.loaded[key] = super().rewrite(op, operands)
+            return self.loaded[key]
+        # A write at the end of a loop's body also comes before the loads at its start.
+        if _writes(op) or (op.kind is ops.LOOP and any(map(_writes, op.regions[0].walk()))):
+            self.epoch += 1
+        return super().rewrite(op, operands)
