@@ -14,10 +14,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from lanewise import _dtypes as dtypes
+from lanewise._backends.cpu.toolchain import for_host_code
 from lanewise._backends.interface import toolchain_for
 from lanewise._compiler.ir import Function, Op, ops
 from lanewise._compiler.ir.signature import signature
-from lanewise._core import back_ends
 from lanewise._core.errors import Error, Span
 from lanewise._core.lazy import IMPORTED_AT
 from lanewise._jit import cache
@@ -72,7 +72,7 @@ def fetch(
 
 def host_binary(text: str) -> bytes:
     """An object file for this processor, from LLVM's text."""
-    tools = toolchain_for(back_ends.CPU)
+    tools = for_host_code()
     return cache.fetch(f"{tools}\n{text}", lambda: tools.binary(text))
 
 

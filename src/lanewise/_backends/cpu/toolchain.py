@@ -2,17 +2,45 @@
 
 from __future__ import annotations
 
-from typing import Any
+from functools import cache
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 from lanewise._backends.llvm.toolchain import LlvmToolchain, with_llvm
 from lanewise._core.targets import Target
 
+if TYPE_CHECKING:
+    from llvmlite.binding import ModulePassManager, PassBuilder
+
+
+class KernelToolchain(LlvmToolchain):
+    """Compiles the CPU's kernels, with only the passes that they gain from.
+
+    Lanewise has already inlined, folded, vectorised and hoisted. LLVM's whole pipeline would make
+    the same kernels no faster, and would take half as long again to compile them.
+    """
+
+    def passes(self, llvm: ModuleType, builder: PassBuilder) -> ModulePassManager:
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_sroa_pass()  # turns the emitter's stack slots into registers
+        passes.add_simplify_cfg_pass()
+        passes.add_instruction_combine_pass()
+        passes.add_simplify_cfg_pass()
+        return passes
+
 
 def for_target(target: Target) -> LlvmToolchain:
-    return with_llvm(_for_host)
+    return KernelToolchain(*with_llvm(_describe_host), is_gpu=False)
 
 
-def _for_host(llvm: Any) -> LlvmToolchain:
+@cache
+def for_host_code() -> LlvmToolchain:
+    """The toolchain for code that Lanewise's passes have not seen, such as the native launcher."""
+    return LlvmToolchain(*with_llvm(_describe_host), is_gpu=False)
+
+
+def _describe_host(llvm: ModuleType) -> tuple[str, str, str]:
+    """This machine's triple, processor and features, as LLVM names them."""
     try:
         features = llvm.get_host_cpu_features().flatten()
     except RuntimeError:  # some systems do not tell, and the CPU's name then implies them
@@ -22,4 +50,4 @@ def _for_host(llvm: Any) -> LlvmToolchain:
         # LLVM 22 can give a masked `vpternlog` the wrong truth table (llvm-project issue 157929).
         # Coming last, this also turns off every feature that builds on AVX-512.
         features = f"{features},-avx512f".lstrip(",")
-    return LlvmToolchain(triple, llvm.get_host_cpu_name(), features, is_gpu=False)
+    return triple, llvm.get_host_cpu_name(), features

@@ -6,20 +6,22 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from types import ModuleType
-from typing import Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import llvmlite
 
 from lanewise._core.critical import llvm_stages, uninterrupted
 from lanewise._core.errors import CompileError
 
+if TYPE_CHECKING:
+    from llvmlite.binding import ModulePassManager, ModuleRef, PassBuilder, TargetMachine
+
 T = TypeVar("T")
-LlvmObject: TypeAlias = Any  # llvmlite has no type hints
 
 
 @dataclass(frozen=True)
 class LlvmToolchain:
-    """Optimises and compiles LLVM IR for one machine."""
+    """Compiles for one processor, with LLVM's whole pipeline unless a subclass chooses less."""
 
     triple: str
     cpu: str
@@ -28,14 +30,19 @@ class LlvmToolchain:
     version: str = llvmlite.__version__
 
     def binary(self, text: str) -> bytes:
-        """Compile a module to an object file."""
+        """The object file for a module of LLVM IR."""
         return bytes(with_llvm(lambda llvm: self._emit(llvm, text, llvm.TargetMachine.emit_object)))
 
     def assembly(self, text: str) -> str:
+        """The same code as `binary` gives, in the processor's assembly language."""
         return str(with_llvm(lambda llvm: self._emit(llvm, text, llvm.TargetMachine.emit_assembly)))
 
+    def passes(self, llvm: ModuleType, builder: PassBuilder) -> ModulePassManager:
+        """The passes to run before the code generator."""
+        return builder.getModulePassManager()
+
     def _emit(
-        self, llvm: ModuleType, text: str, method: Callable[[LlvmObject, LlvmObject], T]
+        self, llvm: ModuleType, text: str, generate: Callable[[TargetMachine, ModuleRef], T]
     ) -> T:
         machine = _machine(llvm, self)
         header = f'target triple = "{self.triple}"\ntarget datalayout = "{machine.target_data}"\n'
@@ -44,20 +51,20 @@ class LlvmToolchain:
                 with llvm.parse_assembly(header + text, context) as module:
                     module.verify()
                     self._optimise(llvm, machine, module)
-                    return method(machine, module)
+                    return generate(machine, module)
             except RuntimeError as error:
                 raise CompileError(
                     f"internal error: LLVM rejects the generated code: {error}",
                     "this is a bug in Lanewise; please report it with the kernel",
                 ) from None
 
-    def _optimise(self, llvm: ModuleType, machine: LlvmObject, module: LlvmObject) -> None:
+    def _optimise(self, llvm: ModuleType, machine: TargetMachine, module: ModuleRef) -> None:
         options = llvm.create_pipeline_tuning_options(speed_level=3 if self.is_gpu else 2)
-        # The code is as wide as it should be. On the CPU one instruction is already several.
+        # The emitters have already made each access and each vector as wide as it should be.
         options.loop_vectorization = options.slp_vectorization = options.loop_interleaving = False
         options.loop_unrolling = self.is_gpu
         with options, llvm.create_pass_builder(machine, options) as builder:
-            passes = builder.getModulePassManager()
+            passes = self.passes(llvm, builder)
             passes.run(module, builder)
             # `close` finds a base class's empty `_dispose` first, and so would leak 50 KB.
             getattr(llvm.newpassmanagers.NewPassManager, "_dispose", type(passes).close)(passes)
@@ -65,9 +72,9 @@ class LlvmToolchain:
 
 
 def with_llvm(work: Callable[[ModuleType], T]) -> T:
-    """Call `work` with `llvmlite.binding`. Only this imports it, so a cached kernel never does.
+    """Call `work` with `llvmlite.binding`, which a kernel in the cache does without.
 
-    A `KeyboardInterrupt` inside llvmlite could leave its lock held, or be lost in a `__del__`.
+    Ctrl-C waits meanwhile. Inside llvmlite it could leave a lock held, or be lost in a `__del__`.
     """
     with llvm_stages, uninterrupted():
         import llvmlite.binding as llvm
@@ -76,7 +83,7 @@ def with_llvm(work: Callable[[ModuleType], T]) -> T:
 
 
 @cache
-def _machine(llvm: ModuleType, toolchain: LlvmToolchain) -> LlvmObject:
+def _machine(llvm: ModuleType, toolchain: LlvmToolchain) -> TargetMachine:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     return llvm.Target.from_triple(toolchain.triple).create_target_machine(

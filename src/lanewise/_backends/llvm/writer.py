@@ -26,6 +26,10 @@ class Reg(NamedTuple):
     def type(self) -> str:
         return vector_type(self.element, self.lanes)
 
+    @property
+    def is_constant(self) -> bool:
+        return not self.name.startswith("%")
+
     def __str__(self) -> str:
         return f"{self.type} {self.name}"
 
@@ -113,6 +117,15 @@ class LlvmWriter:
         """Close the function, and return the text of the whole module."""
         body = [f"define {header} {{", *self._slots, *self._lines, "ret void", "}"]
         return "\n".join([*self.globals, *body, ""])
+
+    @contextmanager
+    def another_function(self, header: str) -> Iterator[None]:
+        """Put what is written inside, which must end in a `ret`, in a function of its own."""
+        outer = self._slots, self._lines
+        self._slots, self._lines = [], []
+        yield
+        self.globals["\n".join([f"define {header} {{", *self._slots, *self._lines, "}"])] = None
+        self._slots, self._lines = outer
 
     def fresh(self, prefix: str) -> str:
         """A name for a register, a label or a global that has not been used."""

@@ -1,7 +1,15 @@
-"""A subgroup is an LLVM vector with a mask, and a block is a loop over subgroups.
+"""LLVM IR for the CPU. A subgroup is a vector with a mask, and a block is a loop over subgroups.
 
-Each layer builds on the one before: `values` (how a value is held), `memory`, `subgroup` (control
-flow and collectives within one subgroup), `block` (barriers, and the loop over the grid).
+Each module's emitter extends the one before it:
+
+    hoisting    moving instructions out of loops
+    values      how a value is held, and masks
+    arithmetic  operations that depend on nothing but their operands
+    faults      index checks, and stopping a launch
+    memory      loads, stores and atomics
+    subgroup    ids, collectives, and control flow by masks
+    parts       cutting long code into functions
+    block       barriers, and the loop over the grid
 """
 
 from lanewise._backends.cpu.emitter.block import CpuEmitter

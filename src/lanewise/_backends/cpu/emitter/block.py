@@ -8,18 +8,22 @@ otherwise kept in scratch memory, one copy per subgroup.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import groupby
 
 from lanewise._backends.cpu.abi import ENTRY, SCRATCH_ALIGNMENT, State
-from lanewise._backends.cpu.emitter.memory import FINISH, REPORT, STATE
-from lanewise._backends.cpu.emitter.subgroup import PRINT, Subgroup
+from lanewise._backends.cpu.emitter.faults import REPORT, STATE, STOP
+from lanewise._backends.cpu.emitter.parts import SCRATCH, PartEmitter, free_values
+from lanewise._backends.cpu.emitter.subgroup import PRINT
 from lanewise._backends.interface import Module
 from lanewise._backends.llvm.writer import Reg, element_type, integer, integers
 from lanewise._compiler.ir import Const, Effect, Function, Op, Param, Region, Value, ops
 
-ARGUMENTS, SCRATCH = Reg("%arguments", "ptr"), Reg("%scratch", "ptr")
+ARGUMENTS = Reg("%arguments", "ptr")
+
+# A longer chain of arithmetic is saved, or each stretch would repeat all that came before it.
+_MAX_RECOMPUTED_DEPTH = 32
 
 Copies = Sequence[tuple[Value, Value]]  # (source, destination)
 
@@ -29,26 +33,15 @@ def _holds_barrier(op: Op) -> bool:
     return any(candidate.kind is ops.BLOCK_SYNC for candidate in (op, *inner))
 
 
-def _free_values(operations: Sequence[Op], also: Iterable[Value]) -> list[Value]:
-    """What these operations, and `also`, use but do not define."""
-    used, defined = list(also), set[Value]()
-    for op in Region(ops=list(operations)).walk():
-        used += op.operands
-        defined.update(op.results)
-        for region in op.regions:
-            used += region.yields
-            defined.update(region.params)
-    return [x for x in dict.fromkeys(used) if x not in defined and not isinstance(x, Const | Param)]
+class CpuEmitter(PartEmitter):
+    """Adds barriers and the loop over blocks, and so writes a whole kernel."""
 
-
-class CpuEmitter(Subgroup):
     def __init__(self, function: Function) -> None:
         super().__init__(function)
         self.arguments: dict[Value, Reg] = {}
-        self.scratch_bytes = 0
-        self.homes: dict[Value, int] = {}
-        self.recomputable: set[Value] = set()
-        self.crossing: set[Value] = set()
+        self.crossing: set[Value] = set()  # the values that are used outside their own stretch
+        self.recomputable: dict[Value, int] = {}  # with the longest chain that leads to each
+        self.homes: dict[Value, int] = {}  # where in scratch memory each saved value's copies start
         self.plan(function.body)
 
     def module(self) -> Module:
@@ -65,17 +58,13 @@ class CpuEmitter(Subgroup):
             self.pointers[array] = self.offset(SCRATCH, "i8", start)
         with self.each_block():
             self.block_region(function.body, [])
-        self.begin(FINISH)
+        self.begin(STOP)
         header = (
             f"void @{ENTRY}(ptr {ARGUMENTS.name}, {STATE}, "
             f"ptr noalias align {SCRATCH_ALIGNMENT} {SCRATCH.name}, {PRINT}) nounwind"
         )
-        return Module(self.define(header) + REPORT, ENTRY, self.scratch_bytes, list(self.sites))
-
-    def reserve(self, size: int) -> int:
-        start = self.scratch_bytes
-        self.scratch_bytes += size + -size % SCRATCH_ALIGNMENT
-        return start
+        text = self.define(header) + (REPORT if self.sites else "")
+        return Module(text, ENTRY, self.scratch_bytes, list(self.sites))
 
     @contextmanager
     def each_block(self) -> Iterator[None]:
@@ -87,10 +76,9 @@ class CpuEmitter(Subgroup):
 
         take = self.enter(self.fresh("take"))
         self.stop_if_failed()
-        first = self.compute(
-            f"atomicrmw add {self.state(State.NEXT_BLOCK)}, {length} monotonic", "i64"
-        )
-        self.jump_if(self.binary("icmp uge", first, total), FINISH)
+        next_block = self.state(State.NEXT_BLOCK)
+        first = self.compute(f"atomicrmw add {next_block}, {length} monotonic", "i64")
+        self.jump_if(self.binary("icmp uge", first, total), STOP)
         last = self.intrinsic("umin", self.binary("add", first, length), total)
         self.store(number, first)
 
@@ -115,6 +103,7 @@ class CpuEmitter(Subgroup):
     # Values that outlive a stretch
 
     def plan(self, region: Region) -> None:
+        """Find the values that cross between stretches, and those that can be recomputed."""
         for around_barrier, group in groupby(region.ops, _holds_barrier):
             operations = list(group)
             for op in operations:
@@ -123,27 +112,33 @@ class CpuEmitter(Subgroup):
                     for nested in op.regions:
                         self.crossing.update(nested.yields)
                         self.plan(nested)
-                elif self.is_recomputable(op):
-                    self.recomputable.update(op.results)
+                else:
+                    self.note_if_recomputable(op)
             if not around_barrier:
-                self.crossing.update(_free_values(operations, ()))
+                self.crossing.update(free_values(operations))
 
-    def is_recomputable(self, op: Op) -> bool:
+    def note_if_recomputable(self, op: Op) -> None:
         if op.kind.effect is not Effect.NONE or op.regions or op.results[0].dtype.is_float:
-            return False
-        return all(isinstance(x, Const | Param) or x in self.recomputable for x in op.operands)
+            return
+        computed = [x for x in op.operands if not isinstance(x, Const | Param)]
+        if all(x in self.recomputable for x in computed):
+            depth = 1 + max((self.recomputable[x] for x in computed), default=0)
+            if depth <= _MAX_RECOMPUTED_DEPTH:
+                self.recomputable[op.results[0]] = depth
 
-    def home(self, value: Value, subgroup: Reg) -> Reg:
+    def home(self, value: Value) -> Reg:
+        """The address of the running subgroup's copy of a saved value."""
         size = value.dtype.itemsize * max(self.held_lanes(value), 1)
         if value not in self.homes:
             self.homes[value] = self.reserve(size * self.function.subgroups)
         copies = self.offset(SCRATCH, "i8", self.homes[value])
-        return self.offset(copies, f"[{size} x i8]", subgroup)
+        return self.offset(copies, f"[{size} x i8]", self.subgroup)
 
     def save(self, value: Value, held: Reg) -> None:
-        self.store(self.home(value, self.subgroup), held, f", align {value.dtype.itemsize}")
+        self.store(self.home(value), held, f", align {value.dtype.itemsize}")
 
     def restore(self, needed: Sequence[Value]) -> None:
+        """Load or recompute values that earlier stretches made."""
         pending, recomputed = list(needed), {}
         while pending:
             value = pending.pop()
@@ -153,10 +148,11 @@ class CpuEmitter(Subgroup):
                 recomputed[value] = value.op
                 pending += value.op.operands
             else:
-                home, aligned = self.home(value, self.subgroup), f", align {value.dtype.itemsize}"
+                home, aligned = self.home(value), f", align {value.dtype.itemsize}"
                 element, lanes = element_type(value.dtype), self.held_lanes(value)
                 self.values[value] = self.load(home, element, lanes, aligned)
-        self.run([recomputed[value] for value in sorted(recomputed, key=lambda x: x.serial)])
+        in_order = sorted(recomputed, key=lambda value: value.serial)
+        self.run([recomputed[value] for value in in_order])
 
     # Stretches
 
@@ -164,26 +160,28 @@ class CpuEmitter(Subgroup):
         """Run `operations` for each subgroup, and then make `copies`."""
         if not operations and not copies:
             return
-        whole, extra = divmod(self.function.threads, self.width)
-        if whole:
+        full_subgroups, spare_threads = divmod(self.function.threads, self.width)
+        if full_subgroups:
             counter = self.slot("i32")
             self.store(counter, integer(0))
-            head = self.enter_loop("subgroup")
-            self.run_subgroup(self.load(counter, "i32"), operations, copies)
-            self.store(counter, self.binary("add", self.subgroup, 1))
-            self.jump_if(self.binary("icmp ult", self.load(counter, "i32"), whole), head)
-        if extra:
-            with self.under(integers((lane < extra for lane in range(self.width)), "i1")):
-                self.run_subgroup(integer(whole), operations, copies)
+            with self.loop("subgroup") as head:
+                subgroup = self.load(counter, "i32")
+                self.run_subgroup(subgroup, operations, copies)
+                following = self.binary("add", subgroup, 1)
+                self.store(counter, following)
+                self.jump_if(self.binary("icmp ult", following, full_subgroups), head)
+        if spare_threads:
+            with self.under(integers(self.lane_numbers < spare_threads, "i1")):
+                self.run_subgroup(integer(full_subgroups), operations, copies)
 
     def run_subgroup(self, subgroup: Reg, operations: Sequence[Op], copies: Copies) -> None:
         self.subgroup, self.values = subgroup, dict(self.arguments)
-        self.restore(_free_values(operations, (source for source, _ in copies)))
+        self.restore(free_values(operations, (source for source, _ in copies)))
         self.run(operations)
         for op in operations:
             for result in op.results:
                 if result in self.crossing and result not in self.recomputable:
-                    self.save(result, self.values[result])
+                    self.save(result, self.held(result))
         for source, destination in copies:
             self.save(destination, self.like(source, destination))
 
@@ -195,6 +193,7 @@ class CpuEmitter(Subgroup):
         return self.extract(held, 0) if held.lanes else held
 
     def block_region(self, region: Region, copies: Copies) -> None:
+        """Run a region that may hold barriers for the whole block, and then make `copies`."""
         pending: list[Op] = []
         for op in region.ops:
             if not _holds_barrier(op):
@@ -223,9 +222,8 @@ class CpuEmitter(Subgroup):
         # The flag gets a home of its own, since it may be a carried value that is overwritten.
         flag = Value(proceed.dtype)
         copies = [(proceed, flag), *zip(following, body.params, strict=True)]
-        copies += [
-            pair for pair in zip(following, op.results, strict=True) if pair[1] in self.crossing
-        ]
-        head = self.enter(self.fresh("repeat"))
-        self.block_region(body, copies)
-        self.jump_if(self.decide(flag), head)
+        finals = zip(following, op.results, strict=True)
+        copies += [(source, result) for source, result in finals if result in self.crossing]
+        with self.loop("repeat") as head:
+            self.block_region(body, copies)
+            self.jump_if(self.decide(flag), head)

@@ -1,53 +1,51 @@
-"""One subgroup's work on the CPU: arithmetic, collectives, and control flow by masks.
+"""One subgroup's work on the CPU: ids, collectives, and control flow by masks.
 
 A branch or loop that may diverge is emitted twice: once for when all lanes agree, with no masks,
-and once for the general case.
+and once for the general case. Without the first copy, a guarded `y[i] += x[i]` takes 2.5 times as
+long.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 import numpy as np
 
-from lanewise._backends.cpu.emitter.memory import Memory
+from lanewise._backends.cpu.emitter.memory import MemoryEmitter
 from lanewise._backends.llvm.writer import Reg, element_type, integer, integers, vector_type
 from lanewise._compiler.analysis.lanes import thread_table
-from lanewise._compiler.ir import Effect, Function, Level, Op, Region, Undef, Value, ops
+from lanewise._compiler.ir import Effect, Function, Kind, Level, Op, Region, Undef, Value
 
 PRINT = Reg("%print", "ptr")
 
 
-class Subgroup(Memory):
+class SubgroupEmitter(MemoryEmitter):
+    """Adds every remaining operation but the block's barrier."""
+
     def __init__(self, function: Function) -> None:
         super().__init__(function)
-        self.launch_ids: dict[tuple[object, int], Reg] = {}
+        self.launch_ids: dict[tuple[Kind, int], Reg] = {}  # by operation and axis
 
     def run(self, operations: Sequence[Op]) -> None:
         for op in operations:
-            if op.kind.evaluate is not None:
-                self.pure(op)
-                continue
             results: Sequence[Reg]
-            if op.kind in (ops.BLOCK_ID, ops.GRID_SIZE):
-                results = [self.launch_ids[op.kind, op.attrs["axis"]]]
+            if op.kind.evaluate is not None:
+                results = [self.pure(op)]
             else:
                 results = getattr(self, f"emit_{op.kind.name}")(op) or ()
             for result, computed in zip(op.results, results, strict=True):
                 self.define_value(result, computed)
 
-    def pure(self, op: Op) -> None:
-        (result,) = op.results
-        scalar = not any(map(self.held_lanes, (result, *op.operands)))
-        args = [self.held(x) if scalar else self.vector(x) for x in op.operands]
-        self.define_value(
-            result, self.arithmetic(op.kind, op.operands[0].dtype, result.dtype, args)
-        )
-
     # Ids
 
+    def emit_block_id(self, op: Op) -> Sequence[Reg]:
+        return [self.launch_ids[op.kind, op.attrs["axis"]]]
+
+    emit_grid_size = emit_block_id
+
     def emit_thread_id(self, op: Op) -> Sequence[Reg]:
-        """Any id within the block is a row of a constant table."""
+        """An id within the block is a multiple of the subgroup's number, or a row of a table."""
         table, lanes = thread_table(self.function, op), self.held_lanes(op.results[0])
         assert table is not None
         first_lanes = table[:, 0]
@@ -72,12 +70,13 @@ class Subgroup(Memory):
     emit_subgroup_fence = emit_landmark = emit_subgroup_sync
 
     def emit_ballot(self, op: Op) -> Sequence[Reg]:
-        return [self.convert("zext", self.bits(self.active(self.vector(op.operands[0]))), "i64")]
+        votes = self.active(self.vector(op.operands[0]))
+        return [self.convert("zext", self.bits(votes), "i64")]
 
     def emit_shuffle(self, op: Op) -> Sequence[Reg]:
         x, source = self.vector(op.operands[0]), op.operands[1]
-        if self.pattern(source) is not None:
-            return [self.permute(x, self.pattern(source) % self.width)]
+        if (pattern := self.pattern(source)) is not None:
+            return [self.permute(x, pattern % self.width)]
         if self.is_uniform(source):
             return [self.extract(x, self.binary("and", self.held(source), self.width - 1))]
         return [self.look_up(x, self.vector(source))]
@@ -85,21 +84,25 @@ class Subgroup(Memory):
     emit_broadcast = emit_shuffle
 
     def emit_shuffle_xor(self, op: Op) -> Sequence[Reg]:
-        x, mask, lanes = self.vector(op.operands[0]), op.operands[1], np.arange(self.width)
-        if self.pattern(mask) is not None:
-            return [self.permute(x, (lanes ^ self.pattern(mask)) % self.width)]
+        x, mask, lanes = self.vector(op.operands[0]), op.operands[1], self.lane_numbers
+        if (pattern := self.pattern(mask)) is not None:
+            return [self.permute(x, (lanes ^ pattern) % self.width)]
         if not self.is_uniform(mask):
             return [self.look_up(x, self.binary("xor", self.vector(mask), integers(lanes)))]
-        for stage in range(self.width.bit_length() - 1):
-            flips = self.binary("icmp ne", self.binary("and", self.held(mask), 1 << stage), 0)
-            x = self.select(flips, self.permute(x, lanes ^ 1 << stage), x)
+        for stage in range(
+            self.width.bit_length() - 1
+        ):  # a fixed exchange for each bit of the mask
+            bit = 1 << stage
+            is_set = self.binary("icmp ne", self.binary("and", self.held(mask), bit), 0)
+            x = self.select(is_set, self.permute(x, lanes ^ bit), x)
         return [x]
 
     def look_up(self, x: Reg, sources: Reg) -> Reg:
+        """For each lane, the lane of `x` that `sources` names, by way of memory."""
         table = self.temporary("table", x.type)
         self.store(table, x)
         pointers = self.offset(table, x.element, self.binary("and", sources, self.width - 1))
-        return self.masked("gather", [pointers, integer(1), self.full_mask(), x], x, pointers)
+        return self.masked_load(pointers, self.full_mask(), x)
 
     def emit_print(self, op: Op) -> None:
         buffer = self.slot(f"[{max(len(op.operands), 1)} x i64]")
@@ -115,7 +118,7 @@ class Subgroup(Memory):
     # Control flow
 
     def merge_slot(self, value: Value, lanes: int) -> Reg:
-        """A stack slot, which remembers the type that it holds."""
+        """A zeroed stack slot for `value`. It is given as its name, with its content's type."""
         zero = Reg("zeroinitializer", element_type(value.dtype), lanes)
         slot = self.slot(zero.type)
         self.store(slot, zero)
@@ -125,7 +128,7 @@ class Subgroup(Memory):
         return self.load(Reg(slot.name, "ptr"), slot.element, slot.lanes)
 
     def write(self, slot: Reg, source: Value, destination: Value, blend: bool) -> None:
-        """With `blend`, inactive lanes keep what the slot holds."""
+        """Put `source` in `destination`'s slot. With `blend`, inactive lanes keep what it holds."""
         if isinstance(source, Undef):
             return
         new = self.vector(source) if slot.lanes else self.like(source, destination)
@@ -138,6 +141,7 @@ class Subgroup(Memory):
         diverges = not self.is_uniform(condition)
         slots = []
         for result, a, b in zip(op.results, then.yields, otherwise.yields, strict=True):
+            # Lanes that took different arms need a vector, even if each arm gives a scalar.
             mixes = diverges and not (isinstance(a, Undef) or isinstance(b, Undef))
             slots.append(self.merge_slot(result, self.width if mixes else self.held_lanes(result)))
 
@@ -156,20 +160,14 @@ class Subgroup(Memory):
                 with self.when(self.on_all_lanes(condition), then_go_to=end):
                     arm(then, blend=False)
             taken = self.vector(condition)
-            for region, lanes in ((otherwise, self.binary("xor", taken, -1)), (then, taken)):
+            not_taken = self.binary("xor", taken, -1)
+            for region, lanes in ((otherwise, not_taken), (then, taken)):
                 mask = self.active(lanes)
-                runs = self.any_of(mask) if region.ops else integer(1, "i1")
-                with self.under(mask), self.when(runs):
+                unless_empty = self.when(self.any_of(mask)) if region.ops else nullcontext()
+                with self.under(mask), unless_empty:
                     arm(region, blend=region is then)
         self.enter(end)
         return [*map(self.read, slots)]
-
-    def enter_loop(self, name: str) -> str:
-        """The empty call makes LLVM skip an analysis that compares every pair of accesses."""
-        head = self.enter(self.fresh(name))
-        effects = "nounwind willreturn memory(inaccessiblemem: readwrite)"
-        self.do(f'call void asm sideeffect "", ""() {effects}')
-        return head
 
     def emit_loop(self, op: Op) -> Sequence[Reg]:
         body = op.regions[0]
@@ -191,25 +189,25 @@ class Subgroup(Memory):
 
         running = self.mask
         end = self.fresh("end")
-        if not diverges or running is None:
-            head = self.enter_loop("loop")
-            iterate()
-            self.jump_if(self.on_all_lanes(proceed), head)
+        if not diverges or running is None:  # the copy that runs for as long as all lanes agree
+            with self.loop("loop") as head:
+                iterate()
+                self.jump_if(self.on_all_lanes(proceed), head)
         if diverges:
             if running is None:
                 running = self.vector(proceed)
                 self.jump_if(self.binary("xor", self.any_of(running), -1), end)
             remaining = self.slot(running.type)
             self.store(remaining, running)
-            head = self.enter_loop("masked")
-            with self.under(self.load(remaining, "i1", self.width)):
+            with self.loop("masked") as head, self.under(self.load(remaining, "i1", self.width)):
                 iterate()
                 running = self.active(self.vector(proceed))
-            self.store(remaining, running)
-            self.jump_if(self.any_of(running), head)
+                self.store(remaining, running)
+                self.jump_if(self.any_of(running), head)
         self.enter(end)
         return [*map(self.read, finals)]
 
 
 def _gains_from_no_mask(region: Region) -> bool:
+    """Whether a region has more than arithmetic, which ignores the mask anyway."""
     return any(op.kind.effect is not Effect.NONE for op in region.walk())
