@@ -25,7 +25,6 @@ from lanewise._checker.report import (
     SharedAccess,
     merge,
 )
-from lanewise._checker.storage import overlapping
 
 __all__ = [
     "F64_ADVICE",
@@ -36,6 +35,5 @@ __all__ = [
     "Report",
     "SharedAccess",
     "merge",
-    "overlapping",
     "run",
 ]

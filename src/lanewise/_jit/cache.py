@@ -98,7 +98,7 @@ def entries() -> list[Entry]:
 
 
 def obstacle() -> str | None:
-    """Why nothing can be stored, if that is so."""
+    """Why nothing can be stored in the cache, or None if entries can be."""
     if not max_bytes():
         return "LANEWISE_CACHE_MIB is 0"
     try:
@@ -138,7 +138,7 @@ def _open_private(path: str, flags: int) -> int:
 
 
 def _require_private(status: os.stat_result) -> None:
-    """Entries are run as code, so what others can write to is not used."""
+    """Refuse a file or folder that others can write to, since entries are run as code."""
     if hasattr(os, "getuid") and (status.st_uid != os.getuid() or status.st_mode & 0o022):
         raise PermissionError("other users can write to it")
 

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import cache
-from typing import Any
 
 import numpy as np
 
 from lanewise._backends.vulkan.targets import VulkanTarget
-from lanewise._compiler.frontend import Func
+from lanewise._compiler.frontend import Array, Func
 from lanewise._compiler.ir import ops
 from lanewise._core.targets import Target
 from lanewise._jit.arguments import Arguments, Signature
@@ -20,11 +19,12 @@ from lanewise._runtime import Device
 _ONE = 1, 1, 1
 
 
-def _fma_in_place(terms: Any) -> None:
+def _fma_in_place(terms: Array) -> None:
     terms[0] = primitive(ops.FMA, terms[0], terms[1], terms[2])
 
 
-def _rounds_once(device: Device, target: Target, dtype: type[np.floating[Any]]) -> bool:
+def _rounds_once(device: Device, target: Target, dtype: type[np.floating]) -> bool:
+    """Whether the device's multiply-add keeps the product exact until it has added."""
     step = np.finfo(dtype).eps
     terms = np.array([1 + step, 1 - step, -1], dtype)  # the product alone would round to 1
     func = Func(_fma_in_place, {})
@@ -36,7 +36,11 @@ def _rounds_once(device: Device, target: Target, dtype: type[np.floating[Any]]) 
 
 @cache
 def measured_target(device: Device) -> Target:
-    """Vulkan's `Fma` may round once or twice, but must do the same wherever we use it."""
+    """The device's target, with what experiments add to it.
+
+    Vulkan's `Fma` may round once or twice, but must do the same wherever we use it. So one trial
+    says whether code can rely on it.
+    """
     target = device._target
     if not isinstance(target, VulkanTarget):
         return target

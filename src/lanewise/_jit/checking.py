@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
@@ -11,15 +11,13 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 
 from lanewise._compiler.frontend import Func
-from lanewise._compiler.ir import Array
 from lanewise._core.errors import LaunchError
-from lanewise._core.targets import VECTOR_BYTES, Dim3, Target
+from lanewise._core.targets import Dim3, Target
 from lanewise._jit.arguments import Arguments, Signature
 from lanewise._jit.geometry import dim3
 from lanewise._jit.pipeline import Specialisation, Traced, specialise, trace
-from lanewise._runtime import Device, frameworks, registry
-from lanewise._runtime.copies.changes import store_changes
-from lanewise._runtime.views import View
+from lanewise._runtime import Device, frameworks
+from lanewise._runtime.copies.fetching import fetched
 
 if TYPE_CHECKING:  # every launch reads `supervisor`, but only a check loads the checker
     from lanewise._checker import PreparedKernel, Report
@@ -66,21 +64,21 @@ class CheckedKernel:
         if not isinstance(self._max_steps, int | np.integer) or self._max_steps < 1:
             raise LaunchError(f"`max_steps` must be a positive int, not {self._max_steps!r}")
 
-    def __getitem__(self, configuration: Any) -> Callable[..., Report]:
+    def __getitem__(self, configuration: object) -> Callable[..., Report]:
         """`checked[grid, block]`. A stream is accepted too, since a check waits for them all."""
         if not isinstance(configuration, tuple) or len(configuration) not in (2, 3):
             raise self._usage()
         grid, block = dim3(configuration[0], "grid", 0), dim3(configuration[1], "block", 1)
         return functools.partial(self._launch, grid, block)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> None:
+    def __call__(self, *args: object, **kwargs: object) -> None:
         raise self._usage()
 
     def _usage(self) -> LaunchError:
         names = ", ".join(self._func.signature.parameters)
         return LaunchError(f"check a kernel as `{self._func.name}.check()[grid, block]({names})`")
 
-    def _launch(self, grid: Dim3, block: Dim3, /, *args: Any, **kwargs: Any) -> Report:
+    def _launch(self, grid: Dim3, block: Dim3, /, *args: object, **kwargs: object) -> Report:
         from lanewise import _checker
 
         frameworks.refuse_tracing(self._func.name)
@@ -101,44 +99,10 @@ class CheckedKernel:
         traced, program = known
         arguments.prepare_to_write(traced.written)
         progress = functools.partial(supervisor.progress, self._func.name) if supervisor else None
-        with _on_host(traced.arrays, arguments.views, traced.written) as views:
+        with fetched(arguments.views, traced.written) as on_host:
+            views = dict(zip(traced.arrays, on_host, strict=True))
             report = _checker.run(program, grid, arguments.slots, views, self._max_steps, progress)
         arguments.write_back(traced.written)
         if supervisor is not None:
             supervisor.record(self._func, report)
         return report
-
-
-@contextmanager
-def _on_host(
-    arrays: Sequence[Array], given: Sequence[View], written: Sequence[bool]
-) -> Iterator[Mapping[Array, View]]:
-    """The arguments, with those on a GPU copied here for the while. Overlaps are kept."""
-    from lanewise import _checker
-
-    views = dict(zip(arrays, given, strict=True))
-    outputs = {array for array, is_written in zip(arrays, written, strict=True) if is_written}
-    remote = {a: view for a, view in views.items() if view.gpu is not None and 0 not in view.shape}
-    returns = []
-    for group in _checker.overlapping(remote):
-        gpu, start = remote[group[0]].gpu, remote[group[0]].extent()[0]
-        size = max(remote[array].extent()[1] for array in group) - start
-        assert gpu is not None
-        device, memory = registry.gpu(gpu), np.empty(size + VECTOR_BYTES, np.uint8)
-        here = memory.ctypes.data + (start - memory.ctypes.data) % VECTOR_BYTES
-        device._wait()
-        device._download(here, start, size)
-        for array in group:
-            address = here + remote[array].address - start
-            views[array] = remote[array]._replace(address=address, gpu=None, owner=memory)
-        if outputs.intersection(group):
-            copy = memory[here - memory.ctypes.data :][:size]
-            returns.append((device, start, copy.copy(), copy))
-    yield views
-    for device, start, before, after in returns:
-        # Other work may have written the rest meanwhile, so the changes join what is there now.
-        now = np.empty_like(after)
-        device._wait()
-        device._download(now.ctypes.data, start, now.size)
-        store_changes(now, before, after, unit=1)
-        device._upload(start, now.ctypes.data, now.size)

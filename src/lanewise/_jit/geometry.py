@@ -15,6 +15,7 @@ _MAX_BLOCKS = 1 << 62
 
 
 def dim3(sizes: Any, what: str, least: int) -> Dim3:
+    """A user's grid or block, called `what`, as three sizes of at least `least`."""
     if type(sizes) is int and sizes >= least:
         return sizes, 1, 1
     try:
@@ -53,7 +54,7 @@ def grid_bound(grid: Dim3, target: Target) -> Dim3:
     return target.max_grid
 
 
-def stream_handle(stream: Any) -> int | None:
+def stream_handle(stream: object) -> int | None:
     """The driver's handle for a PyTorch, CuPy, Numba or cuda.core stream, or a plain int."""
     if stream is None:
         return None

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from lanewise._jit.compiled import CompiledKernel
 
 
-class _Loaded(NamedTuple):
+class _LoadedCode(NamedTuple):
     launcher: Launcher
     captures: Captures
     written: list[bool]
@@ -53,7 +53,7 @@ class Kernel:
         self._device: Device | None = None
         self._place: Device | str | None = None  # what `on` was given
         # These three are shared with the copies that `on` makes.
-        self._loaded: dict[tuple[Device, Specialisation], _Loaded] = BoundedTable()
+        self._loaded: dict[tuple[Device, Specialisation], _LoadedCode] = BoundedTable()
         self._checked: checking.Programs = BoundedTable()
         self._shortcuts = Shortcuts(self._signature, _resume)
 
@@ -64,7 +64,7 @@ class Kernel:
             return launch
         return self._configured(configuration)
 
-    def _configured(self, configuration: Any) -> Callable[..., None]:
+    def _configured(self, configuration: object) -> Callable[..., None]:
         if not isinstance(configuration, tuple) or len(configuration) not in (2, 3):
             raise LaunchError(self._usage())
         grid, block = dim3(configuration[0], "grid", 0), dim3(configuration[1], "block", 1)
@@ -93,7 +93,7 @@ class Kernel:
 
         found, threads = back_ends.find(target, subgroup_size), dim3(block, "block", 1)
 
-        def compile_for(*args: Any, **kwargs: Any) -> CompiledKernel:
+        def compile_for(*args: object, **kwargs: object) -> CompiledKernel:
             arguments = Arguments(self._signature, self._signature.bind(args, kwargs))
             special = specialise(found, USUAL_GRID, threads, arguments)
             return CompiledKernel(Compilation(trace(self._func, found, special)))
@@ -117,7 +117,7 @@ class Kernel:
         place = f" on {self._device}" if self._device else ""
         return f"<lanewise.Kernel {self._func.function.__qualname__}{place}>"
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         """Pickle by reference, as functions do. "cuda" names the receiver's current GPU."""
         import pickle
         import pkgutil
@@ -146,8 +146,9 @@ class Kernel:
         return f"launch a kernel as `{self._func.name}[grid, block]({names})`"
 
     def _launch(
-        self, grid: Dim3, block: Dim3, stream: int | None, /, *args: Any, **kwargs: Any
+        self, grid: Dim3, block: Dim3, stream: int | None, /, *args: object, **kwargs: object
     ) -> None:
+        """Launch by the plain path, unless the native launcher can once the call is bound."""
         values = self._signature.bind(args, kwargs)
         key, native, supervisor = None, self._shortcuts.native, checking.supervisor
         if native and supervisor is None:
@@ -177,22 +178,24 @@ class Kernel:
         if device._gpu is not None:
             self._shortcuts.learn(key, arguments, loaded.launcher, loaded.captures)
 
-    def _code_for(self, device: Device, grid: Dim3, block: Dim3, arguments: Arguments) -> _Loaded:
+    def _code_for(
+        self, device: Device, grid: Dim3, block: Dim3, arguments: Arguments
+    ) -> _LoadedCode:
         """The loaded code for a launch, which is compiled first if need be."""
         special = specialise(device._target, grid, block, arguments)
         return self._find(device, special) or self._load(device, special)
 
-    def _find(self, device: Device, special: Specialisation) -> _Loaded | None:
+    def _find(self, device: Device, special: Specialisation) -> _LoadedCode | None:
         loaded = self._loaded.get((device, special))
         return loaded if loaded is not None and loaded.captures.unchanged() else None
 
-    def _load(self, device: Device, special: Specialisation) -> _Loaded:
+    def _load(self, device: Device, special: Specialisation) -> _LoadedCode:
         with python_stages:
             loaded = self._find(device, special)  # another thread may have been first
             if loaded is None:
                 traced = trace(self._func, measured_target(device), special)
                 launcher = Compilation(traced).load(device)
-                loaded = _Loaded(launcher, traced.captures, traced.written)
+                loaded = _LoadedCode(launcher, traced.captures, traced.written)
                 self._loaded[device, special] = loaded
             return loaded
 
@@ -225,9 +228,11 @@ class Kernel:
         return usual
 
 
-def _resume(request: tuple[Any, ...], /, *args: Any, **kwargs: Any) -> None:
+def _resume(
+    request: tuple[object, object, object, Kernel], /, *args: object, **kwargs: object
+) -> None:
     """Take over a launch that the native launcher could not repeat."""
-    *_, configuration, launching = request
+    _, _, configuration, launching = request
     launching._configured(configuration)(*args, **kwargs)
 
 

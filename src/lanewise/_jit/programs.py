@@ -85,13 +85,13 @@ def _sources(folder: str) -> Iterator[str]:
 
 
 def _is_unchanged(status: os.stat_result) -> bool:
-    """After an upgrade or an edit, the files no longer say what this process is running."""
+    """Whether a file is as it was at import. After an edit, it is not what this process runs."""
     return not IMPORTED_AT < status.st_ctime <= time.time()
 
 
 @functools.cache
 def compiler_digest() -> str | None:
-    """Of the compiler's own source. None if that cannot be trusted, or read, as in a zip file."""
+    """A digest of the compiler's source, or None if that has changed or cannot be read."""
     digest = hashlib.sha256()
     try:
         for path in _sources(_PACKAGE):
@@ -105,7 +105,7 @@ def compiler_digest() -> str | None:
 
 
 def _compiler_is_unchanged() -> bool:
-    """Asked after a build, which may have imported more of the compiler."""
+    """Whether every file is still as it was at import. A build may have imported more of them."""
     try:
         return all(_is_unchanged(os.stat(path)) for path in _sources(_PACKAGE))
     except OSError:

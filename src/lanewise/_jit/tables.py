@@ -11,7 +11,7 @@ MAX_ENTRIES = 512
 
 
 class BoundedTable(dict[K, V]):
-    """Forgets its oldest entries, since a program may never repeat its `lw.Const` values."""
+    """A dict that forgets its oldest entries, since `lw.Const` values may never repeat."""
 
     def __setitem__(self, key: K, value: V) -> None:
         super().__setitem__(key, value)

@@ -55,13 +55,14 @@ def median_seconds(run: Work, device: Device, repeats: int, *, reset: Work = lam
 
 
 def _by_events(run: Work, reset: Work, device: CudaDevice, repeats: int) -> list[float]:
-    """Each run is queued while the GPU spins, so the host's share of a launch is not timed."""
+    """The seconds of each run. It is queued while the GPU spins, so the host is not timed."""
     reset()
     start = time.perf_counter()
     run()
     least, most = _DELAY_SECONDS
     delay = min(least + 2 * (time.perf_counter() - start), most)
-    word, steps = _spin_word(device), int(delay * _SPIN_STEPS_PER_SECOND) | 1  # one specialisation
+    word = _spin_word(device)
+    steps = int(delay * _SPIN_STEPS_PER_SECOND) | 1  # always odd, so `_spin` is compiled once
     with device._context.current(), contextlib.ExitStack() as cleanup:
 
         def event() -> object:

@@ -6,7 +6,7 @@ frameworks      what we know of PyTorch, CuPy, JAX, NumPy and the exchange proto
 registry        finding devices by name
 device_array    our own arrays
 allocation      new arrays of the caller's library
-copies          host arrays that a kernel cannot use where they lie
+copies          arrays that a kernel cannot use where they lie
 streams         the order and the lifetimes of work on CUDA and HIP
 host_code       machine code that runs in this process
 forks           refusing a driver in a forked child

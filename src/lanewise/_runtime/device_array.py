@@ -15,10 +15,10 @@ from lanewise._dtypes import DType
 from lanewise._runtime import frameworks, registry
 from lanewise._runtime.frameworks import cuda_interface, dlpack, dlpack_abi
 from lanewise._runtime.interface import Device
-from lanewise._runtime.views import Unsupported, View, row_major_strides
+from lanewise._runtime.views import NumPyArray, Unsupported, View, row_major_strides
 
 
-def _checked_shape(shape: Any) -> tuple[int, ...]:
+def _checked_shape(shape: int | Sequence[int]) -> tuple[int, ...]:
     try:
         sizes = tuple(map(operator.index, shape if isinstance(shape, Sequence) else (shape,)))
     except TypeError:
@@ -118,7 +118,8 @@ class DeviceArray:
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
         """Version 3 of that protocol. Only an array on a CUDA device has it."""
-        if (self.device._dlpack_device or (None,))[0] != dlpack_abi.CUDA:
+        place = self.device._dlpack_device
+        if place is None or place[0] != dlpack_abi.CUDA:
             raise AttributeError(f"an array on {self.device} has no `__cuda_array_interface__`")
         # Some consumers, such as PyTorch, ignore the stream that the interface names.
         self.device._export_to_current_streams(self._view.owner)
@@ -137,7 +138,8 @@ class DeviceArray:
         return f"<lanewise.DeviceArray {self.dtype}{list(self.shape)} on {self.device}>"
 
 
-def _to_host(view: View) -> np.ndarray[Any, Any]:
+def _to_host(view: View) -> NumPyArray:
+    """The array as NumPy's: its own memory if that is the host's, and otherwise a copy."""
     if view.gpu is None:
         return view.as_numpy()
     source = registry.gpu(view.gpu)
@@ -173,7 +175,8 @@ def to_device(a: Any, device: Device | str | None = None) -> DeviceArray:
     try:
         if read is None:
             raise Unsupported(f"is a {type(a).__name__}, and not an array; use `np.asarray` first")
-        source = read(a if getattr(getattr(a, "flags", None), "aligned", True) else a.copy())
+        is_aligned = getattr(getattr(a, "flags", None), "aligned", True)
+        source = read(a if is_aligned else a.copy())
     except Unsupported as error:
         raise DeviceError(f"the argument of `to_device` {error}") from None
     array = DeviceArray(source.shape, source.dtype, device)

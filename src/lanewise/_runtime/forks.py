@@ -1,4 +1,4 @@
-"""A forked child has a driver's handles, but none of its threads, so a call could hang."""
+"""Refusing a driver in a forked child, which has its handles but none of its threads."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from lanewise._core.errors import DeviceError
 
 @cache
 def starting_process(driver: str) -> int:
-    """The first process to ask."""
+    """The id of the process that first used this driver."""
     return os.getpid()
 
 

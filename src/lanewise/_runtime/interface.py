@@ -17,12 +17,21 @@ LEGACY_STREAM = 1
 
 @dataclass(frozen=True)
 class PrintSite:
+    """A `print` in a kernel."""
+
     pieces: tuple[str, ...]  # the texts before, between and after the numbers
     formats: tuple[Callable[[int], str], ...]  # each takes the bits of one number
+
+    def text(self, words: Sequence[int]) -> str:
+        """What is printed for the numbers with these bits."""
+        numbers = [show(word) for show, word in zip(self.formats, words, strict=True)]
+        return "".join(map(str.__add__, self.pieces, [*numbers, ""]))
 
 
 @dataclass(frozen=True)
 class IndexSite:
+    """An index that the CPU checks against the size of its axis."""
+
     array: str
     axis: int
     place: str
@@ -102,7 +111,7 @@ class Device(ABC):
         self._gpu: str | None = name
         # What `__dlpack_device__` gives for them, or None where no other library can use them.
         self._dlpack_device: tuple[int, int] | None = None
-        # A GPU's interface on the host's cores. The CPU back end is faster, so it ranks above.
+        # A GPU's interface on the host's cores. The CPU back end is faster, so it comes first.
         self._emulated = False
 
     def _with_subgroup_size(self, lanes: int) -> Device:
@@ -145,16 +154,16 @@ class Device(ABC):
         return False
 
     def _synchronize(self) -> None:
-        """`lw.synchronize`. It must not start a device that has not been used."""
+        """Wait for all work, as `lw.synchronize` does, without starting an unused device."""
         self._wait()
 
     def _export(self, memory: object, stream: int | None) -> None:
-        """Another library is to use `memory` on `stream`, or with None does its own ordering."""
+        """Let another library use `memory` on `stream`. With None, it does its own ordering."""
         if stream is not None:
             self._synchronize()
 
     def _export_to_current_streams(self, memory: object) -> None:
-        """As `_export`, for a library that does not say which stream it will use."""
+        """Let another library use `memory`, though it does not say on which stream."""
         self._export(memory, 0)
 
     def __str__(self) -> str:

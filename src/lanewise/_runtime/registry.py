@@ -16,8 +16,8 @@ from lanewise._runtime import frameworks
 from lanewise._runtime.interface import Device
 
 
-class _BackEnd(Protocol):
-    """A module. Both functions raise a `DeviceError` that says why something is missing."""
+class _Driver(Protocol):
+    """A back end's `driver`. Both functions raise a `DeviceError` that says what is missing."""
 
     def count_gpus(self) -> int: ...
     def open_gpu(self, ordinal: int) -> Device: ...
@@ -34,19 +34,19 @@ _gpus: dict[str, Device] = {}
 _stand_in: Device | None = None
 
 
-def _back_end(prefix: str) -> _BackEnd:
+def _driver(prefix: str) -> _Driver:
     return back_ends.load(_BACK_ENDS[prefix][0], "driver")
 
 
 def _count(prefix: str) -> int:
     try:
-        return _back_end(prefix).count_gpus()
+        return _driver(prefix).count_gpus()
     except DeviceError as error:
         raise DeviceError(f"{_BACK_ENDS[prefix][1]} is not available: {error}") from error
 
 
 def _current(prefix: str) -> int:
-    """The GPU of this kind that the thread is set to use, as each rank of a job is."""
+    """The number of the GPU of this kind that the thread is set to use."""
     if (chosen := frameworks.current_gpu(prefix)) is not None:
         return chosen
     if prefix == "cuda" and _count(prefix) > 1:
@@ -56,7 +56,7 @@ def _current(prefix: str) -> int:
 
 @contextmanager
 def standing_in(substitute: Device) -> Iterator[None]:
-    """For `lanewise check`: "cpu", and each kind of GPU that is absent, name `substitute`."""
+    """Make "cpu", and each kind of GPU that is absent, name `substitute` for a while."""
     global _stand_in
     outer, _stand_in = _stand_in, substitute
     try:
@@ -67,11 +67,13 @@ def standing_in(substitute: Device) -> Iterator[None]:
 
 def _is_stood_in_for(name: str) -> bool:
     match = re.fullmatch(r"(cuda|hip|vulkan)(:\d+)?", name)
-    return not any(x.name.startswith(match[1]) for x in devices()) if match else name == "cpu"
+    if match is None:
+        return name == "cpu"
+    return not any(present.name.startswith(match[1]) for present in devices())
 
 
 def _picklable(found: Device) -> Device:
-    """A device is pickled and copied by its name, so the result is the same device again."""
+    """Have this class of device pickled and copied by name, which gives the same device again."""
     copyreg.pickle(
         type(found), lambda x: (partial(device, subgroup_size=x.subgroup_size), (x.name,))
     )
@@ -95,7 +97,7 @@ def gpu(name: str) -> Device:
         count = _count(prefix)
         if int(ordinal) >= count:
             raise DeviceError(f"there is no device {name}; the driver reports {count}")
-        _gpus.setdefault(name, _picklable(_back_end(prefix).open_gpu(int(ordinal))))
+        _gpus.setdefault(name, _picklable(_driver(prefix).open_gpu(int(ordinal))))
     return _gpus[name]
 
 
@@ -103,11 +105,12 @@ def _discover(missing: dict[str, str]) -> Iterator[Device]:
     """Each GPU that works, best first. It loads no driver before it must."""
     for prefix in _BACK_ENDS:
         try:
-            count = _back_end(prefix).count_gpus()
+            count = _driver(prefix).count_gpus()
         except DeviceError as error:
             count, missing[prefix] = 0, str(error)
-        first = _current(prefix) if count > 1 else 0
-        for name in (f"{prefix}:{n}" for n in sorted(range(count), key=lambda n: n != first)):
+        current = _current(prefix) if count > 1 else 0
+        current_first = sorted(range(count), key=lambda ordinal: ordinal != current)
+        for name in (f"{prefix}:{ordinal}" for ordinal in current_first):
             try:
                 yield gpu(name)
             except DeviceError as error:

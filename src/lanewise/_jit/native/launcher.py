@@ -85,8 +85,8 @@ def _attempt(request: Word, values: Word, count: Word) -> Word:
         found[Found.OBJECTS]
         and found[Found.OWNERS]
         and read_geometry(configuration, sizes)
-        and note(found, sizes[3] << 40 | sizes[4] << 20 | sizes[5])
-        and note(found, item(request, 1))
+        and note(found, sizes[3] << 40 | sizes[4] << 20 | sizes[5])  # the block
+        and note(found, item(request, 1))  # the device that the kernel is bound to
         and read_values(found, values, count)
         and note(found, found[Found.OVERLAP])
     )

@@ -8,12 +8,11 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Sequence
-from typing import Any
 
 from lanewise._compiler.frontend.captures import Captures
-from lanewise._jit.native.records import Plan
+from lanewise._jit.native.records import LaunchPlan
 from lanewise._runtime import frameworks
-from lanewise._runtime.frameworks.interface import Autograd
+from lanewise._runtime.frameworks.interface import Autograd, ForeignArray
 from lanewise._runtime.host_code.prologue import WithPrologue
 from lanewise._runtime.interface import DirectLaunch, Launcher
 from lanewise._runtime.streams.launcher import StreamLauncher
@@ -23,8 +22,8 @@ from lanewise._runtime.views import View
 
 def make_plan(
     launcher: Launcher, direct: DirectLaunch, captures: Captures, views: Sequence[View]
-) -> Plan:
-    """It serves launches whose arrays have owners of the same types as those of `views`."""
+) -> LaunchPlan:
+    """A plan for launches whose arrays have owners of the same classes as those of `views`."""
     enqueuer = launcher.launcher if isinstance(launcher, WithPrologue) else launcher
     assert isinstance(enqueuer, StreamLauncher)
     device = enqueuer.device
@@ -36,7 +35,8 @@ def make_plan(
         if enqueuer.written[n] and (autograd := frameworks.autograd_of(view.owner)):
             outputs.setdefault(autograd, []).append(n)
 
-    def review(stream: int, owners: list[Any]) -> bool:
+    def review(stream: int, owners: list[ForeignArray]) -> bool:
+        """Whether the launch need only be enqueued, though a sign or a flag has raised doubt."""
         # Once another library has started, the signs are out of date, and a new plan is made.
         if in_flight or frameworks.is_tracing() or frameworks.started(platform) != started:
             return False
@@ -44,12 +44,13 @@ def make_plan(
             if any(autograd.needs_gradient(owners[n]) for n in positions):
                 return False
         others = [other for other in device._current_streams() if other != stream]
+        # Exported memory of ours is ordered with every current stream.
         if others and any(owners[n].shared for n in own):
             return False
         return not any(map(device._is_capturing, others))
 
     signs = frameworks.signs(platform, device._ordinal, [view.owner for view in views])
-    return Plan(
+    return LaunchPlan(
         direct=struct.pack(f"{len(direct)}Q", *direct),
         unchanged=captures.unchanged,
         signs=((in_flight.__len__, 0), *signs),

@@ -97,6 +97,7 @@ def _note_object(found: Word, value: Word) -> Word:
 
 
 def make_key(found: Word) -> Word:
+    """A new reference to the key: the facts as bytes, in a tuple with the objects if any."""
     facts = c.PyBytes_FromStringAndSize(found[Found.FACTS], 8 * found[Found.FACT_COUNT])
     if not (facts and found[Found.OBJECTS][LENGTH]):
         return facts
@@ -128,6 +129,7 @@ def read_geometry(configuration: Word, sizes: Word) -> Word:
 
 
 def read_values(found: Word, values: Word, count: Word) -> Word:
+    """Add each argument's slots, and add its class and its facts to the key."""
     number = stack(1)
     roles = c.PyBytes_AsString(item(found[Found.NATIVE], NATIVE.roles))
     for i in range(count):
@@ -157,7 +159,7 @@ def read_values(found: Word, values: Word, count: Word) -> Word:
 
 
 def _read_constant(found: Word, value: Word) -> Word:
-    """Equal ints or strings compile alike. For other values, `==` does not tell."""
+    """Add a constant to the key: an int or a string as itself, another by its fingerprint."""
     kind = value[TYPE]
     if kind == c.PyLong_Type or kind == c.PyUnicode_Type or value == c._Py_NoneStruct:
         return note(found, kind) and _note_object(found, value)
@@ -194,6 +196,7 @@ def _read_array(found: Word, array: Word) -> Word:
 
 
 def _read_tensor(found: Word, array: Word, reader: Word) -> Word:
+    """Read an array with no call of Python, by DLPack's C table and a packed `TensorLayout`."""
     table = reader[_LAYOUT.table]
     body = array[reader[_LAYOUT.body]]
     tensor = stack(_TensorWord.WORDS)

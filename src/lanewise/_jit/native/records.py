@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from lanewise._dtypes import DType
-from lanewise._runtime.frameworks.interface import Sign
+from lanewise._runtime.frameworks.interface import ForeignArray, Sign
 from lanewise._runtime.views import View
 
 MAX_PARAMETERS = 64
 
 
-Reader = bytes | Callable[[Any], View]  # the bytes are a packed `TensorLayout`
+Reader = bytes | Callable[[ForeignArray], View]  # the bytes are a packed `TensorLayout`
 
 
 class Role(enum.IntEnum):
@@ -26,17 +26,19 @@ class Role(enum.IntEnum):
     HALF = 4  # left to the plain path
 
 
-class Plan(NamedTuple):
+class LaunchPlan(NamedTuple):
     """How to repeat a launch, and when that is right. Arrays are known by their positions."""
 
     direct: bytes  # a packed `DirectLaunch`
-    unchanged: Callable[[], bool]  # whether the globals that the kernel read are
-    # If every sign holds, and none of these attributes of the arrays' owners is true, all is well.
+    unchanged: Callable[[], bool]  # whether the host values that the kernel read are as they were
+    # The launch goes ahead if every sign holds and no flag is set. A flag is an array's position
+    # and an attribute of its owner, such as (2, "requires_grad").
     signs: tuple[Sign, ...]
     flags: tuple[tuple[int, str], ...]
-    review: Callable[[int, list[Any]], bool]  # if not, this decides, from the stream and the owners
+    # Otherwise this slower test decides, given the stream and the arrays' owners.
+    review: Callable[[int, list[ForeignArray]], bool]
     # For each autograd, its function that marks arrays as written, and the arrays to give it.
-    marks: tuple[tuple[Callable[[list[Any]], None], tuple[int, ...]], ...]
+    marks: tuple[tuple[Callable[[list[ForeignArray]], None], tuple[int, ...]], ...]
     launcher: object  # which keeps the code loaded
 
 
@@ -47,13 +49,15 @@ class Native(NamedTuple):
     launch: Callable[..., None]
     attempt: Callable[..., object]
     resume: Callable[..., None]  # the plain path, for `launch` to call
-    plans: dict[object, Plan]  # by key
+    plans: dict[object, LaunchPlan]  # by key
     complete: int  # as in `Signature`
     roles: bytes  # three words for each parameter: its `Role`, and its lowest and highest int
     readers: dict[type, Reader]
-    scalars: dict[type, bytes]  # NumPy's. Two words: a mask of the value's bits, and of its sign
+    # For each class of NumPy's scalars, two words: a mask of the value's bits, and one of its sign.
+    scalars: dict[type, bytes]
     fingerprint: Callable[[object], object]  # for a `lw.Const`
     itemsizes: dict[DType, int]
     misses: tuple[type[Exception], ...]  # errors in reading, which the plain path is to explain
-    hooks: dict[str, object]  # a namespace, in which
-    supervisor: str  # this name must be None
+    # The launcher stands aside unless `hooks[supervisor]` is None, so that a checker sees launches.
+    hooks: dict[str, object]
+    supervisor: str

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from lanewise._jit.native.objects import LENGTH, gives, item, new_reference
 from lanewise._jit.native.reading import UNKNOWN, Found
-from lanewise._jit.native.records import Plan
+from lanewise._jit.native.records import LaunchPlan
 from lanewise._jit.native.translation import Word, c, int32, positions_in, stack
 from lanewise._runtime.interface import DirectLaunch
 
-_PLAN, _DIRECT = map(positions_in, (Plan, DirectLaunch))
+_PLAN, _DIRECT = map(positions_in, (LaunchPlan, DirectLaunch))
 
 
 def follow(plan: Word, found: Word) -> Word:

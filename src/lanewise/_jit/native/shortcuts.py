@@ -84,8 +84,11 @@ class Shortcuts:
         if functions is None or len(self._signature.annotations) > MAX_PARAMETERS:
             return None
         words = [*itertools.chain(*map(_role, self._signature.annotations))]
+        subscript, launch, attempt = functions
         return Native(
-            **functions,
+            subscript=subscript,
+            launch=launch,
+            attempt=attempt,
             resume=self._resume,
             plans=BoundedTable(),
             complete=self._signature.complete,
@@ -116,6 +119,8 @@ def _role(annotation: Annotation) -> tuple[int, int, int]:
 
 
 class _MethodDefinition(ctypes.Structure):
+    """CPython's `PyMethodDef`."""
+
     _fields_ = (
         ("name", ctypes.c_char_p),
         ("function", ctypes.c_void_p),
@@ -125,8 +130,8 @@ class _MethodDefinition(ctypes.Structure):
 
 
 @cache
-def _build() -> dict[str, Any] | None:
-    """The launcher's functions as built-in ones, or None where this Python cannot have them."""
+def _build() -> list[Callable[..., Any]] | None:
+    """The launcher's `_FUNCTIONS` as built-in ones, or None where this Python cannot have them."""
     import sysconfig
 
     from lanewise._jit.native import launcher, translation
@@ -146,9 +151,9 @@ def _build() -> dict[str, Any] | None:
     prototype = ctypes.PYFUNCTYPE(
         ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
     )
-    create, functions = prototype(("PyCFunction_NewEx", ctypes.pythonapi)), {}
+    create, functions = prototype(("PyCFunction_NewEx", ctypes.pythonapi)), []
     for name, convention in _FUNCTIONS.items():
         definition = _MethodDefinition(name.encode(), library[name], convention, None)
         # As the function's `self`, the definition and the code last as long as it does.
-        functions[name] = create(ctypes.byref(definition), (definition, library), None)
+        functions.append(create(ctypes.byref(definition), (definition, library), None))
     return functions

@@ -56,7 +56,7 @@ def translate(entries: Iterable[FunctionType]) -> tuple[str, list[str]]:
     while unit.pending:
         function = unit.pending.pop()
         linkage = "" if function in unit.entries else "internal"
-        translated = _Function(unit.syntax(function), function.__globals__, unit)
+        translated = _Translator(unit.syntax(function), function.__globals__, unit)
         definitions.append(translated.text(unit.symbol(function), linkage))
     imports = sorted(unit.imports)
     declarations = [f"@{name} = external global i8" for name in imports]
@@ -88,7 +88,7 @@ class _Unit:
         return self._files[path][function.__name__]
 
 
-class _Function:
+class _Translator:
     """One function's translation. Variables live in stack cells, which LLVM makes registers."""
 
     def __init__(self, node: ast.FunctionDef, scope: dict[str, Any], unit: _Unit) -> None:

@@ -25,9 +25,9 @@ from lanewise._jit.tuning.space import Space, Values
 from lanewise._jit.tuning.stand_ins import StandIns
 from lanewise._runtime import Device
 
-_HEAT_REPEATS, _FINAL_REPEATS = 3, 15
-_FINAL_MARGIN = 1.25  # a candidate within this factor of the best in the heat is timed again
-_FINAL_SECONDS = 0.1  # for each, at most
+_FIRST_REPEATS, _FINAL_REPEATS = 3, 15
+_FINAL_MARGIN = 1.25  # a candidate within this factor of the best in the first round is timed again
+_FINAL_SECONDS = 0.1  # at most, for each finalist
 
 
 class Candidate(NamedTuple):
@@ -44,6 +44,8 @@ class Choice(NamedTuple):
 
 
 class Search:
+    """The timing of every configuration on one launch's arguments."""
+
     def __init__(self, kernel: Kernel, space: Space, device: Device, arguments: Arguments) -> None:
         self._kernel, self._space, self._device = kernel.on(device), space, device
         self._arguments = arguments
@@ -88,6 +90,7 @@ class Search:
         raise self._all_failed()
 
     def _best(self, bucket: Hashable, stream: int | None) -> tuple[Candidate, bool]:
+        """The candidate to launch, and whether it stands for later launches like this one."""
         if checking.supervisor is not None:
             return self._first_that_compiles(), False
         candidates, key = self._candidates, self._disk_key(bucket)
@@ -100,7 +103,8 @@ class Search:
             return self._first_that_compiles(), False
         if len(candidates) < 2 or any(map(_prints, candidates)):
             return self._first_that_compiles(), True
-        written = [*map(any, zip(*(x.traced.written for x in candidates), strict=True))]
+        by_candidate = [candidate.traced.written for candidate in candidates]
+        written = [any(by_array) for by_array in zip(*by_candidate, strict=True)]
         try:
             stand_ins = StandIns(self._device, self._arguments.views, written)
         except DeviceError as error:
@@ -114,24 +118,25 @@ class Search:
         return winner, True
 
     def _race(self, stand_ins: StandIns) -> tuple[Candidate, list[int]]:
-        """The fastest, and the numbers of those that compiled but failed to run."""
+        """The fastest candidate, and the numbers of those that compiled but failed to run."""
         time = partial(median_seconds, device=self._device, reset=stand_ins.reset)
-        heat, faults = [], []
+        first_round, faults = [], []
         for candidate in self._candidates:
             run = self._trial(candidate, stand_ins)
             try:
                 stand_ins.reset()
                 run()
-                heat.append((time(run, repeats=_HEAT_REPEATS), candidate, run))
+                first_round.append((time(run, repeats=_FIRST_REPEATS), candidate, run))
             except Error as error:
                 self._failures[candidate.number] = error
-                faults += [] if isinstance(error, CompileError) else [candidate.number]
-        if not heat:
+                if not isinstance(error, CompileError):
+                    faults.append(candidate.number)
+        if not first_round:
             raise self._all_failed()
-        least = min(seconds for seconds, _, _ in heat)
-        final = [(x, run) for seconds, x, run in heat if seconds <= least * _FINAL_MARGIN]
+        least = min(seconds for seconds, _, _ in first_round)
+        final = [(x, run) for seconds, x, run in first_round if seconds <= least * _FINAL_MARGIN]
         if len(final) > 1:
-            repeats = _FINAL_REPEATS if least * _FINAL_REPEATS < _FINAL_SECONDS else _HEAT_REPEATS
+            repeats = _FINAL_REPEATS if least * _FINAL_REPEATS < _FINAL_SECONDS else _FIRST_REPEATS
             final.sort(key=lambda entry: time(entry[1], repeats=repeats))
         return final[0][0], faults
 
@@ -149,7 +154,7 @@ class Search:
         return run
 
     def _disk_key(self, bucket: Hashable) -> str:
-        """A candidate's IR holds its helpers, constants, block, target and kinds of argument."""
+        """The choice's key. Each candidate's IR holds its helpers, constants, block and facts."""
         code = [
             (x.number, signature(x.traced.function)[0], self._space.for_grid_alone(x.number))
             for x in self._candidates
@@ -158,13 +163,13 @@ class Search:
         return repr(("autotune", compiler_digest(), model, bucket, code))
 
     def _warn(self, text: str) -> None:
-        """The warning points at the kernel."""
+        """Give a warning that points at the kernel's definition."""
         code = self._kernel._func.function.__code__
         message = f"`{code.co_name}` {text}"
         warnings.warn_explicit(message, UserWarning, code.co_filename, code.co_firstlineno)
 
     def _all_failed(self) -> Error:
-        """A mistake that has nothing to do with the configurations is reported as it stands."""
+        """The error when no configuration can run. One that they all share is given as it is."""
         errors = sorted(self._failures.items())
         if len({str(error) for _, error in errors}) == 1:
             return errors[0][1]
@@ -174,5 +179,5 @@ class Search:
 
 
 def _prints(candidate: Candidate) -> bool:
-    """A trial's output could not be taken back."""
+    """Whether the kernel prints, and so cannot be tried without the user seeing it."""
     return any(op.kind is ops.PRINT for op in candidate.traced.function.body.walk())

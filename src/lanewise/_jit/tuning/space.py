@@ -12,19 +12,22 @@ from lanewise._core.errors import LaunchError
 from lanewise._jit.arguments import Signature
 from lanewise._jit.geometry import dim3
 
-Values = tuple[Any, ...]
+Values = tuple[object, ...]
 
 _NAMED = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY
 
 
 class Space:
-    """A launch's `values` are the caller's arguments, followed by one configuration's settings."""
+    """The configurations of one tuned kernel.
+
+    A launch's `values` are the caller's arguments, followed by one configuration's settings.
+    """
 
     def __init__(
         self,
         func: Func[..., Any],
-        configurations: Sequence[Mapping[str, Any]],
-        grid: Any,
+        configurations: Sequence[Mapping[str, object]],
+        grid: object,
         key: Callable[..., Hashable] | None,
     ) -> None:
         self._declared = declared = func.signature.parameters
@@ -51,7 +54,7 @@ class Space:
         """A value for each of the plain kernel's parameters, in order."""
         return tuple(map(values.__getitem__, self._places))
 
-    def kernel_arguments(self, values: Values) -> tuple[Values, dict[str, Any]]:
+    def kernel_arguments(self, values: Values) -> tuple[Values, dict[str, object]]:
         """The same values as those of `kernel_values`, as a call must give them."""
         args = self.kernel_values(values)
         if not self._keywords:
@@ -63,12 +66,15 @@ class Space:
         pairs = zip(self.names, self.settings[index], strict=True)
         return ", ".join(f"{name}={value!r}" for name, value in pairs)
 
-    def for_grid_alone(self, index: int) -> list[Any]:
+    def for_grid_alone(self, index: int) -> list[object]:
+        """The settings of a configuration that the kernel itself does not take."""
         pairs = zip(self.names, self.settings[index], strict=True)
         return [value for name, value in pairs if name not in self._declared]
 
 
-def _settings(func: Func[..., Any], names: list[str], configuration: Mapping[str, Any]) -> Values:
+def _settings(
+    func: Func[..., Any], names: list[str], configuration: Mapping[str, object]
+) -> Values:
     parameters = func.signature.parameters.items()
     complete = {name: p.default for name, p in parameters if p.default is not p.empty}
     complete |= configuration
@@ -79,15 +85,20 @@ def _settings(func: Func[..., Any], names: list[str], configuration: Mapping[str
     return tuple(complete[name] for name in names)
 
 
-def _parameters_of(function: Any, what: str) -> Mapping[str, inspect.Parameter]:
+def _parameters_of(function: Callable[..., object], what: str) -> Mapping[str, inspect.Parameter]:
     try:
         return inspect.signature(function).parameters
     except (TypeError, ValueError):
         raise LaunchError(f"`{what}` must be a Python function, not {function!r}") from None
 
 
-def _by_name(function: Any, what: str, known: list[str]) -> Callable[[Values], Any]:
-    """`function` as one of `values`, which are called `known`."""
+def _by_name(
+    function: Callable[..., object], what: str, known: list[str]
+) -> Callable[[Values], object]:
+    """`function`, made to pick the arguments that it names out of values that are called `known`.
+
+    With `known` as a, n, block, `lambda n, block: ...` is given the second value and the third.
+    """
     places = []
     for name, parameter in _parameters_of(function, what).items():
         if name in known and parameter.kind in _NAMED:

@@ -30,7 +30,11 @@ class _Pair(NamedTuple):
 
 
 class StandIns:
-    """Arrays that overlap do so in the copies too. Those only read on the device are not copied."""
+    """A view for each of a launch's arrays, which trials may use as they like.
+
+    Arrays that overlap do so in the copies too. One that is on the device, and only read, is not
+    copied.
+    """
 
     def __init__(self, device: Device, views: Sequence[View], written: Sequence[bool]) -> None:
         self._device = device

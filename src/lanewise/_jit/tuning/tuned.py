@@ -64,13 +64,13 @@ class TunedKernel:
     def __repr__(self) -> str:
         return repr(self._kernel).replace("Kernel", "TunedKernel", 1)
 
-    def __reduce__(self) -> str | tuple[Any, ...]:
+    def __reduce__(self) -> str | tuple[object, ...]:
         """Pickle by reference, as functions do."""
         if self._unbound is self:
             return self._kernel._func.function.__qualname__
         return TunedKernel.on, (self._unbound, self._kernel._place)
 
-    def _launch(self, stream: int | None, /, *args: Any, **kwargs: Any) -> None:
+    def _launch(self, stream: int | None, /, *args: object, **kwargs: object) -> None:
         space = self._space
         given = space.signature.bind(args, kwargs)
         own_key = None if space.key is None else as_text(space.key(given))
@@ -83,7 +83,10 @@ class TunedKernel:
                 self._recent[seen] = choice
         values = given + choice.settings
         args, kwargs = space.kernel_arguments(values)
-        self._kernel[space.grid(values), choice.settings[0], stream](*args, **kwargs)
+        grid, block = space.grid(values), choice.settings[0]
+        # With no third item, the subscript goes straight to the native launcher.
+        launch = self._kernel[grid, block] if stream is None else self._kernel[grid, block, stream]
+        launch(*args, **kwargs)
 
     def _choice(self, given: Values, stream: int | None) -> Choice:
         kernel, space = self._kernel, self._space

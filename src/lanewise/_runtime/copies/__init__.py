@@ -1,5 +1,5 @@
-"""Copies of host arrays that stand in for them during one launch.
+"""Copies of arrays that stand in for them during one launch.
 
-`repacking` gives an array a better layout on the host, `staging` lends it to a GPU, and `changes`
-brings back what the kernel wrote in either copy.
+`repacking` gives a host array a better layout, `staging` lends it to a GPU, and `fetching` lends a
+GPU's array to the host. `changes` brings back what the kernel wrote in any of those copies.
 """

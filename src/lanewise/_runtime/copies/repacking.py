@@ -28,7 +28,7 @@ _LEAST_SAVING = 1 << 20  # in bytes; smaller gaps cost less to move than to cut 
 _OVERLAP_EFFORT: Any = 10_000
 
 
-class _Place(NamedTuple):
+class _Placement(NamedTuple):
     """Where an array's elements lie. Everything counts bytes."""
 
     start: int  # of the element at index zero
@@ -37,7 +37,7 @@ class _Place(NamedTuple):
     itemsize: int
 
     @classmethod
-    def of(cls, a: NumPyArray) -> _Place:
+    def of(cls, a: NumPyArray) -> _Placement:
         strides = tuple(step * (size > 1) for size, step in zip(a.shape, a.strides, strict=True))
         return cls(a.ctypes.data, a.shape, strides, a.itemsize)
 
@@ -48,7 +48,7 @@ class _Place(NamedTuple):
         return self.start + sum((size - 1) * step for size, step in self.axes() if step < 0)
 
     def span(self, below: float = math.inf) -> int:
-        """The bytes that it covers along the axes whose steps are shorter than `below`."""
+        """The bytes that the array covers along the axes whose steps are shorter than `below`."""
         lengths = ((size - 1) * abs(step) for size, step in self.axes() if abs(step) < below)
         return self.itemsize + sum(lengths)
 
@@ -59,8 +59,8 @@ class _Place(NamedTuple):
     def is_aligned(self) -> bool:
         return math.gcd(self.start, *self.strides) % self.itemsize == 0
 
-    def without_gaps(self) -> _Place:
-        """Its axes keep their order in memory, so that neighbours stay neighbours."""
+    def without_gaps(self) -> _Placement:
+        """The same array, made dense. Its axes keep their order, so neighbours stay neighbours."""
         strides, step = [0] * len(self.shape), self.itemsize
         for axis in sorted(range(len(strides)), key=lambda axis: abs(self.strides[axis])):
             if self.strides[axis]:
@@ -68,19 +68,22 @@ class _Place(NamedTuple):
         return self._replace(start=0, strides=tuple(strides))
 
 
-def _size(places: Sequence[_Place]) -> int:
+def _size(places: Sequence[_Placement]) -> int:
     return max(x.low() + x.span() for x in places) - min(x.low() for x in places)
 
 
-def _cut_gaps(places: Sequence[_Place], shortest: int, origin: int) -> list[_Place] | None:
-    """Windows start at `origin`. Steps of at least `shortest` lead from one to another."""
+def _cut_gaps(places: Sequence[_Placement], shortest: int, origin: int) -> list[_Placement] | None:
+    """The arrays with the gaps between windows cut out, or None if there are no such gaps.
+
+    Windows start at `origin`, and steps of at least `shortest` lead from one to another.
+    """
     period = math.gcd(*(step for x in places for step in x.strides if abs(step) >= shortest))
     window = max((x.low() - origin) % period + x.span(below=shortest) for x in places)
     if window > period:
         return None
     window += -window % max(x.itemsize for x in places)
 
-    def moved(place: _Place) -> _Place:
+    def moved(place: _Placement) -> _Placement:
         turn, offset = divmod(place.start - origin, period)
         strides = (s // period * window if abs(s) >= shortest else s for s in place.strides)
         return place._replace(start=turn * window + offset, strides=tuple(strides))
@@ -88,21 +91,21 @@ def _cut_gaps(places: Sequence[_Place], shortest: int, origin: int) -> list[_Pla
     return [*map(moved, places)]
 
 
-def _from_boundary(places: Sequence[_Place]) -> list[_Place]:
+def _from_boundary(places: Sequence[_Placement]) -> list[_Placement]:
     """Shift the arrays to the start of a buffer, with the widest on a boundary."""
     widest, low = max(places, key=lambda x: x.itemsize), min(x.low() for x in places)
     shift = (low - widest.start) % widest.itemsize - low
     return [x._replace(start=x.start + shift) for x in places]
 
 
-def _joint_layout(places: Sequence[_Place]) -> list[_Place] | None:
+def _joint_layout(places: Sequence[_Placement]) -> list[_Placement] | None:
     """The smallest aligned layout that we can find in which the same bytes are shared."""
     if len({*places}) == 1 and not places[0].may_overlap_itself():
         return [x.without_gaps() for x in places]
     steps = sorted({abs(step) for x in places for step in x.strides} - {0})
     cut = (_cut_gaps(places, step, x.low()) for step in steps for x in places)
     layouts = map(_from_boundary, [places, *filter(None, cut)])
-    return min((x for x in layouts if all(map(_Place.is_aligned, x))), key=_size, default=None)
+    return min((x for x in layouts if all(map(_Placement.is_aligned, x))), key=_size, default=None)
 
 
 def _share_bytes(a: NumPyArray, b: NumPyArray) -> bool:
@@ -113,6 +116,7 @@ def _share_bytes(a: NumPyArray, b: NumPyArray) -> bool:
 
 
 def _sharing_groups(arrays: Mapping[int, NumPyArray]) -> list[list[int]]:
+    """The positions of the arrays, grouped so that no two groups share a byte."""
     groups: list[list[int]] = []
     for position, array in arrays.items():
         joined = [g for g in groups if any(_share_bytes(array, arrays[other]) for other in g)]
@@ -122,19 +126,21 @@ def _sharing_groups(arrays: Mapping[int, NumPyArray]) -> list[list[int]]:
 
 
 def _is_saving(size: int, original: int) -> bool:
+    """Whether moving `size` bytes instead of `original` is worth a copy."""
     return original - size >= max(_LEAST_SAVING, original // 3)
 
 
 class _Copy:
     """One buffer, which stands for some arrays."""
 
-    def __init__(self, originals: Mapping[int, NumPyArray], places: Sequence[_Place]) -> None:
+    def __init__(self, originals: Mapping[int, NumPyArray], places: Sequence[_Placement]) -> None:
         self._originals = originals
         self._places = dict(zip(originals, places, strict=True))
         size = max(x.low() + x.span() for x in places)
         memory = np.zeros(size + VECTOR_BYTES, np.uint8)
         self._memory = memory[-memory.ctypes.data % VECTOR_BYTES :]
         for position, original in originals.items():
+            # Along a broadcast axis, one element is enough.
             once = tuple(slice(None if step else 1) for step in self._places[position].strides)
             self._array(self._memory, position)[(*once, ...)] = original[(*once, ...)]
         self._before = self._memory.copy()
@@ -183,10 +189,10 @@ class Repacked:
             for position, view in enumerate(views)
             if view.gpu is None and 0 not in view.shape
         }
-        if not misaligned and all(_Place.of(a).span() < _LEAST_SAVING for a in arrays.values()):
+        if not misaligned and all(_Placement.of(a).span() < _LEAST_SAVING for a in arrays.values()):
             return
         for group in _sharing_groups(arrays):
-            places = [_Place.of(arrays[position]) for position in group]
+            places = [_Placement.of(arrays[position]) for position in group]
             forced = any(position in misaligned for position in group)
             for members, layout in self._plan(group, places, forced) if forced or gather else ():
                 copy = _Copy({position: arrays[position] for position in members}, layout)
@@ -194,12 +200,13 @@ class Repacked:
                 self.views |= {x: copy.moved(x, views[x]) for x in members}
 
     def _plan(
-        self, group: list[int], places: Sequence[_Place], forced: bool
-    ) -> list[tuple[list[int], list[_Place]]]:
+        self, group: list[int], places: Sequence[_Placement], forced: bool
+    ) -> list[tuple[list[int], list[_Placement]]]:
         """The members and the layout of each copy that a group needs."""
         joint, apart = _joint_layout(places), [x.without_gaps() for x in places]
         may_part = not forced and self._outputs.isdisjoint(group)
-        if joint is None or (may_part and _is_saving(sum(map(_Place.span, apart)), _size(joint))):
+        size_apart = sum(placement.span() for placement in apart)
+        if joint is None or (may_part and _is_saving(size_apart, _size(joint))):
             self._separated.append(group)
             return [([position], [x]) for position, x in zip(group, apart, strict=True)]
         return [(group, joint)] if forced or _is_saving(_size(joint), _size(places)) else []
@@ -207,7 +214,7 @@ class Repacked:
     def separated(self, written: Sequence[bool]) -> list[int]:
         """Some arrays that share bytes, of which one is written, and whose copies share none.
 
-        Separate copies serve a kernel that only reads them. Any other must not run on these.
+        Separate copies serve a kernel that only reads them. No other kernel may run on these.
         """
         return next((group for group in self._separated if any(written[x] for x in group)), [])
 

@@ -21,11 +21,11 @@ class OverlapGroup:
 
     start: int
     end: int
-    members: list[int]
+    members: list[int]  # positions in the list of views
 
 
 def overlap_groups(views: Sequence[View], gpu: str | None = None) -> list[OverlapGroup]:
-    """Of the views on `gpu`, or by default on the host."""
+    """Group the views on `gpu`, or by default those on the host, where their extents overlap."""
     found: list[OverlapGroup] = []
     extents = [(view.extent(), i) for i, view in enumerate(views) if view.gpu == gpu]
     for (start, end), index in sorted(extents):

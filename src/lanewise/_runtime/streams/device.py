@@ -27,7 +27,9 @@ from lanewise._runtime.views import Extent, View
 
 
 class StreamDevice(Device):
-    _platform: str
+    """A GPU whose driver has streams. A back end's subclass sets these four attributes."""
+
+    _platform: str  # "cuda" or "hip"
     _ordinal: int
     _events: Events
     _keeper: Keeper
@@ -40,14 +42,15 @@ class StreamDevice(Device):
 
     @abstractmethod
     def _wait_for_stream(self, stream: int | None) -> None:
-        """None stands for every stream."""
+        """Make the host wait for `stream`, or with None for every stream."""
 
     def _current_streams(self) -> list[int]:
         """The streams that frameworks have made current, other than the default one."""
         return frameworks.current_streams(self._platform, self._ordinal)
 
     def _first_capturing(self, streams: Iterable[int | None]) -> int | None:
-        return next((x for x in dict.fromkeys(streams) if x and self._events.is_capturing(x)), None)
+        distinct = filter(None, dict.fromkeys(streams))  # the default stream never captures
+        return next(filter(self._events.is_capturing, distinct), None)
 
     def _is_capturing(self, stream: int | None) -> bool:
         streams = [stream, *self._current_streams()]
@@ -108,7 +111,7 @@ class StreamDevice(Device):
             self._export(memory, stream)
 
     def _homes(self, memory: GpuMemory) -> list[int]:
-        """Where others may be queueing work on our memory."""
+        """The streams on which other libraries may be queueing work on our memory."""
         return [0, *self._current_streams()] if memory.shared else []
 
     def _only_stream(self, views: Sequence[View], given: int | None) -> int | None:
@@ -164,12 +167,15 @@ class StreamDevice(Device):
         is_given: bool,
         signals: tuple[Extent, ...],
     ) -> None:
+        """Enqueue on `stream`, which is not capturing, by the table at the top of this file."""
         if self._keeper.uses:
             uses = [
                 ArrayUse(x.extent(), written, stream, signals) for x, written in arrays if x.gpu
             ]
             self._keeper.follow(uses, stream)
-        before, after, held, host_waits = {stream}, {stream}, [], False
+        before = {stream}  # the launch waits for these streams
+        after = {stream}  # it waits for these too, and then they wait for it
+        held, host_waits = [], False
         for view, written in arrays:
             if view.gpu is None:
                 continue
@@ -206,6 +212,7 @@ class StreamDevice(Device):
         is_given: bool,
         code: object,
     ) -> None:
+        """Enqueue on `stream`, which is capturing, and have its graph keep what the work needs."""
         views = [view for view, _ in arrays]
         if any(view.gpu is None for view in views):
             raise LaunchError(

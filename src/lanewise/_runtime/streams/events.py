@@ -5,7 +5,9 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import SupportsInt
+
+Event = SupportsInt  # a driver's handle
 
 
 class Events(ABC):
@@ -16,22 +18,23 @@ class Events(ABC):
         """Make the GPU current for a while, in a mode in which waiting spoils no capture."""
 
     @abstractmethod
-    def record(self, stream: int) -> Any:
+    def record(self, stream: int) -> Event:
         """A new event, which happens after all that is now queued on `stream`."""
 
     @abstractmethod
-    def make_wait(self, stream: int, event: Any) -> None: ...
+    def make_wait(self, stream: int, event: Event) -> None:
+        """Make later work on `stream` wait for `event`."""
 
     @abstractmethod
-    def has_happened(self, event: Any) -> bool:
-        """It is also true after a fault, since nothing runs any more."""
+    def has_happened(self, event: Event) -> bool:
+        """Whether `event` has happened. After a fault it counts so, since nothing runs any more."""
 
     @abstractmethod
-    def wait_for(self, event: Any) -> None:
-        """Make the host wait."""
+    def wait_for(self, event: Event) -> None:
+        """Make the host wait for `event`."""
 
     @abstractmethod
-    def destroy(self, event: Any) -> None: ...
+    def destroy(self, event: Event) -> None: ...
 
     @abstractmethod
     def is_capturing(self, stream: int) -> bool:
@@ -39,13 +42,14 @@ class Events(ABC):
 
     @abstractmethod
     def capture_number(self, stream: int) -> int:
-        """What tells this stream's capture from every other one in the process."""
+        """A number that tells this stream's capture from every other one in the process."""
 
     @abstractmethod
     def watch_graph(self, stream: int) -> Callable[[], bool] | None:
         """A test of whether the graph that `stream` is capturing can never run again.
 
-        Once it has said so, it must not be asked again. It is None if the driver cannot tell.
+        Once the test has said so, it must not be called again. If the driver cannot tell, there is
+        no test.
         """
 
     @abstractmethod

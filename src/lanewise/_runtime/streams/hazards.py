@@ -20,6 +20,7 @@ class ArrayUse(NamedTuple):
     signals: tuple[Extent, ...] = ()  # the arrays through which it may take turns with another
 
     def must_follow(self, earlier: ArrayUse) -> bool:
+        """Whether this use has to wait for an unfinished earlier one."""
         if not _overlap(self.extent, earlier.extent):
             return False
         # One handle may name several streams, as that of each thread's own default stream does.
@@ -28,7 +29,7 @@ class ArrayUse(NamedTuple):
         return (self.written or earlier.written) and not self._takes_turns_with(earlier)
 
     def _takes_turns_with(self, earlier: ArrayUse) -> bool:
-        """Kernels that signal each other keep their own order, and would hang if run in turn.
+        """Whether the two kernels signal each other, and so would hang if one waited for the other.
 
         A launch on the default stream has not asked to run beside anything, so it always waits.
         """

@@ -12,10 +12,10 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from lanewise._core.errors import DeviceError
-from lanewise._runtime.streams.events import Events
+from lanewise._runtime.streams.events import Event, Events
 from lanewise._runtime.streams.hazards import ArrayUse
 from lanewise._runtime.views import View
 
@@ -36,14 +36,16 @@ class GpuMemory:
 
 
 class _Launch(NamedTuple):
-    event: Any
+    """An unfinished launch, whose arrays are held until its event has happened."""
+
+    event: Event
     views: Sequence[View]
     uses: Sequence[ArrayUse]
     size: int  # of the views, in bytes
 
 
 class Graph:
-    """What a captured graph needs."""
+    """A captured graph, with all that must last as long as it does."""
 
     def __init__(self, is_gone: Callable[[], bool] | None) -> None:
         self.is_gone = is_gone  # None if the driver cannot tell
@@ -63,7 +65,7 @@ class Keeper:
         self._sizes: defaultdict[int, int] = defaultdict(int)  # of their views, by stream
         self._graphs: dict[int, Graph] = {}  # by the number of their capture
         # Each unfinished use of an array away from its home, with the event that comes after it.
-        self.uses: dict[ArrayUse, Any] = {}
+        self.uses: dict[ArrayUse, Event] = {}
         # It guards those tables, and the events in them.
         self._lock = threading.RLock()
         # Freeing may wait for the GPU, so it happens under a lock that launches do not take.
@@ -80,12 +82,12 @@ class Keeper:
             self._poll()
 
     def wait_before(self, uses: Sequence[ArrayUse]) -> None:
-        """As `follow`, but the host waits."""
+        """Make the host wait for the launches that these uses must not overtake."""
         with self._lock:
             for event in self._events_before(uses):
                 self._events.wait_for(event)
 
-    def _events_before(self, uses: Sequence[ArrayUse]) -> Iterable[Any]:
+    def _events_before(self, uses: Sequence[ArrayUse]) -> Iterable[Event]:
         return {
             id(event): event
             for earlier, event in self.uses.items()
@@ -129,7 +131,7 @@ class Keeper:
                 for event in last:
                     self._events.wait_for(event)
             finished = self._take_finished()
-            finished.clear()
+            finished.clear()  # this frees the arrays, outside the lock that launches take
 
     def _take_finished(self) -> list[object]:
         finished: list[object] = []

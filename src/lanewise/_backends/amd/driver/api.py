@@ -5,14 +5,13 @@ from __future__ import annotations
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_ubyte, c_uint, c_void_p
+from ctypes import CDLL, POINTER, byref, c_char_p, c_int, c_size_t, c_ubyte, c_uint, c_void_p
 from functools import cache
-from typing import Any
 
 from lanewise._backends.amd.driver import libraries
 from lanewise._core.errors import DeviceError
 from lanewise._runtime.forks import refuse_forked
-from lanewise._runtime.streams.events import Events
+from lanewise._runtime.streams.events import Event, Events
 
 _HANDLE_OUT, _INT_OUT = POINTER(c_void_p), POINTER(c_int)
 
@@ -65,7 +64,7 @@ _ADVICE = {
 
 
 @cache
-def runtime() -> Any:
+def runtime() -> CDLL:
     return libraries.load("amdhip64", (7, 6), PROTOTYPES)
 
 
@@ -79,12 +78,12 @@ def failure(action: str, status: int) -> DeviceError:
     return DeviceError(f"{action} failed: {text} ({name}). {_ADVICE.get(name, '')}".strip())
 
 
-def call(name: str, *args: Any) -> None:
+def call(name: str, *args: object) -> None:
     if status := getattr(runtime(), name)(*args):
         raise failure(name, status)
 
 
-def result_of(name: str, *args: Any) -> int:
+def result_of(name: str, *args: object) -> int:
     """Call a function whose first parameter receives its result: a number, address or handle."""
     result = PROTOTYPES[name][1][0]._type_()
     call(name, byref(result), *args)
@@ -97,7 +96,7 @@ def is_managed(address: int) -> bool:
     return bool(result_of("hipPointerGetAttribute", key, address))
 
 
-class Gpu(Events):
+class HipGpu(Events):
     """One GPU as HIP knows it. Memory, modules and stream 0 are those of the current GPU."""
 
     def __init__(self, ordinal: int) -> None:
@@ -106,7 +105,7 @@ class Gpu(Events):
 
     @contextmanager
     def current(self) -> Iterator[None]:
-        """Make it current for a while, and then put back whichever the caller had.
+        """Make this GPU current for a while, and then put back whichever the caller had.
 
         Meanwhile, allocating and freeing do not spoil a graph that is being captured.
         """
@@ -123,7 +122,7 @@ class Gpu(Events):
             if previous != self.ordinal:
                 runtime().hipSetDevice(previous)
 
-    def call(self, name: str, *args: Any) -> None:
+    def call(self, name: str, *args: object) -> None:
         with self.current():
             call(name, *args)
 
@@ -148,18 +147,18 @@ class Gpu(Events):
             raise
         return event
 
-    def make_wait(self, stream: int, event: int) -> None:
+    def make_wait(self, stream: int, event: Event) -> None:
         call("hipStreamWaitEvent", stream, event, 0)
 
-    def has_happened(self, event: int) -> bool:
+    def has_happened(self, event: Event) -> bool:
         if status := runtime().hipEventQuery(event):
             runtime().hipGetLastError()  # "not ready" is kept as an error too
         return bool(status != CONSTANTS["hipErrorNotReady"])
 
-    def wait_for(self, event: int) -> None:
+    def wait_for(self, event: Event) -> None:
         call("hipEventSynchronize", event)
 
-    def destroy(self, event: int) -> None:
+    def destroy(self, event: Event) -> None:
         runtime().hipEventDestroy(event)
 
     def is_capturing(self, stream: int) -> bool:
@@ -169,11 +168,11 @@ class Gpu(Events):
         return bool(status)
 
     def capture_number(self, stream: int) -> int:
-        """No graph is seen to end, so all captures may count as one."""
+        """Give every capture one number, since no graph is ever seen to end."""
         return 0
 
     def watch_graph(self, stream: int) -> None:
-        """HIP has user objects too, but no hardware has shown that they outlast every replay."""
+        """Give no test: no hardware has shown that HIP's user objects outlast every replay."""
 
     def finish_default_stream(self) -> None:
-        """A graph here has none of our memory, so it cannot overtake our work."""
+        """Do nothing: a graph here has none of our memory, so it cannot overtake our work."""

@@ -1,14 +1,15 @@
-"""Linking with comgr, ROCm's compiler library. HIP loads only shared objects, and LLVM alone
-writes only relocatable ones."""
+"""Linking with comgr, ROCm's compiler library.
+
+HIP loads only shared objects, and LLVM alone writes only relocatable ones.
+"""
 
 from __future__ import annotations
 
 import ctypes
 import threading
 from contextlib import ExitStack
-from ctypes import POINTER, byref, c_bool, c_char_p, c_int, c_size_t, c_uint64
+from ctypes import CDLL, POINTER, byref, c_bool, c_char_p, c_int, c_size_t, c_uint64
 from functools import cache
-from typing import Any
 
 from lanewise._backends.amd.driver import libraries
 from lanewise._core.errors import DeviceError
@@ -41,7 +42,7 @@ _lock = threading.Lock()  # its linker has global state
 
 
 @cache
-def library() -> Any:
+def library() -> CDLL:
     return libraries.load("amd_comgr", sorted(LINK_ACTIONS, reverse=True), PROTOTYPES)
 
 
@@ -51,12 +52,12 @@ def major_version() -> int:
     return major.value
 
 
-def _call(name: str, *args: Any) -> None:
+def _call(name: str, *args: object) -> None:
     if status := getattr(library(), f"amd_comgr_{name}")(*args):
         raise DeviceError(f"comgr's {name} failed with status {status}")
 
 
-def _make(cleanup: ExitStack, create: str, destroy: str, *args: Any) -> _Handle:
+def _make(cleanup: ExitStack, create: str, destroy: str, *args: object) -> _Handle:
     handle = _Handle()
     _call(create, *args, byref(handle))
     cleanup.callback(_call, destroy, handle)

@@ -55,7 +55,7 @@ def open_gpu(ordinal: int) -> Device:
     comgr.library()  # without it no kernel could be loaded
     target = known[architecture]
     shared_bytes = min(target.max_shared_bytes, attribute("MaxSharedMemoryPerBlock"))
-    gpu, units, by_size = api.Gpu(ordinal), attribute("MultiprocessorCount"), dict[int, Device]()
+    gpu, units, by_size = api.HipGpu(ordinal), attribute("MultiprocessorCount"), dict[int, Device]()
     keeper = Keeper(gpu)
     for lanes in target.subgroup_sizes:
         sized = replace(target, subgroup_size=lanes, max_shared_bytes=shared_bytes)
@@ -64,7 +64,7 @@ def open_gpu(ordinal: int) -> Device:
 
 
 class _HipMemory(GpuMemory):
-    def __init__(self, gpu: api.Gpu, size: int) -> None:
+    def __init__(self, gpu: api.HipGpu, size: int) -> None:
         try:
             if size >> 63:  # ctypes would wrap it
                 raise DeviceError("that is more than an address can count")
@@ -81,7 +81,7 @@ class HipDevice(StreamDevice):
 
     def __init__(
         self,
-        gpu: api.Gpu,
+        gpu: api.HipGpu,
         keeper: Keeper,
         model: str,
         target: Target,
@@ -159,7 +159,7 @@ class _HipLauncher(StreamLauncher):
             self.launch(grid, slots, views, stream)
 
     def _refuse_managed_atomics(self, views: Sequence[View]) -> None:
-        """Our atomics are compiled for the GPU's own memory, and elsewhere may lose updates."""
+        """Refuse atomics on managed memory. They are compiled for the GPU's own memory."""
         for view in (views[position] for position in self.executable.atomics):
             is_foreign = view.gpu and not isinstance(view.owner, GpuMemory)
             if is_foreign and 0 not in view.shape and api.is_managed(view.address):

@@ -13,14 +13,16 @@ from typing import Any
 
 from lanewise._core.errors import DeviceError
 
+CType = Any  # a class of `ctypes`, which has no public base class
 # By a function's name: its result type, and its parameters' types.
-Prototypes = Mapping[str, tuple[Any, Sequence[Any]]]
+Prototypes = Mapping[str, tuple[CType | None, Sequence[CType]]]
 
 
 def _folders() -> Iterator[Path]:
-    """A process must hold one HIP runtime, or its streams and pointers would belong to another.
+    """The folders in which to look for ROCm's libraries, in order.
 
-    So the one that is loaded comes first, and then the one that PyTorch would load.
+    A process must hold one HIP runtime, or its streams and pointers would belong to another. So the
+    one that is loaded comes first, and then the one that PyTorch would load.
     """
     with contextlib.suppress(OSError):
         mapped = Path("/proc/self/maps").read_text(errors="surrogateescape")

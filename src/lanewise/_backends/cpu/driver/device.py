@@ -12,7 +12,6 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache, partial
-from typing import Any
 
 import numpy as np
 
@@ -36,7 +35,8 @@ _Print = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.POINTER(ctypes.c_uint64))
 _Entry = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_void_p, _Print)
 _StateWords = ctypes.c_int64 * (State.NEXT_BLOCK + 8)
 
-# Enough runs to even out the load, and few enough that taking one costs nothing.
+# A run is the blocks that a worker takes at a time.
+# Enough runs even out the load, and few enough make taking one cost nothing.
 _RUNS_PER_WORKER = 16
 # A launch that may take this long is watched for Ctrl-C, which takes effect between two runs.
 _LONG_SECONDS = 0.05
@@ -94,7 +94,7 @@ class CpuDevice(Device):
         ctypes.memset(target, 0, size)
 
     def _wait(self, stream: int | None = None) -> None:
-        """A launch on the CPU has finished when it returns."""
+        """Do nothing, since a launch on the CPU has finished when it returns."""
 
 
 class _CpuLauncher:
@@ -116,8 +116,8 @@ class _CpuLauncher:
         blocks = math.prod(grid)
         threads = min(self.cores, blocks)
         size = blocks + sum([math.prod(view.shape) for view in views])
-        watch = size * self.pace > _LONG_SECONDS
-        watch = watch and threading.current_thread() is threading.main_thread()
+        may_be_long = size * self.pace > _LONG_SECONDS
+        watch = may_be_long and threading.current_thread() is threading.main_thread()
         runs = threads * (_RUNS_PER_WATCHED_WORKER if watch else _RUNS_PER_WORKER)
         state = _StateWords(*grid, max(blocks // runs, 1))
         work = partial(self.work, self.pack(*slots), state, views)
@@ -131,19 +131,20 @@ class _CpuLauncher:
         if state[State.FAILED]:
             raise self.failure(grid, state)
 
-    def work(self, arguments: bytes, state: Any, views: Sequence[View]) -> None:
-        """`views` is here to keep the arrays alive."""
+    def work(
+        self, arguments: bytes, state: ctypes.Array[ctypes.c_int64], views: Sequence[View]
+    ) -> None:
+        """Run blocks until none are left. Holding `views` keeps the arrays alive meanwhile."""
         scratch = self.scratch_type()
         address = ctypes.addressof(scratch)
         self.entry(arguments, state, address + -address % SCRATCH_ALIGNMENT, self.print)
 
-    def write(self, number: int, words: Any) -> None:
+    def write(self, number: int, words: ctypes._Pointer[ctypes.c_uint64]) -> None:
         site = self.executable.sites[number]
         assert isinstance(site, PrintSite)
-        shown = [show(words[position]) for position, show in enumerate(site.formats)]
-        sys.stdout.write("".join(map(str.__add__, site.pieces, [*shown, ""])))
+        sys.stdout.write(site.text(words[: len(site.formats)]))
 
-    def failure(self, grid: Dim3, state: Any) -> LaunchError:
+    def failure(self, grid: Dim3, state: ctypes.Array[ctypes.c_int64]) -> LaunchError:
         site = self.executable.sites[state[State.SITE]]
         assert isinstance(site, IndexSite)
         rest, x = divmod(state[State.BLOCK], grid[0])

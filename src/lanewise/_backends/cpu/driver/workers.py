@@ -27,7 +27,7 @@ class _Share:
             self.work = None
 
     def finish(self) -> None:
-        """Wait for it if it has started, and call it off if not."""
+        """Wait for this share if it has started, and call it off if not."""
         with self.lock:
             self.work = None
 

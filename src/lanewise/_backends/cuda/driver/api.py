@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from ctypes import byref, c_int, c_uint, c_uint64, c_void_p
 from functools import cache, cached_property, partial
-from typing import Any
+from types import ModuleType
+from typing import Any, Protocol, SupportsInt
 
 from lanewise._core.errors import DeviceError
 
@@ -32,9 +33,17 @@ _ADVICE = {
 FORKED = "CUDA does not survive a fork; start processes with `spawn`"
 _ADVICE["CUDA_ERROR_NOT_INITIALIZED"] = f"{FORKED}."
 
+DriverResult = Any  # a handle, a number or a text from `cuda-bindings`, which has no types
+
+
+class _Status(Protocol):
+    """A `CUresult`, which is false for a success."""
+
+    name: str
+
 
 @cache
-def driver() -> Any:
+def driver() -> ModuleType:
     """The initialised driver module."""
     try:
         from cuda.bindings import driver as module
@@ -53,16 +62,17 @@ def driver() -> Any:
     if status:
         advice = _ADVICE.get(status.name, "")
         raise DeviceError(f"the NVIDIA driver cannot start ({status.name}). {advice}".strip())
-    return module
+    initialised: ModuleType = module
+    return initialised
 
 
-def failure(action: str, status: Any) -> DeviceError:
+def failure(action: str, status: _Status) -> DeviceError:
     text = driver().cuGetErrorString(status)[1] or b"unknown error"
     advice = _ADVICE.get(status.name, "")
     return DeviceError(f"{action} failed: {text.decode()} ({status.name}). {advice}".strip())
 
 
-def call(name: str, *args: Any) -> Any:
+def call(name: str, *args: object) -> DriverResult:
     """Call a driver function, and return its first result, if it has one."""
     status, *results = (_FIRST_VERSIONS.get(name) or getattr(driver(), name))(*args)
     if status:
@@ -71,7 +81,7 @@ def call(name: str, *args: Any) -> Any:
 
 
 @cache
-def _library() -> Any:
+def _library() -> ctypes.CDLL:
     return ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
 
 
@@ -85,29 +95,30 @@ def address_of(name: str) -> int:
     return address.value
 
 
-def _call_c(name: str, *args: Any) -> Any:
+def _call_c(name: str, *args: object) -> _Status:
     """The status of a call with `ctypes` arguments."""
-    return driver().CUresult(ctypes.CFUNCTYPE(c_int)(address_of(name))(*args))
+    status: _Status = driver().CUresult(ctypes.CFUNCTYPE(c_int)(address_of(name))(*args))
+    return status
 
 
-def _elapsed_time(start: Any, end: Any) -> tuple[Any, float]:
+def _elapsed_time(start: SupportsInt, end: SupportsInt) -> tuple[_Status, float]:
     milliseconds, events = ctypes.c_float(), (c_void_p(int(start)), c_void_p(int(end)))
     return _call_c("cuEventElapsedTime", byref(milliseconds), *events), milliseconds.value
 
 
-def _capture_state(stream: int) -> tuple[Any, int]:
+def _capture_state(stream: int) -> tuple[_Status, int]:
     state = c_int()
     return _call_c("cuStreamIsCapturing", c_void_p(stream), byref(state)), state.value
 
 
-def _capture_info(stream: int) -> tuple[Any, tuple[int, int]]:
+def _capture_info(stream: int) -> tuple[_Status, tuple[int, int]]:
     state, number, graph = c_int(), c_uint64(), c_void_p()
     results = byref(state), byref(number), byref(graph), None, None
     status = _call_c("cuStreamGetCaptureInfo", c_void_p(stream), *results)
     return status, (number.value, graph.value or 0)
 
 
-def _create_user_object(pointer: int, destructor: int) -> tuple[Any, int]:
+def _create_user_object(pointer: int, destructor: int) -> tuple[_Status, int]:
     created, references, no_destructor_sync = c_void_p(), c_uint(1), c_uint(1)
     arguments = c_void_p(pointer), c_void_p(destructor), references, no_destructor_sync
     return _call_c("cuUserObjectCreate", byref(created), *arguments), created.value or 0
@@ -116,7 +127,7 @@ def _create_user_object(pointer: int, destructor: int) -> tuple[Any, int]:
 # `cuda-bindings` asks for the newest version of each function, which an older driver lacks, and
 # takes a destructor in different forms. Its release 12.8 raises `ValueError` if a call fails and
 # leaves an enum unset. So these are called directly, in the form that CUDA 12.0 has.
-_FIRST_VERSIONS: dict[str, Callable[..., tuple[Any, Any]]] = {
+_FIRST_VERSIONS: dict[str, Callable[..., tuple[_Status, object]]] = {
     "cuEventElapsedTime": _elapsed_time,
     "cuStreamIsCapturing": _capture_state,
     "cuStreamGetCaptureInfo": _capture_info,
@@ -138,7 +149,7 @@ def gpu_holding(address: int) -> int:
 
 @contextmanager
 def relaxed() -> Iterator[None]:
-    """Meanwhile, loading, allocating, freeing and querying do not spoil a graph's capture."""
+    """Set the mode in which loading, allocating, freeing and querying do not spoil a capture."""
     exchange = driver().cuThreadExchangeStreamCaptureMode
     _, before = exchange(driver().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
     try:
@@ -159,8 +170,8 @@ class PrimaryContext:
             os.register_at_fork(after_in_child=partial(setattr, self, "inherited", True))
 
     @cached_property
-    def handle(self) -> Any:
-        """It is retained on first use, because a context takes time and memory."""
+    def handle(self) -> DriverResult:
+        """The driver's handle, retained on first use because a context takes time and memory."""
         handle = call("cuDevicePrimaryCtxRetain", call("cuDeviceGet", self._ordinal))
         self.started = True
         return handle
@@ -171,7 +182,7 @@ class PrimaryContext:
 
     @contextmanager
     def current(self) -> Iterator[None]:
-        """Make it current for a while, and then put back whatever the caller had."""
+        """Make this context current for a while, and then put back whatever the caller had."""
         if self.inherited:
             raise DeviceError(FORKED)
         call("cuCtxPushCurrent", self.handle)
@@ -181,11 +192,11 @@ class PrimaryContext:
         finally:
             driver().cuCtxPopCurrent()
 
-    def call(self, name: str, *args: Any) -> Any:
+    def call(self, name: str, *args: object) -> DriverResult:
         with self.current():
             return call(name, *args)
 
-    def release(self, name: str, resource: Any) -> None:
+    def release(self, name: str, resource: object) -> None:
         """Free memory or code. After a fault or a fork, it is gone already.
 
         `cuMemFree` and `cuModuleUnload` wait for queued work. Waiting here instead, with

@@ -6,10 +6,16 @@ import ctypes
 import weakref
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
 
 from lanewise._backends.cuda import targets
-from lanewise._backends.cuda.driver.api import PrimaryContext, address_of, call, driver, failure
+from lanewise._backends.cuda.driver.api import (
+    DriverResult,
+    PrimaryContext,
+    address_of,
+    call,
+    driver,
+    failure,
+)
 from lanewise._backends.cuda.driver.events import CudaEvents
 from lanewise._backends.cuda.driver.memory import Pool
 from lanewise._core.errors import DeviceError
@@ -72,7 +78,7 @@ class CudaDevice(StreamDevice):
     def _upload(self, target: int, source: int, size: int, stream: int | None = None) -> None:
         self._refuse_capturing()
         with self._context.current():
-            if stream:  # the block's last owner may still have work on the default stream
+            if stream:  # the memory's last owner may still have work on the default stream
                 self._events.order(0, stream)
             call("cuMemcpyHtoDAsync", target, source, size, stream or LEGACY_STREAM)
             if stream is None:
@@ -101,12 +107,12 @@ class CudaDevice(StreamDevice):
 
 
 def _flush_c_stdout() -> None:
-    """The driver writes what kernels print to C's buffer, which Python does not flush."""
+    """Show what kernels have printed. The driver writes to C's buffer, and not to Python's."""
     if hasattr(ctypes.pythonapi, "fflush"):
         ctypes.pythonapi.fflush(None)
 
 
-def _load_module(ptx: bytes) -> Any:
+def _load_module(ptx: bytes) -> DriverResult:
     options, log = driver().CUjit_option, bytearray(_LOG_BYTES)
     settings = {
         options.CU_JIT_ERROR_LOG_BUFFER: log,

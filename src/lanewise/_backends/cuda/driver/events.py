@@ -6,12 +6,11 @@ import ctypes
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from ctypes import PYFUNCTYPE, c_int, c_void_p
-from typing import Any
 
 from lanewise._backends.cuda.driver.api import PrimaryContext, call, driver, relaxed
 from lanewise._core.errors import DeviceError
 from lanewise._runtime.interface import LEGACY_STREAM
-from lanewise._runtime.streams.events import Events
+from lanewise._runtime.streams.events import Event, Events
 
 _MOVE = 1  # CU_GRAPH_USER_OBJECT_MOVE
 
@@ -30,8 +29,8 @@ class CudaEvents(Events):
     def current(self) -> AbstractContextManager[None]:
         return self._context.current()
 
-    def record(self, stream: int) -> Any:
-        event = call("cuEventCreate", driver().CUevent_flags.CU_EVENT_DISABLE_TIMING)
+    def record(self, stream: int) -> Event:
+        event: Event = call("cuEventCreate", driver().CUevent_flags.CU_EVENT_DISABLE_TIMING)
         try:
             call("cuEventRecord", event, stream or LEGACY_STREAM)
         except DeviceError:
@@ -39,18 +38,18 @@ class CudaEvents(Events):
             raise
         return event
 
-    def make_wait(self, stream: int, event: Any) -> None:
+    def make_wait(self, stream: int, event: Event) -> None:
         call("cuStreamWaitEvent", stream or LEGACY_STREAM, event, 0)
 
-    def has_happened(self, event: Any) -> bool:
+    def has_happened(self, event: Event) -> bool:
         with relaxed():
             return bool(driver().cuEventQuery(event)[0] != driver().CUresult.CUDA_ERROR_NOT_READY)
 
-    def wait_for(self, event: Any) -> None:
+    def wait_for(self, event: Event) -> None:
         with relaxed():
             call("cuEventSynchronize", event)
 
-    def destroy(self, event: Any) -> None:
+    def destroy(self, event: Event) -> None:
         driver().cuEventDestroy(event)
 
     def is_capturing(self, stream: int) -> bool:
@@ -60,7 +59,10 @@ class CudaEvents(Events):
         return int(call("cuStreamGetCaptureInfo", stream)[0])
 
     def watch_graph(self, stream: int) -> Callable[[], bool]:
-        """The graph, its clones and its executable forms all share the user object made here."""
+        """Attach a user object to the graph, which the driver destroys with its last copy.
+
+        The graph, its clones and its executable forms all share that object.
+        """
         _, graph = call("cuStreamGetCaptureInfo", stream)
         if not graph:
             raise DeviceError("an earlier error has spoiled the capture on this stream")

@@ -5,10 +5,13 @@ from __future__ import annotations
 import atexit
 import os
 from functools import cache
+from types import ModuleType
 from typing import Any
 
 from lanewise._core.errors import DeviceError
 from lanewise._runtime.forks import starting_process
+
+CData = Any  # a handle, structure or array of the `vulkan` package, which has no types
 
 VERSION = 1 << 22 | 3 << 12  # 1.3
 _PORTABILITY = "VK_KHR_portability_enumeration"
@@ -29,11 +32,11 @@ _STATUSES = {
 
 
 class DeviceLost(DeviceError):
-    """Afterwards, memory is undefined and commands may seem to succeed."""
+    """The device has failed. Its memory is now undefined, and commands may seem to succeed."""
 
 
 @cache
-def api() -> Any:
+def api() -> ModuleType:
     """The `vulkan` module. A few newer constants are only in its `lib`, beside the functions."""
     try:
         import vulkan
@@ -44,7 +47,8 @@ def api() -> Any:
         raise DeviceError("the Vulkan loader, libvulkan, was not found") from None
     if not hasattr(lib, "vkQueueSubmit2"):
         raise DeviceError("the Vulkan loader is older than version 1.3")
-    return vulkan
+    module: ModuleType = vulkan
+    return module
 
 
 def check(name: str, status: int | None) -> None:
@@ -53,11 +57,11 @@ def check(name: str, status: int | None) -> None:
         raise error(f"{name} failed: {_STATUSES.get(status, 'unknown error')} (VkResult {status})")
 
 
-def call(name: str, *args: Any) -> int | None:
+def call(name: str, *args: object) -> int | None:
     """Call a function for its status. A structure is passed by its address, and None as null."""
     ffi = api().ffi
 
-    def passed(arg: Any) -> Any:
+    def passed(arg: object) -> object:
         if isinstance(arg, ffi.CData) and ffi.typeof(arg).kind == "struct":
             return ffi.addressof(arg)
         return ffi.NULL if arg is None else arg
@@ -67,15 +71,15 @@ def call(name: str, *args: Any) -> int | None:
     return status
 
 
-def fetch(name: str, type: str, *args: Any) -> Any:
+def fetch(name: str, type: str, *args: object) -> CData:
     """Call a function that writes one `type` to its last argument, and return that."""
     result = api().ffi.new(f"{type} *")
     call(name, *args, result)
     return result[0]
 
 
-def fetch_all(name: str, type: str, *args: Any) -> Any:
-    """Call a function that lists things, for their number and then for them."""
+def fetch_all(name: str, type: str, *args: object) -> CData:
+    """Call a function that lists things, first for their number and then for the things."""
     count = api().ffi.new("uint32_t *")
     while True:  # the number may change between the two
         call(name, *args, count, None)
@@ -84,14 +88,14 @@ def fetch_all(name: str, type: str, *args: Any) -> Any:
             return items
 
 
-def extensions(name: str, *args: Any) -> set[str]:
+def extensions(name: str, *args: object) -> set[str]:
     """Call a function that lists extensions, for the names of those that need no layer."""
     listed = fetch_all(name, "VkExtensionProperties", *args, None)
     return {api().ffi.string(item.extensionName).decode() for item in listed}
 
 
 @cache
-def instance() -> Any:
+def instance() -> CData:
     vk = api()
     application = vk.VkApplicationInfo(pEngineName="Lanewise", apiVersion=VERSION)
     options = {}
@@ -105,6 +109,6 @@ def instance() -> Any:
     return handle
 
 
-def _destroy_instance(handle: Any, process: int) -> None:
+def _destroy_instance(handle: CData, process: int) -> None:
     if os.getpid() == process:
         call("vkDestroyInstance", handle, None)

@@ -38,7 +38,7 @@ class _Shared:
 
     @property
     def heap(self) -> Heap:
-        """Made on first use, because a logical device takes time and memory."""
+        """The device's memory and queue, made on first use because they take time and memory."""
         if self.started is None:
             refuse_forked("Vulkan")
             with self._lock:

@@ -6,10 +6,10 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
-from typing import Any
 
 from lanewise._backends.vulkan.driver.api import (
     VERSION,
+    CData,
     api,
     call,
     extensions,
@@ -65,23 +65,23 @@ _TYPES_BEST_FIRST = ("DISCRETE_GPU", "INTEGRATED_GPU", "VIRTUAL_GPU", "OTHER", "
 _USUAL_MULTIPROCESSORS = 16  # core Vulkan has no way to ask
 
 
-def _basic_properties(handle: Any) -> Any:
+def _basic_properties(handle: CData) -> CData:
     return fetch("vkGetPhysicalDeviceProperties", "VkPhysicalDeviceProperties", handle)
 
 
 @cache
-def physical_devices() -> Sequence[Any]:
-    ranks = [getattr(api(), f"VK_PHYSICAL_DEVICE_TYPE_{name}") for name in _TYPES_BEST_FIRST]
+def physical_devices() -> Sequence[CData]:
+    types = [getattr(api(), f"VK_PHYSICAL_DEVICE_TYPE_{name}") for name in _TYPES_BEST_FIRST]
     handles = fetch_all("vkEnumeratePhysicalDevices", "VkPhysicalDevice", instance())
-    return sorted(handles, key=lambda handle: ranks.index(_basic_properties(handle).deviceType))
+    return sorted(handles, key=lambda handle: types.index(_basic_properties(handle).deviceType))
 
 
-def _flags_of(structure: Any) -> Any:
+def _flags_of(structure: CData) -> CData:
     return getattr(structure, "features", structure)
 
 
 class Hardware:
-    def __init__(self, handle: Any) -> None:
+    def __init__(self, handle: CData) -> None:
         vk, self.handle = api(), handle
         self.properties = _basic_properties(handle)
         self.limits = self.properties.limits
@@ -105,15 +105,15 @@ class Hardware:
             if getattr(_flags_of(structure), _STAND_IN_FIELDS.get(name, name))
         )
 
-    def _query(self, name: str) -> Any:
+    def _query(self, name: str) -> CData:
         structure = getattr(api(), f"VkPhysicalDevice{name}")()
         root = api().VkPhysicalDeviceProperties2(pNext=structure)
         call("vkGetPhysicalDeviceProperties2", self.handle, root)
         return structure
 
-    def _feature_chain(self, on: frozenset[str]) -> list[tuple[Any, tuple[str, ...]]]:
+    def _feature_chain(self, on: frozenset[str]) -> list[tuple[CData, tuple[str, ...]]]:
         """The linked feature structures, head first, each with the names that it holds."""
-        chain: list[tuple[Any, tuple[str, ...]]] = []
+        chain: list[tuple[CData, tuple[str, ...]]] = []
         for (extension, title), names in _FEATURES.items():
             if extension is None or extension in self.extensions:
                 structure = getattr(api(), f"VkPhysicalDevice{title}")()
@@ -126,7 +126,7 @@ class Hardware:
                 chain.append((structure, names))
         return chain
 
-    def open(self) -> tuple[Any, int]:
+    def open(self) -> tuple[CData, int]:
         """A logical device with one queue, and that queue's family."""
         vk, chain = api(), self._feature_chain(self.features)
         families = fetch_all(
@@ -146,7 +146,7 @@ class Hardware:
             return int(self._query("ShaderSMBuiltinsPropertiesNV").shaderSMCount)
         if "VK_AMD_shader_core_properties2" in self._offered:
             return int(self._query("ShaderCoreProperties2AMD").activeComputeUnitCount)
-        return os.cpu_count() or 1 if self.emulated else _USUAL_MULTIPROCESSORS
+        return (os.cpu_count() or 1) if self.emulated else _USUAL_MULTIPROCESSORS
 
     @property
     def has_one_subgroup_size(self) -> bool:
@@ -163,11 +163,17 @@ class Hardware:
             for name in _REQUIRED_GROUP_OPERATIONS
             if not self._has_group_operations(name)
         ]
-        pins = self.v13.requiredSubgroupSizeStages & api().VK_SHADER_STAGE_COMPUTE_BIT
-        return missing + ["requiredSubgroupSizeStages"] * (not (pins or self.has_one_subgroup_size))
+        can_set_size = self.v13.requiredSubgroupSizeStages & api().VK_SHADER_STAGE_COMPUTE_BIT
+        if not (can_set_size or self.has_one_subgroup_size):
+            missing.append("requiredSubgroupSizeStages")
+        return missing
 
     def _float_controls(self) -> set[str]:
-        """The modes that can be on together. One is left out unless its tied widths have it too."""
+        """The float modes that can all be on together.
+
+        A driver may tie widths to each other. If it ties f16 to f64 and keeps only f64's
+        subnormals, then neither counts as keeping them.
+        """
         vk, found = api(), set()
         free = vk.VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_ALL
         ties: dict[int, Sequence[Sequence[int]]] = {
@@ -187,7 +193,7 @@ class Hardware:
         return found
 
     def target(self) -> VulkanTarget:
-        """Raises an error that names what is missing, if kernels cannot run here."""
+        """This device as the compiler sees it, or an error that names what kernels would lack."""
         if missing := self._missing():
             raise DeviceError(f"{self.name} lacks the Vulkan features {', '.join(missing)}")
         low, high = self.v13.minSubgroupSize, self.v13.maxSubgroupSize

@@ -7,12 +7,11 @@ import math
 import struct
 import sys
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from lanewise._backends.vulkan import abi
-from lanewise._backends.vulkan.driver.api import api, call, fetch
+from lanewise._backends.vulkan.driver.api import CData, api, call, fetch
 from lanewise._backends.vulkan.driver.memory import Heap
 from lanewise._core.errors import DeviceError, LaunchError
 from lanewise._core.targets import Dim3
@@ -38,7 +37,7 @@ class VulkanLauncher:
 
     @property
     def has_whole_subgroups(self) -> bool:
-        """Only such a kernel can use subgroup operations."""
+        """Whether the block divides into subgroups, as it must for subgroup operations."""
         return math.prod(self.executable.block) % self.device.subgroup_size == 0
 
     def check_block(self) -> None:
@@ -57,7 +56,7 @@ class VulkanLauncher:
                     f"allows {limit} threads"
                 )
 
-    def build(self) -> tuple[Any, Any]:
+    def build(self) -> tuple[CData, CData]:
         vk, queue, executable = api(), self.queue, self.executable
         owned, compute = queue.owned_by(self), vk.VK_SHADER_STAGE_COMPUTE_BIT
         pushed = vk.VkPushConstantRange(stageFlags=compute, size=abi.PUSH_BYTES)
@@ -99,6 +98,7 @@ class VulkanLauncher:
 
     def enqueue(self, grid: Dim3, slots: list[object]) -> None:
         vk, arguments = api(), self.slots.pack(*slots)
+        # A grid beyond the device's limit takes several dispatches, which start at these blocks.
         starts = itertools.product(*map(range, (0, 0, 0), grid, self.max_groups))
         with self.queue.commands() as commands:
             if self.spilled is not None:
@@ -112,7 +112,8 @@ class VulkanLauncher:
                 vk.lib.vkCmdPushConstants(
                     commands, self.layout, vk.VK_SHADER_STAGE_COMPUTE_BIT, 0, len(pushed), pushed
                 )
-                counts = map(min, map(int.__sub__, grid, first), self.max_groups)
+                remaining = map(int.__sub__, grid, first)
+                counts = map(min, remaining, self.max_groups)
                 vk.lib.vkCmdDispatch(commands, *counts)
 
     def run_and_print(self, grid: Dim3, slots: list[object]) -> None:
@@ -126,7 +127,6 @@ class VulkanLauncher:
         while number := next(words, 0):
             site = self.executable.sites[number - 1]
             assert isinstance(site, PrintSite)
-            shown = [show(next(words)) for show in site.formats]
-            sys.stdout.write("".join(map(str.__add__, site.pieces, [*shown, ""])))
+            sys.stdout.write(site.text([next(words) for _ in site.formats]))
         if asked[0] > abi.LOG_WORDS:
             sys.stdout.write(f"[`{self.executable.entry}` printed more than its log holds]\n")

@@ -6,9 +6,8 @@ import ctypes
 import weakref
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any
 
-from lanewise._backends.vulkan.driver.api import api, call, fetch
+from lanewise._backends.vulkan.driver.api import CData, api, call, fetch
 from lanewise._backends.vulkan.driver.queue import Queue
 from lanewise._core.errors import DeviceError
 
@@ -50,16 +49,17 @@ class Buffer:
             self.address = int(vk.lib.vkGetBufferDeviceAddress(device, vk.ffi.addressof(query)))
 
 
-def _memory_type(memory: Any, needs: Any, for_host: bool) -> int:
-    """Vulkan lists the plainest and fastest types first, and promises one for the last choice."""
+def _memory_type(memory: CData, needs: CData, for_host: bool) -> int:
+    """The first type of memory that suits. Vulkan lists the plainest and fastest ones first."""
     vk = api()
     mappable = vk.VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | vk.VK_MEMORY_PROPERTY_HOST_COHERENT_BIT
     cached = mappable | vk.VK_MEMORY_PROPERTY_HOST_CACHED_BIT
     for wanted in (cached, mappable) if for_host else (vk.VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT,):
         for index in range(memory.memoryTypeCount):
             kind = memory.memoryTypes[index]
-            allowed = needs.memoryTypeBits >> index & 1 and kind.propertyFlags & wanted == wanted
-            if allowed and needs.size <= memory.memoryHeaps[kind.heapIndex].size:
+            is_allowed = needs.memoryTypeBits >> index & 1
+            is_wanted = kind.propertyFlags & wanted == wanted
+            if is_allowed and is_wanted and needs.size <= memory.memoryHeaps[kind.heapIndex].size:
                 return index
     raise DeviceError("no memory heap is that large")
 
@@ -125,7 +125,7 @@ class Heap:
                 ctypes.memmove(target + done, self._staging.address, length)
 
     def zero(self, target: int, size: int) -> None:
-        """Vulkan fills whole words, so this serves only to the end of an allocation."""
+        """Clear bytes that run to the end of an allocation, since Vulkan fills whole words."""
         with self.queue.commands() as commands:
             buffer, offset = self._locate(target)
             call("vkCmdFillBuffer", commands, buffer.handle, offset, size + -size % 4, 0)

@@ -9,9 +9,8 @@ import weakref
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
 
-from lanewise._backends.vulkan.driver.api import DeviceLost, api, call, check, fetch
+from lanewise._backends.vulkan.driver.api import CData, DeviceLost, api, call, check, fetch
 from lanewise._backends.vulkan.driver.hardware import Hardware
 from lanewise._core.errors import DeviceError
 from lanewise._runtime.forks import refuse_forked
@@ -20,11 +19,11 @@ _IN_FLIGHT = 64  # submissions that the host may be ahead by
 _WAIT_NANOSECONDS = 200_000_000  # between chances for Python to handle Ctrl-C
 
 # Vulkan objects in order of creation, each with the function that destroys it.
-Owned = list[tuple[str, Any]]
+Owned = list[tuple[str, CData]]
 
 
 class Queue:
-    """Submission n raises a timeline semaphore to n, so one number says how much is done."""
+    """A device's queue. Submission n raises a semaphore to n, which so says how much is done."""
 
     def __init__(self, hardware: Hardware) -> None:
         vk, self.hardware = api(), hardware
@@ -83,7 +82,7 @@ class Queue:
     # Commands
 
     @contextmanager
-    def commands(self) -> Iterator[Any]:
+    def commands(self) -> Iterator[CData]:
         """A command buffer to fill. It is submitted afterwards, and not waited for."""
         lib, ffi = api().lib, api().ffi
         with self.exclusive():
@@ -106,7 +105,7 @@ class Queue:
                 check("vkQueueSubmit", status)
             self.collect()
 
-    def barrier(self, commands: Any, for_host: bool = False) -> None:
+    def barrier(self, commands: CData, for_host: bool = False) -> None:
         """Make later commands, or the host, see what earlier ones wrote."""
         vk = api()
         later = vk.VK_PIPELINE_STAGE_HOST_BIT if for_host else self._stages
@@ -137,16 +136,16 @@ class Queue:
         weakref.finalize(owner, self._retire, id(owned)).atexit = False
         return owned
 
-    def create(self, owned: Owned, kind: str, **fields: Any) -> Any:
+    def create(self, owned: Owned, kind: str, **fields: object) -> CData:
         info = getattr(api(), f"Vk{kind}CreateInfo")(**fields)
         handle = fetch(f"vkCreate{kind}", f"Vk{kind}", self.device, info, None)
         owned.append((f"vkDestroy{kind}", handle))
         return handle
 
     def _retire(self, key: int) -> None:
-        """The garbage collector may call this at any point, so it waits for nothing.
+        """Destroy an owner's objects, or leave that to a later call if the queue or device is busy.
 
-        If the queue is in use, or the device has work left, a later call destroys the objects.
+        The garbage collector may call this at any point, so it waits for nothing.
         """
         self._retired.append((self._submitted, key))
         if os.getpid() == self._process and self._lock.acquire(blocking=False):
