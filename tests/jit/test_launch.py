@@ -157,3 +157,8 @@ def test_an_array_brings_its_subgroup_size():
     out = lw.zeros(1, lw.i32, lw.device("cpu", subgroup_size=8))
     make_kernel("out", "out[0] = subgroup.group_size()")[1, 1](out)
     assert out.numpy()[0] == 8
+
+
+def test_an_int_that_no_float_holds_is_refused_for_a_constant():
+    with pytest.raises(lw.LaunchError, match="`x` of `kernel` does not fit in f64"):
+        make_kernel("x: lw.Const[float]", "pass")[1, 1](10**400)

@@ -148,7 +148,7 @@ class Kernel:
     def _launch(
         self, grid: Dim3, block: Dim3, stream: int | None, /, *args: object, **kwargs: object
     ) -> None:
-        """Launch by the plain path, unless the native launcher can once the call is bound."""
+        """The plain path. The native launcher gets another try, now that keywords are bound."""
         values = self._signature.bind(args, kwargs)
         key, native, supervisor = None, self._shortcuts.native, checking.supervisor
         if native and supervisor is None:

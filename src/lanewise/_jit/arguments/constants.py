@@ -13,7 +13,7 @@ import numpy as np
 from lanewise._compiler.frontend import Func
 from lanewise._compiler.frontend.annotations import Annotation, ConstSpec
 from lanewise._compiler.frontend.captures import adopt, fingerprint
-from lanewise._dtypes import DType
+from lanewise._dtypes import DType, f64
 from lanewise._jit.arguments.interface import ArgumentKind, Binder, Glance, Reading
 from lanewise._runtime import frameworks
 from lanewise._runtime.views import Unsupported
@@ -35,6 +35,8 @@ def _facts(value: object, wanted: object) -> ConstantFacts:
     if isinstance(value, np.generic) and wanted in (int, float, bool):
         value = value.item()
     if wanted is float and isinstance(value, int):
+        if abs(value) > f64.max:
+            raise Unsupported(f"does not fit in {f64}")
         value = float(value)
     for checked in (int, float, bool, str):
         if wanted is checked and not isinstance(value, checked):

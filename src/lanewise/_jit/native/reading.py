@@ -134,21 +134,21 @@ def read_values(found: Word, values: Word, count: Word) -> Word:
     roles = c.PyBytes_AsString(item(found[Found.NATIVE], NATIVE.roles))
     for i in range(count):
         value = values[i]
-        kind = value[TYPE]
+        cls = value[TYPE]
         role = roles[3 * i]
         least = roles[3 * i + 1]
         most = roles[3 * i + 2]
         if role == Role.CONST or value == c._Py_NoneStruct:
             readable = _read_constant(found, value)
-        elif not note(found, kind):
+        elif not note(found, cls):
             readable = False
-        elif kind == c.PyLong_Type or kind == c.PyBool_Type:
+        elif cls == c.PyLong_Type or cls == c.PyBool_Type:
             readable = read_int(value, number) and _add_number(found, number[0])
             readable = readable and number[0] >= least and number[0] <= most
-        elif kind == c.PyFloat_Type:
+        elif cls == c.PyFloat_Type:
             bits = value[NUMBER]
             _add_slot(found, to_single(bits) if role == Role.SINGLE else bits)
-            readable = role != Role.HALF and note(found, role == Role.ANY and float_flags(bits))
+            readable = role != Role.NARROW and note(found, role == Role.ANY and float_flags(bits))
         elif _read_numpy_scalar(found, value, number):
             readable = role == Role.ANY and _add_number(found, number[0])
         else:
@@ -160,9 +160,9 @@ def read_values(found: Word, values: Word, count: Word) -> Word:
 
 def _read_constant(found: Word, value: Word) -> Word:
     """Add a constant to the key: an int or a string as itself, another by its fingerprint."""
-    kind = value[TYPE]
-    if kind == c.PyLong_Type or kind == c.PyUnicode_Type or value == c._Py_NoneStruct:
-        return note(found, kind) and _note_object(found, value)
+    cls = value[TYPE]
+    if cls == c.PyLong_Type or cls == c.PyUnicode_Type or value == c._Py_NoneStruct:
+        return note(found, cls) and _note_object(found, value)
     fingerprint = c.PyObject_CallOneArg(item(found[Found.NATIVE], NATIVE.fingerprint), value)
     readable = fingerprint and note(found, 0) and _note_object(found, fingerprint)
     c.Py_DecRef(fingerprint)

@@ -23,7 +23,7 @@ class Role(enum.IntEnum):
     CONST = 1
     TYPED = 2  # an array, an integer type or f64
     SINGLE = 3  # a float is rounded to f32
-    HALF = 4  # left to the plain path
+    NARROW = 4  # a float of 16 bits or fewer, which is left to the plain path
 
 
 class LaunchPlan(NamedTuple):

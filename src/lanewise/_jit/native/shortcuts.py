@@ -103,8 +103,8 @@ class Shortcuts:
         )
 
 
-def _reader(framework: frameworks.Framework, kind: type) -> Reader:
-    layout = framework.tensor_layout(kind) if framework.tensor_layout else None
+def _reader(framework: frameworks.Framework, cls: type) -> Reader:
+    layout = framework.tensor_layout(cls) if framework.tensor_layout else None
     return struct.pack(f"{len(layout)}Q", *layout) if layout else framework.view
 
 
@@ -114,7 +114,7 @@ def _role(annotation: Annotation) -> tuple[int, int, int]:
         return Role.CONST, 0, 0
     dtype = annotation if isinstance(annotation, DType) else dtypes.i64
     if dtype.is_float:  # no int is in this range, so converting one is left to the plain path
-        return {64: Role.TYPED, 32: Role.SINGLE, 16: Role.HALF}[dtype.bits], 1, 0
+        return {64: Role.TYPED, 32: Role.SINGLE}.get(dtype.bits, Role.NARROW), 1, 0
     return Role.ANY if annotation is None else Role.TYPED, dtype.min, min(dtype.max, dtypes.i64.max)
 
 
