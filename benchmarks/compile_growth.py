@@ -1,6 +1,6 @@
 """Whether compile time is linear in a kernel's size, for several ways in which kernels grow.
 
-    python benchmarks/compile_growth.py [TARGET]
+    python benchmarks/compile_growth.py [TARGET] [KERNEL ...]
 
 It needs no GPU. Each kernel is compiled at a usual size and at ten times that, so 10 is linear.
 """
@@ -13,7 +13,8 @@ import numpy as np
 import lanewise as lw
 from lanewise import block, grid, subgroup
 
-REPEATS = 2
+REPEATS = 2  # the least time counts, since the first compile also pays for imports
+STAGES = ("Lanewise", "LLVM", "total")
 
 
 @lw.kernel
@@ -150,18 +151,21 @@ USUAL_SIZES = {
 
 
 def stage_times(kernel, size, target):
-    """Milliseconds in Lanewise's own stages, and in LLVM. `compile` never reads the cache."""
+    """Milliseconds of CPU time for each of `STAGES`. `compile` never reads the cache."""
     start = time.process_time()
     compiled = kernel.compile(target, 256)(np.zeros(4096, np.int32), size)
     middle = time.process_time()
     assert compiled.binary
-    return 1e3 * (middle - start), 1e3 * (time.process_time() - middle)
+    end = time.process_time()
+    return 1e3 * (middle - start), 1e3 * (end - middle), 1e3 * (end - start)
 
 
-def main(target="sm_90"):
-    print(f"{'ms':16}{'size':>5}{'Lanewise':>10}{'10 times':>10}{'ratio':>7}", end="")
-    print(f"{'LLVM':>10}{'10 times':>10}{'ratio':>7}")
+def main(target="sm_90", *names):
+    headings = (f"{stage:>10}{'10 times':>10}{'ratio':>7}" for stage in STAGES)
+    print(f"{'ms':16}{'size':>5}", *headings, sep="")
     for kernel, size in USUAL_SIZES.items():
+        if names and kernel.__name__ not in names:
+            continue
         usual, large = (
             np.min([stage_times(kernel, n, target) for _ in range(REPEATS)], axis=0)
             for n in (size, 10 * size)

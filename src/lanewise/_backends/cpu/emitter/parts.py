@@ -23,7 +23,7 @@ SCRATCH = Reg("%scratch", "ptr")
 
 # These are in the units of `PartEmitter.weight`. Ordinary kernels stay whole.
 MAX_WHOLE = 2000
-PART_WEIGHT = 500
+PART_WEIGHT = 150
 _EFFECT_WEIGHT = 4  # an access, a check or a collective is several instructions, and often a branch
 
 
@@ -96,20 +96,21 @@ class PartEmitter(SubgroupEmitter):
             super().run(operations)
             return
         for part in parts:
-            results = self.used_later(part)
+            uses_inside = _count_uses(part)
             with self.in_own_function(part):
-                super().run(part)
-                for result in results:
-                    self.store(self.mailbox(result), self.values[result], ", align 1")
+                for op in part:
+                    super().run([op])
+                    for result in op.results:
+                        if self.uses[result] > uses_inside[result]:
+                            self.post(result)
 
     @cached_property
     def uses(self) -> Counter[Value]:
         return _count_uses(self.function.body.ops)
 
-    def used_later(self, part: Sequence[Op]) -> list[Value]:
-        """The results of a part's operations that anything outside it uses."""
-        inside = _count_uses(part)
-        return [x for op in part for x in op.results if self.uses[x] > inside[x]]
+    def post(self, value: Value) -> None:
+        """Leave a result for later parts. `volatile` spares LLVM comparing it with every access."""
+        self.do(f"store volatile {self.values[value]}, {self.mailbox(value)}, align 1")
 
     def mailbox(self, value: Value) -> Reg:
         if value not in self.mailboxes:
