@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from compile_growth import branches, shared_loads
 from random_programs.generator import Generator
 from support import DTYPES, make_kernel
 
@@ -195,3 +196,18 @@ out[i] = sum(x)
     ptx = compiled(body, np.int32).asm
     assert ptx.count("shfl.sync") == 16
     assert ptx.count("mov.b32") < 8
+
+
+def test_hundreds_of_branches_keep_their_loads_and_assemble(ptxas):
+    compiled = branches.compile("sm_90", 64)(np.zeros(4096, np.int32), 250)
+    assert compiled.asm.count("ld.global") == 251
+    assert compiled.asm.count("begin inline asm") == 250 // 32
+    ptxas(compiled)
+
+
+def test_a_long_sum_takes_one_addition_for_each_term(ptxas):
+    compiled = shared_loads.compile("sm_90", 64)(np.zeros(4096, np.int32), 150)
+    assert "freeze" in compiled._module.text
+    assert compiled.asm.count("ld.shared") == 150
+    assert compiled.asm.count("add.s32") == 149
+    ptxas(compiled)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from lanewise import _dtypes as dtypes
-from lanewise._backends.cuda.emitter import permutes
+from lanewise._backends.cuda.emitter import permutes, unrolled
 from lanewise._backends.cuda.emitter.lines import LineTable
 from lanewise._backends.interface import Module, symbol
 from lanewise._backends.llvm.gpu import GLOBAL, SHARED, Field, GpuEmitter
@@ -64,6 +64,14 @@ class NvptxEmitter(GpuEmitter):
     def used(self) -> Counter[Value]:
         return count_uses(self.function)
 
+    @cached_property
+    def search_stops(self) -> set[Op]:
+        return unrolled.search_stops(self.function)
+
+    @cached_property
+    def ends_of_long_sums(self) -> set[Op]:
+        return unrolled.ends_of_long_sums(self.function)
+
     def module(self) -> Module:
         if (slots := len(self.function.params)) > _MOST_SLOTS:
             raise CompileError(
@@ -94,7 +102,12 @@ class NvptxEmitter(GpuEmitter):
             permuted = self.permuted(op.results[0])
             if permuted is not None:
                 return (permuted,)
-        return super().operation(op, args)
+        results = super().operation(op, args)
+        if op in self.search_stops:
+            self.assembly("", [])
+        if op in self.ends_of_long_sums:
+            return (self.compute(f"freeze {results[0]}", args[0].element),)
+        return results
 
     def permuted(self, value: Value) -> Reg | None:
         """Assemble `value` with `prmt`, if it is made of whole bytes of other values."""
