@@ -21,7 +21,7 @@ from lanewise._jit import checking
 from lanewise._jit.native import shortcuts, translation
 from lanewise._runtime import frameworks
 from lanewise._runtime.frameworks import pytorch
-from lanewise.ops._host import Operand
+from lanewise.ops._host import read_array
 
 pytestmark = pytest.mark.usefixtures("eager")
 BASE, STREAM = 1 << 40, 1 << 30
@@ -265,7 +265,7 @@ def test_threads_get_their_own_arguments(mock_cuda):
 def test_written_tensors_get_a_new_version_and_must_not_need_a_gradient(mock_cuda, gpu_torch):
     torch, kernel = gpu_torch, make_kernel("a, b", "a[0] = b[0]")
     a, b = torch.zeros(8), torch.zeros(8, requires_grad=True)
-    for wrap in (lambda tensor: tensor, lambda tensor: Operand.of(tensor.detach(), "test")):
+    for wrap in (lambda tensor: tensor, lambda tensor: read_array(tensor.detach(), "test")):
         warm(mock_cuda, kernel, wrap(a), wrap(b))
         version, launches = a._version, mock_cuda.native_launches
         kernel[1, 32](wrap(a), wrap(b))

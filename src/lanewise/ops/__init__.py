@@ -2,11 +2,14 @@
 
 Each takes an array of any library and returns a new contiguous one of the same library, on the
 same device, or fills `out=`. Results are NumPy's.
+
+A file reads from top to bottom: the idea, the kernels, the *plan* that chooses their sizes, the
+code that runs the plan, and the public function. The tuned numbers are all in `_tuning.py`.
 """
 
-from lanewise._core.missing import explain_unknown_names as _explain_unknown_names
 from lanewise.ops._compact import compact
 from lanewise.ops._hadamard import hadamard
+from lanewise.ops._host.internals import explain_unknown_names as _explain_unknown_names
 from lanewise.ops._reduce import argmax, max, min, sum
 from lanewise.ops._scan import cumsum
 from lanewise.ops._softmax import softmax

@@ -12,83 +12,75 @@ That is one load per level, whatever the number of tiles. No wait passes from ti
 order of the additions is fixed, so floats repeat bit for bit.
 
 Elsewhere the kernel runs twice: to write the totals, and again once they have been scanned.
+
+A kernel is given a `Chain`, which names one of these methods, and an array, the *state*:
+
+    ALONE      the row is one tile          the state is not used
+    WAIT       the one pass                 the next tile's number, and then each row's tree
+    COUNT      the first of two passes      it takes each tile's total
+    LOOK_UP    the second                   it has the running sums of those totals
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import lanewise as lw
 from lanewise import atomic, block, subgroup
 from lanewise.ops import _teams as teams
-from lanewise.ops._host import Operand, Scalar, ceil_div
+from lanewise.ops._host import KernelArray, Operand, Scalar, Scalars
+from lanewise.ops._sizes import ceil_div, log2
 from lanewise.ops._teams import Team
+from lanewise.ops._tuning import machine_of
 
 ALONE, WAIT, COUNT, LOOK_UP = "alone", "wait", "count", "look up"
-_PUBLISHED = 1 << 32  # above each 32 bits of a total, so that one atomic access moves both
+# Each 32 bits of a total have a u64 of the state, with this flag above them. So one atomic access
+# moves both the flag and the bits.
+_PUBLISHED = 1 << 32
 
 
 class Chain(NamedTuple):
-    """A kernel's `lw.Const` argument. It comes with an array, the state."""
+    """How a launch passes totals from block to block. Kernels take it as a `lw.Const`."""
 
     method: str
     dtype: lw.DType  # of the totals
-    levels: int = 0
-
-
-def run(
-    launch: Callable[[Chain, Operand], None],
-    matrix: Operand,
-    tiles: int,
-    dtype: lw.DType,
-    scan_rows: Callable[[Operand, Operand], None],
-) -> None:
-    """Call `launch(chain, state)` as often as the device needs, for `tiles` in each row."""
-    rows, lanes = matrix.shape[0], matrix.device.subgroup_size
-    if tiles == 1:
-        launch(Chain(ALONE, dtype), matrix)
-    elif matrix.device.forward_progress:
-        levels = ceil_div((tiles - 1).bit_length(), lanes.bit_length() - 1)
-        # The next tile's number, and then each row's tree, which has under two nodes per tile.
-        state = matrix.zeros(1 + rows * 2 * tiles * dtype.itemsize // 4, lw.u64)
-        launch(Chain(WAIT, dtype, levels), state)
-    else:
-        totals, scanned = (matrix.empty((rows, tiles), dtype) for _ in range(2))
-        launch(Chain(COUNT, dtype), totals)
-        scan_rows(totals, scanned)
-        launch(Chain(LOOK_UP, dtype), scanned)
+    levels: int = 0  # of the tree
 
 
 @lw.func
-def claim(chain: Chain, state: Any) -> Scalar:
+def claim(chain: Chain, state: KernelArray) -> int:
     """This block's tile. Taking turns ensures that the blocks it will wait for have started."""
     if chain.method != WAIT:
-        return block.id()
+        own: int = block.id()
+        return own
     turn = 0
     if block.thread_id() == 0:
         turn = lw.i32(atomic.add(state, 0, 1))
-    return lw.i64(block.broadcast(turn) & lw.i32.max)  # the mask tells the compiler its sign
+    tile: int = lw.i64(block.broadcast(turn) & lw.i32.max)  # the mask tells the compiler its sign
+    return tile
 
 
 @lw.func
-def stretch(team: Team, tile: Scalar, length: Scalar) -> Scalar:
-    """The column where this subgroup's part of a tile starts. It is a team of its own."""
-    per_thread = team.vectors * team.width
+def first_column(team: Team, tile: int, length: int) -> int:
+    """The column where this subgroup's share of a tile starts. Each subgroup is a team."""
     # The bound changes no result, but it lets the compiler index short rows in 32 bits.
-    vector = min(tile * block.size() * team.vectors, length // team.width)
-    return vector * team.width + subgroup.id() * team.size * per_thread
+    vectors_before: int = min(tile * block.size() * team.vectors, length // team.width)
+    tile_start = vectors_before * team.width
+    within_tile: int = subgroup.id() * team.size * (team.vectors * team.width)
+    return tile_start + within_tile
 
 
 @lw.func
-def read_ahead(chain: Chain, matrix: Any, span: int, tiles: Scalar) -> None:
-    """Blocks that wait for each other move in a convoy, and memory would idle while they wait."""
+def read_ahead(chain: Chain, matrix: KernelArray, span: int, tiles: int) -> None:
+    """Prefetch a later tile. Blocks that wait move in a convoy, and memory would idle meanwhile."""
     if chain.method == WAIT:
         teams.read_ahead(matrix, span, tiles, chain.dtype)
 
 
 @lw.func
-def _publish(state: Any, node: Scalar, total: Scalar) -> None:
+def _publish(state: KernelArray, node: int, total: Scalar) -> None:
+    """Write a node's total, for the later tiles that wait for it."""
     words = lw.bitcast(total, lw.u32) if total.dtype.bits == 64 else (lw.bitcast(total, lw.u32),)
     if subgroup.invocation_id() == 0:
         for k, word in enumerate(words):
@@ -96,7 +88,7 @@ def _publish(state: Any, node: Scalar, total: Scalar) -> None:
 
 
 @lw.func
-def _peek(state: Any, node: Scalar, needed: Scalar, dtype: lw.DType) -> Scalar:
+def _peek(state: KernelArray, node: int, needed: bool, dtype: lw.DType) -> Scalars:
     """A node's words as they stand. One that is not needed reads as a published zero."""
     count = dtype.bits // 32
     return tuple(
@@ -107,40 +99,46 @@ def _peek(state: Any, node: Scalar, needed: Scalar, dtype: lw.DType) -> Scalar:
 
 @lw.func
 def _look_back(
-    chain: Chain, state: Any, row: Scalar, tile: Scalar, tiles: Scalar, total: Scalar
+    chain: Chain, state: KernelArray, row: int, tile: int, tiles: int, total: Scalar
 ) -> Scalar:
     """The total of the earlier tiles of the row. One subgroup calls this."""
     lane, lanes = subgroup.invocation_id(), subgroup.group_size()
-    first = row * 2 * tiles
+    first = row * 2 * tiles  # the first node of the level; a row's levels lie end to end
     _publish(state, first + tile, total)
-    levels: Scalar = ()
-    for _ in lw.static(range(chain.levels)):  # ask for every level before waiting for any
+
+    # Ask for every level before waiting for any. Each lane takes one of the earlier siblings.
+    levels: tuple[tuple[int, int, int, Scalars], ...] = ()
+    for _ in lw.static(range(chain.levels)):
         digit = tile % lanes
         node = first + tile - digit + lane
         first, tile, tiles = first + tiles, tile // lanes, tiles // lanes
-        levels += ((digit, node, first + tile, _peek(state, node, lane < digit, chain.dtype)),)
-    before, closes = chain.dtype(0), True
+        parent = first + tile
+        levels += ((digit, node, parent, _peek(state, node, lane < digit, chain.dtype)),)
+
+    before: Scalar = chain.dtype(0)
+    is_last_child = True  # at this level, and at all those below it
     for digit, node, parent, words in levels:
         # Lanes leave together: a loop that diverges costs the whole kernel registers.
         while subgroup.any_true(any(word < _PUBLISHED for word in words)):
             words = _peek(state, node, lane < digit, chain.dtype)
-        before += subgroup.reduce(lw.bitcast(tuple(lw.u32(word) for word in words), chain.dtype))
-        closes &= digit == lanes - 1
-        if closes:
+        sibling = lw.bitcast(tuple(lw.u32(word) for word in words), chain.dtype)
+        before += subgroup.reduce(sibling)
+        is_last_child &= digit == lanes - 1
+        if is_last_child:
             _publish(state, parent, before + total)
     return before
 
 
 @lw.func
 def total_before(
-    chain: Chain, state: Any, row: Scalar, tile: Scalar, tiles: Scalar, own: Scalar
+    chain: Chain, state: KernelArray, row: int, tile: int, tiles: int, own: Scalar
 ) -> Scalar:
     """The sum of `own` over the row's earlier subgroups. With `COUNT`, the caller stops here.
 
-    A block has no more subgroups than a subgroup has lanes.
+    A block has no more subgroups than a subgroup has lanes, so its first can scan their totals.
     """
     groups, lane = block.size() // subgroup.group_size(), subgroup.invocation_id()
-    totals = lw.shared(groups, chain.dtype)
+    totals: KernelArray = lw.shared(groups, chain.dtype)
     if lane == 0:
         totals[subgroup.id()] = own
     block.sync()
@@ -156,3 +154,26 @@ def total_before(
         lw.store(totals, lane, (before,))
     block.sync()
     return totals[subgroup.id()]
+
+
+def run(
+    launch: Callable[[Chain, Operand], None],
+    matrix: Operand,
+    tiles: int,
+    dtype: lw.DType,
+    scan_rows: Callable[[Operand, Operand], None],
+) -> None:
+    """Call `launch(chain, state)` as often as the device needs, for `tiles` in each row."""
+    rows, machine = matrix.shape[0], machine_of(matrix.device)
+    if tiles == 1:
+        launch(Chain(ALONE, dtype), matrix)
+    elif machine.blocks_can_wait:
+        levels = ceil_div((tiles - 1).bit_length(), log2(machine.lanes))
+        nodes = rows * 2 * tiles  # a tree has under two nodes for each leaf
+        words_of_a_node = dtype.bits // 32
+        launch(Chain(WAIT, dtype, levels), matrix.zeros(1 + nodes * words_of_a_node, lw.u64))
+    else:
+        totals, scanned = (matrix.empty((rows, tiles), dtype) for _ in range(2))
+        launch(Chain(COUNT, dtype), totals)
+        scan_rows(totals, scanned)
+        launch(Chain(LOOK_UP, dtype), scanned)

@@ -1,39 +1,50 @@
-"""`compact`.
+"""`compact`: the elements that a mask keeps, side by side.
 
-Each subgroup takes a stretch of the input, and learns from the chain where its part of the output
+A kept element's place is the number of kept elements before it, which is a scan of the mask:
+
+    value     a  b  c  d  e  f
+    mask      0  1  1  0  0  1
+    place        0  1        2
+
+Each subgroup takes a share of the input, and learns from `_chain` where its part of the output
 starts. It packs what it keeps in shared memory, so that its stores cover whole cache lines.
 """
 
 from __future__ import annotations
 
-from typing import Any
+from typing import NamedTuple
 
 import lanewise as lw
 from lanewise import block, grid, subgroup
 from lanewise.ops import _chain as chains
 from lanewise.ops import _teams as teams
 from lanewise.ops._chain import Chain
-from lanewise.ops._host import Operand, Result, ceil_div, ready
+from lanewise.ops._host import ForeignArray, Operand, Result, read_array, read_beside, ready
 from lanewise.ops._scan import scan_rows
+from lanewise.ops._sizes import ceil_div
 from lanewise.ops._teams import Team
-
-_THREAD_BYTES = 128
-_MOST_PER_THREAD = 32
-_SUBGROUPS = 4
+from lanewise.ops._tuning import Machine, machine_of, planned
 
 
 @lw.kernel
 def _compact(
-    values: Any, mask: Any, out: Any, count: Any, state: Any, team: lw.Const, chain: lw.Const
+    values: lw.Array,
+    mask: lw.Array,
+    out: lw.Array,
+    count: lw.Array,
+    state: lw.Array,
+    team: lw.Const[Team],
+    chain: lw.Const[Chain],
 ) -> None:
     lane, per_thread = teams.member(team), team.vectors * team.width
     packed = lw.shared(block.size() * per_thread, values.dtype, "row_major")
     for array in (mask, values):
         chains.read_ahead(chain, array, packed.size, grid.size())
     tile = chains.claim(chain, state)
-    start = chains.stretch(team, tile, values.shape[1])
+    start = chains.first_column(team, tile, values.shape[1])
     flags, vectors = teams.load(team, mask, 0, start, 0), teams.load(team, values, 0, start, 0)
 
+    # Pack the subgroup's elements into its own part of `packed`, which starts at `home`.
     counts = tuple(sum(lw.i32(flag != 0) for flag in vector) for vector in flags)
     through = subgroup.inclusive_scan(counts)
     totals = subgroup.broadcast(through, team.size - 1)
@@ -49,41 +60,56 @@ def _compact(
     first = chains.total_before(chain, state, 0, tile, grid.size(), chain.dtype(kept))
     if chain.method == chains.COUNT:
         return
-    for position in range(lane - lw.i32(first % team.size), kept, team.size):
+    # Lanes start a little early, so that each of the subgroup's stores is aligned in `out`.
+    early = lw.i32(first % team.size)
+    for position in range(lane - early, kept, team.size):
         if position >= 0:
             lw.store(out, first + position, (packed[home + position],))
     if tile == grid.size() - 1 and block.thread_id() == block.size() - 1:
         count[0] = first + kept
 
 
+class _CompactPlan(NamedTuple):
+    team: Team
+    tiles: int
+    threads: int
+
+
+@planned
+def _plan(machine: Machine, size: int, widest: int, itemsize: int) -> _CompactPlan:
+    """`widest` is the most elements that one access can move."""
+    policy = machine.policy.compact
+    width = widest if policy.uses_vectors else 1
+    threads = machine.lanes * policy.subgroups
+    thread_bytes = min(policy.thread_bytes, machine.shared_bytes // 2 // threads)
+    per_thread = min(thread_bytes // itemsize, policy.most_per_thread)
+    team = Team(machine.lanes, max(per_thread // width, 1), width)
+    return _CompactPlan(team, ceil_div(size, policy.subgroups * team.reach()), threads)
+
+
 def _compact_row(values: Operand, mask: Operand, out: Operand) -> int:
-    device, itemsize = values.device, values.dtype.itemsize
-    lanes, width = device.subgroup_size, teams.vector_width(values, mask)
-    threads = lanes * _SUBGROUPS
-    room = min(_THREAD_BYTES, device.max_shared_bytes // 2 // threads)
-    team = Team(lanes, max(min(room // itemsize, _MOST_PER_THREAD) // width, 1), width)
-    if device.name == "cpu":  # it has no latency to hide, and each scatter is a branch per lane
-        team = Team(lanes, 2, 1)
-    tiles = ceil_div(values.size, threads // lanes * team.reach())
+    """Fill the start of `out`, as far as it has room, and say how many elements are kept."""
+    machine, widest = machine_of(values.device), teams.vector_width(values, mask)
+    team, tiles, threads = _plan(machine, values.size, widest, values.dtype.itemsize)
     count = values.empty((1,), lw.i64)
 
     def launch(chain: Chain, state: Operand) -> None:
         _compact[tiles, threads](values, mask, out, count, state, team, chain)
 
     chains.run(launch, values, tiles, lw.i32 if values.size <= lw.i32.max else lw.i64, scan_rows)
-    return int(count.first())
+    return count.first()
 
 
 @ready
-def compact(x: Any, mask: Any, *, out: Any = None) -> Any:
+def compact(x: ForeignArray, mask: ForeignArray, *, out: ForeignArray = None) -> ForeignArray:
     """The elements of `x` where `mask` is not zero, in order: NumPy's `x[mask]`.
 
     It waits for the device, to learn how many there are. `out` has one axis, long enough for them,
     and the part of it that was filled is returned.
     """
-    values = Operand.of(x, "compact", "x")
-    flags = values.beside(mask, "compact", "mask", values.shape)
-    room = values.size if out is None else Operand.of(out, "compact", "out").size
+    values = read_array(x, "compact", "x")
+    flags = read_beside(values, mask, "compact", "mask", values.shape)
+    room = values.size if out is None else read_array(out, "compact", "out").size
     result = Result("compact", (room,), values.dtype, out, values, flags)
     if flags.dtype is lw.bool:
         flags = flags.as_dtype(lw.u8)

@@ -2,32 +2,20 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import lanewise as lw
 from lanewise.ops import _teams as teams
-from lanewise.ops._host import Operand, Scalar
-from lanewise.ops._teams import Team
-
-WORKING_DTYPE = {lw.f16: lw.f32, lw.bf16: lw.f32, lw.f32: lw.f32, lw.f64: lw.f64}
-
-
-def float_operand(a: Any, function: str) -> Operand:
-    source = Operand.of(a, function)
-    if not source.dtype.is_float:
-        raise lw.LaunchError(
-            f"`{function}` takes f16, bf16, f32 or f64, not {source.dtype}; convert the array first"
-        )
-    return source
+from lanewise.ops._host import WORKING_DTYPE, KernelArray, Scalars
+from lanewise.ops._teams import Team, Vectors
 
 
 @lw.func
-def widened(vectors: Scalar) -> Scalar:
+def widened(vectors: Vectors) -> Scalars:
     """The elements of `vectors` in one tuple, and in the working dtype."""
     return tuple(WORKING_DTYPE[x.dtype](x) for vector in vectors for x in vector)
 
 
 @lw.func
-def store_flat(team: Team, matrix: Any, row: Scalar, start: Scalar, values: Scalar) -> None:
+def store_flat(team: Team, matrix: KernelArray, row: int, start: int, values: Scalars) -> None:
+    """Cut a flat tuple into this thread's vectors again, and store them."""
     vectors = tuple(values[i : i + team.width] for i in range(0, len(values), team.width))
     teams.store(team, matrix, row, start, vectors)

@@ -23,70 +23,90 @@ compiler finds one swizzle under which none of the rounds has a bank conflict.
 
 from __future__ import annotations
 
-from functools import cache
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import lanewise as lw
 from lanewise import block, grid, subgroup
 from lanewise.ops import _teams as teams
-from lanewise.ops._float_rows import WORKING_DTYPE, float_operand, store_flat, widened
-from lanewise.ops._host import VECTOR_BYTES, Operand, Result, Scalar, ready
+from lanewise.ops._float_rows import store_flat, widened
+from lanewise.ops._host import (
+    VECTOR_BYTES,
+    WORKING_DTYPE,
+    ForeignArray,
+    KernelArray,
+    Operand,
+    Result,
+    Scalar,
+    Scalars,
+    read_floats,
+    ready,
+    rows_of,
+)
+from lanewise.ops._sizes import log2
 from lanewise.ops._teams import Team
-
-_LINE_BYTES = 128
-_ROWS_AHEAD = 64
+from lanewise.ops._tuning import LINE_BYTES, READ_AHEAD_ROWS, Machine, machine_of, planned
 
 
-class _Plan(NamedTuple):
+class _Schedule(NamedTuple):
+    """Which butterflies each round does. The kernel takes it as a `lw.Const`."""
+
     rounds: tuple[Team, ...]  # the first spans the row; the others repeat along it
     shuffles: int  # how many of the first round's lane bits, from the lowest, are transformed too
     aligned: bool = True  # whether the result takes vector stores
 
 
 @lw.func
-def _butterflies(values: Scalar, nearest: int = 1) -> Scalar:
+def _butterflies(values: Scalars, nearest: int = 1) -> Scalars:
     """Every butterfly between those of `values` that are at least `nearest` apart."""
     for bit in lw.static(range(nearest.bit_length() - 1, len(values).bit_length() - 1)):
+        apart = 1 << bit
+        # The lower of each pair becomes their sum, and the upper their difference.
         values = tuple(
-            values[i ^ 1 << bit] - x if i & 1 << bit else x + values[i ^ 1 << bit]
+            values[i - apart] - x if i & apart else x + values[i + apart]
             for i, x in enumerate(values)
         )
     return values
 
 
 @lw.func
-def _butterfly_across_lanes(values: Scalar, distance: int) -> Scalar:
+def _butterfly_across_lanes(values: Scalars, distance: int) -> Scalars:
+    """The butterfly between each of `values` and its partner, `distance` lanes away."""
     sign = values[0].dtype(-1 if block.thread_id() & distance else 1)
     return tuple(sign * x + subgroup.shuffle_xor(x, distance) for x in values)
 
 
 @lw.kernel
-def _transform_rows(a: lw.Array, out: lw.Array, scale: Scalar, plan: lw.Const[_Plan]) -> None:
-    first = team = plan.rounds[0]
+def _transform_rows(
+    a: lw.Array, out: lw.Array, scale: Scalar, schedule: lw.Const[_Schedule]
+) -> None:
+    """A team transforms a row, round by round."""
+    first = team = schedule.rounds[0]
     row, start = teams.number(first), 0
     values = widened(teams.load(team, a, row, start, 0))
-    if a.dtype.bits == 16 and len(values) * a.dtype.itemsize == _LINE_BYTES:
+    if a.dtype.bits == 16 and len(values) * a.dtype.itemsize == LINE_BYTES:
         # The longest rows of halves compute the most, with the fewest other blocks loading
         # meanwhile. So each thread asks for one cache line of a row whose block starts soon.
-        lw.prefetch(a, (row + _ROWS_AHEAD, teams.member(first) * len(values)))
+        lw.prefetch(a, (row + READ_AHEAD_ROWS, teams.member(first) * len(values)))
     values = _butterflies(values)
-    for bit in lw.static(range(plan.shuffles)):
+    for bit in lw.static(range(schedule.shuffles)):
         values = _butterfly_across_lanes(values, 1 << bit)
 
-    if len(plan.rounds) > 1 or not plan.aligned:
+    if len(schedule.rounds) > 1 or not schedule.aligned:
         tile = lw.shared((block.size() // first.size, first.size * len(values)), scale.dtype)
         tile_row = block.thread_id() // first.size
-    for next_team in plan.rounds[1:]:
+    for next_team in schedule.rounds[1:]:
         # A thread overwrites only what it read itself, so one barrier a round is enough.
         store_flat(team, tile, tile_row, start, values)
         teams.sync(first)
         team = next_team
-        start = teams.member(first) // team.size * team.size * len(values)
+        # The row now has several such teams, side by side.
+        first_member = teams.member(first) // team.size * team.size
+        start = first_member * len(values)
         values = _butterflies(widened(teams.load(team, tile, tile_row, start, 0)), team.width)
 
     values = tuple(x * scale for x in values)
-    if plan.aligned:
+    if schedule.aligned:
         store_flat(team, out, row, start, values)
     else:
         store_flat(team, tile, tile_row, start, values)
@@ -94,8 +114,11 @@ def _transform_rows(a: lw.Array, out: lw.Array, scale: Scalar, plan: lw.Const[_P
 
 
 @lw.func
-def _copy_out(tile: Any, out: Any) -> None:
-    """With one element to a store, only neighbouring threads can fill a sector of memory."""
+def _copy_out(tile: KernelArray, out: KernelArray) -> None:
+    """Write the block's rows to a result that is not aligned for vectors.
+
+    With one element to a store, only neighbouring threads can fill a sector of memory.
+    """
     block.sync()
     for first in lw.static(range(0, tile.size, block.size())):
         row, column = divmod(first + block.thread_id(), tile.shape[1])
@@ -111,52 +134,43 @@ def _transform_columns(a: lw.Array, out: lw.Array, scale: Scalar, height: lw.Con
         out[band * height + i, column] = x * scale
 
 
-class _Tuning(NamedTuple):
-    held: int  # elements in a thread
-    width: int  # elements in a load from global memory
-    lanes: tuple[int, int]  # so many are joined by shuffles, rather than by a second or third round
-    longest: int  # row that one block takes
+class _HadamardPlan(NamedTuple):
+    schedule: _Schedule
+    part: int  # the length that the first pass transforms: the whole row, if a block can take it
+    height: int  # how many parts each later pass joins
 
 
-_HELD_BYTES = 128
-_THREADS = 256  # above this, a row gets fuller threads before it gets more of them
+@planned
+def _plan(machine: Machine, length: int, dtype: lw.DType) -> _HadamardPlan:
+    policy, working_bytes = machine.policy.hadamard, WORKING_DTYPE[dtype].itemsize
+    held = min(policy.held_bytes // working_bytes, policy.most_held)
+    with_room = (1 << log2(machine.shared_bytes)) // working_bytes
+    part = length
+    while part > min(policy.longest_row * held, with_room):
+        part //= held
+    width = VECTOR_BYTES // dtype.itemsize if policy.uses_vectors else 1
+    return _HadamardPlan(_schedule(machine, part, min(width, part), held), part, held)
 
 
-def _tuning(device: lw.Device, dtype: lw.DType) -> _Tuning:
-    if device.name == "cpu":  # a subgroup is itself a vector, and long code is slow to compile
-        return _Tuning(held=8, width=1, lanes=(device.subgroup_size,) * 2, longest=8 * _THREADS)
-    itemsize = WORKING_DTYPE[dtype].itemsize
-    tile_bytes = min(4 * _THREADS * _HELD_BYTES, 1 << _log2(device.max_shared_bytes))
-    return _Tuning(
-        held=_HELD_BYTES // itemsize,
-        width=VECTOR_BYTES // dtype.itemsize,
-        lanes=(min(8, device.subgroup_size), 4),
-        longest=tile_bytes // itemsize,
-    )
-
-
-def _log2(n: int) -> int:
-    return n.bit_length() - 1
-
-
-@cache
-def _plan(length: int, tuning: _Tuning) -> _Plan:
-    width = min(tuning.width, length)
-    held = min(tuning.held, max(length // 4, width))
-    if length > held * _THREADS:
+def _schedule(machine: Machine, length: int, width: int, usual_held: int) -> _Schedule:
+    """The rounds for a row that one block takes. Global memory is read `width` at a time."""
+    policy = machine.policy.hadamard
+    held = min(usual_held, max(length // 4, width))
+    if length > held * policy.threads:
         held *= 2
     rounds = [Team(length // held, held // width, width)]
     # The butterflies that are left join columns from `width` apart up to, but not, `limit` apart.
     # Later rounds take them from the top, and shuffles take the rest.
     limit = rounds[0].size * width
     # The last round is planned first. Halves give up some width there, to cover one more bit.
-    for lanes, most in zip(tuning.lanes, (held // min(width, 4), held), strict=True):
-        if limit // width <= lanes:
+    most_vectors = held // min(width, 4), held
+    for lanes, most in zip(policy.shuffled_lanes, most_vectors, strict=True):
+        if limit // width <= min(lanes, machine.lanes):
             break
         vectors = min(most, limit // width)
         rounds.insert(1, Team(limit // held, vectors, held // vectors))
         limit //= vectors
-    return _Plan(tuple(rounds), _log2(limit // width))
+    return _Schedule(tuple(rounds), log2(limit // width))
 
 
 def _cut(rows: Operand, length: int) -> Operand:
@@ -165,32 +179,31 @@ def _cut(rows: Operand, length: int) -> Operand:
     return rows.strided((count, whole // length, length), (pitch, length * step, step)).merged(1)
 
 
-def _launch(a: Operand, out: Operand, scale: float) -> None:
-    """A row too long for a block is cut into parts, and each later pass joins `held` of those."""
-    length, working = a.shape[1], WORKING_DTYPE[a.dtype]
-    tuning = _tuning(a.device, a.dtype)
-    part = length
-    while part > tuning.longest:
-        part //= tuning.held
-    plan = _plan(part, tuning)
-    launch = _transform_rows[plan.rounds[0].launch(a.size // part, a.device)]
+def _run(a: Operand, out: Operand, scale: float) -> None:
+    machine, length, working = machine_of(a.device), a.shape[1], WORKING_DTYPE[a.dtype]
+    schedule, part, height = _plan(machine, length, a.dtype)
+    first = schedule.rounds[0]
+    first_pass = _transform_rows[first.geometry(a.size // part, machine.lanes)]
     if part == length:
-        aligned = out.is_aligned(plan.rounds[0].width * out.dtype.itemsize)
-        launch(a, out, working(scale), plan._replace(aligned=aligned))
+        if not out.is_aligned(first.width * out.dtype.itemsize):
+            schedule = schedule._replace(aligned=False)
+        first_pass(a, out, working(scale), schedule)
         return
+
+    # The row is too long for a block. Only the last pass scales, and rounds to the result's type.
     partial = out if out.dtype is working else a.empty(a.shape, working)
-    launch(_cut(a, part), _cut(partial, part), working(1), plan)
+    first_pass(_cut(a, part), _cut(partial, part), working(1), schedule)
     while part < length:
-        target, factor = (out, scale) if part * tuning.held == length else (partial, 1)
-        threads = min(part, 128)
-        _transform_columns[a.size // (tuning.held * threads), threads](
-            _cut(partial, part), _cut(target, part), working(factor), tuning.held
+        target, factor = (out, scale) if part * height == length else (partial, 1)
+        threads = min(part, machine.policy.hadamard.column_threads)
+        _transform_columns[a.size // (height * threads), threads](
+            _cut(partial, part), _cut(target, part), working(factor), height
         )
-        part *= tuning.held
+        part *= height
 
 
 @ready
-def hadamard(a: Any, scale: float = 1.0, *, out: Any = None) -> Any:
+def hadamard(a: ForeignArray, scale: float = 1.0, *, out: ForeignArray = None) -> ForeignArray:
     """`a @ H * scale` for an array of floats, where `H[i, j] = (-1) ** (i & j).bit_count()`.
 
     That is the unnormalised transform of the last axis, in Sylvester order. Its length must be a
@@ -199,8 +212,8 @@ def hadamard(a: Any, scale: float = 1.0, *, out: Any = None) -> Any:
     Halves are computed in f32 and rounded once. They take an f32 of scratch memory for each element
     if a row is too long for one block, which on an H100 is above 32768. Other types take none.
     """
-    source = float_operand(a, "hadamard")
-    rows = source.rows("hadamard")
+    source = read_floats(a, "hadamard")
+    rows = rows_of(source, "hadamard")
     if (length := rows.shape[1]).bit_count() > 1:
         raise lw.LaunchError(
             f"`hadamard` needs a last axis whose length is a power of two, not {length}; "
@@ -210,5 +223,5 @@ def hadamard(a: Any, scale: float = 1.0, *, out: Any = None) -> Any:
         raise lw.LaunchError(f"`scale` of `hadamard` must be a real number, not {scale!r}")
     result = Result("hadamard", source.shape, source.dtype, out, rows)
     if source.size:
-        _launch(rows, result.target.merged(1), float(scale))
+        _run(rows, result.target.merged(1), float(scale))
     return result.finish()

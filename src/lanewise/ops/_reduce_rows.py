@@ -1,8 +1,9 @@
 """Reducing each row of a matrix.
 
-A team folds its share of a row into registers, and then its members combine what they hold. A row
-that is long beside the number of rows is dealt out to several teams, and a second launch reduces
-their results. No step depends on timing or on addresses, so the same values give the same bits.
+A team folds its share of a row into registers, and then its members combine what they hold. Where
+there are too few rows to fill the device, each is cut into *parts* for several teams, and a second
+launch reduces their results. No step depends on timing or on addresses, so the same values give the
+same bits.
 
 A running total of floats rounds at every step, so its error grows with their number. Where a thread
 takes more than a few, it carries what each one lost into the next, by Kahan's method.
@@ -10,18 +11,31 @@ takes more than a few, it carries what each one lost into the next, by Kahan's m
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
 
 import lanewise as lw
 from lanewise import block, grid
 from lanewise.ops import _teams as teams
-from lanewise.ops._host import VECTOR_BYTES, Operand, Scalar, ceil_div
+from lanewise.ops._host import VECTOR_BYTES, Operand, Scalar, Scalars
+from lanewise.ops._sizes import ceil_div
 from lanewise.ops._teams import Team
+from lanewise.ops._tuning import Machine, machine_of, planned
 
-_THREADS = 512
-_VECTORS = 4  # in flight for each thread
-_BLOCKS_PER_MULTIPROCESSOR = 32
-_MOST_PLAIN_STEPS = 16  # the length of NumPy's running totals
+_MOST_PLAIN_STEPS = 16  # NumPy's running totals are this long too
+
+_Combine = Callable[[Scalar, Scalar], Scalar]
+_Contestant = tuple[Scalar, int]  # a value and its column
+
+
+class Reduction(NamedTuple):
+    """How two values become one."""
+
+    op: _Combine
+    dtype: lw.DType  # in which they are held
+    neutral: np.generic  # the value of that type that changes no result
 
 
 @lw.func
@@ -31,25 +45,28 @@ def add(a: Scalar, b: Scalar) -> Scalar:
 
 @lw.func
 def larger(a: Scalar, b: Scalar) -> Scalar:
+    """The larger of two values, or a NaN if there is one. Only a NaN differs from itself."""
     return a if (a > b) | (a != a) else b
 
 
 @lw.func
 def smaller(a: Scalar, b: Scalar) -> Scalar:
+    """The smaller of two values, or a NaN if there is one."""
     return a if (a < b) | (a != a) else b
 
 
 @lw.func
-def _first_largest(a: Scalar, b: Scalar) -> Scalar:
-    """Of two (value, index) pairs. NaN is the largest."""
+def _first_largest(a: _Contestant, b: _Contestant) -> _Contestant:
+    """The one with the larger value, or of equals the earlier. NaN is the largest."""
     (x, i), (y, j) = a, b
-    wins = (x > y) | ((x == y) & (i < j)) | ((x != x) & ((y == y) | (i < j)))
-    return a if wins else b
+    wins_as_number = (x > y) | ((x == y) & (i < j))
+    wins_as_nan = (x != x) & ((y == y) | (i < j))
+    return a if wins_as_number | wins_as_nan else b
 
 
 @lw.func
-def _tree(op: Any, values: Scalar) -> Scalar:
-    """Pairwise, which rounds less than a running total and has shorter dependencies."""
+def _tree(op: _Combine, values: Scalars) -> Scalar:
+    """Combine `values` in pairs. That rounds less than a running total, and waits less."""
     if len(values) == 1:
         return values[0]
     half = len(values) // 2
@@ -57,16 +74,17 @@ def _tree(op: Any, values: Scalar) -> Scalar:
 
 
 @lw.func
-def _share(team: Team, length: Scalar) -> Scalar:
-    """The columns at which this team's pieces start. Axis 1 of the grid counts a row's teams."""
-    reach = team.size * team.vectors * team.width
-    span = (length + grid.size(1) * reach - 1) // (grid.size(1) * reach) * reach
+def _steps(team: Team, length: int) -> tuple[int, int, int]:
+    """The range of columns at which this team's steps start. Axis 1 of the grid counts parts."""
+    reach = team.reach()
+    steps_in_part = (length + grid.size(1) * reach - 1) // (grid.size(1) * reach)
+    span = steps_in_part * reach
     start = min(block.id(1) * span, length)
     return start, min(start + span, length), reach
 
 
 @lw.func
-def _compensated_add(total: Scalar, lost: Scalar, x: Scalar) -> Scalar:
+def _compensated_add(total: Scalar, lost: float, x: Scalar) -> tuple[Scalar, float]:
     """The sum of all three, and the part of it that rounding has lost."""
     addend = x + lost
     rounded = total + addend
@@ -76,12 +94,18 @@ def _compensated_add(total: Scalar, lost: Scalar, x: Scalar) -> Scalar:
 
 @lw.kernel
 def _reduce(
-    matrix: Any, out: Any, team: lw.Const, op: lw.Const, neutral: lw.Const, compensated: lw.Const
+    matrix: lw.Array,
+    out: lw.Array,
+    team: lw.Const[Team],
+    op: lw.Const,
+    neutral: lw.Const,
+    compensated: lw.Const[bool],
 ) -> None:
+    """Reduce each part of each row to one element of `out`."""
     row, total, lost = teams.number(team), neutral, neutral
-    for start in range(*_share(team, matrix.shape[1])):
+    for start in range(*_steps(team, matrix.shape[1])):
         vectors = teams.load(team, matrix, row, start, matrix.dtype(neutral))
-        piece = _tree(op, tuple(neutral.dtype(x) for v in vectors for x in v))
+        piece = _tree(op, tuple(neutral.dtype(x) for vector in vectors for x in vector))
         if compensated:
             total, lost = _compensated_add(total, lost, piece)
         else:
@@ -92,13 +116,16 @@ def _reduce(
 
 
 @lw.kernel
-def _argmax(matrix: Any, out: Any, team: lw.Const, lowest: lw.Const) -> None:
+def _argmax(matrix: lw.Array, out: lw.Array, team: lw.Const[Team], lowest: lw.Const) -> None:
+    """Find the column of the first largest element in each part of each row."""
     row, value, index = teams.number(team), lowest, lw.i64(0)
-    for start in range(*_share(team, matrix.shape[1])):
+    for start in range(*_steps(team, matrix.shape[1])):
         vectors = teams.load(team, matrix, row, start, matrix.dtype(lowest))
         for number, vector in enumerate(vectors):
             for k, x in enumerate(vector):
-                if (not x <= value) & (value == value):  # a thread meets its columns in order
+                # A thread meets its columns in order, so it keeps the first of equals, or of NaNs.
+                larger_or_nan = not x <= value
+                if larger_or_nan & (value == value):
                     value, index = lowest.dtype(x), start + teams.column(team, number) + k
     _, index = teams.reduce(team, (value, index), _first_largest)
     if teams.member(team) == 0:
@@ -106,8 +133,8 @@ def _argmax(matrix: Any, out: Any, team: lw.Const, lowest: lw.Const) -> None:
 
 
 @lw.kernel
-def _pick(matrix: Any, candidates: Any, out: Any) -> None:
-    """The best of the columns that `_argmax` found in each row."""
+def _pick(matrix: lw.Array, candidates: lw.Array, out: lw.Array) -> None:
+    """Pick the best of the columns that `_argmax` found in each row."""
     row, index = block.id(), candidates[block.id(), 0]
     best = matrix[row, index], index
     for part in range(block.thread_id(), candidates.shape[1], block.size()):
@@ -118,36 +145,45 @@ def _pick(matrix: Any, candidates: Any, out: Any) -> None:
         out[row, 0] = index
 
 
-def _plan(matrix: Operand, may_split: bool = True) -> tuple[Team, tuple[int, int], int]:
-    """The team, the grid and the block."""
-    (rows, length), device = matrix.shape, matrix.device
-    width, most = VECTOR_BYTES // matrix.dtype.itemsize, _THREADS
-    if device.name == "cpu":  # a subgroup is itself a vector, and reads best from end to end
-        width, most = 1, device.subgroup_size
-    team = Team.holding(min(length, most * _VECTORS * width), width, _VECTORS * width, most)
-    blocks, threads = team.launch(rows, device)
-    room = device.multiprocessors * _BLOCKS_PER_MULTIPROCESSOR // max(blocks, 1)
-    parts = min(length // (2 * team.reach()), room) if may_split else 1
-    return team, (blocks, max(parts, 1)), threads
+class _ReducePlan(NamedTuple):
+    team: Team
+    geometry: tuple[tuple[int, int], int]
+    parts: int  # into which each row is cut
+    steps: int  # that a team takes along its part
 
 
-def reduce_rows(
-    matrix: Operand, out: Operand, op: Any, dtype: lw.DType, neutral: float, may_split: bool = True
-) -> None:
-    team, blocks, threads = _plan(matrix, may_split)
-    (rows, length), parts = matrix.shape, blocks[1]
+@planned
+def _plan(machine: Machine, rows: int, length: int, itemsize: int, may_cut: bool) -> _ReducePlan:
+    policy = machine.policy.reduce
+    width = VECTOR_BYTES // itemsize if policy.uses_vectors else 1
+    largest, per_thread = policy.largest_team or machine.lanes, policy.loads_in_flight * width
+    team = Team.holding(min(length, largest * per_thread), width, per_thread, largest)
+    blocks, threads = team.geometry(rows, machine.lanes)
+    parts = 1
+    if may_cut:
+        # Parts are added until the device is full, but each has two steps at least.
+        room = machine.multiprocessors * policy.blocks_per_multiprocessor // max(blocks, 1)
+        parts = max(min(length // (2 * team.reach()), room), 1)
     steps = ceil_div(length, parts * team.reach())
-    compensated = op is add and dtype.is_float and steps > _MOST_PLAIN_STEPS
-    partials = matrix.empty((rows, parts), dtype) if parts > 1 else out
-    _reduce[blocks, threads](matrix, partials, team, op, dtype(neutral), compensated)
-    if partials is not out:
-        reduce_rows(partials, out, op, dtype, neutral, may_split=False)
+    return _ReducePlan(team, ((blocks, parts), threads), parts, steps)
 
 
-def argmax_rows(matrix: Operand, out: Operand, lowest: Any) -> None:
-    team, blocks, threads = _plan(matrix)
-    rows = matrix.shape[0]
-    candidates = matrix.empty((rows, blocks[1]), lw.i64) if blocks[1] > 1 else out
-    _argmax[blocks, threads](matrix, candidates, team, lowest)
-    if candidates is not out:
-        _pick[rows, _THREADS](matrix, candidates, out)
+def reduce_rows(matrix: Operand, out: Operand, reduction: Reduction, may_cut: bool = True) -> None:
+    """Reduce each row of `matrix` into the one column of `out`."""
+    (rows, length), (op, dtype, neutral) = matrix.shape, reduction
+    plan = _plan(machine_of(matrix.device), rows, length, matrix.dtype.itemsize, may_cut)
+    compensated = op is add and dtype.is_float and plan.steps > _MOST_PLAIN_STEPS
+    partials = matrix.empty((rows, plan.parts), dtype) if plan.parts > 1 else out
+    _reduce[plan.geometry](matrix, partials, plan.team, op, neutral, compensated)
+    if plan.parts > 1:
+        reduce_rows(partials, out, reduction, may_cut=False)
+
+
+def argmax_rows(matrix: Operand, out: Operand, lowest: np.generic) -> None:
+    """Find each row's first largest element. None is below `lowest`, whose type holds them all."""
+    (rows, length), machine = matrix.shape, machine_of(matrix.device)
+    plan = _plan(machine, rows, length, matrix.dtype.itemsize, True)
+    candidates = matrix.empty((rows, plan.parts), lw.i64) if plan.parts > 1 else out
+    _argmax[plan.geometry](matrix, candidates, plan.team, lowest)
+    if plan.parts > 1:
+        _pick[rows, machine.policy.reduce.picking_threads](matrix, candidates, out)

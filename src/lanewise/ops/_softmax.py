@@ -7,7 +7,8 @@ No result can be written until the whole row has been seen, so the question is w
     huge rows     in global memory: one launch summarises parts of rows, and a second writes them
 
 A piece of a row is summarised by its own `(top, total)`. Summaries add up once their totals are
-rescaled to the highest top, which is how longer rows yield both numbers in one reading.
+rescaled to the highest top, which is how longer rows yield both numbers in one reading. A block
+reads such a row in *laps*, in each of which every subgroup takes one step.
 
 Rows of an odd length do not start on 16-byte boundaries. So the few elements before the first
 boundary, the head, go one to a thread, and the rest of the row moves in aligned vectors.
@@ -16,24 +17,44 @@ boundary, the head, go one to a thread, and the rest of the row moves in aligned
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import lanewise as lw
 from lanewise import block, subgroup
 from lanewise.ops import _teams as teams
-from lanewise.ops._float_rows import WORKING_DTYPE, float_operand, store_flat, widened
-from lanewise.ops._host import VECTOR_BYTES, Operand, Result, Scalar, ceil_div, ready
-from lanewise.ops._teams import Team
+from lanewise.ops._float_rows import store_flat, widened
+from lanewise.ops._host import (
+    VECTOR_BYTES,
+    WORKING_DTYPE,
+    ForeignArray,
+    KernelArray,
+    Operand,
+    Result,
+    Scalar,
+    read_floats,
+    ready,
+    rows_of,
+)
+from lanewise.ops._sizes import ceil_div
+from lanewise.ops._teams import Team, Vectors
+from lanewise.ops._tuning import Machine, machine_of, planned
+
+_PEELED_LENGTH = 64  # from this length on, a team has a member for each element of a head
+_MOST_LAPS = 32  # for one block, whose running totals round at each
+_REDUCTION_BYTES = 8192  # of shared memory, left for `block.reduce`
+
+_Summary = tuple[Scalar, ...]  # a top and a total
 
 
 @lw.func
 def _exp(x: Scalar, dtype: lw.DType) -> Scalar:
-    """Accurate enough for a result of type `dtype`."""
-    return lw.math.fast_exp(x) if dtype.bits == 16 else lw.math.exp(x)
+    """The quickest exponential that is accurate enough for a result of type `dtype`."""
+    power: Scalar = lw.math.fast_exp(x) if dtype.bits <= 16 else lw.math.exp(x)
+    return power
 
 
 @lw.func
-def _head(team: Team, out: Any, row: Scalar, member: Scalar) -> Scalar:
+def _head(team: Team, out: KernelArray, row: int, member: int) -> tuple[int, int]:
     """Where a row's vectors start, and this thread's column before that, or -1 if it has none."""
     start = lw.misalignment(out, (row, 0)) % team.width
     return start, member if member < start else -1
@@ -41,11 +62,11 @@ def _head(team: Team, out: Any, row: Scalar, member: Scalar) -> Scalar:
 
 @lw.kernel
 def _short_rows(a: lw.Array, out: lw.Array, team: lw.Const[Team]) -> None:
+    """A team takes a row, and holds all of it in registers."""
     row = teams.number(team)
     start, head = _head(team, out, row, teams.member(team))
-    values = widened(
-        (lw.load(a, (row, head), 1, -math.inf), *teams.load(team, a, row, start, -math.inf))
-    )
+    head_vector = lw.load(a, (row, head), 1, -math.inf)
+    values = widened((head_vector, *teams.load(team, a, row, start, -math.inf)))
     top = teams.reduce(team, max(values), "max")
     weights = tuple(_exp(x - top, a.dtype) for x in values)
     scale = 1 / teams.reduce(team, sum(weights))
@@ -55,22 +76,25 @@ def _short_rows(a: lw.Array, out: lw.Array, team: lw.Const[Team]) -> None:
 
 
 @lw.func
-def _empty_summary(dtype: lw.DType) -> Scalar:
+def _empty_summary(dtype: lw.DType) -> _Summary:
+    """The summary of no elements."""
     # With a top of -inf, a piece that is all masked out would weigh exp(-inf - -inf), or NaN.
     working = WORKING_DTYPE[dtype]
     return working(working.min), working(0)
 
 
 @lw.func
-def _extended(summary: Scalar, vectors: Scalar) -> Scalar:
+def _extended(summary: _Summary, vectors: Vectors) -> _Summary:
+    """`summary`, with the elements of `vectors` added to it."""
     values, dtype = widened(vectors), vectors[0][0].dtype
     old_top, total = summary
     top = max(old_top, *values)
-    return top, total * _exp(old_top - top, dtype) + sum(_exp(x - top, dtype) for x in values)
+    rescaled = total * _exp(old_top - top, dtype)
+    return top, rescaled + sum(_exp(x - top, dtype) for x in values)
 
 
 @lw.func
-def _pooled(summary: Scalar, dtype: lw.DType) -> Scalar:
+def _pooled(summary: _Summary, dtype: lw.DType) -> _Summary:
     """The summary of all that the block's threads have seen."""
     own_top, total = summary
     top = block.reduce(own_top, "max")
@@ -78,15 +102,21 @@ def _pooled(summary: Scalar, dtype: lw.DType) -> Scalar:
 
 
 @lw.func
-def _steps(team: Team, length: Scalar, parts: Scalar) -> Scalar:
-    """The range of this subgroup's offsets. Those of `parts` blocks take a row's steps in turn."""
-    reach = team.size * team.vectors * team.width
+def _steps(team: Team, length: int, parts: int) -> tuple[int, int, int]:
+    """The range of offsets at which this subgroup's steps start. Each subgroup is a team.
+
+    A row has `parts` blocks, and all their subgroups take its steps in turn.
+    """
+    reach = team.reach()
     turn = block.id() % parts * subgroup.count() + subgroup.id()
     return turn * reach, length, parts * subgroup.count() * reach
 
 
 @lw.func
-def _summarise(team: Team, a: Any, out: Any, parts: Scalar, parked: Any) -> Scalar:
+def _summarise(
+    team: Team, a: KernelArray, out: KernelArray, parts: int, parked: KernelArray | None
+) -> _Summary:
+    """The first reading: summarise this block's part of a row, and park what fits."""
     row = block.id() // parts
     start, head = _head(team, out, row, block.id() % parts * block.size() + block.thread_id())
     head_vector = lw.load(a, (row, head), 1, -math.inf)
@@ -100,13 +130,22 @@ def _summarise(team: Team, a: Any, out: Any, parts: Scalar, parked: Any) -> Scal
 
 
 @lw.func
-def _normalise(team: Team, a: Any, out: Any, parts: Scalar, parked: Any, summary: Scalar) -> None:
+def _normalise(
+    team: Team,
+    a: KernelArray,
+    out: KernelArray,
+    parts: int,
+    parked: KernelArray | None,
+    summary: _Summary,
+) -> None:
+    """The second reading: write this block's part of a row, given the whole row's summary."""
     row = block.id() // parts
     start, head = _head(team, out, row, block.id() % parts * block.size() + block.thread_id())
     top, scale = summary[0], 1 / summary[1]
     first, stop, step = _steps(team, a.shape[1] - start, parts)
-    # Backwards, since what was read last is likeliest to be in the cache.
-    for offset in range(first + (stop - 1 - first) // step * step, -1, -step):
+    last = first + (stop - 1 - first) // step * step
+    # It goes backwards, since what was read last is likeliest to be in the cache.
+    for offset in range(last, -1, -step):
         if parked is not None and offset < parked.size:
             vectors = teams.load(team, parked, 0, offset, 0)
         else:
@@ -126,6 +165,7 @@ def _long_rows(a: lw.Array, out: lw.Array, team: lw.Const[Team], room: lw.Const[
 
 @lw.kernel
 def _summarise_parts(a: lw.Array, out: lw.Array, summaries: lw.Array, team: lw.Const[Team]) -> None:
+    """A block writes the summary of one part of a row."""
     parts = summaries.shape[1]
     summary = _summarise(team, a, out, parts, None)
     if block.thread_id() == 0:
@@ -133,7 +173,9 @@ def _summarise_parts(a: lw.Array, out: lw.Array, summaries: lw.Array, team: lw.C
 
 
 @lw.kernel
-def _pool_parts(summaries: lw.Array, pooled: lw.Array, group: int, dtype: lw.Const) -> None:
+def _pool_parts(
+    summaries: lw.Array, pooled: lw.Array, group: int, dtype: lw.Const[lw.DType]
+) -> None:
     """A block makes one summary of `group` neighbouring ones."""
     row, place = divmod(block.id(), pooled.shape[1])
     part = place * group + block.thread_id()
@@ -147,6 +189,7 @@ def _pool_parts(summaries: lw.Array, pooled: lw.Array, group: int, dtype: lw.Con
 
 @lw.kernel
 def _normalise_parts(a: lw.Array, out: lw.Array, summaries: lw.Array, team: lw.Const[Team]) -> None:
+    """A block pools its row's summaries, one to a thread, and writes one part of the row."""
     parts = summaries.shape[1]
     summary = _empty_summary(a.dtype)
     if block.thread_id() < parts:
@@ -154,34 +197,60 @@ def _normalise_parts(a: lw.Array, out: lw.Array, summaries: lw.Array, team: lw.C
     _normalise(team, a, out, parts, None, _pooled(summary, a.dtype))
 
 
-class _Tuning(NamedTuple):
-    threads: int  # that a short row may have, and that a longer one does have
-    held: int  # elements in a thread, of a short row
-    step_bytes: int  # that a thread takes at a time, of a longer row
+class _SoftmaxPlan(NamedTuple):
+    team: Team
+    blocks: int
+    threads: int
+    room: int | None = None  # for a long row, the elements that a block parks
+    parts: int | None = None  # for a huge row, the blocks that share it
 
 
-_CPU = _Tuning(threads=128, held=4, step_bytes=16)
-_GPU = _Tuning(threads=512, held=32, step_bytes=64)
-_PEELED_LENGTH = 64  # from here on, a team has a member for each element of a head
-# A lap is one step by every subgroup of a block.
-_PARKED_LAPS = 3
-_LAPS_OF_A_PART = 4
-_MOST_LAPS = 32  # for one block, whose running totals round at each
-_REDUCTION_BYTES = 8192  # of shared memory, left for `block.reduce`
+@planned
+def _plan(machine: Machine, rows: int, length: int, widest: int, itemsize: int) -> _SoftmaxPlan:
+    """`widest` is the most elements that one access can move."""
+    policy = machine.policy.softmax
+    width, threads = widest if policy.uses_vectors else 1, policy.threads
+    if length <= threads * policy.held:
+        # With at most a fifth of the row each, a team has 8 members or more to take a head.
+        per_thread = min(policy.held, max(length // 5, 4))
+        team = Team.holding(length, width, per_thread, threads)
+        return _SoftmaxPlan(team, *team.geometry(rows, machine.lanes))
+
+    team = Team(machine.lanes, policy.step_bytes // (width * itemsize), width)
+    laps = ceil_div(length * itemsize, threads * policy.step_bytes)
+    if laps > _MOST_LAPS:
+        parts = max(min(laps // policy.laps_of_a_part, threads), ceil_div(laps, _MOST_LAPS))
+        return _SoftmaxPlan(team, rows * parts, threads, parts=parts)
+
+    if laps > policy.parked_laps + 1:
+        threads *= 2  # one large block to a multiprocessor has twice the room of two
+    wanted_bytes = min(laps, policy.parked_laps) * threads * policy.step_bytes
+    room = min(wanted_bytes, machine.shared_bytes - _REDUCTION_BYTES) // itemsize
+    return _SoftmaxPlan(team, rows, threads, room=room - room % team.reach())
 
 
-def _width(a: Operand, out: Operand) -> int:
-    # On the CPU a subgroup is itself a vector, so lanes do best with consecutive elements.
-    if a.device.name == "cpu" or a.strides[1] != 1:
+def _widest(a: Operand, out: Operand) -> int:
+    """Elements per access. A row that is too short to give up a head must be aligned already."""
+    if a.strides[1] != 1:
         return 1
     if a.shape[1] < _PEELED_LENGTH:
         return teams.vector_width(out)
     return VECTOR_BYTES // a.dtype.itemsize
 
 
-def _launch_parts(a: Operand, out: Operand, team: Team, threads: int, laps: int) -> None:
+def _run(a: Operand, out: Operand) -> None:
+    rows, length = a.shape
+    plan = _plan(machine_of(a.device), rows, length, _widest(a, out), a.dtype.itemsize)
+    if plan.parts is not None:
+        _run_in_parts(a, out, plan.team, plan.threads, plan.parts)
+    elif plan.room is not None:
+        _long_rows[plan.blocks, plan.threads](a, out, plan.team, plan.room)
+    else:
+        _short_rows[plan.blocks, plan.threads](a, out, plan.team)
+
+
+def _run_in_parts(a: Operand, out: Operand, team: Team, threads: int, parts: int) -> None:
     rows, working = a.shape[0], WORKING_DTYPE[a.dtype]
-    parts = max(min(laps // _LAPS_OF_A_PART, threads), ceil_div(laps, _MOST_LAPS))
     summaries = a.empty((rows, parts, 2), working)
     _summarise_parts[rows * parts, threads](a, out, summaries, team)
     while parts > threads:  # the last launch has one thread for each summary
@@ -193,29 +262,8 @@ def _launch_parts(a: Operand, out: Operand, team: Team, threads: int, laps: int)
     _normalise_parts[rows * parts, threads](a, out, summaries, team)
 
 
-def _launch(a: Operand, out: Operand) -> None:
-    (rows, length), device, itemsize = a.shape, a.device, a.dtype.itemsize
-    threads, held, step_bytes = _CPU if device.name == "cpu" else _GPU
-    width = _width(a, out)
-    if length <= threads * held:
-        # A fifth of the row each, at most, makes teams of 8 or more.
-        team = Team.holding(length, width, min(held, max(length // 5, 4)), threads)
-        _short_rows[team.launch(rows, device)](a, out, team)
-        return
-    team = Team(device.subgroup_size, step_bytes // (width * itemsize), width)
-    laps = ceil_div(length * itemsize, threads * step_bytes)
-    if laps > _MOST_LAPS:
-        _launch_parts(a, out, team, threads, laps)
-        return
-    if laps > _PARKED_LAPS + 1:  # one large block to a multiprocessor has twice the room of two
-        threads *= 2
-    wanted = min(laps, _PARKED_LAPS) * threads * step_bytes
-    room = min(wanted, device.max_shared_bytes - _REDUCTION_BYTES) // itemsize
-    _long_rows[rows, threads](a, out, team, room - room % team.reach())
-
-
 @ready
-def softmax(a: Any, *, out: Any = None) -> Any:
+def softmax(a: ForeignArray, *, out: ForeignArray = None) -> ForeignArray:
     """`e / e.sum(-1)`, where `e = exp(a - a.max(-1))`, for an array of floats.
 
     A row that holds a NaN or +inf, or only -inf, gives NaN throughout. Elsewhere -inf gives 0.
@@ -226,9 +274,9 @@ def softmax(a: Any, *, out: Any = None) -> Any:
 
     Only rows of tens of thousands of elements take scratch memory: under 1% of the input's size.
     """
-    source = float_operand(a, "softmax")
-    rows = source.rows("softmax")
+    source = read_floats(a, "softmax")
+    rows = rows_of(source, "softmax")
     result = Result("softmax", source.shape, source.dtype, out, rows)
     if source.size:
-        _launch(rows, result.target.merged(1))
+        _run(rows, result.target.merged(1))
     return result.finish()

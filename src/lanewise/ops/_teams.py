@@ -10,19 +10,20 @@ Its members take vectors in turn, so that together they touch consecutive addres
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import lanewise as lw
 from lanewise import block, subgroup
-from lanewise.ops._host import VECTOR_BYTES, Operand, Scalar, ceil_div, next_power_of_two
+from lanewise.ops._host import VECTOR_BYTES, Alike, KernelArray, Operand, Scalars
+from lanewise.ops._sizes import ceil_div, next_power_of_two
+from lanewise.ops._tuning import BLOCK_OF_TEAMS, LINE_BYTES, READ_AHEAD_BYTES
 
-_BLOCK_OF_TEAMS = 128
-_AHEAD_BYTES = 2 << 20  # much further, and the cache drops them before they are read
-_LINE_BYTES = 128
+Vectors = tuple[Scalars, ...]  # what one member holds of a row
 
 
 class Team(NamedTuple):
-    """A kernel's `lw.Const` argument. A kernel can read the fields."""
+    """How many threads share a row, and what each holds. Kernels take it as a `lw.Const`."""
 
     size: int  # threads; a power of two, or whole subgroups
     vectors: int  # that each thread holds
@@ -32,49 +33,58 @@ class Team(NamedTuple):
     def holding(cls, length: int, width: int, per_thread: int, largest: int) -> Team:
         """A team for `length` elements, at about `per_thread` each, of at most `largest` threads.
 
-        Sizes come in steps of a half (2, 3, 4, 6, 8 vectors), so that few lengths compile anew.
+        A thread holds 1, 2, 3, 4, 6, 8, 12... vectors, so that few lengths compile anew.
         """
-        needed = max(ceil_div(length, width), 1)
-        size = min(next_power_of_two(ceil_div(needed, max(per_thread // width, 1))), largest)
-        vectors = ceil_div(needed, size)
-        whole = next_power_of_two(vectors)
-        return cls(size, whole * 3 // 4 if vectors <= whole * 3 // 4 else whole, width)
+        in_row, per_member = max(ceil_div(length, width), 1), max(per_thread // width, 1)
+        size = min(next_power_of_two(ceil_div(in_row, per_member)), largest)
+        needed = ceil_div(in_row, size)
+        whole = next_power_of_two(needed)
+        three_quarters = whole * 3 // 4
+        return cls(size, three_quarters if needed <= three_quarters else whole, width)
 
     def reach(self) -> int:
+        """The elements that the whole team holds."""
         return self.size * self.vectors * self.width
 
-    def launch(self, rows: int, device: lw.Device) -> tuple[int, int]:
-        """The grid and the block that give each of `rows` a team."""
-        threads = self.size if self.size > device.subgroup_size else _BLOCK_OF_TEAMS
+    def geometry(self, rows: int, lanes: int) -> tuple[int, int]:
+        """The grid and the block that give each of `rows` a team, where subgroups have `lanes`."""
+        threads = self.size if self.size > lanes else BLOCK_OF_TEAMS
         return ceil_div(rows, threads // self.size), threads
 
 
 def vector_width(*matrices: Operand) -> int:
     """Elements per access: as many as fit in a vector if every row is aligned for it, else one."""
-    if all(matrix.is_aligned(ragged=True) for matrix in matrices):
-        return VECTOR_BYTES // max(matrix.dtype.itemsize for matrix in matrices)
-    return 1
+    widest = 1
+    for matrix in matrices:
+        if not matrix.is_aligned(ragged=True):
+            return 1
+        widest = max(widest, matrix.dtype.itemsize)
+    return VECTOR_BYTES // widest
 
 
 @lw.func
-def number(team: Team) -> Scalar:
+def number(team: Team) -> int:
     """Which team of the grid this thread is in."""
-    return block.id() * (block.size() // team.size) + block.thread_id() // team.size
+    first_in_block: int = block.id() * (block.size() // team.size)
+    within_block: int = block.thread_id() // team.size
+    return first_in_block + within_block
 
 
 @lw.func
-def member(team: Team) -> Scalar:
-    return block.thread_id() % team.size
+def member(team: Team) -> int:
+    """This thread's place in its team."""
+    thread: int = block.thread_id()
+    return thread % team.size
 
 
 @lw.func
-def column(team: Team, vector: int) -> Scalar:
+def column(team: Team, vector: int) -> int:
     """Where one of this thread's vectors starts."""
     return (vector * team.size + member(team)) * team.width
 
 
 @lw.func
-def load(team: Team, matrix: Any, row: Scalar, start: Scalar, fill: Scalar) -> Scalar:
+def load(team: Team, matrix: KernelArray, row: int, start: int, fill: float) -> Vectors:
     """This thread's vectors from column `start` on. What lies outside the matrix reads `fill`."""
     return tuple(
         lw.load(matrix, (row, start + column(team, vector)), team.width, fill)
@@ -83,25 +93,30 @@ def load(team: Team, matrix: Any, row: Scalar, start: Scalar, fill: Scalar) -> S
 
 
 @lw.func
-def read_ahead(matrix: Any, span: int, tiles: Scalar, held: lw.DType) -> None:
-    """Start a later block's tile on its way to the cache.
-
-    Blocks take tiles of `span` elements in turn, `tiles` to a row, and hold them as `held`.
-    """
-    row, tile = divmod(block.id() + _AHEAD_BYTES // (span * held.itemsize), tiles)
-    line = _LINE_BYTES // matrix.dtype.itemsize
-    for offset in range(block.thread_id() * line, span, block.size() * line):
-        lw.prefetch(matrix, (row, tile * span + offset))
-
-
-@lw.func
-def store(team: Team, matrix: Any, row: Scalar, start: Scalar, vectors: Scalar) -> None:
+def store(
+    team: Team, matrix: KernelArray, row: int, start: int, vectors: Sequence[Scalars]
+) -> None:
+    """Write this thread's vectors from column `start` on, as far as they lie inside the matrix."""
     for vector, values in enumerate(vectors):
         lw.store(matrix, (row, start + column(team, vector)), values)
 
 
 @lw.func
+def read_ahead(matrix: KernelArray, span: int, tiles: int, held: lw.DType) -> None:
+    """Start a later block's tile on its way to the cache.
+
+    Blocks take tiles of `span` elements in turn, `tiles` to a row, and hold them as `held`.
+    """
+    blocks_ahead = READ_AHEAD_BYTES // (span * held.itemsize)
+    row, tile = divmod(block.id() + blocks_ahead, tiles)
+    line = LINE_BYTES // matrix.dtype.itemsize
+    for offset in range(block.thread_id() * line, span, block.size() * line):
+        lw.prefetch(matrix, (row, tile * span + offset))
+
+
+@lw.func
 def sync(team: Team) -> None:
+    """Wait for the team, with the cheapest barrier that covers it."""
     if team.size > subgroup.group_size():
         block.sync()
     else:
@@ -109,17 +124,20 @@ def sync(team: Team) -> None:
 
 
 @lw.func
-def running_totals(own: Scalar, dtype: lw.DType) -> Scalar:
-    """Of one thread's values."""
-    totals: Scalar = (dtype(own[0]),)
+def running_totals(own: tuple[float, ...], dtype: lw.DType) -> Scalars:
+    """The running sums of the values that one thread holds, in `dtype`."""
+    totals: Scalars = (dtype(own[0]),)
     for x in own[1:]:
         totals += (totals[-1] + dtype(x),)
     return totals
 
 
 @lw.func
-def reduce(team: Team, x: Scalar, op: Any = "add") -> Scalar:
+def reduce(team: Team, x: Alike, op: str | Callable[[Alike, Alike], Alike] = "add") -> Alike:
     """Combine `x` over the team. Every member gets the result."""
+    total: Alike
     if team.size > subgroup.group_size():
-        return block.reduce(x, op)
-    return subgroup.reduce(x, op, team.size)
+        total = block.reduce(x, op)
+    else:
+        total = subgroup.reduce(x, op, team.size)
+    return total

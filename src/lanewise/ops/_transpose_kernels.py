@@ -14,38 +14,32 @@ All issue every load before they use the first, since bytes in flight are what m
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
-
 import lanewise as lw
 from lanewise import block
-from lanewise.ops._host import Scalar
+from lanewise.ops._host import VECTOR_BYTES, KernelArray, Scalar, Scalars
+from lanewise.ops._tuning import TileShape
 
 SECTOR_BYTES = 32  # what a GPU's memory writes at once; writing less makes it read the rest
 
-
-class Tile(NamedTuple):
-    """A block's share of the input, in elements. The threads divide it evenly."""
-
-    rows: int
-    columns: int
-    threads: int
-    depth: int = 1  # matrices
-    prefetch: int = 0  # `by_windows` has each row cached up to a multiple of so many bytes
+_Position = tuple[int, int, int]  # a matrix, a row and a column
+_Positions = tuple[_Position, ...]
+_Patch = tuple[Scalars, ...]
 
 
 @lw.func
-def _corner(tile: Tile, step: int) -> Scalar:
+def _corner(tile: TileShape, step: int) -> _Position:
     """This block's first matrix, row and column. Blocks go down the input, `step` rows apart."""
     return block.id(2) * tile.depth, block.id(0) * step, block.id(1) * tile.columns
 
 
 @lw.func
-def _unravel(n: Scalar, rows: int, columns: int) -> Scalar:
+def _unravel(n: int, rows: int, columns: int) -> _Position:
+    """The position of element `n` of a batch, counting in row-major order."""
     return n // (rows * columns), n // columns % rows, n % columns
 
 
 @lw.func
-def _share(depth: int, rows: int, columns: int) -> Scalar:
+def _share(depth: int, rows: int, columns: int) -> _Positions:
     """This thread's indices into an array of this shape. Threads take its elements in turn."""
     for span in (columns, rows * columns):
         assert lw.static(span % block.size() == 0 or block.size() % span == 0)
@@ -56,7 +50,8 @@ def _share(depth: int, rows: int, columns: int) -> Scalar:
 
 
 @lw.kernel
-def by_elements(src: Any, dst: Any, tile: lw.Const[Tile]) -> None:
+def by_elements(src: lw.Array, dst: lw.Array, tile: lw.Const[TileShape]) -> None:
+    """Move one element at a time. `turned` holds the tile in the order of the result."""
     turned = lw.shared((tile.depth, tile.columns, tile.rows), src.dtype)
     matrix, row, column = _corner(tile, tile.rows)
 
@@ -77,14 +72,17 @@ def by_elements(src: Any, dst: Any, tile: lw.Const[Tile]) -> None:
 
 
 @lw.func
-def _patches(tile: Tile, pack: int) -> Scalar:
+def _patches(tile: TileShape, pack: int) -> _Positions:
     """The matrix, row and column in the tile at which each of this thread's patches starts."""
     places = _share(tile.depth, tile.rows // pack, tile.columns // (4 * pack))
     return tuple((m, r * pack, v * 4 * pack) for m, r, v in places)
 
 
 @lw.func
-def _scatter(turned: Any, places: Scalar, patches: Scalar, dtype: lw.DType) -> None:
+def _scatter(
+    turned: KernelArray, places: _Positions, patches: tuple[_Patch, ...], dtype: lw.DType
+) -> None:
+    """Turn each patch in registers, and write its columns to the tile as words."""
     for (m, r, c), patch in zip(places, patches, strict=True):
         rows = tuple(lw.bitcast(vector, dtype) for vector in patch)
         for k, elements in enumerate(zip(*rows, strict=True)):
@@ -92,8 +90,10 @@ def _scatter(turned: Any, places: Scalar, patches: Scalar, dtype: lw.DType) -> N
 
 
 @lw.kernel
-def by_vectors(src: Any, dst: Any, tile: lw.Const[Tile], dtype: lw.Const[lw.DType]) -> None:
-    """`src` and `dst` are words, which pack elements of `dtype`."""
+def by_vectors(
+    src: lw.Array, dst: lw.Array, tile: lw.Const[TileShape], dtype: lw.Const[lw.DType]
+) -> None:
+    """Move aligned vectors. `src` and `dst` are words, which pack elements of `dtype`."""
     pack = 4 // dtype.itemsize
     turned = lw.shared((tile.depth, tile.columns, tile.rows // pack), lw.u32)
     matrix, row, column = _corner(tile, tile.rows)
@@ -124,37 +124,38 @@ def by_vectors(src: Any, dst: Any, tile: lw.Const[Tile], dtype: lw.Const[lw.DTyp
 
 
 @lw.func
-def _window(words: Scalar, skip: Scalar) -> Scalar:
-    """The vector that starts `skip` bytes into these two."""
+def _window(words: Scalars, skip: int) -> Scalars:
+    """The vector that starts `skip` bytes into these eight words."""
     # Registers cannot be indexed: move down by 8 bytes, then by 4, then shift out the rest.
     words = tuple(words[k + 2] if skip & 8 != 0 else words[k] for k in range(6))
     words = tuple(words[k + 1] if skip & 4 != 0 else words[k] for k in range(5))
-    return tuple(lw.u32(lw.bitcast(words[k : k + 2], lw.u64) >> skip % 4 * 8) for k in range(4))
+    return tuple(lw.u32(lw.bitcast(words[k : k + 2], lw.u64) >> (skip % 4 * 8)) for k in range(4))
 
 
 @lw.func
-def _load_window(words: Any, offset: Scalar) -> Scalar:
+def _load_window(words: KernelArray, offset: Scalar) -> Scalars:
     """The vector at any byte offset. The next thread's load overlaps this one, in the cache."""
-    vector, skip = lw.i64(offset // 16), lw.i32(offset % 16)
+    vector, skip = lw.i64(offset // VECTOR_BYTES), lw.i32(offset % VECTOR_BYTES)
     return _window((*lw.load(words, (vector, 0), 4), *lw.load(words, (vector + 1, 0), 4)), skip)
 
 
 @lw.kernel
 def by_windows(
-    src: Any,
-    dst: Any,
-    src_words: Any,
+    src: lw.Array,
+    dst: lw.Array,
+    src_words: lw.Array,
     src_skipped: int,
-    dst_words: Any,
+    dst_words: lw.Array,
     dst_skipped: int,
     matrix_stride: int,
     row_stride: int,
-    tile: lw.Const[Tile],
+    tile: lw.Const[TileShape],
     offset: lw.Const[lw.DType],
 ) -> None:
-    """Each array's memory also comes as rows of four words, from its first sector on.
+    """Move vectors between rows that start at any address.
 
-    `offset` is an unsigned type that can count the bytes of either.
+    Each array's memory also comes as rows of four words. Those begin at its first sector, which is
+    `skipped` elements in. `offset` is an unsigned type that can count the bytes of either array.
     """
     size, pack = src.dtype.itemsize, 4 // src.dtype.itemsize
     sector = SECTOR_BYTES // size
@@ -165,6 +166,7 @@ def by_windows(
     src_start = offset(matrix * matrix_stride - src_skipped)
     dst_start = offset(matrix * columns * rows - dst_skipped)
 
+    # Load the tile. `starts` has the offset in `src_words` of each patch, in elements.
     places = _patches(tile, pack)
     starts = tuple(
         src_start + offset(1 + row + r) * offset(row_stride) + offset(min(column + c, columns))
@@ -177,18 +179,20 @@ def by_windows(
     if tile.prefetch:  # memory prefers long, aligned reads, and the tile to the right needs these
         for start, (_, _, c) in zip(starts, places, strict=True):
             for down in downs:
+                # A row's threads ask for the vectors that follow its last byte in this tile.
                 end = (start + down + offset(tile.columns - 1) - offset(c)) * size
-                beyond = end + offset(c * size + 16)
+                beyond = end + offset(c * size + VECTOR_BYTES)
                 if beyond // tile.prefetch == end // tile.prefetch:
-                    lw.prefetch(src_words, (lw.i64(beyond // 16), 0))
+                    lw.prefetch(src_words, (lw.i64(beyond // VECTOR_BYTES), 0))
     _scatter(turned, places, patches, src.dtype)
     block.sync()
 
+    # Store each output row's windows, from its next sector on.
     width, vectors = 4 * pack, tile.rows // (4 * pack)
     for _, c, v in _share(1, tile.columns, vectors):
         start = dst_start + offset(column + c) * offset(rows) + offset(1 + row)
         ahead = lw.i32(-start % sector)  # elements to the next sector
-        r = v * width + ahead % width
+        r = v * width + ahead % width  # the row of the tile at which this window starts
         inside = (column + c < columns) & (1 + row + r + width < rows)
         if inside & (ahead <= r) & (r < ahead + step):
             words = tuple(turned[0, c, (4 * v + k) % (4 * vectors)] for k in range(8))
@@ -202,7 +206,7 @@ def by_windows(
         for n in range(block.thread_id(), count, block.size()):
             c, r = column + n // sector, n % sector
             start = dst_start + offset(c) * offset(rows)
-            if first and r <= lw.i32(-(start + 1) % sector):
+            if first and r <= lw.i32(-(start + 1) % sector):  # before the first window
                 dst[matrix, c, r] = src[matrix, r, c]
-            if last and r <= lw.i32((start + offset(rows - 1)) % width):
+            if last and r <= lw.i32((start + offset(rows - 1)) % width):  # after the last
                 dst[matrix, c, rows - 1 - r] = src[matrix, rows - 1 - r, c]

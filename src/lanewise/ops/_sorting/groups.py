@@ -5,20 +5,20 @@ from __future__ import annotations
 import lanewise as lw
 from lanewise import grid
 from lanewise.ops import _teams as teams
-from lanewise.ops._host import Operand, ceil_div
+from lanewise.ops._host import Operand
+from lanewise.ops._sizes import ceil_div
 from lanewise.ops._sorting.matrices import Source, scratch
-from lanewise.ops._sorting.order import Order, element, padding, rank
+from lanewise.ops._sorting.order import Order, element, key_of, padding
 from lanewise.ops._teams import Team, vector_width
-
-_PER_THREAD = 8
-_THREADS = 256
+from lanewise.ops._tuning import machine_of
 
 
 @lw.kernel
 def _find_leaders(a: lw.Array, out: lw.Array, order: lw.Const[Order], team: lw.Const[Team]) -> None:
+    """A team takes a group, and writes its leader to `out`."""
     row, group = divmod(teams.number(team), out.shape[1])
     vectors = teams.load(team, a, row, group * team.reach(), padding(order))
-    first = teams.reduce(team, min(rank(order, x) for vector in vectors for x in vector), "min")
+    first = teams.reduce(team, min(key_of(order, x) for vector in vectors for x in vector), "min")
     if teams.member(team) == 0 and row < out.shape[0]:
         out[row, group] = element(order, first)
 
@@ -32,6 +32,7 @@ def _copy_members(
     order: lw.Const[Order],
     size: lw.Const[int],
 ) -> None:
+    """A thread copies one element of the listed `groups` of a row, with its index."""
     row, place = divmod(grid.thread_id(), values.shape[1])
     if row < values.shape[0]:
         column = groups[row, place // size] * size + place % size
@@ -40,15 +41,17 @@ def _copy_members(
 
 
 def leaders(order: Order, a: Operand, size: int) -> Operand:
-    """The first-ranking element of each `size` neighbours in a row."""
+    """The leader of each `size` neighbours in a row: the element that sorts first."""
     out = a.empty((a.shape[0], ceil_div(a.shape[1], size)), a.dtype)
-    team = Team.holding(size, min(vector_width(a), size), _PER_THREAD, a.device.subgroup_size)
-    _find_leaders[team.launch(out.size, a.device)](a, out, order, team)
+    machine, width = machine_of(a.device), min(vector_width(a), size)
+    team = Team.holding(size, width, machine.policy.select.leader_elements, machine.lanes)
+    _find_leaders[team.geometry(out.size, machine.lanes)](a, out, order, team)
     return out
 
 
 def members(order: Order, a: Operand, groups: Operand, size: int) -> Source:
     """The elements of some groups of each row, and their indices."""
     found = scratch(order, a, groups.shape[1] * size)
-    _copy_members[ceil_div(found[0].size, _THREADS), _THREADS](a, groups, *found, order, size)
+    threads = machine_of(a.device).policy.select.copying_threads
+    _copy_members[ceil_div(found[0].size, threads), threads](a, groups, *found, order, size)
     return found

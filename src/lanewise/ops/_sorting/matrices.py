@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import lanewise as lw
-from lanewise.ops._host import Operand, Scalar
+from lanewise.ops._host import KernelArray, Operand
 from lanewise.ops._sorting.order import Order
 
 Source = tuple[Operand, Operand | None]  # with no indices, each value's column is its index
 Target = tuple[Operand | None, Operand | None]  # None for what is not wanted
+_InKernel = tuple[KernelArray | None, KernelArray | None]  # either, as a kernel sees it
 
 
 @lw.func
-def write(source: Any, target: Any, to: Scalar, columns: Scalar) -> None:
+def write(
+    source: _InKernel, target: _InKernel, to: tuple[int, int], columns: tuple[int, ...]
+) -> None:
     """Copy these columns of a row to consecutive ones, from the index `to` on."""
+    row = to[0]
     for old, new in zip(source, target, strict=True):
         if new is not None:
-            found = tuple(c if old is None else lw.load(old, (to[0], c))[0] for c in columns)
+            found = tuple(c if old is None else lw.load(old, (row, c))[0] for c in columns)
             lw.store(new, to, found)
 
 

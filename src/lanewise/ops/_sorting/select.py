@@ -1,29 +1,42 @@
 """Picking the first few entries of each row, with no sort of the rest.
 
-Cut a row into groups of neighbours, and let each group's first-ranking element lead it. The first k
-elements all lie in the k groups with the first leaders: any other group has k leaders ahead of all
-that it holds. So most elements cost one `min`. Only the leaders, and then the members of k groups,
-go through a network. No step depends on the data, so there is no slow input.
+Cut a row into groups of neighbours, and call the largest element of each group its *leader*. To
+find the 2 largest of this row:
+
+    row        3  9  8  4 | 2  6  5  0 | 1  7  2  1 | 4  5  3  2
+    leader        9            6            7            5
+
+The two largest leaders are 9 and 7. Both are ahead of everything in the other groups, so the answer
+lies in their own two groups, and it is 9 and 8. The same holds for any `k`.
+
+So most elements cost one comparison. Only the leaders, and then the *followers* in `k` groups, go
+through a network. No step depends on the data, so there is no slow input. The code works on keys,
+of which the least belongs to the largest element.
 """
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import lanewise as lw
 from lanewise import block, grid, subgroup
-from lanewise.ops._host import VECTOR_BYTES, Operand, Scalar, ceil_div, next_power_of_two
+from lanewise.ops._host import VECTOR_BYTES, KernelArray
+from lanewise.ops._sizes import ceil_div, next_power_of_two, round_up
 from lanewise.ops._sorting import networks
 from lanewise.ops._sorting.matrices import Source, Target, scratch, write
-from lanewise.ops._sorting.order import Order, entry, padding, position, rank
+from lanewise.ops._sorting.order import Entries, Order, entry, key_of, padding, position
 from lanewise.ops._teams import vector_width
+from lanewise.ops._tuning import Machine, machine_of, planned
 
 
-class _Plan(NamedTuple):
-    members: int  # of the team that has a row
+class _Selection(NamedTuple):
+    """How a team goes through a row. The kernel takes it as a `lw.Const`."""
+
+    members: int  # of the team
     held: int  # entries that each keeps; a power of two
-    group: int  # elements; a multiple of `members`
-    width: int  # of a load
+    group: int  # elements in a group; a multiple of `members`
+    width: int  # elements in a load
 
     def step(self) -> int:
         """The elements that a team takes at a time."""
@@ -31,101 +44,121 @@ class _Plan(NamedTuple):
 
 
 @lw.func
-def _earlier_half(a: Scalar, b: Scalar) -> Scalar:
-    """Of two sorted runs, in order."""
+def _earlier_half(a: Entries, b: Entries) -> Entries:
+    """The earlier half of all the entries in two sorted runs, in order."""
     return networks.sort_bitonic(networks.keep(a, b[::-1], True))
 
 
 @lw.func
-def _first_in_team(order: Order, plan: _Plan, read: Any, where: Scalar, steps: Scalar) -> Scalar:
-    """The first entries among all that `read` gives the members, over `steps` calls."""
-    best = (tuple(word(0) for word in order.words),) * plan.held
+def _first_in_team(
+    order: Order,
+    how: _Selection,
+    read: Callable[..., Entries],
+    where: tuple[object, ...],
+    steps: int,
+) -> Entries:
+    """The first entries among all that the members get from `read(order, how, *where, step)`."""
+    best: Entries = (
+        tuple(word(0) for word in order.words),
+    ) * how.held  # the first step replaces it
     for step in range(steps):
-        found = networks.sort(read(order, plan, *where, step))
+        found = networks.sort(read(order, how, *where, step))
         best = _earlier_half(best, found) if step else found
-    for stage in range(plan.members.bit_length() - 1):
+    for stage in range(how.members.bit_length() - 1):
         best = _earlier_half(best, subgroup.shuffle_xor(best, 1 << stage))
     return best
 
 
 @lw.func
-def _leaders(order: Order, plan: _Plan, a: Any, row: Scalar, start: Scalar, step: Scalar) -> Scalar:
+def _leaders(
+    order: Order, how: _Selection, a: KernelArray, row: int, start: int, step: int
+) -> Entries:
     """The leaders of this member's next groups. Each has the position at which its group starts."""
-    member = block.thread_id() % plan.members
+    member = block.thread_id() % how.members
     places = tuple(
-        ((step * plan.held + i) * plan.members + member) * plan.group for i in range(plan.held)
+        ((step * how.held + i) * how.members + member) * how.group for i in range(how.held)
     )
-    ranks = (order.word(order.highest),) * plan.held
-    for offset in range(0, plan.group, plan.width):
+    keys = (order.word(order.highest),) * how.held
+    for offset in range(0, how.group, how.width):
         columns = tuple(start + place + offset for place in places)
-        vectors = tuple(lw.load(a, (row, x), plan.width, padding(order)) for x in columns)
-        ranks = tuple(
-            min(least, *(rank(order, x) for x in vector))
-            for least, vector in zip(ranks, vectors, strict=True)
+        vectors = tuple(lw.load(a, (row, x), how.width, padding(order)) for x in columns)
+        keys = tuple(
+            min(least, *(key_of(order, x) for x in vector))
+            for least, vector in zip(keys, vectors, strict=True)
         )
-    return tuple(entry(order, x, place) for x, place in zip(ranks, places, strict=True))
+    return tuple(entry(order, x, place) for x, place in zip(keys, places, strict=True))
 
 
 @lw.func
 def _followers(
-    order: Order, plan: _Plan, a: Any, row: Scalar, start: Scalar, leaders: Scalar, step: Scalar
-) -> Scalar:
+    order: Order, how: _Selection, a: KernelArray, row: int, start: int, leaders: Entries, step: int
+) -> Entries:
     """One element from the group of each leader."""
-    offset = step * plan.members + block.thread_id() % plan.members
+    offset = step * how.members + block.thread_id() % how.members
     places = tuple(position(leader) + offset for leader in leaders)
     loaded = tuple(lw.load(a, (row, start + place), 1, padding(order))[0] for place in places)
     return tuple(
-        entry(order, rank(order, x), place) for x, place in zip(loaded, places, strict=True)
+        entry(order, key_of(order, x), place) for x, place in zip(loaded, places, strict=True)
     )
 
 
 @lw.kernel
 def _select(
     a: lw.Array,
-    origins: Any,
+    origins: KernelArray | None,  # the original indices of `a`, if they are not its columns
     values: lw.Array,
     indices: lw.Array,
-    parts: Any,
-    span: lw.i32,  # of a part
+    parts: int | None,  # of a row, or None for one
+    span: lw.i32,  # elements in a part
     kept: lw.i32,
     order: lw.Const[Order],
-    plan: lw.Const[_Plan],
+    how: lw.Const[_Selection],
 ) -> None:
-    team, member = divmod(grid.thread_id(), plan.members)
+    """A team writes the first `kept` entries of one part of a row."""
+    team, member = divmod(grid.thread_id(), how.members)
     row, part = (team, 0) if parts is None else divmod(team, parts)
-    start, steps = part * span, span // plan.step()
-    leaders = _first_in_team(order, plan, _leaders, (a, row, start), steps)
-    each = plan.group // plan.members
-    best = _first_in_team(order, plan, _followers, (a, row, start, leaders), each)
+    start, steps = part * span, span // how.step()
+    leaders = _first_in_team(order, how, _leaders, (a, row, start), steps)
+    each = how.group // how.members
+    best = _first_in_team(order, how, _followers, (a, row, start, leaders), each)
 
-    for first in lw.static(range(0, plan.held, plan.members)):
+    # Every member now has all the best, and they write them in turn. Registers cannot be indexed,
+    # so each picks its own with selects.
+    for first in lw.static(range(0, how.held, how.members)):
         mine = position(best[first])
-        for other in lw.static(range(1, plan.members)):
+        for other in lw.static(range(1, how.members)):
             mine = position(best[first + other]) if member == other else mine
         if first + member < kept:
             to = row, part * kept + first + member
             write((a, origins), (values, indices), to, (start + mine,))
 
 
-# Tuning
-
-_THREADS = 128
-_MEMBERS = 4
-_LONGEST_FOR_A_PAIR = 128  # fewer members compare notes less, but their loads are more scattered
-_MOST_HELD = 16
-_MOST_HELD_ON_CPU = 8  # where long networks compile slowly
-_SHORTEST_ROW = 3  # times the entries held
-_LONGEST_PART = 2048
+def _held(machine: Machine, k: int) -> int:
+    return max(next_power_of_two(k), machine.policy.select.members)
 
 
-def _held(k: int) -> int:
-    return max(next_power_of_two(k), _MEMBERS)
-
-
-def suits(a: Operand, k: int) -> bool:
+@planned
+def suits(machine: Machine, length: int, k: int) -> bool:
     """Whether to use `select_few`. It has a cost per row, which the shortest do not repay."""
-    most = _MOST_HELD_ON_CPU if a.device.name == "cpu" else _MOST_HELD
-    return k <= most and a.shape[1] > _SHORTEST_ROW * _held(k)
+    policy = machine.policy.select
+    return k <= policy.most_held and length > policy.shortest_row * _held(machine, k)
+
+
+class _SelectPlan(NamedTuple):
+    how: _Selection
+    parts: int  # into which each row is cut
+    span: int  # elements in a part
+
+
+@planned
+def _plan(machine: Machine, length: int, k: int, width: int, itemsize: int) -> _SelectPlan:
+    policy = machine.policy.select
+    group = max(VECTOR_BYTES // itemsize, policy.members)
+    members = policy.members if length > policy.longest_for_a_pair else 2
+    how = _Selection(members, _held(machine, k), group, width)
+    even_share = ceil_div(length, ceil_div(length, policy.longest_part))
+    span = round_up(even_share, how.step())
+    return _SelectPlan(how, ceil_div(length, span), span)
 
 
 def select_few(order: Order, source: Source, target: Target, k: int) -> None:
@@ -135,17 +168,14 @@ def select_few(order: Order, source: Source, target: Target, k: int) -> None:
     stay in the order of their indices there, so every round breaks ties rightly.
     """
     a = source[0]
-    rows, length = a.shape
-    group = max(VECTOR_BYTES // order.bits.itemsize, _MEMBERS)
-    members = _MEMBERS if length > _LONGEST_FOR_A_PAIR else 2
-    plan = _Plan(members, _held(k), group, vector_width(a))
-    span = ceil_div(length, ceil_div(length, _LONGEST_PART) * plan.step()) * plan.step()
-    parts = ceil_div(length, span)
-    launch = _select[ceil_div(rows * parts * plan.members, _THREADS), _THREADS]
+    (rows, length), machine = a.shape, machine_of(a.device)
+    how, parts, span = _plan(machine, length, k, vector_width(a), a.dtype.itemsize)
+    threads = machine.policy.select.threads
+    launch = _select[ceil_div(rows * parts * how.members, threads), threads]
     if parts == 1:
-        launch(*source, *target, None, span, k, order, plan)
+        launch(*source, *target, None, span, k, order, how)
         return
     whole, rest = divmod(length, span)
     survivors = scratch(order, a, whole * k + min(rest, k))
-    launch(*source, *survivors, parts, span, k, order, plan)
+    launch(*source, *survivors, parts, span, k, order, how)
     select_few(order, survivors, target, k)

@@ -18,40 +18,44 @@ of the result is `max(gone, min(left, right))`, entry by entry. A binary search 
 
 from __future__ import annotations
 
-from typing import Any
-
 import lanewise as lw
 from lanewise import block, subgroup
 from lanewise.ops import _teams as teams
-from lanewise.ops._host import Scalar
+from lanewise.ops._host import KernelArray
 from lanewise.ops._sorting import networks
-from lanewise.ops._sorting.order import precedes
+from lanewise.ops._sorting.order import Entries, precedes
 from lanewise.ops._teams import Team
 
 VECTOR = 4  # entries
 
+# There is a tile for each word of an entry, with a row for each team of the block.
+Tiles = tuple[KernelArray, ...]
+
 
 @lw.func
-def put(team: Team, tiles: Any, column: Scalar, entries: Scalar) -> None:
-    """There is a tile for each word of an entry, with a row for each team of the block."""
+def put(team: Team, tiles: Tiles, column: int, entries: Entries) -> None:
+    """Write entries to this team's row of the tiles, from `column` on."""
     for word, tile in enumerate(tiles):
         lw.store(tile, (block.thread_id() // team.size, column), tuple(x[word] for x in entries))
 
 
 @lw.func
-def get(team: Team, tiles: Any, column: Scalar, count: int) -> Scalar:
+def get(team: Team, tiles: Tiles, column: int, count: int) -> Entries:
+    """Read `count` entries from this team's row of the tiles."""
     index = block.thread_id() // team.size, column
     return tuple(zip(*(lw.load(tile, index, count) for tile in tiles), strict=True))
 
 
 @lw.func
-def start(team: Team, strip: Scalar, held: int) -> Scalar:
+def start(team: Team, strip: int, held: int) -> int:
     """A strip's first column. Clamping shows the compiler that its entries need no bounds test."""
-    return lw.i32(min(lw.u32(strip), team.size - 1)) * held
+    clamped: int = lw.i32(min(lw.u32(strip), team.size - 1))
+    return clamped * held
 
 
 @lw.func
-def _sync(team: Team, members: Scalar) -> None:
+def _sync(team: Team, members: int) -> None:
+    """Wait for a run of so many members."""
     if team.size > subgroup.group_size() and members > subgroup.group_size():
         block.sync()
     else:
@@ -59,25 +63,29 @@ def _sync(team: Team, members: Scalar) -> None:
 
 
 @lw.func
-def _deal_by_shuffles(entries: Scalar, run: int) -> Scalar:
+def _deal_by_shuffles(entries: Entries, run: int) -> Entries:
     """The stages of a bitonic merge that join different members."""
     theirs = subgroup.shuffle_xor(entries, 2 * run - 1)[::-1]
     for bit in lw.static(reversed(range(run.bit_length()))):
-        entries = networks.keep(entries, theirs, block.thread_id() & 1 << bit == 0)
+        is_lower = block.thread_id() & (1 << bit) == 0
+        entries = networks.keep(entries, theirs, is_lower)
         if bit:
-            theirs = subgroup.shuffle_xor(entries, 1 << bit - 1)
+            theirs = subgroup.shuffle_xor(entries, 1 << (bit - 1))
     return entries
 
 
 @lw.func
-def _ends_before(team: Team, lasts: Any, a: Scalar, b: Scalar) -> Scalar:
+def _ends_before(team: Team, lasts: Tiles, a: int, b: int) -> bool:
+    """Whether the last entry of the strip `a` precedes that of the strip `b`."""
     row = block.thread_id() // team.size
     return precedes(tuple(x[row, a] for x in lasts), tuple(x[row, b] for x in lasts))
 
 
 @lw.func
-def _search(team: Team, lasts: Any, bounds: Scalar, run: Scalar, strip: Scalar) -> Scalar:
-    """`left`, `right` and `gone` for a strip of the result. The first has no use for `gone`."""
+def _search(
+    team: Team, lasts: Tiles, bounds: tuple[int, int, int], run: int, strip: int
+) -> tuple[int, int, int]:
+    """Find `left`, `right` and `gone` for a strip of the result. The first needs no `gone`."""
     first, middle, end = bounds
     remaining = end - strip
     left, limit, step = max(first, middle - remaining), min(middle, strip), run
@@ -96,11 +104,11 @@ def _search(team: Team, lasts: Any, bounds: Scalar, run: Scalar, strip: Scalar) 
 
 @lw.func
 def _deal_through_tiles(
-    team: Team, tiles: Any, lasts: Any, entries: Scalar, strip: Scalar, run: Scalar
-) -> Scalar:
-    """Gives this member's new entries, and which strip they are."""
+    team: Team, tiles: Tiles, lasts: Tiles, entries: Entries, strip: int, run: int
+) -> tuple[Entries, int]:
+    """Deal out a pair of runs. The result is this member's new entries, and their strip."""
     held, member = len(entries), teams.member(team)
-    first = member & -2 * run
+    first = member & (-2 * run)  # the first member of this pair of runs
     middle, end = min(first + run, team.size), min(first + 2 * run, team.size)
     rising = strip < middle
     place = strip if rising else middle + end - 1 - strip
@@ -111,7 +119,7 @@ def _deal_through_tiles(
     if rising:
         put(team, tiles, column, entries)
     else:
-        # From the far end, or the two arms would be joined, at the cost of a select for each entry.
+        # Start from the far end, or the two arms would be joined, with a select for each entry.
         for i in lw.static(range(0, held, VECTOR)):
             put(team, tiles, column + max(held - i - VECTOR, 0), entries[i : i + VECTOR][::-1])
 
@@ -126,7 +134,7 @@ def _deal_through_tiles(
 
 
 @lw.func
-def merge_into(team: Team, tiles: Any, entries: Scalar, shuffled: int) -> None:
+def merge_into(team: Team, tiles: Tiles, entries: Entries, shuffled: int) -> None:
     """Lay the team's sorted strips out in order. Shuffles join runs of up to `shuffled` members."""
     strip = teams.member(team)
     for bit in lw.static(range(shuffled.bit_length() - 1)):

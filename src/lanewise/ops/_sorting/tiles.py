@@ -3,51 +3,60 @@
 A team of threads sorts a row. Any member may start with any entry, but each ends with consecutive
 ones, and memory wants those in consecutive lanes. So rows leave through shared memory, which the
 compiler swizzles for both.
+
+The team either merges its members' strips (`strips.py`), or first counts them (`buckets.py`).
 """
 
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import NamedTuple
 
 import lanewise as lw
 from lanewise import block
 from lanewise.ops import _teams as teams
-from lanewise.ops._host import ceil_div, next_power_of_two
+from lanewise.ops._host import KernelArray
+from lanewise.ops._sizes import ceil_div, next_power_of_two, round_up
 from lanewise.ops._sorting import buckets, networks, strips
 from lanewise.ops._sorting.buckets import Tables
 from lanewise.ops._sorting.matrices import Source, Target, write
-from lanewise.ops._sorting.order import Order, element, entry, padding, position, rank
+from lanewise.ops._sorting.order import Order, element, entry, key_of, padding, position
 from lanewise.ops._teams import Team, vector_width
+from lanewise.ops._tuning import Machine, machine_of, planned
+
+_FEWEST_HELD = 4  # entries in a thread
+_COLLECTIVES_BYTES = 2048  # at most, in the shared memory of a block that counts
 
 
 @lw.kernel
 def _sort_tiles(
     a: lw.Array,
-    origins: Any,
-    values: Any,
-    indices: Any,
-    parts: Any,  # tiles in a row, or None for one
+    origins: KernelArray | None,  # the original indices of `a`, if they are not its columns
+    values: KernelArray | None,
+    indices: KernelArray | None,
+    parts: int | None,  # tiles in a row, or None for one
     order: lw.Const[Order],
     team: lw.Const[Team],
     writers: lw.Const[Team],  # the same threads, with the width of the results' vectors
-    shuffled: lw.Const[int],
+    shuffled: lw.Const[int],  # the longest run of members that is made by shuffles
     tables: lw.Const[Tables | None],  # None for merges alone
 ) -> None:
     row, part = (teams.number(team), 0) if parts is None else divmod(teams.number(team), parts)
     start = part * team.reach()
-    vectors = teams.load(team, a, row, start, padding(order) if tables is None else a[row, start])
+    # Counting pads with a copy of an element, since `padding` would widen the span of the keys.
+    fill = padding(order) if tables is None else a[row, start]
+    vectors = teams.load(team, a, row, start, fill)
     tiles = tuple(lw.shared((block.size() // team.size, team.reach()), x) for x in order.words)
     if tables is not None:
         # A multiprocessor has few such blocks, so none may be there to fill a wait for memory.
         teams.read_ahead(a, team.reach(), 1 if parts is None else parts, order.word)
-        ranks = tuple(rank(order, x) for loaded in vectors for x in loaded)
+        keys = tuple(key_of(order, x) for loaded in vectors for x in loaded)
         length = lw.i32(min(a.shape[1] - start, team.reach()))
-        buckets.spread(order, team, tables, tiles[0], ranks, length)
+        buckets.spread(order, team, tables, tiles[0], keys, length)
         buckets.settle(team, tiles, shuffled)
     else:
         entries = tuple(
-            entry(order, rank(order, x), teams.column(team, vector) + i)
+            entry(order, key_of(order, x), teams.column(team, vector) + i)
             for vector, loaded in enumerate(vectors)
             for i, x in enumerate(loaded)
         )
@@ -62,84 +71,90 @@ def _sort_tiles(
             lw.store(values, to, tuple(element(order, x) for (x,) in found))
 
 
-# Tuning
-
-_COALESCED_TEAM = 8  # fewer members would scatter each access over too many rows
-_FEWEST_HELD = 4
-_HELD_BYTES = 128
-_SMALLEST_COUNTING_TEAM = 128
-_MOST_BINS = 2048
-_COLLECTIVES_BYTES = 2048  # at most, in the shared memory of a block that counts
-
-
-def held_entries(order: Order, device: lw.Device) -> int:
-    """A power of two. On the CPU an entry is a whole vector, and long networks compile slowly."""
-    if device.name == "cpu":
-        return _FEWEST_HELD
-    return _HELD_BYTES // next_power_of_two(order.entry_bytes)
+def held_entries(machine: Machine, order: Order) -> int:
+    """How many entries a thread usually holds. It is a power of two."""
+    policy = machine.policy.sort
+    return min(policy.held_bytes // next_power_of_two(order.entry_bytes), policy.most_held)
 
 
 def _most_held(usual: int) -> int:
-    """For large teams. Strips of nine vectors need no swizzle, and threes sort cheaply."""
+    """What a member of a large team holds. Nine vectors need no swizzle, and threes sort fast."""
     return usual * 9 // 8 if usual >= 16 else usual
 
 
-def _team_step(device: lw.Device) -> int:
+def _team_step(machine: Machine) -> int:
     """A team is a power of two up to this size, or else a multiple of it."""
-    return max(device.subgroup_size, 32)
+    return max(machine.lanes, 32)
 
 
-def _round_up(n: int, step: int) -> int:
-    return ceil_div(n, step) * step
-
-
-def tile_length(order: Order, device: lw.Device, length: int) -> int:
+@planned
+def tile_length(machine: Machine, order: Order, length: int) -> int:
     """How much of a row one block sorts: all, or an even share that leaves the fewest merges."""
-    held = _most_held(held_entries(order, device))
-    with_room = device.max_shared_bytes // ((held + 1) * order.entry_bytes)
-    members = min(with_room, 256 if device.name == "cpu" else 1024)
-    step = 2 * _team_step(device) * held  # so that no piece of a merge straddles two pairs of runs
-    parts = next_power_of_two(ceil_div(length, max(members * held // step, 1) * step))
-    return length if parts == 1 else _round_up(ceil_div(length, parts), step)
+    held = _most_held(held_entries(machine, order))
+    with_room = machine.shared_bytes // ((held + 1) * order.entry_bytes)
+    members = min(with_room, machine.policy.sort.largest_team)
+    step = 2 * _team_step(machine) * held  # so that no piece of a merge straddles two pairs of runs
+    longest = max(members * held // step, 1) * step
+    parts = next_power_of_two(ceil_div(length, longest))
+    return length if parts == 1 else round_up(ceil_div(length, parts), step)
 
 
-def _shape(length: int, usual: int, step: int) -> tuple[int, int]:
-    """Members, and entries in each. A row is padded by a third at most, and few lengths compile."""
-    enough, most = (next_power_of_two(ceil_div(length, x * 5 // 4)) for x in (usual, _FEWEST_HELD))
-    members = max(enough, min(most, _COALESCED_TEAM))
+def _team_shape(machine: Machine, order: Order, length: int) -> tuple[int, int]:
+    """The members of a team that sorts `length` entries, and the entries in each.
+
+    Sizes come in steps, so that few lengths compile anew. They pad a row by a third at most.
+    """
+    usual, step = held_entries(machine, order), _team_step(machine)
+    # A member may hold a quarter more than meant, before the team doubles.
+    enough = next_power_of_two(ceil_div(length, usual * 5 // 4))
+    most = next_power_of_two(ceil_div(length, _FEWEST_HELD * 5 // 4))
+    members = max(enough, min(most, machine.policy.sort.coalesced_team))
     if members > step:
-        members = _round_up(ceil_div(length, _most_held(usual)), step)
+        members = round_up(ceil_div(length, _most_held(usual)), step)
     needed = max(ceil_div(length, members), _FEWEST_HELD)
     whole = next_power_of_two(needed)
-    choices = (*(whole * x // 8 for x in (5, 6, 8)), _most_held(usual))
+    choices = whole * 5 // 8, whole * 6 // 8, whole, _most_held(usual)
     return members, min(held for held in choices if held >= needed)
 
 
-def _shuffled(members: int, device: lw.Device) -> int:
-    """The longest run that is made by shuffles. On the CPU they are far cheaper than gathers."""
-    wanted = members if device.name == "cpu" or members <= _COALESCED_TEAM else 4
-    return min(wanted, device.subgroup_size)
-
-
-def _tables(order: Order, team: Team, device: lw.Device) -> Tables | None:
-    """For a team that should count. Stable sorts do not: it would shuffle their ties."""
-    long = team.size >= _SMALLEST_COUNTING_TEAM and device.name != "cpu"
-    if not long or order.stable or order.word is not lw.u32:
+def _tables(machine: Machine, order: Order, team: Team) -> Tables | None:
+    """The tables for a team that should count. A stable sort never does: it would mix its ties."""
+    policy = machine.policy.sort
+    if policy.smallest_counting_team is None or team.size < policy.smallest_counting_team:
         return None
-    tables = Tables.of(team, min(next_power_of_two(3 * team.size), _MOST_BINS))
+    if order.stable or order.word is not lw.u32:
+        return None
+    tables = Tables.of(team, min(next_power_of_two(3 * team.size), policy.most_bins))
     words = team.reach() + team.size * (1 + tables.bin_share + tables.bucket_share)
-    return tables if 4 * words + _COLLECTIVES_BYTES <= device.max_shared_bytes else None
+    return tables if 4 * words + _COLLECTIVES_BYTES <= machine.shared_bytes else None
+
+
+class _SortPlan(NamedTuple):
+    """The last constants of `_sort_tiles`, in its order."""
+
+    team: Team
+    writers: Team
+    shuffled: int
+    tables: Tables | None
+
+
+@planned
+def _plan(machine: Machine, order: Order, tile: int, widest_in: int, widest_out: int) -> _SortPlan:
+    """The last two are the most elements that one load, and one store, can move."""
+    policy = machine.policy.sort
+    members, held = _team_shape(machine, order, tile)
+    load_width, store_width = math.gcd(widest_in, held), math.gcd(widest_out, held)
+    team = Team(members, held // load_width, load_width)
+    writers = Team(members, held // store_width, store_width)
+    shuffled = members if members <= policy.shuffled_team else policy.shuffled_run
+    return _SortPlan(team, writers, min(shuffled, machine.lanes), _tables(machine, order, team))
 
 
 def sort_tiles(order: Order, source: Source, target: Target, tile: int) -> None:
-    """Sort each `tile_length` of each row into `target`, as far as that has room."""
+    """Sort each `tile` elements of each row into `target`, as far as that has room."""
     a = source[0]
-    (rows, length), device = a.shape, a.device
+    (rows, length), machine = a.shape, machine_of(a.device)
+    plan = _plan(machine, order, tile, vector_width(a), vector_width(*filter(None, target)))
     parts = ceil_div(length, tile)
-    members, held = _shape(tile, held_entries(order, device), _team_step(device))
-    widths = (math.gcd(vector_width(*filter(None, x)), held) for x in ((a,), target))
-    team, writers = (Team(members, held // width, width) for width in widths)
-    plan = order, team, writers, _shuffled(members, device), _tables(order, team, device)
-    _sort_tiles[team.launch(rows * parts, device)](
-        *source, *target, parts if parts > 1 else None, *plan
-    )
+    launch = _sort_tiles[plan.team.geometry(rows * parts, machine.lanes)]
+    launch(*source, *target, parts if parts > 1 else None, order, *plan)

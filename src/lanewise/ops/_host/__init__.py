@@ -1,0 +1,57 @@
+"""What every ready kernel needs on the host. No tuned kernel is here.
+
+| File | Job |
+|---|---|
+| `arguments` | Reads the caller's arguments, and refuses bad ones |
+| `results` | Decides where a result goes, and hands it to the caller's library |
+| `operands` | Reshapes an array of any library, and makes scratch beside it |
+| `elementwise` | Has the plain kernels that clear, copy and compare arrays |
+| `internals` | Is the only file in `ops` that looks beneath the public API |
+"""
+
+from lanewise.ops._host.arguments import (
+    read_array,
+    read_beside,
+    read_floats,
+    read_int,
+    rows_along,
+    rows_of,
+)
+from lanewise.ops._host.internals import (
+    BITS_DTYPE,
+    FRACTION_BITS,
+    VECTOR_BYTES,
+    WORKING_DTYPE,
+    Alike,
+    Cast,
+    ForeignArray,
+    KernelArray,
+    Scalar,
+    Scalars,
+    ready,
+)
+from lanewise.ops._host.operands import Operand
+from lanewise.ops._host.results import Result, sum_dtypes
+
+__all__ = [
+    "BITS_DTYPE",
+    "FRACTION_BITS",
+    "VECTOR_BYTES",
+    "WORKING_DTYPE",
+    "Alike",
+    "Cast",
+    "ForeignArray",
+    "KernelArray",
+    "Operand",
+    "Result",
+    "Scalar",
+    "Scalars",
+    "read_array",
+    "read_beside",
+    "read_floats",
+    "read_int",
+    "ready",
+    "rows_along",
+    "rows_of",
+    "sum_dtypes",
+]

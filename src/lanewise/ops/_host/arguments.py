@@ -1,0 +1,80 @@
+"""Reading the arguments of a public function. `function` is its name, which errors mention."""
+
+from __future__ import annotations
+
+import operator
+from typing import SupportsIndex
+
+import lanewise as lw
+from lanewise.ops._host import internals
+from lanewise.ops._host.internals import ForeignArray
+from lanewise.ops._host.operands import Operand, Shape
+
+
+def read_int(value: SupportsIndex, what: str) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise lw.LaunchError(f"{what} must be an int, not {value!r}") from None
+
+
+def read_array(array: ForeignArray, function: str, name: str = "a") -> Operand:
+    view = internals.view_of(array, function, name)
+    return Operand(view, internals.device_of(array, view), array)
+
+
+def read_floats(array: ForeignArray, function: str) -> Operand:
+    source = read_array(array, function)
+    if not source.dtype.is_float:
+        raise lw.LaunchError(
+            f"`{function}` takes f16, bf16, f32 or f64, not {source.dtype}; convert the array first"
+        )
+    return source
+
+
+def read_beside(
+    source: Operand, array: ForeignArray, function: str, name: str, shape: Shape
+) -> Operand:
+    """Another array, which must have this shape and be on the device of `source`."""
+    other = Operand(internals.view_of(array, function, name), source.device, array)
+    what = f"argument `{name}` of `{function}`"
+    if not other.is_beside(source):
+        place = read_array(array, function, name).device
+        raise lw.LaunchError(f"{what} is on {place}, but the input is on {source.device}")
+    if other.shape != shape:
+        raise lw.LaunchError(f"{what} must have shape {shape}, not {other.shape}")
+    return other
+
+
+def read_out(
+    source: Operand, array: ForeignArray, function: str, shape: Shape, dtype: lw.DType
+) -> Operand:
+    """The array that the caller gave as `out`, which must be able to take the result."""
+    out = read_beside(source, array, function, "out", shape)
+    what = f"argument `out` of `{function}`"
+    if out.dtype is not dtype:
+        raise lw.LaunchError(f"{what} must have dtype {dtype}, not {out.dtype}")
+    if not out.is_writable():
+        raise lw.LaunchError(
+            f"{what} is read-only or a broadcast view, or overlaps itself; pass a writable array"
+        )
+    return out
+
+
+def rows_of(source: Operand, function: str) -> Operand:
+    """The input as a matrix whose rows lie along its last axis."""
+    if not source.ndim:
+        raise lw.LaunchError(f"`{function}` works on the last axis, and its input has none")
+    return source.merged(1)
+
+
+def rows_along(source: Operand, axis: int | None, function: str) -> Operand:
+    """The input as a matrix whose rows lie along a NumPy `axis`, which is None or the last."""
+    if axis is None:
+        return source.one_row()
+    if read_int(axis, f"`axis` of `{function}`") not in (-1, source.ndim - 1):
+        raise lw.LaunchError(
+            f"`{function}` takes `axis=None` or the last axis, not {axis} of {source.ndim}; "
+            "pass a view that has your axis last"
+        )
+    return rows_of(source, function)

@@ -1,0 +1,19 @@
+"""Rounding sizes, for the host's plans."""
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def round_up(n: int, step: int) -> int:
+    return ceil_div(n, step) * step
+
+
+def next_power_of_two(n: int) -> int:
+    """The least power of two that is not below `n`."""
+    return 1 << max(n - 1, 0).bit_length()
+
+
+def log2(n: int) -> int:
+    """The logarithm to base 2, rounded down."""
+    return n.bit_length() - 1

@@ -1,0 +1,281 @@
+"""Every number in `ops` that was chosen by timing, and the one place that tells a CPU from a GPU.
+
+A policy changes how fast a kernel runs, and the order in which floats are added, but nothing else.
+There are two. `GPU` was timed on an H100, and serves every GPU. `CPU` differs for two reasons:
+
+- A subgroup is itself a vector there, so its lanes do best with one consecutive element each.
+- Each line of a kernel becomes several vector instructions, so long code is slow to compile.
+
+A *plan* is what a policy means for one call: the kernel, its grid and its constants. A function
+that makes one is marked `@planned`, and is given a `Machine` and the sizes that it depends on. It
+is never given an array or a device, so it reads nothing that could change, and its cached answer
+cannot be stale.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import NamedTuple
+
+import lanewise as lw
+
+# These are the same for every device.
+LINE_BYTES = 128  # in a line of a GPU's cache
+READ_AHEAD_BYTES = 2 << 20  # much further ahead, and the cache drops them before they are read
+READ_AHEAD_ROWS = 64  # the same distance, for the longest rows of `hadamard`
+BLOCK_OF_TEAMS = 128  # threads in a block whose teams are a subgroup or less
+
+planned = lru_cache(maxsize=1024)
+
+
+class ReducePolicy(NamedTuple):
+    """The tuning of `sum`, `max`, `min` and `argmax`."""
+
+    uses_vectors: bool  # whether a thread loads 16 bytes at a time, and not one element
+    largest_team: int | None  # threads that share a part of a row; None means one subgroup
+    loads_in_flight: int  # for each thread
+    blocks_per_multiprocessor: int  # long rows are split until the grid has so many
+    picking_threads: int  # in a block that picks the best of a row's parts, for `argmax`
+
+
+class ScanPolicy(NamedTuple):
+    """The tuning of `cumsum`."""
+
+    uses_vectors: bool
+    short_row_bytes: int  # of totals that a thread holds, where a row has one subgroup or less
+    least_lanes: int  # for a short row, so that their stores cover whole sectors of memory
+    tile_bytes: int  # of totals that a thread holds, in a tile of a longer row
+    most_vectors: int  # that it holds them in
+    subgroups: int  # in the block that takes a tile
+
+
+class CompactPolicy(NamedTuple):
+    """The tuning of `compact`."""
+
+    uses_vectors: bool
+    thread_bytes: int  # of the input that a thread takes
+    most_per_thread: int  # elements, however narrow they are
+    subgroups: int  # in a block
+
+
+class SoftmaxPolicy(NamedTuple):
+    """The tuning of `softmax`. A *lap* is one step along a row by every subgroup of a block."""
+
+    uses_vectors: bool
+    threads: int  # that a short row may have, and that a longer one does have
+    held: int  # the most elements of a short row that a thread holds
+    step_bytes: int  # of a longer row that a thread takes at a time
+    parked_laps: int  # that wait in shared memory between the two readings of a row
+    laps_of_a_part: int  # where a row is cut into parts for several blocks
+
+
+class HadamardPolicy(NamedTuple):
+    """The tuning of `hadamard`."""
+
+    uses_vectors: bool
+    held_bytes: int  # of a row that a thread holds, in the working dtype
+    most_held: int  # elements, however narrow they are
+    threads: int  # above so many, a row gets fuller threads before it gets more of them
+    longest_row: int  # that one block takes, as a multiple of what a thread holds
+    # So many lanes are joined by shuffles, sooner than by a second round, and by a third.
+    shuffled_lanes: tuple[int, int]
+    column_threads: int  # in a block of the later passes over a longer row
+
+
+class TileShape(NamedTuple):
+    """A block's share of a transpose's input, in elements. The threads divide it evenly."""
+
+    rows: int
+    columns: int
+    threads: int
+    depth: int = 1  # matrices
+    prefetch: int = 0  # `by_windows` has each row cached up to a multiple of so many bytes
+
+
+class TransposePolicy(NamedTuple):
+    """The tuning of `transpose`. Each table gives a kernel's tile by the bytes of an element."""
+
+    element_tiles: Mapping[int, TileShape]
+    vector_tiles: Mapping[int, TileShape]  # elements of any other size go one by one
+    window_tiles: Mapping[int, TileShape]
+    # These gain a last percent on large matrices, where a multiprocessor holds two such blocks.
+    large_vector_tiles: Mapping[int, TileShape]
+    large_window_tiles: Mapping[int, TileShape]
+    large_side: int  # the least side of a large matrix
+    large_shared_bytes: int  # that a device needs for the large tiles
+    few_blocks: int  # so few take no longer than their launch, and are not worth a new compile
+    trims_byte_tiles: bool  # whether thin matrices of bytes get tiles that are no power of two
+
+
+class SortPolicy(NamedTuple):
+    """The tuning of `sort` and `argsort`, which `topk` uses too."""
+
+    held_bytes: int  # of entries that a thread usually holds
+    most_held: int  # entries, however narrow they are; a power of two
+    largest_team: int
+    coalesced_team: int  # fewer members would scatter each access over too many rows
+    shuffled_team: int  # a team of up to so many merges by shuffles, as far as a subgroup goes
+    shuffled_run: int  # a larger one makes runs of so many members by shuffles
+    smallest_counting_team: int | None  # None means that rows are never counted into buckets
+    most_bins: int  # into which a row is counted
+    merging_threads: int  # in a block that merges the tiles of a longer row
+
+
+class SelectPolicy(NamedTuple):
+    """The tuning of `topk`."""
+
+    most_held: int  # the largest `k` that is selected in registers
+    shortest_row: int  # that repays a selection, as a multiple of the entries held
+    members: int  # of the team that takes a row
+    longest_for_a_pair: int  # two members compare notes less, but their loads are more scattered
+    longest_part: int  # of a row, for one team
+    threads: int  # in a block
+    # For a larger `k`, whose groups have kernels of their own:
+    shortest_grouped: int  # a row under so many times `k` is sorted whole
+    largest_group: int  # elements
+    leader_elements: int  # that a thread reads, to find a group's leader
+    copying_threads: int  # in a block that copies the members of groups
+
+
+@dataclass(frozen=True, eq=False)  # compared by identity, which makes it quick to hash
+class Policy:
+    """The tuning of every ready kernel, for one kind of device."""
+
+    reduce: ReducePolicy
+    scan: ScanPolicy
+    compact: CompactPolicy
+    softmax: SoftmaxPolicy
+    hadamard: HadamardPolicy
+    transpose: TransposePolicy
+    sort: SortPolicy
+    select: SelectPolicy
+
+
+GPU = Policy(
+    reduce=ReducePolicy(
+        uses_vectors=True,
+        largest_team=512,
+        loads_in_flight=4,
+        blocks_per_multiprocessor=32,
+        picking_threads=512,
+    ),
+    scan=ScanPolicy(
+        uses_vectors=True,
+        short_row_bytes=32,
+        least_lanes=8,
+        tile_bytes=256,
+        most_vectors=32,
+        subgroups=4,
+    ),
+    compact=CompactPolicy(uses_vectors=True, thread_bytes=128, most_per_thread=32, subgroups=4),
+    softmax=SoftmaxPolicy(
+        uses_vectors=True, threads=512, held=32, step_bytes=64, parked_laps=3, laps_of_a_part=4
+    ),
+    hadamard=HadamardPolicy(
+        uses_vectors=True,
+        held_bytes=128,
+        most_held=32,
+        threads=256,
+        longest_row=1024,
+        shuffled_lanes=(8, 4),
+        column_threads=128,
+    ),
+    transpose=TransposePolicy(
+        # None of the first three tables needs more than 32 KiB, which every device has.
+        element_tiles={
+            1: TileShape(64, 64, 256),
+            2: TileShape(64, 64, 256),
+            4: TileShape(64, 64, 256),
+            8: TileShape(64, 32, 256),
+        },
+        vector_tiles={
+            1: TileShape(64, 256, 256),
+            2: TileShape(128, 128, 512),
+            4: TileShape(64, 64, 512),
+        },
+        window_tiles={
+            1: TileShape(256, 128, 512),
+            2: TileShape(128, 128, 512),
+            4: TileShape(64, 64, 512),
+        },
+        large_vector_tiles={
+            1: TileShape(256, 256, 512),
+            2: TileShape(128, 128, 1024),
+            4: TileShape(128, 64, 1024),
+        },
+        large_window_tiles={
+            1: TileShape(256, 128, 512),
+            2: TileShape(128, 128, 1024, prefetch=512),
+            4: TileShape(64, 128, 1024),
+        },
+        large_side=4096,
+        large_shared_bytes=160 * 1024,
+        few_blocks=256,
+        trims_byte_tiles=True,
+    ),
+    sort=SortPolicy(
+        held_bytes=128,
+        most_held=32,
+        largest_team=1024,
+        coalesced_team=8,
+        shuffled_team=8,
+        shuffled_run=4,
+        smallest_counting_team=128,
+        most_bins=2048,
+        merging_threads=128,
+    ),
+    select=SelectPolicy(
+        most_held=16,
+        shortest_row=3,
+        members=4,
+        longest_for_a_pair=128,
+        longest_part=2048,
+        threads=128,
+        shortest_grouped=32,
+        largest_group=32,
+        leader_elements=8,
+        copying_threads=256,
+    ),
+)
+
+CPU = replace(
+    GPU,
+    # One subgroup reads a row best, from end to end.
+    reduce=GPU.reduce._replace(uses_vectors=False, largest_team=None),
+    scan=GPU.scan._replace(uses_vectors=False, short_row_bytes=4, most_vectors=4),
+    # There is no latency to hide, and each scatter is a branch for each lane.
+    compact=GPU.compact._replace(uses_vectors=False, most_per_thread=2),
+    softmax=GPU.softmax._replace(uses_vectors=False, threads=128, held=4, step_bytes=16),
+    hadamard=GPU.hadamard._replace(
+        uses_vectors=False, most_held=8, longest_row=256, shuffled_lanes=(64, 64)
+    ),
+    transpose=GPU.transpose._replace(
+        element_tiles=dict.fromkeys(GPU.transpose.element_tiles, TileShape(64, 64, 512)),
+        vector_tiles={},
+        trims_byte_tiles=False,
+    ),
+    # Shuffles are far cheaper than the gathers that shared memory needs.
+    sort=GPU.sort._replace(
+        most_held=4, largest_team=256, shuffled_team=256, smallest_counting_team=None
+    ),
+    select=GPU.select._replace(most_held=8),
+)
+
+
+class Machine(NamedTuple):
+    """All that a plan may know of a device."""
+
+    policy: Policy
+    lanes: int
+    multiprocessors: int
+    shared_bytes: int  # the most that one block can have
+    blocks_can_wait: bool  # for another block that has started
+
+
+def machine_of(device: lw.Device) -> Machine:
+    """The facts of a device as they are now, with the policy for its kind."""
+    policy = CPU if device.name == "cpu" else GPU
+    facts = device.subgroup_size, device.multiprocessors, device.max_shared_bytes
+    return Machine(policy, *facts, device.forward_progress)
