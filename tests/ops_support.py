@@ -4,12 +4,14 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
+import pytest
 
 import lanewise as lw
 from lanewise._backends.cpu.driver.device import CpuDevice
 from lanewise._core import back_ends
 from lanewise._jit import checking
-from lanewise.ops._host import Operand
+from lanewise.ops import _tuning
+from lanewise.ops._host import Operand, read_array
 
 
 def cpu_like(target):
@@ -28,10 +30,62 @@ def is_slow(device):
     return device.name == "cpu" or device._emulated
 
 
+_PRESENT = [device for device in lw.devices() if device.name != "cpu"]
+_SLOW = {
+    "cpu8": [lw.device("cpu", subgroup_size=8)],
+    "cpu32": [lw.device("cpu")],
+    "cpu64": [STAND_INS["gfx942"]],  # with its shared memory, and blocks that cannot wait
+    "emulated": [device for device in _PRESENT if is_slow(device)],
+}
+ALL = " ".join(_SLOW)
+
+
+def _devices(slow):
+    named = [device for name in slow.split() for device in _SLOW[name]]
+    return named + [device for device in _PRESENT if not is_slow(device)]
+
+
+def _label(device):
+    return f"{device.name}x{device.subgroup_size}"
+
+
+def on(slow):
+    """Run a test with `device` as each real GPU, and as the slow devices named: "cpu8 emulated".
+
+    Nearly all the time goes to compiling. So the slow devices share out the cases that take one
+    path, and a test that can reuse another's kernels names the same device and shape.
+    """
+    return pytest.mark.parametrize("device", _devices(slow), ids=_label)
+
+
+def cases(names, slow_by_case):
+    """As `on`, with a value of the parameters `names` for each key of `slow_by_case`."""
+    params = []
+    for case, slow in slow_by_case.items():
+        values = case if " " in names else (case,)
+        for device in _devices(slow):
+            label = "-".join([_label(device), *map(str, values)])
+            params.append(pytest.param(device, *values, id=label))
+    return pytest.mark.parametrize(["device", *names.split()], params)
+
+
+def retune(monkeypatch, kernel, **changes):
+    """Change some fields of one kernel's policy, for the CPU and for GPUs alike."""
+    for kind in ("CPU", "GPU"):
+        policy = getattr(_tuning, kind)
+        record = getattr(policy, kernel)._replace(**changes)
+        monkeypatch.setattr(_tuning, kind, replace(policy, **{kernel: record}))
+
+
+def machine(lanes, kibibytes, policy=_tuning.GPU):
+    """A device that need not exist, as a plan sees it."""
+    return _tuning.Machine(policy, lanes, 1, kibibytes << 10, blocks_can_wait=True)
+
+
 def place(device, a):
     """`a` on `device`, with the same strides and the same distance from a 16-byte boundary."""
     low, high = np.lib.array_utils.byte_bounds(a) if a.size else (a.ctypes.data,) * 2
-    margin, view = low % 16, Operand.of(a, "place")._lanewise_view
+    margin, view = low % 16, read_array(a, "place")._lanewise_view
     memory = lw.empty(margin + high - low + 16, lw.u8, device)
     start = memory._lanewise_view.address
     start += -start % 16 + margin

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from ops_support import checked, run
+from ops_support import cases, checked, on, retune, run
 
 from lanewise import ops
 
@@ -21,12 +21,12 @@ def compare_orders(device, length):
     assert run(device, ops.sort, a).tobytes() == np.sort(truth).tobytes()
 
 
-@pytest.mark.parametrize("length", [5, 3000])
+@cases("length", {5: "cpu32 emulated", 3000: "cpu8"})
 def test_sorting(device, length):
     compare_orders(device, length)
 
 
-@pytest.mark.parametrize(("length", "k"), [(5, 3), (100, 4), (700, 20)])
+@cases("length k", {(5, 3): "cpu32", (100, 4): "cpu8 emulated", (700, 20): "cpu8 emulated"})
 def test_topk(device, length, k):
     a, truth = odd_bools((2, length))
     values, indices = run(device, ops.topk, a, k)
@@ -42,14 +42,17 @@ def test_reductions_and_scans(device, name):
     )
 
 
+@on("cpu8")
 def test_a_mask(device):
     mask, truth = odd_bools(500)
     x = np.arange(500, dtype=np.int32)
     np.testing.assert_array_equal(run(device, ops.compact, x, mask), x[truth])
 
 
-def test_a_gpus_kernels_under_the_checker():
-    a, truth = odd_bools((2, 4096))
-    with checked("sm_90") as (device, _):
+def test_a_gpus_kernels_under_the_checker(monkeypatch):
+    retune(monkeypatch, "sort", most_held=8)  # so that a short row is counted, with little code
+    a, truth = odd_bools((2, 1024))
+    with checked("sm_90") as (device, reports):
         assert run(device, ops.sum, a) == truth.sum()
         assert run(device, ops.sort, a).tobytes() == np.sort(truth).tobytes()
+    assert any(x.op.startswith("atomic") for x in reports[-1].shared_accesses)

@@ -1,13 +1,12 @@
 import itertools
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from ops_support import checked, is_slow, place, run, views
+from ops_support import ALL, cases, checked, is_slow, machine, on, place, run, views
 
 import lanewise as lw
 from lanewise import ops
-from lanewise.ops import _hadamard
+from lanewise.ops import _hadamard, _tuning
 
 # In one subgroup, and in a pass of whole blocks with another after it. GPUs compile faster.
 CPU_LENGTHS = [16, 2**14]
@@ -39,10 +38,11 @@ def assert_same(got, want):
     assert got.dtype == want.dtype
 
 
-def test_rows_of_every_size(ops_device):
-    for length in CPU_LENGTHS if is_slow(ops_device) else GPU_LENGTHS:
+@on(ALL)
+def test_rows_of_every_size(device):
+    for length in CPU_LENGTHS if is_slow(device) else GPU_LENGTHS:
         a = integers((3 if length > 4096 else 131, length))
-        assert_same(run(ops_device, ops.hadamard, a, -0.25), expected(a, -0.25))
+        assert_same(run(device, ops.hadamard, a, -0.25), expected(a, -0.25))
 
 
 @pytest.mark.parametrize("dtype", [lw.f16, lw.bf16, lw.f64], ids=str)
@@ -64,6 +64,7 @@ def test_nan_and_infinity_stay_in_their_rows(device):
     assert_same(run(device, ops.hadamard, a), want.astype("f4"))
 
 
+@on("cpu8")
 def test_views(device):
     for length in [16] if is_slow(device) else [16, 4096, 2**16]:
         a = integers((3, length))
@@ -79,11 +80,10 @@ def test_long_rows_of_a_view():
 @pytest.mark.parametrize("lanes", [4, 8, 16, 32, 64])
 @pytest.mark.parametrize("kibibytes", [32, 48, 64, 227])
 def test_every_plan_transforms_each_bit_once(lanes, kibibytes):
-    for name, dtype in itertools.product(["cpu", "gpu"], [lw.bf16, lw.f32, lw.f64]):
-        device = SimpleNamespace(name=name, subgroup_size=lanes, max_shared_bytes=kibibytes << 10)
-        tuning = _hadamard._tuning(device, dtype)
-        for bits in range(tuning.longest.bit_length()):
-            rounds, shuffles, _ = _hadamard._plan(2**bits, tuning)
+    for policy, dtype in itertools.product([_tuning.CPU, _tuning.GPU], [lw.bf16, lw.f32, lw.f64]):
+        for length in (2**n for n in range(18)):
+            plan = _hadamard._plan(machine(lanes, kibibytes, policy), length, dtype)
+            (rounds, shuffles, _), bits = plan.schedule, plan.part.bit_length() - 1
             apart = [2**bit for bit in range(bits) if 2**bit < rounds[0].width]
             apart += [rounds[0].width << bit for bit in range(shuffles)]
             for size, vectors, width in rounds:
@@ -112,12 +112,17 @@ def into_misaligned_out(device, a):
     return lw.to_device(out, device).numpy()
 
 
-@pytest.mark.parametrize("length", [8, 512])
-def test_a_misaligned_out(device, checked_target, length):
+@cases("length", {8: "cpu32 emulated", 512: "cpu8"})
+def test_a_misaligned_out(device, length):
     a = integers((11, length), lw.f16)
     assert_same(into_misaligned_out(device, a), expected(a))
-    with checked(checked_target) as (stand_in, _):
-        assert_same(into_misaligned_out(stand_in, a), expected(a))
+
+
+@pytest.mark.parametrize("length", [8, 512])
+def test_a_misaligned_out_under_the_checker(checked_target, length):
+    a = integers((11, length), lw.f16)
+    with checked(checked_target) as (device, _):
+        assert_same(into_misaligned_out(device, a), expected(a))
 
 
 def test_bad_input():

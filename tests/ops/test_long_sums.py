@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from ops_support import checked, run
+from ops_support import checked, on, run
 
 from lanewise import ops
 
@@ -30,6 +30,7 @@ def test_a_long_sum_keeps_infinities_and_nan(device):
     np.testing.assert_allclose(found[5:], 140_000 * float(a[5, 0]), rtol=1e-6)
 
 
+@on("cpu32 cpu64")
 def test_running_sums_stay_accurate(device):
     a = repeated(0.1, 2**22, np.float32)
     exact = np.arange(1, a.size + 1) * float(a[0])

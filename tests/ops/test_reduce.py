@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from ops_support import checked, run, sample, views
+from ops_support import ALL, cases, checked, on, run, sample, views
 from support import DTYPES
 
 import lanewise as lw
@@ -21,17 +21,39 @@ def compare(device, name, a, axis):
 
 
 @pytest.mark.parametrize("name", ["sum", "argmax"])
-@pytest.mark.parametrize("shape", [(70, 1), (9, 37), (3, 2, 1100), (2, 40_001)])
-def test_rows_of_every_kind(ops_device, name, shape):
-    compare(ops_device, name, sample(shape, np.float32), -1)
+@cases(
+    "shape",
+    {(70, 1): "cpu8 emulated", (9, 37): ALL, (3, 2, 1100): "cpu8 emulated", (2, 40_001): ALL},
+)
+def test_rows_of_every_kind(device, name, shape):
+    compare(device, name, sample(shape, np.float32), -1)
 
 
-@pytest.mark.parametrize("name", FUNCTIONS)
-@pytest.mark.parametrize("dtype", ["bool", "i8", "u16", "i32", "u64", "f16", "bf16", "f64"])
+# An emulated GPU is slow to compile narrow loads, so it takes each type once.
+EMULATED = {
+    "i8": "max",
+    "u16": "sum",
+    "i32": "argmax",
+    "u64": "max",
+    "f16": "min",
+    "bf16": "argmax",
+    "f64": "sum",
+}
+
+
+@cases(
+    "name dtype",
+    {
+        (name, dtype): "cpu8 emulated" if EMULATED.get(dtype) == name else "cpu8"
+        for name in FUNCTIONS
+        for dtype in ("bool", *EMULATED)
+    },
+)
 def test_types_follow_numpy(device, name, dtype):
     compare(device, name, sample((3, 20), DTYPES[dtype]), None)
 
 
+@on("cpu8 emulated")
 def test_integer_sums_are_wide_and_wrap_at_64_bits(device):
     compare(device, "sum", np.full(60, np.iinfo(np.int32).max, np.int32), None)
     compare(device, "sum", np.full(60, np.iinfo(np.uint64).max, np.uint64), None)
@@ -47,11 +69,12 @@ def test_nan_infinities_and_ties(device, name):
     compare(device, name, a, -1)
 
 
-def test_the_first_of_equals_wins_across_blocks(ops_device):
+@on(ALL)
+def test_the_first_of_equals_wins_across_blocks(device):
     a = sample((2, 40_001), np.float32)
     a[0, [39_000, 17_000, 4_500, 30_000]] = 99
     a[1, [36_001, 5_000]], a[1, 3] = np.nan, np.inf
-    compare(ops_device, "argmax", a, -1)
+    compare(device, "argmax", a, -1)
 
 
 def test_views(device):

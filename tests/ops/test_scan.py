@@ -1,11 +1,10 @@
 import numpy as np
 import pytest
-from ops_support import checked, run, sample, views
+from ops_support import ALL, cases, checked, is_slow, on, retune, run, sample, views
 from support import DTYPES
 
 import lanewise as lw
 from lanewise import ops
-from lanewise.ops import _compact, _scan
 
 
 def compare(device, a, axis):
@@ -29,22 +28,30 @@ def coin(shape, chance=0.5):
 
 @pytest.fixture
 def small_tiles(monkeypatch):
-    """So that few elements make a tall tree, and compile quickly."""
-    monkeypatch.setattr(_scan, "_TILE_BYTES", 16)
-    monkeypatch.setattr(_scan, "_TILE_SUBGROUPS", 2)
-    monkeypatch.setattr(_compact, "_THREAD_BYTES", 16)
-    monkeypatch.setattr(_compact, "_SUBGROUPS", 2)
+    """With these, few elements make a tall tree, and kernels compile quickly."""
+    retune(monkeypatch, "scan", tile_bytes=16, subgroups=2)
+    retune(monkeypatch, "compact", thread_bytes=16, subgroups=2)
 
 
-@pytest.mark.parametrize("shape", [(70, 1), (9, 37), (2, 3, 256), (3, 2500), (2, 40_000)])
-def test_rows_of_every_kind(ops_device, shape):
-    compare(ops_device, sample(shape, np.float32), -1)
+@cases(
+    "shape",
+    {
+        (70, 1): "cpu8 emulated",
+        (9, 37): ALL,
+        (2, 3, 256): ALL,
+        (3, 2500): "cpu32",
+        (2, 40_000): ALL,
+    },
+)
+def test_rows_of_every_kind(device, shape):
+    compare(device, sample(shape, np.float32), -1)
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.int16])
-def test_a_tree_of_several_levels(ops_device, small_tiles, dtype):
+# Totals of 32 and of 64 bits each go once through a tree, and once through two passes.
+@cases("dtype", {"f4": "cpu8 cpu64", "i2": "cpu32 emulated"})
+def test_a_tree_of_several_levels(device, small_tiles, dtype):
     for length in (256 * 32, 300_001):
-        compare(ops_device, sample((2, length), dtype), -1)
+        compare(device, sample((2, length), dtype), -1)
 
 
 @pytest.mark.parametrize("dtype", ["bool", "i8", "u32", "f16", "bf16", "f64"])
@@ -52,6 +59,7 @@ def test_types_follow_numpy(device, dtype):
     compare(device, sample((3, 5), DTYPES[dtype]), None)
 
 
+@on("cpu8")
 def test_halves_accumulate_in_f32(device):
     compare(device, np.ones(4096, np.float16), None)
 
@@ -63,12 +71,13 @@ def test_nan_and_infinities_spoil_only_what_follows(device):
 
 
 def test_floats_are_accurate_and_repeat(device):
-    a = np.random.default_rng(0).random((2, 40_000 if device.name == "cpu" else 10**7), np.float32)
+    a = np.random.default_rng(0).random((2, 40_000 if is_slow(device) else 10**7), np.float32)
     first, *others = (run(device, ops.cumsum, a, -1) for _ in range(4))
     assert all(np.array_equal(first, other) for other in others)
     np.testing.assert_allclose(first, a.cumsum(-1, np.float64), rtol=1e-6)
 
 
+@on("cpu32")
 def test_views(device):
     a = sample((9, 37), np.float32)
     for view in [*views(a), np.broadcast_to(a[0], a.shape)]:
@@ -83,21 +92,23 @@ def test_no_elements(device):
     compare(device, np.array(3, np.float32), None)
 
 
-@pytest.mark.parametrize("chance", [0, 0.01, 0.5, 1])
-def test_compact(ops_device, chance):
-    for length in (3, 40_001):
-        compare_compact(ops_device, np.arange(length, dtype=np.float32), coin(length, chance))
+@cases("length", {3: "cpu32 emulated", 40_001: ALL})
+def test_compact(device, length):
+    for chance in (0, 0.01, 0.5, 1):
+        compare_compact(device, np.arange(length, dtype=np.float32), coin(length, chance))
 
 
-def test_compact_over_a_tree_of_several_levels(ops_device, small_tiles):
-    compare_compact(ops_device, np.arange(300_001, dtype=np.int32), coin(300_001))
+@on("cpu8 cpu64")
+def test_compact_over_a_tree_of_several_levels(device, small_tiles):
+    compare_compact(device, np.arange(300_001, dtype=np.int32), coin(300_001))
 
 
-@pytest.mark.parametrize("dtype", ["bool", "f16", "i64"])
+@cases("dtype", {"bool": "cpu8", "f16": "cpu8 emulated", "i64": "cpu8"})
 def test_compact_moves_any_type(device, small_tiles, dtype):
     compare_compact(device, sample((30, 70), DTYPES[dtype]), coin((30, 70)))
 
 
+@on("cpu8")
 def test_compact_takes_views_and_any_mask(device, small_tiles):
     x, mask = sample((9, 37), np.float32), sample((9, 37), np.int32)
     for view in views(x)[::3]:

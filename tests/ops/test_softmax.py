@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from ops_support import checked, is_slow, run, views
+from ops_support import ALL, checked, is_slow, on, run, views
 
 import lanewise as lw
 from lanewise import ops
@@ -46,10 +46,11 @@ def awkward_rows(length, dtype):
     return a
 
 
-def test_rows_of_every_size(ops_device):
-    for length in CPU_LENGTHS if is_slow(ops_device) else GPU_LENGTHS:
+@on(ALL)
+def test_rows_of_every_size(device):
+    for length in CPU_LENGTHS if is_slow(device) else GPU_LENGTHS:
         a = awkward_rows(length, lw.f32)
-        assert_softmax(run(ops_device, ops.softmax, a), a)
+        assert_softmax(run(device, ops.softmax, a), a)
 
 
 @pytest.mark.parametrize("dtype", [lw.f16, lw.bf16, lw.f64], ids=str)
@@ -66,6 +67,7 @@ def test_the_widest_type_fits_in_little_shared_memory(vulkan):
     assert_softmax(run(vulkan, ops.softmax, a), a)
 
 
+@on("cpu8")
 def test_views(device):
     for length in [37] if is_slow(device) else [37, 1001, 50257]:
         a = logits((5, length))

@@ -1,13 +1,12 @@
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
-from ops_support import checked, run, views
+from ops_support import ALL, checked, machine, on, retune, run, views
 
 import lanewise as lw
-from lanewise import grid, ops
-from lanewise.ops._sorting import networks, tiles
-from lanewise.ops._sorting.order import Order
+from lanewise import block, grid, ops
+from lanewise.ops import _teams as teams
+from lanewise.ops._sorting import buckets, networks, tiles
+from lanewise.ops._sorting.order import Order, element, key_of
 
 INTEGERS = [lw.bool, lw.i8, lw.i16, lw.i32, lw.i64, lw.u8, lw.u16, lw.u32, lw.u64]
 DTYPES = [*INTEGERS, lw.f16, lw.bf16, lw.f32, lw.f64]
@@ -103,22 +102,47 @@ def test_the_bitonic_network_sorts_every_bitonic_row_of_bits(length):
     np.testing.assert_array_equal(a, expected)
 
 
-def test_sort(ops_device):
+@pytest.fixture
+def short_strips(device, monkeypatch):
+    """An emulated GPU holds 8 entries in a thread, which compile five times as fast as 36."""
+    if device._emulated:
+        retune(monkeypatch, "sort", most_held=8)
+
+
+@on(ALL)
+def test_sort(device, short_strips):
     for length in (20_001, 33_003):  # an odd and an even number of merges, with runs left over
-        check_sort(ops_device, awkward((3, length)), descending=True)
+        check_sort(device, awkward((3, length)), descending=True)
 
 
-def test_rows_long_enough_to_count(ops_device):
-    check_sort(ops_device, np.concatenate([spread_out(4301), crowded(4301)]))
+@on(ALL)
+def test_rows_long_enough_to_count(device, monkeypatch):
+    length, kernel, launched = 4301, tiles._sort_tiles, []
+    if device.name == "cpu":  # its own policy never counts, and 8 is the shortest strip that can
+        retune(monkeypatch, "sort", most_held=8, smallest_counting_team=128)
+        length = 1001
+
+    class Watched:
+        def __getitem__(self, geometry):
+            return lambda *args: (launched.append(args), kernel[geometry](*args))
+
+    monkeypatch.setattr(tiles, "_sort_tiles", Watched())
+    check_sort(device, np.concatenate([spread_out(length), crowded(length)]))
+    (arguments,) = launched
+    assert isinstance(arguments[-1], buckets.Tables)
 
 
-def test_argsort(ops_device):
-    check_argsort(ops_device, awkward((70, 19), lw.bf16), descending=True)
+@on(ALL)
+def test_argsort(device, short_strips):
+    check_argsort(device, awkward((70, 19), lw.bf16), descending=True)
+    if device._emulated:  # the others merge indices through shared memory in the tests below
+        check_argsort(device, awkward((3, 700), lw.i8))
 
 
-def test_topk(ops_device):
+@on(ALL)
+def test_topk(device):
     for length in (131, 1001, 2047):
-        check_topk(ops_device, awkward((35, length), lw.f16), 3)
+        check_topk(device, awkward((35, length), lw.f16), 3)
 
 
 def test_indices_in_long_rows():
@@ -178,26 +202,28 @@ def test_bad_input():
         ops.sort(np.zeros(()))
 
 
-def test_clean_under_the_checker(checked_target):
+def test_clean_under_the_checker(checked_target, monkeypatch):
     with checked(checked_target) as (device, reports):
         check_sort(device, awkward((5, 256)))
         assert all(x.wavefronts == x.ideal for x in reports[0].shared_accesses)
         check_argsort(device, awkward((1, 2101), lw.f64))
         check_topk(device, awkward((3, 157)), 3)
+        retune(monkeypatch, "sort", most_held=4)  # what is new here is the two kernels of groups
         check_topk(device, awkward((2, 1101), lw.f64), 17)
 
 
 # A few lanes, a subgroup, a power of two of those, and a team whose last runs are short or missing.
-@pytest.mark.parametrize("length", [260, 1025, 4097, 11_000])
-def test_each_kind_of_team(checked_target, length, monkeypatch):
-    with checked(checked_target) as (device, reports):
+@pytest.mark.parametrize(
+    ("target", "length"),
+    [*(("sm_90", n) for n in (260, 1025, 4097, 11_000)), ("gfx942", 1025), ("gfx942", 11_000)],
+)
+def test_each_kind_of_team_merges(target, length, monkeypatch):
+    retune(monkeypatch, "sort", smallest_counting_team=None)  # counting has conflicts by its nature
+    with checked(target) as (device, reports):
         check_sort(device, awkward((2, length)))
-        # Counting has conflicts by its nature, so the bound is on merges alone.
-        monkeypatch.setattr(tiles, "_tables", lambda *_: None)
-        check_sort(device, awkward((2, length)))
-    assert len(reports) == 2
-    if checked_target == "sm_90":  # AMD serves other groups of lanes together
-        costs = reports[1].shared_accesses
+    (report,) = reports
+    if target == "sm_90":  # AMD serves other groups of lanes together
+        costs = report.shared_accesses
         assert sum(x.wavefronts for x in costs) < 1.3 * sum(x.ideal for x in costs)
 
 
@@ -205,21 +231,41 @@ def merged(report):
     return any(x.array.startswith("lasts") for x in report.shared_accesses)
 
 
-@pytest.mark.parametrize(("length", "descending"), [(7001, False), (8192, True)])
-def test_rows_are_merged_only_where_counting_fails(checked_target, length, descending):
-    with checked(checked_target) as (device, reports):
+# A ragged row for a team that is no power of two, and one that is aligned for vectors.
+@pytest.mark.parametrize(
+    ("target", "length", "descending"), [("sm_90", 7001, False), ("gfx942", 8192, True)]
+)
+def test_rows_are_merged_only_where_counting_fails(target, length, descending):
+    with checked(target) as (device, reports):
         for rows in (spread_out(length), crowded(length), awkward((4, length))):
             check_sort(device, rows, descending)
     assert [merged(report) for report in reports[:2]] == [False, True]
 
 
+@lw.kernel
+def count_rows(a, out, order: lw.Const, team: lw.Const, tables: lw.Const):
+    """The first half of a counting sort, with none of the networks that take long to compile."""
+    row, tile = block.id(), lw.shared((1, team.reach()), lw.u32)
+    vectors = teams.load(team, a, row, 0, a[row, 0])
+    keys = tuple(key_of(order, x) for vector in vectors for x in vector)
+    buckets.spread(order, team, tables, tile, keys, lw.i32(a.shape[1]))
+    for column in range(block.thread_id(), a.shape[1], block.size()):
+        out[row, column] = element(order, tile[0, column])
+
+
 @pytest.mark.parametrize("dtype", [lw.bool, lw.i8, lw.u16, lw.bf16, lw.i32], ids=str)
-def test_counting_suits_each_kind_of_rank(dtype):
-    rng = np.random.default_rng(0)
-    rows = 40 * rng.standard_normal(8000), rng.integers(-(2**31), 2**31, 8000)
-    with checked("sm_90") as (device, reports):
-        check_sort(device, np.array(rows, "i8").astype(dtype.numpy), descending=True)
-    assert not merged(reports[0])
+def test_counting_puts_each_kind_of_key_within_half_a_strip_of_its_place(dtype):
+    rng, length, half = np.random.default_rng(0), 8000, 16
+    rows = 40 * rng.standard_normal(length), rng.integers(-(2**31), 2**31, length)
+    a = np.array(rows, "i8").astype(dtype.numpy)
+    order, out = Order(dtype, descending=True, stable=False), np.empty_like(a)
+    team, _, _, tables = tiles._plan(machine(32, 227), order, length, 4, 4)
+    report = count_rows.check()[len(a), team.size](bits(a), bits(out), order, team, tables)
+    lw.testing.assert_clean(report)
+    np.testing.assert_array_equal(np.sort(bits(out)), np.sort(bits(a)))
+    got, falling = out.astype("f8"), np.sort(a.astype("f8"))[:, ::-1]
+    assert (got[:, half:] <= falling[:, :-half]).all()
+    assert (got[:, :-half] >= falling[:, half:]).all()
 
 
 def test_counting_in_each_tile_of_a_long_row():
@@ -237,12 +283,11 @@ def test_a_row_of_two_tiles(checked_target):
 @pytest.mark.parametrize(("lanes", "kib"), [(4, 32), (32, 48), (32, 99), (32, 227), (64, 64)])
 @pytest.mark.parametrize("dtype", [lw.f16, lw.f32, lw.f64], ids=str)
 def test_every_length_has_a_tile_that_fits(lanes, kib, dtype):
-    device = SimpleNamespace(name="gpu", subgroup_size=lanes, max_shared_bytes=kib * 1024)
-    order = Order(dtype, descending=False, stable=True)
-    usual = tiles.held_entries(order, device)
+    gpu, order = machine(lanes, kib), Order(dtype, descending=False, stable=True)
+    usual = tiles.held_entries(gpu, order)
     for length in range(1, 200_000, 67):
-        tile = tiles.tile_length(order, device, length)
-        members, held = tiles._shape(tile, usual, tiles._team_step(device))
+        tile = tiles.tile_length(gpu, order, length)
+        members, held = tiles._team_shape(gpu, order, tile)
         assert members <= 1024 and members * (held + 1) * order.entry_bytes <= kib * 1024
         assert tile <= members * held <= max(tile * 4 / 3, 4)
         if tile < length:  # runs lie end to end, and a merge's pieces fill each pair

@@ -3,16 +3,20 @@ import math
 import ml_dtypes
 import numpy as np
 import pytest
-from ops_support import checked, place, run, views
+from ops_support import ALL, cases, checked, machine, on, place, retune, run, views
 
 import lanewise as lw
 from lanewise import ops
-from lanewise.ops import _transpose
-from lanewise.ops._transpose_kernels import Tile
+from lanewise.ops import _transpose, _tuning
+from lanewise.ops._tuning import TileShape
 
 GPUS = [device for device in lw.devices() if device.name != "cpu"]
 HAS_CUDA = any(device.name.startswith("cuda") for device in GPUS)
-ONE_PATCH_EACH = {1: Tile(256, 64, 256), 2: Tile(128, 32, 256, prefetch=512), 4: Tile(64, 16, 256)}
+ONE_PATCH_EACH = {
+    1: TileShape(256, 64, 256),
+    2: TileShape(128, 32, 256, prefetch=512),
+    4: TileShape(64, 16, 256),
+}
 
 
 def noise(shape, dtype="u4"):
@@ -38,14 +42,14 @@ def shifted(a, elements):
 
 
 @pytest.fixture
-def dtypes(ops_device, monkeypatch):
+def dtypes(device, monkeypatch):
     """The widths to try a GPU's kernels at. Compiling is slow, so CPUs take one each."""
-    if ops_device.name.startswith(("cuda", "hip")):
+    if device.name.startswith(("cuda", "hip")):
         return ["u1", "u2", "u4", "u8"]
-    if ops_device.name == "cpu":
-        monkeypatch.setattr(_transpose, "_choose_for_cpu", _transpose._choose)
-        monkeypatch.setattr(_transpose, "_WINDOW_TILES", ONE_PATCH_EACH)
-    return [{32: "u2", 64: "u4"}.get(ops_device.subgroup_size, "u1")]
+    if device.name == "cpu":
+        monkeypatch.setattr(_tuning, "CPU", _tuning.GPU)
+        retune(monkeypatch, "transpose", window_tiles=ONE_PATCH_EACH)
+    return [{32: "u2", 64: "u4"}.get(device.subgroup_size, "u1")]
 
 
 def test_every_dtype_keeps_its_bits():
@@ -65,39 +69,42 @@ def test_views(device):
         assert_transposes(device, view)
 
 
-def test_aligned_rows(ops_device, dtypes):
+@on(ALL)
+def test_aligned_rows(device, dtypes):
     for dtype in dtypes:
         for shape in [(2, 64, 64), (3, 320, 448)]:
-            assert_transposes(ops_device, noise(shape, dtype))
-        assert_transposes(ops_device, noise((2, 256, 512), dtype)[:, 64:, 64:320])
+            assert_transposes(device, noise(shape, dtype))
+        assert_transposes(device, noise((2, 256, 512), dtype)[:, 64:, 64:320])
 
 
-def test_odd_rows_write_all_of_out_and_nothing_else(ops_device, dtypes):
+@on(ALL)
+def test_odd_rows_write_all_of_out_and_nothing_else(device, dtypes):
     """The row counts pass the point where tiles of each width need one more."""
     for dtype in dtypes:
         for rows in [n for n in (*range(670, 680), 131, 225, 226, 227) if n % 4]:
             a, start = noise((3, rows, 129 + 2 * (rows % 32)), dtype), 1 + 2 * (rows % 16)
-            memory = place(ops_device, np.zeros(a.size + 64, dtype))
+            memory = place(device, np.zeros(a.size + 64, dtype))
             out = memory.strided(a.swapaxes(1, 2).shape, (a[0].size, rows, 1), start)
-            ops.transpose(place(ops_device, shifted(a, 1 + 2 * (rows % 7))), out=out)
+            ops.transpose(place(device, shifted(a, 1 + 2 * (rows % 7))), out=out)
             written = memory.array.numpy()[: memory.size * a.itemsize].view(dtype)
             np.testing.assert_array_equal(
                 written, np.pad(a.swapaxes(1, 2).ravel(), (start, 64 - start))
             )
 
 
-def test_thin_and_small_matrices(device):
-    for shape in [(3, 40001), (40001, 3), (700, 5, 7)]:
-        assert_transposes(device, noise(shape, "u1"))
+@cases("shape", {(3, 40001): "cpu8", (40001, 3): "cpu8 emulated", (700, 5, 7): "cpu8 emulated"})
+def test_thin_and_small_matrices(device, shape):
+    assert_transposes(device, noise(shape, "u1"))
 
 
-def test_small_aligned_matrices(ops_device, dtypes):
+@on("cpu8 cpu32 cpu64")
+def test_small_aligned_matrices(device, dtypes):
     for dtype in dtypes:
-        assert_transposes(ops_device, noise((701, 16, 48), dtype))
+        assert_transposes(device, noise((701, 16, 48), dtype))
 
 
 def test_trimmed_tiles(monkeypatch):
-    monkeypatch.setattr(_transpose, "_choose_for_cpu", _transpose._choose)
+    monkeypatch.setattr(_tuning, "CPU", _tuning.GPU)
     for device in [lw.device("cpu", subgroup_size=8), *GPUS]:
         assert_transposes(device, noise((17, 40001), "u1"))
 
@@ -105,7 +112,9 @@ def test_trimmed_tiles(monkeypatch):
 def test_tiles_of_thin_bytes_are_mostly_full_and_nest_with_their_threads():
     for short in range(2, 300):
         for shape in [(1, short, 1_000_003), (1, 1_000_003, short)]:
-            tile = _transpose._trimmed(_transpose._fitted(Tile(64, 64, 256), shape), shape)
+            # Rows that go down through memory get `by_elements`, however many they are.
+            strides = (0, -shape[2], 1)
+            _, tile = _transpose._plan(machine(32, 227), shape, strides, 1, False)
             covered = tile.rows * tile.columns * math.prod(_transpose._grid(tile, shape))
             assert math.prod(shape) > 0.75 * covered
             assert all(n % tile.threads == 0 or tile.threads % n == 0 for n in tile[:2])

@@ -5,6 +5,7 @@ import sys
 from xml.etree import ElementTree
 
 import pytest
+from ops_support import on
 from support import needs
 from typer.testing import CliRunner
 
@@ -45,6 +46,7 @@ def test_jobs_are_checked_timed_saved_and_drawn(tmp_path):
     assert bench("--load", saved, "--markdown").stdout == done.stdout
 
 
+@on("cpu32")
 def test_a_sweep_lists_the_sizes_around_a_job(device):
     done = bench("sum", "--sweep", "--markdown", "--device", device.name, "--size", 12)
     sizes = [name.removeprefix("sum f32, ") for name in cells(done.stdout)]
