@@ -5,6 +5,7 @@ python tools/write_performance.py figures.json sweep.json
 
 import re
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from lanewise._tools.bench.plot import draw
@@ -14,17 +15,23 @@ from lanewise._tools.bench.table import tabulate
 PAGE = Path(__file__).parents[1] / "docs/performance.md"
 
 
-def write(results):
+def figures_only(results):
+    """A run without what only its own reader needs: our targets, and the peers that were absent."""
+    return replace(results, rows=[replace(row, targets={}) for row in results.rows], missing={})
+
+
+def write(results, page=PAGE):
+    results = figures_only(results)
     table = tabulate(results)
     if results.is_sweep:
         table = table._replace(rows=[cells for cells in table.rows if cells[-1]])  # the cliffs
     else:
-        draw(results, PAGE.parent / "images/bench.svg")
+        draw(results, page.parent / "images/bench.svg")
     mark = "sweep" if results.is_sweep else "comparison"
     before, _, after = re.split(
-        f"(?s)(?<=<!-- {mark} -->)(.*?)(?=<!-- end -->)", PAGE.read_text("utf-8")
+        f"(?s)(?<=<!-- {mark} -->)(.*?)(?=<!-- end -->)", page.read_text("utf-8")
     )
-    PAGE.write_text(f"{before}\n\n{table.markdown()}\n\n{after}", "utf-8")
+    page.write_text(f"{before}\n\n{table.markdown()}\n\n{after}", "utf-8")
 
 
 if __name__ == "__main__":

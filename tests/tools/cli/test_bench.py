@@ -146,6 +146,20 @@ def test_figures_in_format_1_open(tmp_path):
     assert (row["Lanewise"], row["Copy"], row["Verdict"]) == ("200", "300", "met")
 
 
+def test_the_manual_gets_the_figures_and_not_our_targets(tmp_path):
+    needs("matplotlib")
+    import write_performance
+
+    (saved := tmp_path / "figures.json").write_text(FORMAT_1)
+    (page := tmp_path / "page.md").write_text("Above <!-- comparison --> old <!-- end --> below")
+    (tmp_path / "images").mkdir()
+    write_performance.write(Results.load(saved), page)
+    text = page.read_text("utf-8")
+    assert cells(text) == {"sum": {"Job": "sum", "Lanewise": "200", "GB/s": "2.0", "Copy": "300"}}
+    assert text.startswith("Above <!-- comparison -->") and text.endswith("<!-- end --> below")
+    assert "target" not in (text + (tmp_path / "images/bench.svg").read_text("utf-8")).lower()
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
