@@ -14,10 +14,10 @@ cannot be stale.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar, cast
 
 import lanewise as lw
 
@@ -27,7 +27,12 @@ READ_AHEAD_BYTES = 2 << 20  # much further ahead, and the cache drops them befor
 READ_AHEAD_ROWS = 64  # the same distance, for the longest rows of `hadamard`
 BLOCK_OF_TEAMS = 128  # threads in a block whose teams are a subgroup or less
 
-planned = lru_cache(maxsize=1024)
+_Planner = TypeVar("_Planner", bound=Callable[..., object])
+
+
+def planned(function: _Planner) -> _Planner:
+    """Cache a function that makes a plan. A bare `lru_cache` would hide its signature from mypy."""
+    return cast(_Planner, lru_cache(maxsize=1024)(function))
 
 
 class ReducePolicy(NamedTuple):

@@ -6,15 +6,14 @@ import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from lanewise._dtypes import bf16
+from lanewise._runtime.views import NumPyArray
 from lanewise._tools.bench.jobs import TOP_K, Job
 
-Host = NDArray[Any]  # a NumPy array, whose dtype is the job's
 T = TypeVar("T")
 
 _PIECE_ELEMENTS = 1 << 19
@@ -25,19 +24,19 @@ def _threads() -> ThreadPoolExecutor:
     return ThreadPoolExecutor()
 
 
-def in_pieces(work: Callable[[slice], T], a: Host) -> list[T]:
+def in_pieces(work: Callable[[slice], T], a: NumPyArray) -> list[T]:
     """`work` on each of the slices into which `a`'s first axis is cut, on all cores."""
     step = max(_PIECE_ELEMENTS // math.prod(a.shape[1:]), 1)
     return list(_threads().map(work, (slice(i, i + step) for i in range(0, len(a), step))))
 
 
-def _softmax(rows: Host) -> Host:
-    powers: Host = np.exp(rows - rows.max(-1, keepdims=True))
+def _softmax(rows: NumPyArray) -> NumPyArray:
+    powers: NumPyArray = np.exp(rows - rows.max(-1, keepdims=True))
     powers /= powers.sum(-1, keepdims=True)
     return powers
 
 
-def hadamard(rows: Host) -> Host:
+def hadamard(rows: NumPyArray) -> NumPyArray:
     """The Hadamard transform of each row.
 
     Each stage takes the lowest bit of the index to the top, so all bits end where they began.
@@ -48,7 +47,7 @@ def hadamard(rows: Host) -> Host:
     return rows
 
 
-_ROW_FUNCTIONS: dict[str, Callable[[Host], Host]] = {
+_ROW_FUNCTIONS: dict[str, Callable[[NumPyArray], NumPyArray]] = {
     "cumsum": lambda rows: rows.cumsum(-1),
     "softmax": _softmax,
     "sort": np.sort,
@@ -57,7 +56,7 @@ _ROW_FUNCTIONS: dict[str, Callable[[Host], Host]] = {
 }
 
 
-def _expected(job: Job, a: Host, mask: Host | None = None) -> Host:
+def _expected(job: Job, a: NumPyArray, mask: NumPyArray | None = None) -> NumPyArray:
     if job.operation in ("copy", "transpose"):
         return a.T
     if mask is not None:
@@ -82,14 +81,14 @@ def _expected(job: Job, a: Host, mask: Host | None = None) -> Host:
 class Reference:
     """A job's right answer. Sums and scans must be exact, which their inputs make possible."""
 
-    def __init__(self, job: Job, inputs: list[Host]) -> None:
+    def __init__(self, job: Job, inputs: list[NumPyArray]) -> None:
         self._source = inputs[0]
         self.expected = _expected(job, *inputs)
         self._exact = job.operation not in ("softmax", "hadamard")
         self._relative = 2**-7 if job.dtype is bf16 else 2**-20  # for bf16, one last place
         self._absolute = 1e-5 * math.sqrt(job.shape[-1]) if job.operation == "hadamard" else 0
 
-    def fault(self, values: Host, indices: Host | None = None) -> str | None:
+    def fault(self, values: NumPyArray, indices: NumPyArray | None = None) -> str | None:
         """What is wrong with a result, if anything."""
         values = np.atleast_1d(values)
         if wrong := sum(in_pieces(lambda piece: self._wrong_values(values, piece), values)):
@@ -98,14 +97,14 @@ class Reference:
             return f"{wrong} of {indices.size} indices are wrong"
         return None
 
-    def _wrong_values(self, values: Host, piece: slice) -> int:
+    def _wrong_values(self, values: NumPyArray, piece: slice) -> int:
         got, expected = values[piece], self.expected[piece]
         if self._exact:
             return int(np.count_nonzero(got != expected))
         bound = self._absolute + self._relative * abs(expected)
         return int(np.count_nonzero(~(abs(got.astype("f4") - expected) <= bound)))
 
-    def _wrong_indices(self, values: Host, indices: Host) -> int:
+    def _wrong_indices(self, values: NumPyArray, indices: NumPyArray) -> int:
         """Peers break ties as they like, so any distinct places that hold the values will do."""
         places = indices.clip(0, self._source.shape[-1] - 1)
         wrong = (places != indices) | (np.take_along_axis(self._source, places, -1) != values)

@@ -10,9 +10,9 @@ import numpy as np
 
 import lanewise as lw
 from lanewise._jit import bulk
-from lanewise._runtime.views import row_major_strides
+from lanewise._runtime.views import NumPyArray, row_major_strides
 from lanewise._tools.bench.jobs import TOP_K, Job
-from lanewise._tools.bench.references import Host, in_pieces
+from lanewise._tools.bench.references import in_pieces
 
 T = TypeVar("T")
 
@@ -48,12 +48,12 @@ def address(array: lw.DeviceArray) -> int:
     return array._view.address
 
 
-def as_numpy(array: lw.DeviceArray) -> Host:
+def as_numpy(array: lw.DeviceArray) -> NumPyArray:
     """An array on the CPU, with no copy. NumPy cannot take bf16 through DLPack."""
     return array._view.as_numpy()
 
 
-def _random(size: int, dtype: lw.DType, summands: bool) -> Host:
+def _random(size: int, dtype: lw.DType, summands: bool) -> NumPyArray:
     values = np.empty(size, dtype.numpy)
 
     def fill(piece: slice) -> None:
@@ -74,12 +74,12 @@ class Workspace:
     def __init__(self, device: lw.Device, jobs: list[Job]) -> None:
         self.device = device
         self._elements = max(job.size + job.offset for job in jobs)
-        self._inputs: dict[tuple[lw.DType, bool], tuple[Host, lw.DeviceArray]] = {}
+        self._inputs: dict[tuple[lw.DType, bool], tuple[NumPyArray, lw.DeviceArray]] = {}
         # No output has more elements than its input, or wider ones than these.
         self._out = lw.empty(self._elements, lw.u32, device)
         self._fetched = np.empty(4 * self._elements, np.uint8)
 
-    def _input(self, job: Job, dtype: lw.DType) -> tuple[Host, lw.DeviceArray]:
+    def _input(self, job: Job, dtype: lw.DType) -> tuple[NumPyArray, lw.DeviceArray]:
         summands = job.operation in ("sum", "cumsum")
         kind = dtype, summands
         if kind not in self._inputs:
@@ -89,7 +89,7 @@ class Workspace:
         host = values[job.offset : job.offset + job.size].reshape(job.shape)
         return host, window(buffer, job.shape, dtype, job.offset)
 
-    def arrays(self, job: Job) -> tuple[list[Host], Arrays]:
+    def arrays(self, job: Job) -> tuple[list[NumPyArray], Arrays]:
         """The job's inputs on the host, and all its arrays on the device."""
         host, source = self._input(job, job.dtype)
         shapes = {"transpose": job.shape[::-1], "sum": (), "topk": (job.shape[0], TOP_K)}
@@ -105,7 +105,7 @@ class Workspace:
         """Set every bit, which makes a float NaN and an index -1."""
         bulk.set_bits[bulk.covering(array._bytes)](window(array, (array._bytes,), lw.u8))
 
-    def fetch(self, array: lw.DeviceArray) -> Host:
+    def fetch(self, array: lw.DeviceArray) -> NumPyArray:
         """Like `array.numpy()`, but into the same memory each time, which is much faster."""
         self.device._wait()
         if array._bytes:

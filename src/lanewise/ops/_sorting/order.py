@@ -6,7 +6,8 @@ had back. For ascending floats:
     element   -inf ... -1 ... -0  +0 ... 1 ... +inf  +NaN ...  -NaN ...
     key          0                                                     all ones
 
-A key has 32 or 64 bits, and a narrower element fills the top of it. A descending order inverts it.
+A key has 32 or 64 bits, and a narrower element fills the top of it. In a descending order, the
+largest element has the least key.
 
 An *entry* is a tuple of one or two words. It is `(key,)` where only values are wanted. Otherwise
 it ends with the element's position, which makes every entry distinct, and so any sort stable.

@@ -30,7 +30,7 @@ from lanewise.ops._teams import vector_width
 from lanewise.ops._tuning import Machine, machine_of, planned
 
 
-class _Selection(NamedTuple):
+class _Traversal(NamedTuple):
     """How a team goes through a row. The kernel takes it as a `lw.Const`."""
 
     members: int  # of the team
@@ -52,15 +52,14 @@ def _earlier_half(a: Entries, b: Entries) -> Entries:
 @lw.func
 def _first_in_team(
     order: Order,
-    how: _Selection,
+    how: _Traversal,
     read: Callable[..., Entries],
     where: tuple[object, ...],
     steps: int,
 ) -> Entries:
     """The first entries among all that the members get from `read(order, how, *where, step)`."""
-    best: Entries = (
-        tuple(word(0) for word in order.words),
-    ) * how.held  # the first step replaces it
+    blank = tuple(word(0) for word in order.words)
+    best: Entries = (blank,) * how.held  # the first step replaces these
     for step in range(steps):
         found = networks.sort(read(order, how, *where, step))
         best = _earlier_half(best, found) if step else found
@@ -71,10 +70,11 @@ def _first_in_team(
 
 @lw.func
 def _leaders(
-    order: Order, how: _Selection, a: KernelArray, row: int, start: int, step: int
+    order: Order, how: _Traversal, a: KernelArray, row: int, start: int, step: int
 ) -> Entries:
     """The leaders of this member's next groups. Each has the position at which its group starts."""
     member = block.thread_id() % how.members
+    # Members take groups in turn, and each takes `held` of them in a step.
     places = tuple(
         ((step * how.held + i) * how.members + member) * how.group for i in range(how.held)
     )
@@ -91,7 +91,7 @@ def _leaders(
 
 @lw.func
 def _followers(
-    order: Order, how: _Selection, a: KernelArray, row: int, start: int, leaders: Entries, step: int
+    order: Order, how: _Traversal, a: KernelArray, row: int, start: int, leaders: Entries, step: int
 ) -> Entries:
     """One element from the group of each leader."""
     offset = step * how.members + block.thread_id() % how.members
@@ -112,15 +112,15 @@ def _select(
     span: lw.i32,  # elements in a part
     kept: lw.i32,
     order: lw.Const[Order],
-    how: lw.Const[_Selection],
+    how: lw.Const[_Traversal],
 ) -> None:
     """A team writes the first `kept` entries of one part of a row."""
     team, member = divmod(grid.thread_id(), how.members)
     row, part = (team, 0) if parts is None else divmod(team, parts)
     start, steps = part * span, span // how.step()
     leaders = _first_in_team(order, how, _leaders, (a, row, start), steps)
-    each = how.group // how.members
-    best = _first_in_team(order, how, _followers, (a, row, start, leaders), each)
+    followers_each = how.group // how.members
+    best = _first_in_team(order, how, _followers, (a, row, start, leaders), followers_each)
 
     # Every member now has all the best, and they write them in turn. Registers cannot be indexed,
     # so each picks its own with selects.
@@ -145,7 +145,7 @@ def suits(machine: Machine, length: int, k: int) -> bool:
 
 
 class _SelectPlan(NamedTuple):
-    how: _Selection
+    how: _Traversal
     parts: int  # into which each row is cut
     span: int  # elements in a part
 
@@ -155,7 +155,7 @@ def _plan(machine: Machine, length: int, k: int, width: int, itemsize: int) -> _
     policy = machine.policy.select
     group = max(VECTOR_BYTES // itemsize, policy.members)
     members = policy.members if length > policy.longest_for_a_pair else 2
-    how = _Selection(members, _held(machine, k), group, width)
+    how = _Traversal(members, _held(machine, k), group, width)
     even_share = ceil_div(length, ceil_div(length, policy.longest_part))
     span = round_up(even_share, how.step())
     return _SelectPlan(how, ceil_div(length, span), span)
