@@ -1,5 +1,7 @@
 """What every ready kernel does with the caller's arrays: kinds, `out=`, errors and huge sizes."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import as_strided
@@ -52,6 +54,10 @@ def test_an_input_that_is_read_only_or_packed():
         (lambda: ops.sum(A, -1, out=np.empty(9)), "must have dtype f32, not f64"),
         (lambda: ops.sum(A, -1, out=np.broadcast_to(A[0, 0], 9)), "read-only or a broadcast"),
         (lambda: ops.softmax(A, out=as_strided(A.copy(), strides=(4, 4))), "overlaps itself"),
+        (
+            lambda: ops.sum(A, -1, out=np.zeros(9, "u1,f4")["f1"]),
+            "`out` of `sum` has elements that",
+        ),
     ],
 )
 def test_bad_input_is_named(call, message):
@@ -62,6 +68,37 @@ def test_bad_input_is_named(call, message):
 def test_out_on_another_device_is_refused(cuda):
     with pytest.raises(lw.LaunchError, match="`out` of `sum` is on cpu, but the input is on cuda"):
         ops.sum(lw.to_device(A, cuda), out=np.empty((), np.float32))
+
+
+def test_an_input_on_the_host_refuses_an_out_on_a_gpu(mock_cuda):
+    with pytest.raises(
+        lw.LaunchError, match="`out` of `sum` is on cuda:0, but the input is on cpu"
+    ):
+        ops.sum(A, out=lw.empty((), lw.f32, "cuda"))
+
+
+class Narrowing:
+    """An array of a library that, like JAX by default, keeps integers in 32 bits."""
+
+    def __init__(self, values):
+        self.values = values.astype(np.int32)
+        self.dtype = self.values.dtype
+
+    def __dlpack__(self, **options):
+        return self.values.__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        return self.values.__dlpack_device__()
+
+    def __array_namespace__(self):
+        return SimpleNamespace(from_dlpack=lambda array: Narrowing(np.from_dlpack(array)))
+
+
+def test_a_library_may_narrow_a_result_only_if_it_fits():
+    total = ops.sum(Narrowing(np.array([2**30, 2**30 - 1])))
+    assert isinstance(total, Narrowing) and total.values == 2**31 - 1
+    with pytest.raises(lw.LaunchError, match="`sum` needs i64, and JAX would narrow it to i32"):
+        ops.sum(Narrowing(np.array([2**30, 2**30])))
 
 
 def test_pytorch(device):

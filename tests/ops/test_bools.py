@@ -27,7 +27,7 @@ def test_sorting(device, length):
 
 
 @cases("length k", {(5, 3): "cpu32", (100, 4): "cpu8 emulated", (700, 20): "cpu8 emulated"})
-def test_topk(device, length, k):
+def test_topk(device, short_strips, length, k):
     a, truth = odd_bools((2, length))
     values, indices = run(device, ops.topk, a, k)
     np.testing.assert_array_equal(indices, np.argsort(~truth, kind="stable")[:, :k])

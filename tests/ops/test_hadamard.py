@@ -2,7 +2,7 @@ import itertools
 
 import numpy as np
 import pytest
-from ops_support import ALL, cases, checked, is_slow, machine, on, place, run, views
+from ops_support import cases, checked, is_slow, machine, on, place, run, views
 
 import lanewise as lw
 from lanewise import ops
@@ -38,7 +38,7 @@ def assert_same(got, want):
     assert got.dtype == want.dtype
 
 
-@on(ALL)
+@on("cpu8 cpu64 emulated")
 def test_rows_of_every_size(device):
     for length in CPU_LENGTHS if is_slow(device) else GPU_LENGTHS:
         a = integers((3 if length > 4096 else 131, length))

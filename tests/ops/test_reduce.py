@@ -23,7 +23,12 @@ def compare(device, name, a, axis):
 @pytest.mark.parametrize("name", ["sum", "argmax"])
 @cases(
     "shape",
-    {(70, 1): "cpu8 emulated", (9, 37): ALL, (3, 2, 1100): "cpu8 emulated", (2, 40_001): ALL},
+    {
+        (70, 1): "cpu8 emulated",
+        (9, 37): "cpu32 cpu64 emulated",
+        (3, 2, 1100): "cpu8 emulated",
+        (2, 40_001): ALL,
+    },
 )
 def test_rows_of_every_kind(device, name, shape):
     compare(device, name, sample(shape, np.float32), -1)

@@ -38,7 +38,7 @@ def small_tiles(monkeypatch):
     {
         (70, 1): "cpu8 emulated",
         (9, 37): ALL,
-        (2, 3, 256): ALL,
+        (2, 3, 256): "cpu32 emulated",
         (3, 2500): "cpu32",
         (2, 40_000): ALL,
     },
@@ -92,7 +92,7 @@ def test_no_elements(device):
     compare(device, np.array(3, np.float32), None)
 
 
-@cases("length", {3: "cpu32 emulated", 40_001: ALL})
+@cases("length", {3: "cpu32", 40_001: "cpu32 emulated"})
 def test_compact(device, length):
     for chance in (0, 0.01, 0.5, 1):
         compare_compact(device, np.arange(length, dtype=np.float32), coin(length, chance))

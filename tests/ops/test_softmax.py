@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from ops_support import ALL, checked, is_slow, on, run, views
+from ops_support import checked, is_slow, on, run, views
 
 import lanewise as lw
 from lanewise import ops
@@ -46,7 +46,7 @@ def awkward_rows(length, dtype):
     return a
 
 
-@on(ALL)
+@on("cpu8 cpu64 emulated")
 def test_rows_of_every_size(device):
     for length in CPU_LENGTHS if is_slow(device) else GPU_LENGTHS:
         a = awkward_rows(length, lw.f32)

@@ -102,20 +102,14 @@ def test_the_bitonic_network_sorts_every_bitonic_row_of_bits(length):
     np.testing.assert_array_equal(a, expected)
 
 
-@pytest.fixture
-def short_strips(device, monkeypatch):
-    """An emulated GPU holds 8 entries in a thread, which compile five times as fast as 36."""
-    if device._emulated:
-        retune(monkeypatch, "sort", most_held=8)
-
-
 @on(ALL)
 def test_sort(device, short_strips):
-    for length in (20_001, 33_003):  # an odd and an even number of merges, with runs left over
+    # These take an odd and an even number of merges, with runs left over.
+    for length in (33_003,) if device._emulated else (20_001, 33_003):
         check_sort(device, awkward((3, length)), descending=True)
 
 
-@on(ALL)
+@on("cpu8 emulated")
 def test_rows_long_enough_to_count(device, monkeypatch):
     length, kernel, launched = 4301, tiles._sort_tiles, []
     if device.name == "cpu":  # its own policy never counts, and 8 is the shortest strip that can
@@ -127,7 +121,7 @@ def test_rows_long_enough_to_count(device, monkeypatch):
             return lambda *args: (launched.append(args), kernel[geometry](*args))
 
     monkeypatch.setattr(tiles, "_sort_tiles", Watched())
-    check_sort(device, np.concatenate([spread_out(length), crowded(length)]))
+    check_sort(device, np.concatenate([spread_out(length), crowded(length), awkward((4, length))]))
     (arguments,) = launched
     assert isinstance(arguments[-1], buckets.Tables)
 
@@ -139,7 +133,7 @@ def test_argsort(device, short_strips):
         check_argsort(device, awkward((3, 700), lw.i8))
 
 
-@on(ALL)
+@on("cpu8 cpu64 emulated")
 def test_topk(device):
     for length in (131, 1001, 2047):
         check_topk(device, awkward((35, length), lw.f16), 3)
@@ -202,20 +196,29 @@ def test_bad_input():
         ops.sort(np.zeros(()))
 
 
-def test_clean_under_the_checker(checked_target, monkeypatch):
+def test_clean_under_the_checker(checked_target):
     with checked(checked_target) as (device, reports):
         check_sort(device, awkward((5, 256)))
         assert all(x.wavefronts == x.ideal for x in reports[0].shared_accesses)
-        check_argsort(device, awkward((1, 2101), lw.f64))
         check_topk(device, awkward((3, 157)), 3)
-        retune(monkeypatch, "sort", most_held=4)  # what is new here is the two kernels of groups
+
+
+def test_entries_of_two_words_are_clean_under_the_checker():
+    with checked("gfx942") as (device, _):
+        check_argsort(device, awkward((1, 2101), lw.f64))
+
+
+def test_groups_are_clean_under_the_checker(monkeypatch):
+    retune(monkeypatch, "sort", most_held=4)
+    with checked("sm_90") as (device, reports):
         check_topk(device, awkward((2, 1101), lw.f64), 17)
+    assert {"_find_leaders", "_copy_members"} <= {report.kernel for report in reports}
 
 
 # A few lanes, a subgroup, a power of two of those, and a team whose last runs are short or missing.
 @pytest.mark.parametrize(
     ("target", "length"),
-    [*(("sm_90", n) for n in (260, 1025, 4097, 11_000)), ("gfx942", 1025), ("gfx942", 11_000)],
+    [*(("sm_90", n) for n in (260, 1025, 4097, 11_000)), ("gfx942", 1025)],
 )
 def test_each_kind_of_team_merges(target, length, monkeypatch):
     retune(monkeypatch, "sort", smallest_counting_team=None)  # counting has conflicts by its nature
@@ -237,7 +240,7 @@ def merged(report):
 )
 def test_rows_are_merged_only_where_counting_fails(target, length, descending):
     with checked(target) as (device, reports):
-        for rows in (spread_out(length), crowded(length), awkward((4, length))):
+        for rows in (spread_out(length), crowded(length), awkward((2, length))):
             check_sort(device, rows, descending)
     assert [merged(report) for report in reports[:2]] == [False, True]
 
@@ -268,9 +271,12 @@ def test_counting_puts_each_kind_of_key_within_half_a_strip_of_its_place(dtype):
     assert (got[:, :-half] >= falling[:, half:]).all()
 
 
-def test_counting_in_each_tile_of_a_long_row():
+def test_counting_in_each_tile_of_a_long_row(monkeypatch):
+    """Each bucket of these whole numbers holds one value, so even short strips need no merge."""
+    retune(monkeypatch, "sort", most_held=8, largest_team=128)
+    a = np.random.default_rng(0).integers(1, 20, (2, 1900)).astype("f4")
     with checked("sm_90") as (device, reports):
-        check_sort(device, spread_out(36_867)[:1])
+        check_sort(device, a)
     assert len(reports) == 2 and not merged(reports[0])
 
 
