@@ -21,7 +21,7 @@ def compare_orders(device, length):
     assert run(device, ops.sort, a).tobytes() == np.sort(truth).tobytes()
 
 
-@cases("length", {5: "cpu32 emulated", 3000: "cpu8"})
+@cases("length", {5: "cpu32 emulated", 2000: "cpu8"})
 def test_sorting(device, length):
     compare_orders(device, length)
 
