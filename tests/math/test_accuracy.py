@@ -106,9 +106,9 @@ def function(name):
 @cache
 def operands(name, dtype):
     rng = np.random.default_rng(list(name.encode()))
-    if name in UNARY and dtype._is_narrow_float:
+    if name in UNARY and dtype in HALVES:
         return (np.arange(1 << 16, dtype=np.uint16).view(dtype),)
-    count = 1 << 16 if dtype._is_narrow_float else COUNT
+    count = 1 << 16 if dtype in HALVES else COUNT
     x = sample(rng, dtype, count - len(special_values(dtype)) ** 2, *CASES[name].interval)
     y = rng.permutation(sample(rng, dtype, len(x)))
     if name == "pow":  # exponents that spread the results over the whole range
