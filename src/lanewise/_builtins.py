@@ -6,165 +6,179 @@ import builtins
 import operator
 from collections.abc import Callable, Hashable
 from functools import reduce
-from typing import Any
 
 from lanewise._compiler.frontend import (
     arithmetic,
-    arrays,
     counters,
     current,
     func,
     generators,
     intrinsic,
+    literals,
+    python_integers,
     static,
 )
 from lanewise._compiler.frontend import python_numbers as python
 from lanewise._compiler.frontend import typing_rules as rules
-from lanewise._compiler.frontend.expressions import Text
-from lanewise._compiler.frontend.values import (
-    Range,
+from lanewise._compiler.frontend.known import (
     describe,
-    is_literal,
-    is_number,
     is_static,
     static_int,
     static_value,
+    static_values,
     to_python,
 )
-from lanewise._compiler.ir import Array, Value, ops
+from lanewise._compiler.frontend.values import (
+    FormattedText,
+    KernelValue,
+    Operator,
+    Range,
+    Values,
+    is_literal,
+    is_number,
+)
+from lanewise._compiler.ir import Array, Kind, Value, ops
 from lanewise._core.errors import CompileError
 from lanewise._dtypes import f32
-from lanewise._language.toolkit import Scalar, accumulate, primitive, require, rounded
+from lanewise._language.hints import (
+    Scalar,
+)
+from lanewise._language.toolkit import (
+    accumulate,
+    emit,
+    require,
+    rounded,
+)
 
 _MAX_PRINTED = 32  # what CUDA's `vprintf` takes
 
 
-def _extreme(pick: Callable[..., Any], operands: tuple[Any, ...]) -> Scalar:
+def _extreme(pick: Operator, operands: Values) -> KernelValue:
     items = counters.unroll(operands[0]) if len(operands) == 1 else operands
     require(items != (), f"`{pick.__name__}` of nothing has no value", "pass at least one number")
 
-    def pair(a: Scalar, b: Scalar) -> Scalar:
+    def pair(a: KernelValue, b: KernelValue) -> KernelValue:
         if is_literal(a) and is_literal(b):
-            return b if a != a else pick(a, b)
+            picked: KernelValue = b if a != a else pick(a, b)  # a NaN loses, as in the IR
+            return picked
         return arithmetic.binary(pick, a, b)
 
     return reduce(pair, items)
 
 
 @intrinsic
-def min(*numbers: Scalar) -> Scalar:
+def min(*numbers: KernelValue) -> KernelValue:
     return _extreme(builtins.min, numbers)
 
 
 @intrinsic
-def max(*numbers: Scalar) -> Scalar:
+def max(*numbers: KernelValue) -> KernelValue:
     return _extreme(builtins.max, numbers)
 
 
 @intrinsic
-def abs(x: Scalar) -> Scalar:
+def abs(x: KernelValue) -> KernelValue:
     return arithmetic.unary(builtins.abs, x)
 
 
 @intrinsic
-def len(x: Any) -> Scalar:
+def len(x: KernelValue) -> KernelValue:
     if isinstance(x, Array):
         require(x.ndim > 0, f"{describe(x)} has no axes", "read it as `a[()]`")
-        return arrays.attribute(x, "shape")[0]
+        return python.size(x.shape[0])
     return builtins.len(static.unroll(x))
 
 
 @intrinsic
-def range(*bounds: Scalar) -> Any:
+def range(*bounds: KernelValue) -> KernelValue:
     require(1 <= builtins.len(bounds) <= 3, "`range` takes one to three bounds", "check the call")
-    for bound in bounds:
-        rules.require_integer(bound, "a bound of `range`")
-    start, stop, step = (*((0, *bounds) if builtins.len(bounds) == 1 else bounds), 1)[:3]
+    given = [rules.require_integer(bound, "a bound of `range`") for bound in bounds]
+    start, stop = (0, given[0]) if builtins.len(given) == 1 else given[:2]
+    step = given[2] if builtins.len(given) == 3 else 1
     require(to_python(step) != 0, "the step of a range cannot be zero", "change the step")
     return Range(start, stop, step)
 
 
 @intrinsic
-def bool(x: Scalar) -> Scalar:
+def bool(x: KernelValue) -> KernelValue:
     return rules.truth(x)
 
 
 @intrinsic
-def int(x: Scalar) -> Scalar:
-    rules.require_number(x)
-    return python.as_integer(python.of(x))
+def int(x: KernelValue) -> KernelValue:
+    return python_integers.as_integer(python.of(rules.require_number(x)))
 
 
 @intrinsic
-def float(x: Scalar) -> Scalar:
-    rules.require_number(x)
-    return python.as_float(python.of(x))
+def float(x: KernelValue) -> KernelValue:
+    return python.as_float(python.of(rules.require_number(x)))
 
 
 @intrinsic
-def round(x: Scalar, ndigits: Scalar = None) -> Scalar:
+def round(x: KernelValue, ndigits: KernelValue = None) -> KernelValue:
     if ndigits is None:
         return rounded(ops.RINT, x)
-    operands = static_value((x, ndigits), "a number that is rounded to digits")
-    return python.evaluated_from((x, ndigits), static.evaluate(builtins.round, *operands))
+    operands = static_values((x, ndigits), "a number that is rounded to digits")
+    return literals.evaluated_from((x, ndigits), static.evaluate(builtins.round, *operands))
 
 
 @func
-def divmod(a: Scalar, b: Scalar) -> Scalar:
+def divmod(a: Scalar, b: Scalar) -> tuple[Scalar, Scalar]:
     return a // b, a % b
 
 
 @intrinsic
-def _modular_power(*operands: Scalar) -> Scalar:
-    known = static_value(operands, "an operand of `pow` with a modulus")
-    return python.evaluated_from(operands, static.evaluate(builtins.pow, *known))
+def _modular_power(*operands: KernelValue) -> KernelValue:
+    known = static_values(operands, "an operand of `pow` with a modulus")
+    return literals.evaluated_from(operands, static.evaluate(builtins.pow, *known))
 
 
 @func
-def pow(base: Scalar, exp: Scalar, mod: Scalar = None) -> Scalar:
+def pow(base: Scalar, exp: Scalar, mod: Scalar | None = None) -> KernelValue:
     return base**exp if mod is None else _modular_power(base, exp, mod)
 
 
 @intrinsic
-def sum(iterable: Any, start: Any = 0) -> Any:
+def sum(iterable: KernelValue, start: KernelValue = 0) -> KernelValue:
     return accumulate(operator.add, iterable, start)
 
 
-def _fold_truths(kind: Any, iterable: Any, start: builtins.bool) -> Scalar:
+def _fold_truths(kind: Kind, iterable: KernelValue, start: builtins.bool) -> KernelValue:
     truths = map(rules.truth, static.unroll(iterable))
-    return reduce(lambda a, b: primitive(kind, a, b), truths, rules.truth(start))
+    return reduce(lambda a, b: emit(kind, a, b), truths, rules.truth(start))
 
 
 @intrinsic
-def all(iterable: Any) -> Scalar:
+def all(iterable: KernelValue) -> KernelValue:
     return _fold_truths(ops.AND, iterable, True)
 
 
 @intrinsic
-def any(iterable: Any) -> Scalar:
+def any(iterable: KernelValue) -> KernelValue:
     return _fold_truths(ops.OR, iterable, False)
 
 
 @intrinsic
-def to_tuple(iterable: Any = ()) -> Any:
+def to_tuple(iterable: KernelValue = ()) -> KernelValue:
     return counters.unroll(iterable)
 
 
 @intrinsic
-def enumerate(iterable: Any, start: Any = 0) -> Any:
+def enumerate(iterable: KernelValue, start: KernelValue = 0) -> KernelValue:
     items, first = counters.unroll(iterable), static_int(start, "`start`")
     numbers = counters.unroll(builtins.range(first, first + builtins.len(items)))
     return generators.iterator(builtins.zip(numbers, items, strict=True))
 
 
 @intrinsic
-def zip(*iterables: Any, strict: Any = False) -> Any:
+def zip(*iterables: KernelValue, strict: KernelValue = False) -> KernelValue:
     columns = [*map(counters.unroll, iterables)]
-    return generators.iterator(static.evaluate(lambda: (*builtins.zip(*columns, strict=strict),)))
+    rows = static.evaluate(lambda: (*builtins.zip(*columns, strict=builtins.bool(strict)),))
+    return generators.iterator(static.unroll(rows))
 
 
 @intrinsic
-def reversed(iterable: Any) -> Any:
+def reversed(iterable: KernelValue) -> KernelValue:
     iterable = to_python(iterable) if isinstance(iterable, Range) else iterable
     if isinstance(iterable, Range):
         raise CompileError("a run-time range cannot be reversed", "give it a negative step")
@@ -172,15 +186,15 @@ def reversed(iterable: Any) -> Any:
 
 
 @intrinsic
-def print(*items: Any, sep: str = " ", end: str = "\n") -> None:
+def print(*items: KernelValue, sep: KernelValue = " ", end: KernelValue = "\n") -> None:
     pieces: list[str] = [""]
     operands: list[Value] = []
 
-    def write(item: Any) -> None:
-        if isinstance(item, Text):
-            join(item, "")
+    def write(item: KernelValue) -> None:
+        if isinstance(item, FormattedText):
+            join(item.pieces, "")
         elif is_static(item):
-            pieces[-1] += static.evaluate(str, to_python(item))
+            pieces[-1] += str(static.evaluate(str, to_python(item)))
         elif isinstance(item, tuple):
             write("(")
             join(item, ", ")
@@ -191,8 +205,8 @@ def print(*items: Any, sep: str = " ", end: str = "\n") -> None:
             operands.append(rules.cast(value, f32) if value.dtype._is_narrow_float else value)
             pieces.append("")
 
-    def join(parts: tuple[Any, ...], separator: str) -> None:
-        for position, part in builtins.enumerate(parts):
+    def join(items: Values, separator: KernelValue) -> None:
+        for position, part in builtins.enumerate(items):
             write(separator if position else "")
             write(part)
 
@@ -206,7 +220,7 @@ def print(*items: Any, sep: str = " ", end: str = "\n") -> None:
     current().builder.effect(ops.PRINT, *operands, pieces=(*pieces,))
 
 
-_SUBSTITUTES: dict[object, Callable[..., Any]] = {
+_SUBSTITUTES: dict[object, Callable[..., object]] = {
     builtins.abs: abs,
     builtins.all: all,
     builtins.any: any,
@@ -230,7 +244,7 @@ _SUBSTITUTES: dict[object, Callable[..., Any]] = {
 }
 
 
-def substitute(callee: Callable[..., Any]) -> Callable[..., Any] | None:
+def substitute(callee: object) -> Callable[..., object] | None:
     """What stands in for one of Python's own functions or operators on run-time values."""
     if getattr(callee, "__module__", None) in ("math", "_operator"):
         from lanewise.math._python import SUBSTITUTES  # large, and most kernels need none of it

@@ -38,7 +38,7 @@ class _LoadedCode(NamedTuple):
 class Kernel:
     """A function that runs once per thread. Launch it as `kernel[grid, block](*args)`."""
 
-    def __init__(self, func: Func[..., Any]) -> None:
+    def __init__(self, func: Func) -> None:
         functools.update_wrapper(self, func.function)
         if any(
             p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in func.signature.parameters.values()

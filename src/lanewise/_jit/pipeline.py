@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from lanewise._backends.interface import generate, toolchain_for
 from lanewise._builtins import substitute
@@ -52,7 +52,7 @@ class Traced(NamedTuple):
 
 
 @python_stage
-def trace(func: Func[..., Any], target: Target, special: Specialisation) -> Traced:
+def trace(func: Func, target: Target, special: Specialisation) -> Traced:
     check_block(special.block, target)
     binder = Binder()
     named = zip(func.signature.parameters, special.arguments, strict=True)

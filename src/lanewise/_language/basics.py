@@ -6,20 +6,33 @@ from collections.abc import Iterator
 from typing import Any
 
 from lanewise import _dtypes as dtypes
-from lanewise._compiler.frontend import current, intrinsic
+from lanewise._compiler.frontend import (
+    current,
+    intrinsic,
+)
 from lanewise._compiler.frontend import typing_rules as rules
 from lanewise._compiler.frontend.counters import unroll
+from lanewise._compiler.frontend.flattening import leaves, map_leaves
+from lanewise._compiler.frontend.known import (
+    is_static,
+    static_value,
+)
 from lanewise._compiler.frontend.values import (
+    KernelValue,
     PythonNumber,
     Range,
-    is_static,
-    leaves,
-    map_leaves,
-    static_value,
+    is_number,
 )
 from lanewise._compiler.ir import Level, Term, Value, ops
 from lanewise._core.errors import CompileError
-from lanewise._language.toolkit import Scalar, moved, primitive, require
+from lanewise._dtypes import DType
+from lanewise._language.toolkit import (
+    V,
+    emit,
+    in_form_of,
+    moved,
+    require,
+)
 
 
 @intrinsic
@@ -32,30 +45,34 @@ def static(value: Any) -> Any:
     if isinstance(value, range | Range | tuple):
         return unroll(value)
     known = static_value(value, "the argument of `lw.static`")
-    return value if isinstance(value, PythonNumber) and not isinstance(known, bool) else known
+    # A counter keeps its type, as it would have in the plain loop.
+    is_count = isinstance(value, PythonNumber) and not isinstance(known, bool)
+    return value if is_count else known
 
 
 @intrinsic
-def assume_uniform(x: Scalar) -> Scalar:
+def assume_uniform(x: V) -> V:
     """Promise that `x` is the same for all threads that a collective under it involves."""
 
-    def assume(value: Value) -> Scalar:
-        return primitive(ops.ASSUME_UNIFORM, value, level=Level.BLOCK, trusted=False)
+    def assume(value: Value) -> Value:
+        return emit(ops.ASSUME_UNIFORM, value, level=Level.BLOCK, trusted=False)
 
-    return map_leaves(lambda leaf: leaf if is_static(leaf) else moved(assume, leaf), x)
+    return in_form_of(
+        x, map_leaves(lambda leaf: leaf if is_static(leaf) else moved(assume, leaf), x)
+    )
 
 
 @intrinsic
-def bitcast(x: Scalar, dtype: Any) -> Scalar:
+def bitcast(x: KernelValue, dtype: object) -> Any:
     """Reinterpret the bits of `x` as `dtype`.
 
     A tuple is packed and a wider value is unpacked, little-endian. The result is a tuple if the
     bits make more than one `dtype`.
     """
     dtype = dtypes.require(dtype, CompileError)
-    builder = current().builder
     values = [rules.as_reported(leaf) for leaf in leaves(x)]
-    if not isinstance(x, tuple | Value) and dtype.bits == 64 > values[0].dtype.bits > 1:
+    is_python = is_number(x) and not isinstance(x, Value) and not rules.is_bool(x)
+    if is_python and dtype.bits == 64 and values[0].dtype.bits < 64:  # it has all 64 bits to give
         values = [rules.cast(x, dtypes.f64 if rules.is_float(x) else dtypes.i64)]
     require(
         dtypes.bool not in (dtype, *(value.dtype for value in values)),
@@ -67,22 +84,23 @@ def bitcast(x: Scalar, dtype: Any) -> Scalar:
         raise CompileError(
             f"{bits} bits do not make a whole number of {dtype}", "cast to the right width first"
         )
-    word = dtypes.unsigned(dtype.bits)
-
-    def overlaps(start: int) -> Iterator[Term]:
-        """The part of each input that falls in the word at bit `start`, shifted into place."""
-        position = -start
-        for value in values:
-            if -value.dtype.bits < position < dtype.bits:
-                raw = builder.term(value).bitcast(dtypes.unsigned(value.dtype.bits))
-                part = (raw >> -position if position < 0 else raw).cast(word)
-                yield part << position if position > 0 else part
-            position += value.dtype.bits
-
-    words = []
-    for start in range(0, bits, dtype.bits):
-        packed, *rest = overlaps(start)
-        for part in rest:
-            packed |= part
-        words.append(packed.bitcast(dtype).value)
+    words = [word.bitcast(dtype).value for word in _repacked(values, dtypes.unsigned(dtype.bits))]
     return tuple(words) if len(words) > 1 else words[0]
+
+
+def _repacked(values: list[Value], word: DType) -> Iterator[Term]:
+    """The bits of `values` laid end to end, lowest first, and cut into words of this type."""
+    builder = current().builder
+    packed: Term | None = None
+    position = 0  # of the value's lowest bit in the present word; negative if in an earlier one
+    for value in values:
+        raw = builder.term(value).bitcast(dtypes.unsigned(value.dtype.bits))
+        while position + value.dtype.bits > 0:
+            part = (raw >> -position if position < 0 else raw).cast(word)
+            part = part << position if position > 0 else part
+            packed = part if packed is None else packed | part
+            if position + value.dtype.bits < word.bits:
+                break
+            yield packed
+            packed, position = None, position - word.bits
+        position += value.dtype.bits

@@ -11,12 +11,16 @@ during compilation sees the front end's values instead, whose types are in `fron
 | `Scalars` | A tuple of them, such as the result of `lw.load` |
 | `Numbers` | A number, or nested tuples of numbers, as a shuffle or a collective takes |
 | `KernelArray` | A global, shared or local array |
+
+A public function never gives a `Scalar` unless it was given one, since a user's `x = a[i]` may be
+followed by `x = 0`. So an element, whose type is a dtype, is `Any` to users, just as `lw.f32` is.
 """
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Protocol, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Protocol, TypeAlias, TypeVar, cast
 
+from lanewise import _dtypes as dtypes
 from lanewise._dtypes import DType
 
 if TYPE_CHECKING:
@@ -75,6 +79,21 @@ Index: TypeAlias = int | tuple[int, ...]
 
 # For a function whose result has the form of its argument, as a shuffle's or a reduction's has.
 Alike = TypeVar("Alike", bound=Numbers)
+# For a maths function. A user's variable that holds its result may later hold a literal too.
+Real = TypeVar("Real", Scalar, float)
+
+if TYPE_CHECKING:
+    import typing_extensions
+
+    # For `x: bool | Total`, the operand of a reduction or a scan. Bools add up to an integer.
+    Total = typing_extensions.TypeVar("Total", bound=Numbers, default=int)
+else:
+    Total = Alike
+
+# The dtypes that the library casts to.
+i32, i64 = cast(Cast, dtypes.i32), cast(Cast, dtypes.i64)
+u32, u64 = cast(Cast, dtypes.u32), cast(Cast, dtypes.u64)
+f32, f64 = cast(Cast, dtypes.f32), cast(Cast, dtypes.f64)
 
 
 class KernelArray(Protocol):

@@ -6,26 +6,48 @@ import math
 from typing import Any, Literal
 
 from lanewise import _dtypes as dtypes
-from lanewise._compiler.frontend import arrays, current, intrinsic
+from lanewise._compiler.frontend import (
+    arrays,
+    current,
+    intrinsic,
+    intrinsic_giving,
+)
 from lanewise._compiler.frontend import python_numbers as python
 from lanewise._compiler.frontend import typing_rules as rules
+from lanewise._compiler.frontend.known import (
+    describe,
+    static_int,
+)
 from lanewise._compiler.frontend.static import is_layout
-from lanewise._compiler.frontend.values import Loaded, describe, static_int
+from lanewise._compiler.frontend.values import (
+    KernelValue,
+    Loaded,
+    PythonNumber,
+    Values,
+)
 from lanewise._compiler.ir import TRUE, Array, Attributes, Const, ops
 from lanewise._core.errors import CompileError
 from lanewise._core.targets import MAX_LOCAL_BYTES
 from lanewise._dtypes import i64, u64
-from lanewise._language.toolkit import Scalar, is_native, require
+from lanewise._language.hints import (
+    Index,
+)
+from lanewise._language.toolkit import (
+    is_native,
+    require,
+)
 
 MAX_VECTOR = 256
 MAX_SHARED_RANK = 4
 
 
-def _declare(space: Literal["shared", "local"], shape: Any, dtype: Any, layout: Any) -> Array:
+def _declare(
+    space: Literal["shared", "local"], shape: KernelValue, dtype: object, layout: object
+) -> Array:
     context = current()
     dtype = dtypes.require(dtype, CompileError)
-    parts = shape if isinstance(shape, tuple) else (shape,)
-    sizes = [static_int(size, f"the size of a {space} array") for size in parts]
+    given = shape if isinstance(shape, tuple) else (shape,)
+    sizes = [static_int(size, f"the size of a {space} array") for size in given]
     require(
         bool(sizes) and min(sizes) > 0,
         f"a {space} array cannot have shape {tuple(sizes)}",
@@ -45,7 +67,7 @@ def _declare(space: Literal["shared", "local"], shape: Any, dtype: Any, layout: 
 
 
 @intrinsic
-def shared(shape: int | tuple[int, ...], dtype: Any, layout: Any = "auto") -> Any:
+def shared(shape: int | tuple[int, ...], dtype: object, layout: object = "auto") -> Any:
     """An array that the block's threads share. It starts unset.
 
     With `layout="auto"` the compiler reads every access and picks the layout with the fewest bank
@@ -65,7 +87,7 @@ def shared(shape: int | tuple[int, ...], dtype: Any, layout: Any = "auto") -> An
 
 
 @intrinsic
-def local(shape: int | tuple[int, ...], dtype: Any) -> Any:
+def local(shape: int | tuple[int, ...], dtype: object) -> Any:
     """An array private to each thread. It starts unset.
 
     It stays in registers as long as every index is known at compile time.
@@ -73,7 +95,7 @@ def local(shape: int | tuple[int, ...], dtype: Any) -> Any:
     return _declare("local", shape, dtype, "row_major")
 
 
-def _vector_array(a: Any) -> Array:
+def _vector_array(a: object) -> Array:
     array = arrays.require_array(a)
     require(
         array.space != "local" and array.ndim > 0,
@@ -93,7 +115,7 @@ def _checked_count(count: int) -> int:
 
 
 @intrinsic
-def load(a: Any, index: Scalar, count: int = 1, fill: Scalar = 0) -> tuple[Scalar, ...]:
+def load(a: object, index: Index, count: int = 1, fill: float = 0) -> tuple[Any, ...]:
     """`count` consecutive elements along the last axis, with the widest loads that are aligned.
 
     Elements that are out of range, on any axis, read as `fill`.
@@ -105,28 +127,32 @@ def load(a: Any, index: Scalar, count: int = 1, fill: Scalar = 0) -> tuple[Scala
 
 
 @intrinsic
-def store(a: Any, index: Scalar, values: Any) -> None:
+def store(a: object, index: Index, values: object) -> None:
     """Write a tuple or a local array along the last axis, with the widest stores that are aligned.
 
     Elements that are out of range, on any axis, are skipped.
     """
-    array = _vector_array(a)
-    if isinstance(values, Array) and values.space == "local" and values.ndim == 1:
-        values = tuple(arrays.load(values, i) for i in range(_checked_count(*values.static_shape)))
-    require(
-        isinstance(values, tuple),
-        f"`lw.store` takes a tuple or a local array of rank 1, not {describe(values)}",
-        "write one value as `(value,)`",
-    )
+    array, elements = _vector_array(a), _elements(values)
     operands = arrays.indices(array, index, allow_negative=True)
-    operands += [rules.assign(value, array.dtype) for value in values]
-    current().builder.effect(
-        ops.STORE_VECTOR, *operands, array=array, count=_checked_count(len(values))
-    )
+    operands += [rules.assign(element, array.dtype) for element in elements]
+    count = _checked_count(len(elements))
+    current().builder.effect(ops.STORE_VECTOR, *operands, array=array, count=count)
 
 
-@intrinsic
-def misalignment(a: Any, index: Scalar) -> Scalar:
+def _elements(values: object) -> Values:
+    """What `lw.store` is to write."""
+    if isinstance(values, Array) and values.space == "local" and values.ndim == 1:
+        return tuple(arrays.load(values, i) for i in range(_checked_count(*values.static_shape)))
+    if not isinstance(values, tuple):
+        raise CompileError(
+            f"`lw.store` takes a tuple or a local array of rank 1, not {describe(values)}",
+            "write one value as `(value,)`",
+        )
+    return values
+
+
+@intrinsic_giving(int)
+def misalignment(a: object, index: Index) -> PythonNumber:
     """How many elements lie between `a[index]` and the next 16-byte boundary."""
     array = _vector_array(a)
     indices = arrays.indices(array, index, allow_negative=True)
@@ -134,7 +160,7 @@ def misalignment(a: Any, index: Scalar) -> Scalar:
 
 
 @intrinsic
-def prefetch(a: Any, index: Scalar) -> None:
+def prefetch(a: object, index: Index) -> None:
     """Start bringing the memory at `a[index]` into the device's cache, for any thread to read.
 
     It is a hint, which changes no result. An index out of range is ignored. It reaches the L2 cache

@@ -1,17 +1,35 @@
-"""The atomic operations, and the checks on their arguments."""
+"""The atomic operations, and the checks on their arguments.
+
+An element is `Any` to mypy here, for the reason that `_language/hints.py` gives.
+"""
 
 from __future__ import annotations
 
 import builtins
+from collections.abc import Callable
 from typing import Any
 
 from lanewise import _dtypes as dtypes
-from lanewise._compiler.frontend import arrays, func, intrinsic
+from lanewise._compiler.frontend import (
+    arrays,
+    func,
+    intrinsic,
+)
 from lanewise._compiler.frontend import typing_rules as rules
-from lanewise._compiler.frontend.values import describe
+from lanewise._compiler.frontend.known import (
+    describe,
+)
 from lanewise._compiler.ir import Attributes, Kind, ops
 from lanewise._language import bitcast
-from lanewise._language.toolkit import Scalar, primitive, require
+from lanewise._language.hints import (
+    Index,
+    KernelArray,
+    Scalar,
+)
+from lanewise._language.toolkit import (
+    primitive,
+    require,
+)
 
 _ORDERS = ("relaxed", "acquire", "release", "acq_rel", "seq_cst")
 _ALLOWED_ORDERS = {
@@ -30,7 +48,9 @@ def _checked_order(kind: Kind, order: str) -> str:
     return order
 
 
-def _access(kind: Kind, a: Any, index: Scalar, *data: Scalar, order: str, op: str = "") -> Scalar:
+def _access(
+    kind: Kind, a: KernelArray, index: Index, *data: float, order: str, op: str = ""
+) -> Scalar:
     array = arrays.require_array(a)
     require(array.space != "local", "a local array is private to its thread", "update it directly")
     require(
@@ -46,12 +66,12 @@ def _access(kind: Kind, a: Any, index: Scalar, *data: Scalar, order: str, op: st
 
 
 @intrinsic
-def _holds_floats(array: Any) -> bool:
+def _holds_floats(array: KernelArray) -> bool:
     return arrays.require_array(array).dtype.is_float
 
 
 @intrinsic
-def _integer_update(op: str, array: Any, index: Scalar, value: Scalar, order: str) -> Scalar:
+def _integer_update(op: str, array: KernelArray, index: Index, value: float, order: str) -> Scalar:
     require(
         not _holds_floats(array),
         f"an atomic `{op}` needs integers, but {describe(array)} holds floats",
@@ -61,10 +81,16 @@ def _integer_update(op: str, array: Any, index: Scalar, value: Scalar, order: st
 
 
 @func
-def _extreme(pick: Any, array: Any, index: Scalar, value: Scalar, order: str) -> Scalar:
-    """No GPU has a float minimum that skips NaN, so compare and exchange until it sticks."""
+def _extreme(
+    pick: Callable[[Scalar, Scalar], Scalar],
+    array: KernelArray,
+    index: Index,
+    value: float,
+    order: str,
+) -> Scalar:
+    """An atomic minimum or maximum of floats. No GPU has one that skips NaN, so this is a loop."""
     word = dtypes.u32 if array.dtype.bits == 32 else dtypes.u64
-    old = load(array, index)
+    old: Scalar = load(array, index)
     while True:
         seen = compare_exchange(array, index, old, pick(old, array.dtype(value)), order)
         if bitcast(seen, word) == bitcast(old, word):
@@ -73,13 +99,13 @@ def _extreme(pick: Any, array: Any, index: Scalar, value: Scalar, order: str) ->
 
 
 @intrinsic
-def add(array: Any, index: Scalar, value: Scalar, order: str = "relaxed") -> Scalar:
+def add(array: KernelArray, index: Index, value: float, order: str = "relaxed") -> Any:
     """Add `value` to `array[index]`, and return the old value."""
     return _access(ops.ATOMIC, array, index, value, order=order, op="add")
 
 
 @func
-def min(array: Any, index: Scalar, value: Scalar, order: str = "relaxed") -> Scalar:
+def min(array: KernelArray, index: Index, value: float, order: str = "relaxed") -> Any:
     """Lower `array[index]` to `value`, skipping NaN, and return the old value."""
     if _holds_floats(array):
         return _extreme(builtins.min, array, index, value, order)
@@ -87,7 +113,7 @@ def min(array: Any, index: Scalar, value: Scalar, order: str = "relaxed") -> Sca
 
 
 @func
-def max(array: Any, index: Scalar, value: Scalar, order: str = "relaxed") -> Scalar:
+def max(array: KernelArray, index: Index, value: float, order: str = "relaxed") -> Any:
     """Raise `array[index]` to `value`, skipping NaN, and return the old value."""
     if _holds_floats(array):
         return _extreme(builtins.max, array, index, value, order)
@@ -95,45 +121,45 @@ def max(array: Any, index: Scalar, value: Scalar, order: str = "relaxed") -> Sca
 
 
 @intrinsic
-def and_(array: Any, index: Scalar, value: Scalar, order: str = "relaxed") -> Scalar:
+def and_(array: KernelArray, index: Index, value: float, order: str = "relaxed") -> Any:
     """AND `value` into `array[index]`, and return the old value."""
     return _integer_update("and", array, index, value, order)
 
 
 @intrinsic
-def or_(array: Any, index: Scalar, value: Scalar, order: str = "relaxed") -> Scalar:
+def or_(array: KernelArray, index: Index, value: float, order: str = "relaxed") -> Any:
     """OR `value` into `array[index]`, and return the old value."""
     return _integer_update("or", array, index, value, order)
 
 
 @intrinsic
-def xor(array: Any, index: Scalar, value: Scalar, order: str = "relaxed") -> Scalar:
+def xor(array: KernelArray, index: Index, value: float, order: str = "relaxed") -> Any:
     """XOR `value` into `array[index]`, and return the old value."""
     return _integer_update("xor", array, index, value, order)
 
 
 @intrinsic
-def exchange(array: Any, index: Scalar, value: Scalar, order: str = "relaxed") -> Scalar:
+def exchange(array: KernelArray, index: Index, value: float, order: str = "relaxed") -> Any:
     """Replace `array[index]` with `value`, and return the old value."""
     return _access(ops.ATOMIC, array, index, value, order=order, op="exchange")
 
 
 @intrinsic
 def compare_exchange(
-    array: Any, index: Scalar, expected: Scalar, value: Scalar, order: str = "relaxed"
-) -> Scalar:
+    array: KernelArray, index: Index, expected: float, value: float, order: str = "relaxed"
+) -> Any:
     """Store `value` if `array[index]` has the bits of `expected`. Return the old value."""
     return _access(ops.COMPARE_EXCHANGE, array, index, expected, value, order=order)
 
 
 @intrinsic
-def load(array: Any, index: Scalar, order: str = "relaxed") -> Scalar:
+def load(array: KernelArray, index: Index, order: str = "relaxed") -> Any:
     """Read `array[index]`, which another thread may be writing atomically."""
     return _access(ops.ATOMIC_LOAD, array, index, order=order)
 
 
 @intrinsic
-def store(array: Any, index: Scalar, value: Scalar, order: str = "relaxed") -> None:
+def store(array: KernelArray, index: Index, value: float, order: str = "relaxed") -> None:
     """Write `array[index]`, which another thread may be accessing atomically."""
     _access(ops.ATOMIC_STORE, array, index, value, order=order)
 

@@ -3,21 +3,38 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Literal, overload
 
 from lanewise import subgroup
-from lanewise._compiler.frontend import arrays, current, func, intrinsic
+from lanewise._compiler.frontend import (
+    arrays,
+    current,
+    func,
+    intrinsic,
+    intrinsic_giving,
+)
 from lanewise._compiler.frontend import python_numbers as python
 from lanewise._compiler.frontend import typing_rules as rules
-from lanewise._compiler.frontend.values import leaves, map_leaves
-from lanewise._compiler.ir import Const, Level, ops
+from lanewise._compiler.frontend.flattening import leaves, map_leaves
+from lanewise._compiler.frontend.values import (
+    KernelValue,
+    PythonNumber,
+)
+from lanewise._compiler.ir import Array, Const, Level, Value, ops
 from lanewise._core.targets import MAX_GRID
-from lanewise._dtypes import i64
 from lanewise._language import shared, static
-from lanewise._language.operators import Operator, accumulator, combine, finish, identity_of
+from lanewise._language.combiners import Combiner, accumulator, combine, finish, identity_of
+from lanewise._language.hints import (
+    Alike,
+    Numbers,
+    Total,
+    i64,
+)
 from lanewise._language.toolkit import (
-    Scalar,
+    V,
     checked_axis,
+    emit,
+    in_form_of,
     known_uniform,
     primitive,
     require,
@@ -26,14 +43,16 @@ from lanewise._language.toolkit import (
     untyped,
 )
 
+Scratch = tuple[Array, ...]  # holds values of one form, with an array for each of their numbers
+
 _MOST_FOLDED_IN_TURN = 8  # beyond, a scan with a group in each lane takes fewer instructions
 _MAX_UNROLLED_GROUPS = 32
 
 
-@intrinsic
-def thread_id(axis: int = 0) -> Scalar:
+@intrinsic_giving(int)
+def thread_id(axis: int = 0) -> PythonNumber:
     """This thread's index in its block along `axis`."""
-    return python.bounded(primitive(ops.THREAD_ID, axis=checked_axis(axis)), 0, size(axis) - 1)
+    return python.bounded(emit(ops.THREAD_ID, axis=checked_axis(axis)), 0, size(axis) - 1)
 
 
 @intrinsic
@@ -42,10 +61,10 @@ def size(axis: int = 0) -> int:
     return current().block[checked_axis(axis)]
 
 
-@intrinsic
-def id(axis: int = 0) -> Scalar:
+@intrinsic_giving(int)
+def id(axis: int = 0) -> PythonNumber:
     """This block's index in the grid along `axis`."""
-    index = primitive(ops.BLOCK_ID, axis=checked_axis(axis))
+    index = emit(ops.BLOCK_ID, axis=checked_axis(axis))
     return python.bounded(current().builder.cast(index, i64), 0, MAX_GRID - 1)
 
 
@@ -61,138 +80,158 @@ def _threads() -> int:
 
 
 @func
-def _rank() -> Scalar:
+def _position() -> int:
+    """This thread's number in its block, counted with axis 0 fastest."""
     return thread_id(0) + size(0) * (thread_id(1) + size(1) * thread_id(2))
 
 
 @intrinsic
-def _scratch(like: Scalar, count: int) -> Any:
+def _scratch(like: KernelValue, count: int) -> Scratch:
     """A shared array of `count` elements for each number in `like`."""
-    return map_leaves(lambda leaf: shared(count, leaf.dtype, "row_major"), like)
+    return tuple(shared(count, rules.type_of(leaf), "row_major") for leaf in leaves(like))
 
 
 @intrinsic
 def _release_scratch() -> None:
-    """Only another iteration can write the same scratch, and it must wait for the readers."""
+    """Wait for the readers of the scratch, if another iteration of a loop will write it again."""
     if current().loop_depth:
         sync()
 
 
 @intrinsic
-def _put(scratch: Any, index: Scalar, x: Scalar) -> None:
-    for array, leaf in zip(leaves(scratch), leaves(x), strict=True):
+def _put(scratch: Scratch, index: int, x: KernelValue) -> None:
+    for array, leaf in zip(scratch, leaves(x), strict=True):
         arrays.store(array, index, leaf)
 
 
 @intrinsic
-def _get(scratch: Any, index: Scalar) -> Scalar:
-    return map_leaves(lambda array: arrays.load(array, index), scratch)
+def _get(scratch: Scratch, index: int, like: V) -> V:
+    """The value at `index`, in the form of `like`."""
+    remaining = iter(scratch)
+    return in_form_of(like, map_leaves(lambda _: arrays.load(next(remaining), index), like))
 
 
-@intrinsic
-def _checked_thread(thread: Scalar) -> Scalar:
-    rank = rules.integer(thread, "`thread`")
-    if isinstance(rank, Const):
+@intrinsic_giving(int)
+def _checked_thread(thread: int) -> Value:
+    position = rules.integer(thread, "`thread`")
+    if isinstance(position, Const):
         require(
-            0 <= rank.number < _threads(),
-            f"there is no thread {rank.number} in a block of {_threads()}",
+            0 <= position.number < _threads(),
+            f"there is no thread {position.number} in a block of {_threads()}",
             "count threads from 0, with axis 0 fastest",
         )
     else:
-        primitive(ops.ASSUME_UNIFORM, rank, level=Level.BLOCK, trusted=False)  # for the checker
-    return rules.cast(rank, i64)
+        emit(ops.ASSUME_UNIFORM, position, level=Level.BLOCK, trusted=False)  # for the checker
+    return rules.cast(position, i64)
 
 
 @func
-def broadcast(x: Scalar, thread: Scalar = 0) -> Scalar:
+def broadcast(x: Alike, thread: int = 0) -> Alike:
     """The `x` of one thread, counted with axis 0 fastest. All threads must name the same one."""
     source = _checked_thread(thread)
     assert 0 <= source < _threads(), "`block.broadcast` names a thread outside the block"
     slot = _scratch(typed(x), 1)
-    if _rank() == source:
+    if _position() == source:
         _put(slot, 0, typed(x))
     sync()
-    result = _get(slot, 0)
+    result = _get(slot, 0, x)
     _release_scratch()
     return untyped(result, x)
 
 
 @func
 def _group_width() -> int:
-    """Threads are combined in groups: subgroups, or one by one if the last subgroup is partial."""
+    """The threads in each group that is combined first: a subgroup, or 1 if one is partial."""
     return 1 if _threads() % subgroup.group_size() else subgroup.group_size()
 
 
 @func
-def _publish(group_total: Scalar) -> Any:
+def _publish(group_total: Numbers) -> Scratch:
     """Share each group's total, which its last thread holds."""
     width = _group_width()
     totals = _scratch(group_total, _threads() // width)
-    if _rank() % width == width - 1:
-        _put(totals, _rank() // width, group_total)
+    if _position() % width == width - 1:
+        _put(totals, _position() // width, group_total)
     sync()
     return totals
 
 
 @func
-def _fold_groups(totals: Any, op: Operator) -> Scalar:
+def _fold_groups(totals: Scratch, like: Alike, op: Combiner) -> tuple[Alike, Alike]:
     """The combined totals of the groups before this one (unspecified in the first), and of all."""
     width = _group_width()
     groups = _threads() // width
     if _MOST_FOLDED_IN_TURN < groups <= width:
-        own = _get(totals, min(subgroup.invocation_id(), groups - 1))
+        own = _get(totals, min(subgroup.invocation_id(), groups - 1), like)
         scanned = subgroup.inclusive_scan(own, op)
-        earlier = max(_rank() // width - 1, 0)
+        earlier = max(_position() // width - 1, 0)
         return subgroup.shuffle(scanned, earlier), subgroup.broadcast(scanned, groups - 1)
     later = range(1, groups)
-    before = running = _get(totals, 0)
+    before = running = _get(totals, 0, like)
     for group in static(later) if len(later) < _MAX_UNROLLED_GROUPS else later:
-        before = select(group == _rank() // width, running, before)
-        running = combine(op, running, _get(totals, group))
+        before = select(group == _position() // width, running, before)
+        running = combine(op, running, _get(totals, group, like))
     return before, running
 
 
 @func
-def reduce(x: Scalar, op: Operator = "add") -> Scalar:
+def reduce(x: bool | Total, op: Combiner = "add") -> Total:
     """Combine `x` over the block. `op` is as for `subgroup.reduce`."""
     width = _group_width()
     groups = _threads() // width
     total = accumulator(x, op)
     totals = _publish(subgroup.reduce(total, op) if width > 1 else total)
     if 4 < groups <= width and groups.bit_count() == 1:
-        total = subgroup.reduce(_get(totals, subgroup.invocation_id() % groups), op, groups)
+        own = _get(totals, subgroup.invocation_id() % groups, total)
+        total = subgroup.reduce(own, op, groups)
     else:
-        total = _fold_groups(totals, op)[1]
+        total = _fold_groups(totals, total, op)[1]
     _release_scratch()
     return finish(known_uniform(total, Level.BLOCK), x, op)
 
 
 @func
-def _scan_groups(x: Scalar, op: Operator) -> Scalar:
+def _scan_groups(x: bool | Total, op: Combiner) -> tuple[Numbers, Numbers, Total]:
     """The inclusive scan within this group, the total of earlier groups, and the block's total."""
     within = accumulator(x, op)
     if _group_width() > 1:
         within = subgroup.inclusive_scan(within, op)
-    before, everything = _fold_groups(_publish(within), op)
+    before, everything = _fold_groups(_publish(within), within, op)
     _release_scratch()
     return within, before, finish(known_uniform(everything, Level.BLOCK), x, op)
 
 
+@overload
+def inclusive_scan(x: bool | Total, op: Combiner = ..., total: Literal[False] = ...) -> Total: ...
+@overload
+def inclusive_scan(
+    x: bool | Total, op: Combiner = ..., total: bool = ...
+) -> tuple[Total, Total]: ...
 @func
-def inclusive_scan(x: Scalar, op: Operator = "add", total: bool = False) -> Scalar:
+def inclusive_scan(x: Numbers, op: Combiner = "add", total: bool = False) -> Numbers:
     """Combine `x` over this thread and those before it.
 
     With `total=True`, return that and the whole block's total.
     """
     within, before, everything = _scan_groups(x, op)
-    result = finish(select(_rank() < _group_width(), within, combine(op, before, within)), x, op)
+    result = finish(
+        select(_position() < _group_width(), within, combine(op, before, within)), x, op
+    )
     return (result, everything) if static(total) else result
 
 
+@overload
+def exclusive_scan(
+    x: bool | Total, op: Combiner = ..., identity: Numbers | None = ..., total: Literal[False] = ...
+) -> Total: ...
+@overload
+def exclusive_scan(
+    x: bool | Total, op: Combiner = ..., identity: Numbers | None = ..., total: bool = ...
+) -> tuple[Total, Total]: ...
 @func
 def exclusive_scan(
-    x: Scalar, op: Operator = "add", identity: Scalar = None, total: bool = False
-) -> Scalar:
+    x: Numbers, op: Combiner = "add", identity: Numbers | None = None, total: bool = False
+) -> Numbers:
     """Combine `x` over the threads before this one. The first thread gets `identity`.
 
     A named `op` supplies its own identity. With `total=True`, also return the block's total.
@@ -201,7 +240,7 @@ def exclusive_scan(
     within, result, everything = _scan_groups(x, op)
     if width > 1:
         below = subgroup.shuffle_up(within, 1)
-        extended = select(_rank() < width, below, combine(op, result, below))
-        result = select(_rank() % width == 0, result, extended)
-    result = finish(select(_rank() == 0, identity_of(op, identity, result, x), result), x, op)
+        extended = select(_position() < width, below, combine(op, result, below))
+        result = select(_position() % width == 0, result, extended)
+    result = finish(select(_position() == 0, identity_of(op, identity, result, x), result), x, op)
     return (result, everything) if static(total) else result

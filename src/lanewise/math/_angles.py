@@ -4,11 +4,22 @@ from __future__ import annotations
 
 from math import inf, pi
 
-from lanewise._compiler.frontend import func
+from lanewise._compiler.frontend import (
+    func,
+)
 from lanewise._compiler.ir import ops
-from lanewise._dtypes import f32, f64, i32
 from lanewise._language import static
-from lanewise._language.toolkit import Scalar, primitive, select
+from lanewise._language.hints import (
+    Scalar,
+    Scalars,
+    f32,
+    f64,
+    i32,
+)
+from lanewise._language.toolkit import (
+    primitive,
+    select,
+)
 from lanewise.math import _pairs as pairs
 from lanewise.math._constants import HALF_PI, TWO_OVER_PI
 from lanewise.math._floats import flip_sign, format_of, fused, nearest_integer, to_bits, where
@@ -18,7 +29,7 @@ _MODERATE = {f32: 2.0**16, f64: 2.0**30}
 
 
 @func
-def _window(words: tuple[Scalar, ...], start: Scalar, count: int) -> tuple[Scalar, ...]:
+def _window(words: Scalars, start: Scalar, count: int) -> Scalars:
     """`words[start : start + count]` at a run-time `start`, as a barrel shifter: no memory."""
     for stage in static(range((len(words) - count).bit_length())[::-1]):
         step = 1 << stage
@@ -28,7 +39,7 @@ def _window(words: tuple[Scalar, ...], start: Scalar, count: int) -> tuple[Scala
 
 
 @func
-def _quarter_turns(x: Scalar) -> Scalar:
+def _quarter_turns(x: Scalar) -> tuple[Scalar, Scalar]:
     """`abs(x) * 2/pi mod 4`, in two words of fixed point, by Payne and Hanek's method.
 
     `x` is an integer times a power of two. Bits of 2/pi that are too high add whole turns, and
@@ -36,12 +47,14 @@ def _quarter_turns(x: Scalar) -> Scalar:
     """
     form, width = format_of(x), x.dtype.bits
     word, bits = form.unsigned, to_bits(abs(x))
-    integer = word(bits & (1 << form.fraction_bits) - 1 | 1 << form.fraction_bits)
+    hidden_bit = 1 << form.fraction_bits
+    integer = word((bits & (hidden_bit - 1)) | hidden_bit)
     skipped = i32(bits >> form.fraction_bits) - form.bias - form.fraction_bits - 2 + width
     words = _window(tuple(word(w) for w in TWO_OVER_PI[x.dtype]), skipped // width, 4)
     shift = skipped % width
+    # The next word moves right in two steps, since one by the whole width is not allowed.
     high, middle, low = (
-        words[k] << shift | words[k + 1] >> 1 >> width - 1 - shift for k in static(range(3))
+        (words[k] << shift) | (words[k + 1] >> 1 >> (width - 1 - shift)) for k in static(range(3))
     )
     lower = integer * middle + primitive(ops.MULHI, integer, low)
     carry = word(lower < integer * middle)
@@ -49,13 +62,15 @@ def _quarter_turns(x: Scalar) -> Scalar:
 
 
 @func
-def _reduce_huge(x: Scalar) -> Scalar:
+def _reduce_huge(x: Scalar) -> tuple[Scalar, Scalar]:
+    """`reduce_angle` for a finite `x` of any size."""
     width, half = x.dtype.bits, x.dtype.bits // 2
     upper, lower = _quarter_turns(x)
     fraction = format_of(x).signed(upper << 2) >> 2  # signed, so the quadrant is the nearest
-    quadrant = i32(upper >> width - 2) + i32(fraction < 0)
+    quadrant = i32(upper >> (width - 2)) + i32(fraction < 0)
     # Half a word converts exactly, and pairs lose nothing where the leading digits cancel.
-    digits = fraction >> half, fraction & (1 << half) - 1, lower >> half, lower & (1 << half) - 1
+    low_half = (1 << half) - 1
+    digits = fraction >> half, fraction & low_half, lower >> half, lower & low_half
     total = x.dtype(digits[0]) * 2.0 ** (2 - half), -0.0
     for k in static(range(1, 4)):
         total = pairs.add(total, (x.dtype(digits[k]) * 2.0 ** (2 - half * (k + 1)), -0.0))
@@ -64,7 +79,7 @@ def _reduce_huge(x: Scalar) -> Scalar:
 
 
 @func
-def reduce_angle(x: Scalar) -> Scalar:
+def reduce_angle(x: Scalar) -> tuple[Scalar, Scalar]:
     """`r`, which is NaN unless `x` is finite, and an i32 whose low two bits are the quadrant."""
     whole, quadrant = nearest_integer(x, 2 / pi)
     r = x

@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
-from lanewise._compiler.frontend import func
-from lanewise._dtypes import f32, f64
-from lanewise._language.toolkit import Scalar
+from lanewise._compiler.frontend import (
+    func,
+)
+from lanewise._language.hints import (
+    Real,
+    Scalar,
+    f32,
+    f64,
+)
 from lanewise.math import _pairs as pairs
 from lanewise.math._constants import ERF, LOG_ERFC, SCALED_ERFC
 from lanewise.math._exp import exp_parts, exp_parts_of_pair
@@ -23,24 +29,24 @@ def _erf(x: Scalar) -> Scalar:
 
 
 @func
-def erf(x: Scalar) -> Scalar:
+def erf(x: Real) -> Real:
     """The error function, within 1.5 ulp."""
     return promoted(_erf, x)
 
 
 @func
 def _erfc(x: Scalar) -> Scalar:
-    """With its decay divided out and its domain mapped to [-1, 1), erfc is nearly flat."""
+    # With its decay divided out and its domain mapped to [-1, 1), erfc is nearly flat.
     size = where(abs(x) > _ERFC_IS_ZERO[x.dtype], _ERFC_IS_ZERO[x.dtype], abs(x))
     ratio = pairs.rounded(pairs.divide(pairs.exact_sum(size, -3), pairs.exact_sum(size, 3)))
     flat = pairs.ordered_sum(1, polynomial(SCALED_ERFC, ratio))
-    high, low = pairs.divide(flat, pairs.exact_sum(1, 2 * size))
+    high, low = pairs.divide(flat, pairs.exact_sum(x.dtype(1), 2 * size))
     mantissa, k = exp_parts_of_pair(pairs.exact_product(size, -size))
     tail = scale(fused(mantissa, high, mantissa * low), k)
     return where(x < 0, 2 - tail, tail)
 
 
 @func
-def erfc(x: Scalar) -> Scalar:
+def erfc(x: Real) -> Real:
     """`1 - erf(x)` without cancellation for large `x`, within 3 ulp."""
     return promoted(_erfc, x)

@@ -2,10 +2,20 @@
 
 from __future__ import annotations
 
-from lanewise._compiler.frontend import func
+from lanewise._compiler.frontend import (
+    func,
+)
 from lanewise._compiler.ir import ops
-from lanewise._dtypes import f32, f64
-from lanewise._language.toolkit import Scalar, is_native, primitive
+from lanewise._language.hints import (
+    Real,
+    Scalar,
+    f32,
+    f64,
+)
+from lanewise._language.toolkit import (
+    is_native,
+    primitive,
+)
 from lanewise.math._constants import EXP, EXP2, EXPM1, LN_2, LOG2_E
 from lanewise.math._floats import (
     clamp,
@@ -25,7 +35,7 @@ EXP_LIMIT = {f32: 128.0, f64: 1024.0}
 
 
 @func
-def _reduce(x: Scalar) -> Scalar:
+def _reduce(x: Scalar) -> tuple[Scalar, Scalar, Scalar]:
     """`head`, a tiny `tail` and an i32 `k`, such that `x = head + tail + k log 2`."""
     whole, k = nearest_integer(x, LOG2_E[x.dtype][0])
     high, low = LN_2[x.dtype]
@@ -33,7 +43,7 @@ def _reduce(x: Scalar) -> Scalar:
 
 
 @func
-def exp_parts(x: Scalar) -> Scalar:
+def exp_parts(x: Scalar) -> tuple[Scalar, Scalar]:
     """`m` near 1 and an i32 `k`, such that `e^x = m * 2^k`, for `x` within `EXP_LIMIT`."""
     head, tail, k = _reduce(x)
     r = head + tail
@@ -41,7 +51,7 @@ def exp_parts(x: Scalar) -> Scalar:
 
 
 @func
-def exp_parts_of_pair(x: Pair) -> Scalar:
+def exp_parts_of_pair(x: Pair) -> tuple[Scalar, Scalar]:
     """`exp_parts` of any pair, with little more error than the final rounding."""
     limit = EXP_LIMIT[x[0].dtype]
     head, tail, k = _reduce(clamp(x[0], -limit, limit))
@@ -53,9 +63,13 @@ def exp_parts_of_pair(x: Pair) -> Scalar:
 
 @func
 def _hardware_exp(x: Scalar) -> Scalar:
-    """The instruction takes the fraction of `x / log 2`, and any excess over the normal range."""
+    """`e^x` by the instruction for `2^x`.
+
+    The instruction takes the fraction of `x / log 2`, and any excess over the normal range.
+    """
     high, low = LOG2_E[f32]
-    whole, k = nearest_integer(min(max(fused(x, high, -0.5), -126), 127), 1)
+    exponent = min(max(fused(x, high, -0.5), x.dtype(-126)), x.dtype(127))
+    whole, k = nearest_integer(exponent, 1)
     fraction = fused(x, low, fused(x, high, -whole))
     return primitive(ops.FAST_EXP2, fraction) * power_of_two(k, x)
 
@@ -68,7 +82,7 @@ def _exp(x: Scalar) -> Scalar:
 
 
 @func
-def exp(x: Scalar) -> Scalar:
+def exp(x: Real) -> Real:
     """e to the power `x`, within 1 ulp (3 for f32 on CUDA)."""
     return promoted(_exp, x)
 
@@ -85,7 +99,7 @@ def _exp2(x: Scalar) -> Scalar:
 
 
 @func
-def exp2(x: Scalar) -> Scalar:
+def exp2(x: Real) -> Real:
     """2 to the power `x`, within 1 ulp (3 for f32 on CUDA)."""
     return promoted(_exp2, x)
 
@@ -102,6 +116,6 @@ def _expm1(x: Scalar) -> Scalar:
 
 
 @func
-def expm1(x: Scalar) -> Scalar:
+def expm1(x: Real) -> Real:
     """`exp(x) - 1` without cancellation near zero, within 2 ulp."""
     return promoted(_expm1, x)

@@ -8,37 +8,45 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from math import e, log2
-from typing import Any
 
-from lanewise._compiler.frontend import func
+from lanewise._compiler.frontend import (
+    func,
+)
 from lanewise._compiler.ir import Kind, ops
-from lanewise._dtypes import f32
-from lanewise._language.toolkit import Scalar, is_native, primitive
+from lanewise._language.hints import (
+    Real,
+    Scalar,
+    f32,
+)
+from lanewise._language.toolkit import (
+    is_native,
+    primitive,
+)
 from lanewise.math import _exp, _hyperbolic, _log, _roots, _trig
 from lanewise.math._floats import quotient
 from lanewise.math._promotion import narrowed, promoted, widened
 
 
 @func
-def _has_instruction(kind: Kind, *args: Scalar) -> bool:
+def _has_instruction(kind: Kind, *args: float) -> bool:
     return is_native(kind.name) and widened(*args)[0].dtype is f32
 
 
 @func
-def _approximate(kind: Kind, precise: Callable[..., Any], *args: Scalar) -> Scalar:
+def _approximate(kind: Kind, precise: Callable[..., Scalar], *args: float) -> Scalar:
     if _has_instruction(kind, *args):
         return narrowed(primitive(kind, *widened(*args)), *args)
     return precise(*args)
 
 
 @func
-def fast_exp2(x: Scalar) -> Scalar:
+def fast_exp2(x: Real) -> Real:
     """`exp2`, within 2 ulp of the correctly rounded result. A subnormal result becomes zero."""
     return _approximate(ops.FAST_EXP2, _exp.exp2, x)
 
 
 @func
-def fast_exp(x: Scalar) -> Scalar:
+def fast_exp(x: Real) -> Real:
     """`fast_exp2(x * log2(e))`, within `3 + 1.25 * abs(x)` ulp."""
     if _has_instruction(ops.FAST_EXP2, x):
         return narrowed(fast_exp2(f32(x) * log2(e)), x)
@@ -46,13 +54,13 @@ def fast_exp(x: Scalar) -> Scalar:
 
 
 @func
-def fast_log2(x: Scalar) -> Scalar:
+def fast_log2(x: Real) -> Real:
     """`log2`, within 2^-22: absolute in (0.5, 2), else relative. A subnormal counts as zero."""
     return _approximate(ops.FAST_LOG2, _log.log2, x)
 
 
 @func
-def fast_log(x: Scalar) -> Scalar:
+def fast_log(x: Real) -> Real:
     """`fast_log2(x) * log(2)`, within 2^-21: absolute in (0.5, 2), else relative."""
     if _has_instruction(ops.FAST_LOG2, x):
         return narrowed(fast_log2(f32(x)) * (1 / log2(e)), x)
@@ -60,25 +68,25 @@ def fast_log(x: Scalar) -> Scalar:
 
 
 @func
-def fast_sin(x: Scalar) -> Scalar:
+def fast_sin(x: Real) -> Real:
     """`sin`, within 2^-20.5 up to `abs(x)` = 2 pi and 2^-14.7 up to 100 pi; no bound beyond."""
     return _approximate(ops.FAST_SIN, _trig.sin, x)
 
 
 @func
-def fast_cos(x: Scalar) -> Scalar:
+def fast_cos(x: Real) -> Real:
     """`cos`, within 2^-20.5 up to `abs(x)` = 2 pi and 2^-14.7 up to 100 pi; no bound beyond."""
     return _approximate(ops.FAST_COS, _trig.cos, x)
 
 
 @func
-def fast_tanh(x: Scalar) -> Scalar:
+def fast_tanh(x: Real) -> Real:
     """`tanh`, within a relative error of 2^-11."""
     return _approximate(ops.FAST_TANH, _hyperbolic.tanh, x)
 
 
 @func
-def fast_rsqrt(x: Scalar) -> Scalar:
+def fast_rsqrt(x: Real) -> Real:
     """`rsqrt`, within a relative error of 2^-22.9. A subnormal counts as zero."""
     return _approximate(ops.FAST_RSQRT, _roots.rsqrt, x)
 
@@ -89,6 +97,6 @@ def _divide(x: Scalar, y: Scalar) -> Scalar:
 
 
 @func
-def fast_div(x: Scalar, y: Scalar) -> Scalar:
+def fast_div(x: Real, y: float) -> Real:
     """`x / y`, within 2 ulp for `abs(y)` from 2^-126 to 2^126. Subnormals become zero."""
     return _approximate(ops.FAST_DIV, _divide, x, y)

@@ -4,23 +4,37 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from math import inf
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 from lanewise import _dtypes as dtypes
-from lanewise._compiler.frontend import func, intrinsic
+from lanewise._compiler.frontend import (
+    func,
+    intrinsic,
+    intrinsic_giving,
+)
 from lanewise._compiler.frontend import typing_rules as rules
-from lanewise._compiler.ir import ops
-from lanewise._dtypes import DType, FloatFormat, i32
-from lanewise._language.toolkit import Scalar, primitive, select
+from lanewise._compiler.frontend.values import Number
+from lanewise._compiler.ir import Value, ops
+from lanewise._dtypes import DType, FloatFormat
+from lanewise._language.hints import (
+    Cast,
+    Scalar,
+    i32,
+)
+from lanewise._language.toolkit import (
+    emit,
+)
 
-Table = Mapping[DType, Sequence[Any]]
+Coefficients = Mapping[DType, Sequence[float]]  # for each float type, lowest power first
 
 
 class Format(NamedTuple):
+    """What the maths functions need to know of a float type."""
+
     fraction_bits: int
     bias: int
-    signed: DType  # the integer types of the same width
-    unsigned: DType
+    signed: Cast  # the integer types of the same width
+    unsigned: Cast
     min_normal: float
     # Adding this to a small number rounds it to an integer, which the low bits then hold.
     rounder: float
@@ -28,7 +42,7 @@ class Format(NamedTuple):
 
 def _format(dtype: DType, fields: FloatFormat) -> Format:
     fraction_bits, bias = fields.fraction_bits, fields.bias
-    words = dtypes.signed(dtype.bits), dtypes.unsigned(dtype.bits)
+    words = cast(Cast, dtypes.signed(dtype.bits)), cast(Cast, dtypes.unsigned(dtype.bits))
     return Format(fraction_bits, bias, *words, 2.0 ** (1 - bias), 1.5 * 2.0**fraction_bits)
 
 
@@ -36,85 +50,91 @@ _FORMATS = {dtype: _format(dtype, dtype._format) for dtype in dtypes.ALL if dtyp
 
 
 @intrinsic
-def format_of(x: Scalar) -> Format:
-    return _FORMATS[x.dtype]
+def format_of(x: Number) -> Format:
+    return _FORMATS[rules.type_of(x)]
 
 
-def _alike(*operands: Scalar) -> list[Scalar]:
+def _alike(*operands: Number) -> list[Value]:
+    """The operands, all in their common type."""
     dtype = rules.joint_type(*operands)
     return [rules.as_type(x, dtype) for x in operands]
 
 
-@intrinsic
-def where(condition: Scalar, a: Scalar, b: Scalar) -> Scalar:
+@intrinsic_giving(Scalar)
+def where(condition: Number, a: Number, b: Number) -> Value:
     """`select`, where a literal takes the other side's type."""
-    return select(condition, *_alike(a, b))
+    then, otherwise = _alike(a, b)
+    return emit(ops.SELECT, rules.truth(condition), then, otherwise)
 
 
-@intrinsic
-def fused(a: Scalar, b: Scalar, c: Scalar) -> Scalar:
+@intrinsic_giving(Scalar)
+def fused(a: Number, b: Number, c: Number) -> Value:
     """`a * b + c`, rounded once."""
-    return primitive(ops.FMA, *_alike(a, b, c))
+    return emit(ops.FMA, *_alike(a, b, c))
 
 
-@intrinsic
-def quotient(a: Scalar, b: Scalar) -> Scalar:
+@intrinsic_giving(Scalar)
+def quotient(a: Number, b: Number) -> Value:
     """`a / b` where `b` may be zero, which the operator refuses if it is a constant."""
-    return primitive(ops.DIV, *_alike(a, b))
+    return emit(ops.DIV, *_alike(a, b))
 
 
-@intrinsic
-def polynomial(table: Table, x: Scalar) -> Scalar:
+@intrinsic_giving(Scalar)
+def polynomial(table: Coefficients, x: Number) -> Number:
     """Horner's rule, on the coefficients for the type of `x`."""
-    *lower, total = table[x.dtype]
+    total: Number
+    *lower, total = table[rules.type_of(x)]
     for coefficient in reversed(lower):
-        total = fused(total, x, coefficient)
+        total = emit(ops.FMA, *_alike(total, x, coefficient))
     return total
 
 
 @func
-def odd_polynomial(table: Table, x: Scalar) -> Scalar:
+def odd_polynomial(table: Coefficients, x: Scalar) -> Scalar:
     """`x + x^3 P(x^2)`. It may lose the sign of a zero."""
     square = x * x
     return fused(polynomial(table, square) * square, x, x)
 
 
-@intrinsic
-def to_bits(x: Scalar) -> Scalar:
+@intrinsic_giving(Scalar)
+def to_bits(x: Number) -> Value:
     """The bits of a float, as a signed integer."""
-    return primitive(ops.BITCAST, x, dtype=format_of(x).signed)
+    return emit(ops.BITCAST, x, dtype=format_of(x).signed)
 
 
-@intrinsic
-def from_bits(bits: Scalar, like: Scalar) -> Scalar:
-    return primitive(ops.BITCAST, bits, dtype=like.dtype)
+@intrinsic_giving(Scalar)
+def from_bits(bits: Number, like: Number) -> Value:
+    """The float of the type of `like` that has these bits."""
+    return emit(ops.BITCAST, bits, dtype=rules.type_of(like))
 
 
 @func
-def sign_bit(x: Scalar) -> Scalar:
+def sign_bit(x: Scalar) -> bool:
+    """Whether the sign bit of `x` is set, as it is for -0.0 too."""
     return to_bits(x) < 0
 
 
 @func
 def with_sign(x: Scalar, source: Scalar) -> Scalar:
+    """The magnitude of `x` with the sign bit of `source`."""
     word = format_of(x).signed
-    return from_bits(to_bits(x) & word.max | to_bits(source) & word.min, x)
+    return from_bits((to_bits(x) & word.max) | (to_bits(source) & word.min), x)
 
 
 @func
 def flip_sign(x: Scalar, source: Scalar) -> Scalar:
     """`-x` if `source` has its sign bit set, else `x`."""
-    return from_bits(to_bits(x) ^ to_bits(source) & format_of(x).signed.min, x)
+    return from_bits(to_bits(x) ^ (to_bits(source) & format_of(x).signed.min), x)
 
 
 @func
 def clamp(x: Scalar, low: float, high: float) -> Scalar:
-    """Unlike `min` and `max`, this keeps a NaN."""
+    """`x` brought within `low` and `high`. Unlike `min` and `max`, this keeps a NaN."""
     return where(x < low, low, where(x > high, high, x))
 
 
 @func
-def nearest_integer(x: Scalar, factor: Scalar) -> Scalar:
+def nearest_integer(x: Scalar, factor: float) -> tuple[Scalar, Scalar]:
     """`x * factor` rounded to an integer, as a float and as an i32. It must be below 2^22 for f32.
 
     Conversion instructions are slow on a GPU and saturate on the CPU; an addition does neither.
@@ -125,31 +145,31 @@ def nearest_integer(x: Scalar, factor: Scalar) -> Scalar:
 
 
 @func
-def power_of_two(exponent: Scalar, like: Scalar) -> Scalar:
-    """For an exponent of the normal range."""
+def power_of_two(exponent: int, like: Scalar) -> Scalar:
+    """`2^exponent` in the type of `like`, where that is a normal number."""
     form = format_of(like)
     return from_bits(form.signed(exponent + form.bias) << form.fraction_bits, like)
 
 
 @func
-def scale(x: Scalar, exponent: Scalar) -> Scalar:
+def scale(x: Scalar, exponent: int) -> Scalar:
     """`x * 2^exponent` for `x` near 1. Two steps reach the subnormals and infinity."""
     half = exponent >> 1
     return x * power_of_two(half, x) * power_of_two(exponent - half, x)
 
 
 @func
-def normalise(x: Scalar, low: float) -> Scalar:
+def normalise(x: Scalar, low: float) -> tuple[Scalar, Scalar]:
     """`m` in `[low, 2 * low)` and an i32 `e`, such that a finite positive `x` is `m * 2^e`."""
     form = format_of(x)
     subnormal = x < form.min_normal
     bits = to_bits(where(subnormal, x * 2.0**form.fraction_bits, x))
-    exponent = bits - to_bits(x.dtype(low)) >> form.fraction_bits
+    exponent = (bits - to_bits(x.dtype(low))) >> form.fraction_bits
     mantissa = from_bits(bits - (exponent << form.fraction_bits), x)
     return mantissa, i32(exponent) - where(subnormal, form.fraction_bits, 0)
 
 
 @func
-def is_ordinary(x: Scalar) -> Scalar:
+def is_ordinary(x: Scalar) -> bool:
     """Whether `x` is finite and above zero."""
     return (x > 0) & (x < inf)

@@ -4,11 +4,20 @@ from __future__ import annotations
 
 from math import inf, nan
 
-from lanewise._compiler.frontend import func
+from lanewise._compiler.frontend import (
+    func,
+)
 from lanewise._compiler.ir import ops
-from lanewise._dtypes import f32, f64
 from lanewise._language import static
-from lanewise._language.toolkit import Scalar, primitive, select
+from lanewise._language.hints import (
+    Scalar,
+    f32,
+    f64,
+)
+from lanewise._language.toolkit import (
+    primitive,
+    select,
+)
 from lanewise.math import _pairs as pairs
 from lanewise.math._constants import LGAMMA, SINPI, STIRLING, STIRLING_CONSTANT
 from lanewise.math._exp import exp_parts_of_pair
@@ -41,6 +50,8 @@ def _log_gamma(x: Scalar) -> Pair:
     """`log(abs(gamma(x)))`. It is NaN at the poles and where it overflows."""
     size = abs(x)
     # gamma(z) = gamma(z + 1) / z climbs to where the series holds.
+    z: Pair
+    product: Pair
     z, product = (size, x.dtype(0)), (x.dtype(1), x.dtype(0))
     for step in static(range(1, _STIRLING_FROM + 1)):
         climbed = pairs.exact_sum(size, step), pairs.multiply(product, z)

@@ -4,9 +4,17 @@ from __future__ import annotations
 
 from math import nan
 
-from lanewise._compiler.frontend import func
+from lanewise._compiler.frontend import (
+    func,
+)
 from lanewise._compiler.ir import ops
-from lanewise._language.toolkit import Scalar, primitive
+from lanewise._language.hints import (
+    Real,
+    Scalar,
+)
+from lanewise._language.toolkit import (
+    primitive,
+)
 from lanewise.math._constants import SINH, TANH
 from lanewise.math._exp import EXP_LIMIT, exp_parts
 from lanewise.math._floats import (
@@ -38,7 +46,7 @@ def _sinh(x: Scalar) -> Scalar:
 
 
 @func
-def sinh(x: Scalar) -> Scalar:
+def sinh(x: Real) -> Real:
     """The hyperbolic sine, within 2.5 ulp."""
     return promoted(_sinh, x)
 
@@ -49,20 +57,20 @@ def _cosh(x: Scalar) -> Scalar:
 
 
 @func
-def cosh(x: Scalar) -> Scalar:
+def cosh(x: Real) -> Real:
     """The hyperbolic cosine, within 2 ulp."""
     return promoted(_cosh, x)
 
 
 @func
 def _tanh(x: Scalar) -> Scalar:
-    mantissa, k = exp_parts(2 * min(abs(x), 20))  # tanh(20) rounds to 1
+    mantissa, k = exp_parts(2 * min(abs(x), x.dtype(20)))  # tanh(20) rounds to 1
     far = fused(1 / fused(mantissa, power_of_two(k, x), 1), -2, 1)
     return with_sign(where(abs(x) > 0.625, far, odd_polynomial(TANH, x)), x)
 
 
 @func
-def tanh(x: Scalar) -> Scalar:
+def tanh(x: Real) -> Real:
     """The hyperbolic tangent, within 2 ulp."""
     return promoted(_tanh, x)
 
@@ -76,7 +84,7 @@ def _asinh(x: Scalar) -> Scalar:
 
 
 @func
-def asinh(x: Scalar) -> Scalar:
+def asinh(x: Real) -> Real:
     """The inverse hyperbolic sine, within 2.5 ulp."""
     return promoted(_asinh, x)
 
@@ -90,7 +98,7 @@ def _acosh(x: Scalar) -> Scalar:
 
 
 @func
-def acosh(x: Scalar) -> Scalar:
+def acosh(x: Real) -> Real:
     """The inverse hyperbolic cosine, within 3 ulp."""
     return promoted(_acosh, x)
 
@@ -102,6 +110,6 @@ def _atanh(x: Scalar) -> Scalar:
 
 
 @func
-def atanh(x: Scalar) -> Scalar:
+def atanh(x: Real) -> Real:
     """The inverse hyperbolic tangent, within 3 ulp."""
     return promoted(_atanh, x)

@@ -3,87 +3,116 @@
 from __future__ import annotations
 
 from lanewise import _dtypes as dtypes
-from lanewise._compiler.frontend import func, intrinsic
+from lanewise._compiler.frontend import (
+    escapes,
+    func,
+    intrinsic_giving,
+)
 from lanewise._compiler.frontend import python_numbers as python
 from lanewise._compiler.frontend import typing_rules as rules
-from lanewise._compiler.frontend.values import PythonNumber, is_literal
-from lanewise._compiler.ir import Const, Kind, ops
-from lanewise._dtypes import f32, f64, i32, i64, u32, u64
-from lanewise._language.toolkit import Scalar, primitive, select
+from lanewise._compiler.frontend.values import (
+    KernelValue,
+    Number,
+    PythonNumber,
+    Values,
+    is_literal,
+)
+from lanewise._compiler.ir import Const, Kind, Value, ops
+from lanewise._language.hints import (
+    Scalar,
+    Scalars,
+    f32,
+    f64,
+    i32,
+    i64,
+    u32,
+    u64,
+)
+from lanewise._language.toolkit import (
+    emit,
+    primitive,
+)
 from lanewise.math._floats import where
 
 _BEYOND_I64 = 2.0**63
 
 
-@intrinsic
-def integer(x: Scalar, what: str) -> Scalar:
+@intrinsic_giving(Scalar)
+def integer(x: KernelValue, what: str) -> Value:
+    """`x`, which must be an integer, with a fixed type. An error calls it `what`."""
     return rules.integer(x, what)
 
 
-@intrinsic
-def _integers(name: str, *args: Scalar) -> tuple[Scalar, ...]:
-    """The arguments of the function called `name`, in their common integer type."""
+def _in_common_type(name: str, args: Values) -> tuple[Value, ...]:
     for x in args:
         rules.integer(x, f"an argument of `{name}`")
     dtype = rules.joint_type(*args)
     return tuple(rules.as_type(x, i32 if dtype is dtypes.bool else dtype) for x in args)
 
 
-@intrinsic
-def unsigned(x: Scalar) -> Scalar:
-    return rules.cast(x, dtypes.unsigned(x.dtype.bits))
+@intrinsic_giving(Scalars)
+def _integers(name: str, *args: KernelValue) -> Values:
+    """The arguments of the function called `name`, in their common integer type."""
+    return _in_common_type(name, args)
 
 
-@intrinsic
-def _as_reported(name: str, *args: Scalar) -> tuple[Scalar, ...]:
+@intrinsic_giving(Scalar)
+def unsigned(x: Number) -> Value:
+    """`x` in the unsigned type of its width."""
+    return rules.cast(x, dtypes.unsigned(rules.type_of(x).bits))
+
+
+@intrinsic_giving(Scalars)
+def _as_reported(name: str, *args: KernelValue) -> Values:
     """`_integers`, for a function whose result depends on their width."""
     for x in args:
         rules.require_integer(x, f"an argument of `{name}`")
-    return _integers(name, *(x if is_literal(x) else rules.as_reported(x) for x in args))
+    return _in_common_type(name, tuple(x if is_literal(x) else rules.as_reported(x) for x in args))
 
 
-@intrinsic
-def _count_bits(kind: Kind, x: Scalar) -> Scalar:
-    """A Python integer has the width of its `.dtype` where it fits in that."""
-    (whole,) = _integers(kind.name, x)
+@intrinsic_giving(Scalar)
+def _count_bits(kind: Kind, x: KernelValue) -> Value:
+    """One of the IR's bit counts. A Python integer has the width of its `.dtype` where it fits."""
+    (whole,) = _in_common_type(kind.name, (x,))
     dtype = x.type.reported if isinstance(x, PythonNumber) else whole.dtype
-    count = rules.cast(primitive(kind, whole), i32)
+    count = rules.cast(emit(kind, whole), i32)
     if dtype is whole.dtype or dtype is dtypes.bool:
         return count
     part = rules.cast(whole, dtype)
-    fits = primitive(ops.EQ, rules.cast(part, whole.dtype), whole)
-    return select(fits, rules.cast(primitive(kind, part), i32), count)
+    fits = emit(ops.EQ, rules.cast(part, whole.dtype), whole)
+    return emit(ops.SELECT, fits, rules.cast(emit(kind, part), i32), count)
 
 
-@intrinsic
-def _python_integer(result: Scalar, like: Scalar) -> Scalar:
+@intrinsic_giving(int)
+def _python_integer(result: Number, like: Number) -> PythonNumber:
     """A result of Python's `math`, which is never negative. Its `.dtype` is that of `like`."""
     whole = python.of(result)
-    storage = u64 if like.dtype is u64 else i64
-    kind = python.any_integer(storage, like.dtype)
+    reported = rules.type_of(like)
+    storage = u64 if reported is u64 else i64
+    kind = python.any_integer(storage, reported)
     return python.make(kind, python.convert(whole, storage))
 
 
 @func
-def popcount(x: Scalar) -> Scalar:
+def popcount(x: int) -> int:
     """The number of set bits in the integer `x`, as an i32."""
     return _count_bits(ops.POPCOUNT, x)
 
 
 @func
-def clz(x: Scalar) -> Scalar:
+def clz(x: int) -> int:
     """The number of zero bits above the highest set one, as an i32. For 0 it is the width."""
     return _count_bits(ops.CLZ, x)
 
 
 @func
-def ctz(x: Scalar) -> Scalar:
+def ctz(x: int) -> int:
     """The number of zero bits below the lowest set one, as an i32. For 0 it is the width."""
     return _count_bits(ops.CTZ, x)
 
 
 @func
-def mulhi(x: Scalar, y: Scalar) -> Scalar:
+def mulhi(x: int, y: int) -> int:
     """The upper half of the exact product of two integers, in their common type."""
     a, b = _as_reported("mulhi", x, y)
     high = a.dtype(primitive(ops.MULHI, unsigned(a), unsigned(b)))
@@ -93,7 +122,7 @@ def mulhi(x: Scalar, y: Scalar) -> Scalar:
 
 @func
 def _gcd(a: Scalar, b: Scalar) -> Scalar:
-    """Stein's algorithm, since neither GPUs nor SIMD units divide integers. Both are unsigned."""
+    """The gcd of two unsigned integers, by Stein's algorithm, since GPUs have no fast division."""
     a, b = max(a, b), min(a, b)
     if b != 0:
         twos = ctz(a | b)
@@ -106,7 +135,7 @@ def _gcd(a: Scalar, b: Scalar) -> Scalar:
 
 
 @func
-def gcd(*integers: Scalar) -> Scalar:
+def gcd(*integers: Scalar) -> int:
     first, *others = _integers("gcd", *integers)
     result = unsigned(abs(first))
     for x in others:
@@ -115,7 +144,7 @@ def gcd(*integers: Scalar) -> Scalar:
 
 
 @func
-def lcm(*integers: Scalar) -> Scalar:
+def lcm(*integers: Scalar) -> int:
     first, *others = _integers("lcm", *integers)
     result = u64(unsigned(abs(first)))
     for x in others:
@@ -125,25 +154,26 @@ def lcm(*integers: Scalar) -> Scalar:
 
 
 @func
-def isqrt(n: Scalar) -> Scalar:
+def isqrt(n: Scalar) -> int:
     (value,) = _integers("isqrt", n)
     assert value >= 0, "`isqrt` is given a negative number"
     word, real = (u64, f64) if value.dtype.bits == 64 else (u32, f32)
     # Rounding leaves the estimate right or one too high. The cap keeps its square in range.
-    root = min(word(primitive(ops.SQRT, real(value))), (1 << word.bits // 2) - 1)
+    root = min(word(primitive(ops.SQRT, real(value))), (1 << (word.bits // 2)) - 1)
     return _python_integer(root - word(root * root > word(value)), value)
 
 
-@intrinsic
-def _count(whole: Scalar, real: Scalar) -> Scalar:
+@intrinsic_giving(int)
+def _count(whole: Number, real: Number) -> PythonNumber:
     """A Python integer that is `whole` if it fits, and otherwise the estimate `real`."""
-    huge = primitive(ops.LE, Const(f64, _BEYOND_I64), real)
+    estimate = rules.concrete(real)
+    huge = emit(ops.LE, Const(f64, _BEYOND_I64), estimate)
     number = python.make(python.any_integer(i64, i64), rules.cast(whole, i64))
-    return python.escaping(number, huge, real, "`factorial`, `perm` or `comb` exceeds 64 bits")
+    return escapes.escaping(number, huge, estimate, "`factorial`, `perm` or `comb` exceeds 64 bits")
 
 
 @func
-def perm(n: Scalar, k: Scalar = None) -> Scalar:
+def perm(n: Scalar, k: Scalar | None = None) -> int:
     total, count = (i64(x) for x in _integers("perm", n, n if k is None else k))
     assert total >= 0 and count >= 0, "`perm` or `factorial` is given a negative number"
     whole, real = i64(count <= total), f64(count <= total)
@@ -154,12 +184,12 @@ def perm(n: Scalar, k: Scalar = None) -> Scalar:
 
 
 @func
-def factorial(n: Scalar) -> Scalar:
+def factorial(n: Scalar) -> int:
     return perm(*_integers("factorial", n))
 
 
 @func
-def comb(n: Scalar, k: Scalar) -> Scalar:
+def comb(n: Scalar, k: Scalar) -> int:
     total, count = (i64(x) for x in _integers("comb", n, k))
     assert total >= 0 and count >= 0, "`comb` is given a negative number"
     whole, real = u64(count <= total), f64(count <= total)

@@ -4,8 +4,13 @@ from __future__ import annotations
 
 from math import inf, nan, sqrt
 
-from lanewise._compiler.frontend import func
-from lanewise._language.toolkit import Scalar
+from lanewise._compiler.frontend import (
+    func,
+)
+from lanewise._language.hints import (
+    Real,
+    Scalar,
+)
 from lanewise.math import _pairs as pairs
 from lanewise.math._constants import ATANH, LN_2, LOG1P, LOG2_E, LOG10_2, LOG10_E, THIRD
 from lanewise.math._floats import (
@@ -17,7 +22,7 @@ from lanewise.math._floats import (
     power_of_two,
     where,
 )
-from lanewise.math._pairs import Pair
+from lanewise.math._pairs import AnyPair, Pair
 from lanewise.math._promotion import promoted
 
 _SQRT_HALF = sqrt(0.5)
@@ -25,6 +30,7 @@ _SQRT_HALF = sqrt(0.5)
 
 @func
 def _with_special_cases(x: Scalar, logarithm: Scalar) -> Scalar:
+    """`logarithm` where `x` is finite and positive, and elsewhere what C99 asks for."""
     return where(is_ordinary(x), logarithm, where(x == 0, -inf, where(x < 0, nan, x)))
 
 
@@ -43,13 +49,13 @@ def _log(x: Scalar) -> Scalar:
 
 
 @func
-def log(x: Scalar) -> Scalar:
+def log(x: Real) -> Real:
     """The natural logarithm, within 1 ulp."""
     return promoted(_log, x)
 
 
 @func
-def _converted(f: Scalar, log_e: Pair) -> Scalar:
+def _converted(f: Scalar, log_e: AnyPair) -> Scalar:
     """`log(1 + f)` in the base that gives e this logarithm, less its leading `f * log_e[0]`."""
     return fused(f * f * polynomial(LOG1P, f), log_e[0], f * log_e[1])
 
@@ -62,7 +68,7 @@ def _log2(x: Scalar) -> Scalar:
 
 
 @func
-def log2(x: Scalar) -> Scalar:
+def log2(x: Real) -> Real:
     """The logarithm to base 2, within 1.5 ulp. It is exact at powers of two."""
     return promoted(_log2, x)
 
@@ -76,13 +82,13 @@ def _log10(x: Scalar) -> Scalar:
 
 
 @func
-def log10(x: Scalar) -> Scalar:
+def log10(x: Real) -> Real:
     """The logarithm to base 10, within 1.5 ulp. It is exact at the powers of ten."""
     return promoted(_log10, x)
 
 
 @func
-def scaled_log1p(x: Scalar, doublings: Scalar = 0) -> Scalar:
+def scaled_log1p(x: Scalar, doublings: int = 0) -> Scalar:
     """`log((1 + x) * 2^doublings)`."""
     total, lost = pairs.ordered_sum(1, x)
     mantissa, exponent = normalise(total, _SQRT_HALF)
@@ -91,7 +97,7 @@ def scaled_log1p(x: Scalar, doublings: Scalar = 0) -> Scalar:
 
 
 @func
-def log1p(x: Scalar) -> Scalar:
+def log1p(x: Real) -> Real:
     """`log(1 + x)` without cancellation near zero, within 2 ulp."""
     return promoted(scaled_log1p, x)
 

@@ -5,11 +5,17 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
-from typing import Any
 
-from lanewise._compiler.frontend import func
+from lanewise._compiler.frontend import (
+    func,
+)
 from lanewise._compiler.ir import ops
-from lanewise._language.toolkit import Scalar, rounded
+from lanewise._language.hints import (
+    Scalar,
+)
+from lanewise._language.toolkit import (
+    rounded,
+)
 from lanewise.math import (
     _erf,
     _exact,
@@ -29,22 +35,22 @@ from lanewise.math._promotion import narrowed, widened
 
 
 @func
-def floor(x: Scalar) -> Scalar:
+def floor(x: Scalar) -> int:
     return rounded(ops.FLOOR, x)
 
 
 @func
-def ceil(x: Scalar) -> Scalar:
+def ceil(x: Scalar) -> int:
     return rounded(ops.CEIL, x)
 
 
 @func
-def trunc(x: Scalar) -> Scalar:
+def trunc(x: Scalar) -> int:
     return rounded(ops.TRUNC, x)
 
 
 @func
-def log(x: Scalar, base: Scalar = None) -> Scalar:
+def log(x: Scalar, base: Scalar | None = None) -> Scalar:
     if base is None:
         return _log.log(x)
     number, radix = widened(x, base)
@@ -62,12 +68,12 @@ def radians(x: Scalar) -> Scalar:
 
 
 @func
-def isclose(a: Scalar, b: Scalar, *, rel_tol: Scalar = 1e-9, abs_tol: Scalar = 0.0) -> Scalar:
+def isclose(a: Scalar, b: Scalar, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> bool:
     x, y = widened(a, b)
     relative, absolute = x.dtype(rel_tol), x.dtype(abs_tol)
     assert relative >= 0 and absolute >= 0, "`isclose` is given a negative tolerance"
     larger = max(abs(x), abs(y))
-    return (x == y) | (larger < math.inf) & (abs(x - y) <= max(relative * larger, absolute))
+    return (x == y) | ((larger < math.inf) & (abs(x - y) <= max(relative * larger, absolute)))
 
 
 # Each stands in for the function of `math` that has its name.
@@ -87,7 +93,7 @@ _FUNCTIONS = (
     *(_sums.prod, _sums.sumprod, _sums.dist, _sums.fsum),
 )
 
-SUBSTITUTES: dict[object, Callable[..., Any]] = {
+SUBSTITUTES: dict[object, Callable[..., object]] = {
     operator.pow: _pow.power,
     operator.floordiv: _remainders.floordiv,
     operator.mod: _remainders.mod,

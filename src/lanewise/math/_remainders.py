@@ -4,9 +4,16 @@ from __future__ import annotations
 
 from math import inf, nan
 
-from lanewise._compiler.frontend import func
+from lanewise._compiler.frontend import (
+    func,
+)
 from lanewise._compiler.ir import ops
-from lanewise._language.toolkit import Scalar, primitive
+from lanewise._language.hints import (
+    Scalar,
+)
+from lanewise._language.toolkit import (
+    primitive,
+)
 from lanewise.math._floats import (
     flip_sign,
     format_of,
@@ -29,7 +36,10 @@ def _reduce(x: Scalar, y: Scalar) -> Scalar:
 
 @func
 def _unsigned_remainder(x: Scalar, y: Scalar) -> Scalar:
-    """Long division, with most of a mantissa as the digit. Everyday operands skip the loop."""
+    """`abs(x) mod abs(y)`, by long division with most of a mantissa as the digit.
+
+    Everyday operands skip the loop.
+    """
     digit_bits = format_of(x).fraction_bits - 1
     rest, divisor = where((abs(x) < inf) & (y != 0), abs(x), nan), abs(y)
     while rest >= divisor * 2.0**digit_bits:
@@ -54,7 +64,7 @@ def _remainder(x: Scalar, y: Scalar) -> Scalar:
     rest = _unsigned_remainder(x, 2 * divisor)  # which keeps the parity of the quotient
     odd = rest >= divisor
     rest = where(odd, rest - divisor, rest)
-    rounds_up = (2 * rest > divisor) | (2 * rest == divisor) & odd
+    rounds_up = (2 * rest > divisor) | ((2 * rest == divisor) & odd)
     return flip_sign(where(rounds_up, rest - divisor, rest), x)
 
 
@@ -64,7 +74,7 @@ def remainder(x: Scalar, y: Scalar) -> Scalar:
 
 
 @func
-def _signs_differ(rest: Scalar, y: Scalar) -> Scalar:
+def _signs_differ(rest: Scalar, y: Scalar) -> bool:
     return (rest != 0) & ((rest < 0) != (y < 0))
 
 

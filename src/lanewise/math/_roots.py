@@ -4,11 +4,20 @@ from __future__ import annotations
 
 from math import inf
 
-from lanewise._compiler.frontend import func
+from lanewise._compiler.frontend import (
+    func,
+)
 from lanewise._compiler.ir import ops
-from lanewise._dtypes import f32
 from lanewise._language import static
-from lanewise._language.toolkit import Scalar, is_native, primitive
+from lanewise._language.hints import (
+    Real,
+    Scalar,
+    f32,
+)
+from lanewise._language.toolkit import (
+    is_native,
+    primitive,
+)
 from lanewise.math import _pairs as pairs
 from lanewise.math._constants import INVERSE_CBRT
 from lanewise.math._floats import (
@@ -28,7 +37,7 @@ from lanewise.math._promotion import narrowed, promoted, widened
 
 
 @func
-def sqrt(x: Scalar) -> Scalar:
+def sqrt(x: Real) -> Real:
     """The square root, correctly rounded."""
     return narrowed(primitive(ops.SQRT, *widened(x)), x)
 
@@ -43,7 +52,7 @@ def _rsqrt(x: Scalar) -> Scalar:
 
 
 @func
-def rsqrt(x: Scalar) -> Scalar:
+def rsqrt(x: Real) -> Real:
     """`1 / sqrt(x)`, within 1.5 ulp (2.5 for f32 on CUDA)."""
     return promoted(_rsqrt, x)
 
@@ -64,7 +73,7 @@ def _cbrt(x: Scalar) -> Scalar:
 
 
 @func
-def cbrt(x: Scalar) -> Scalar:
+def cbrt(x: Real) -> Real:
     """The real cube root, within 1 ulp. It is exact for perfect cubes."""
     return promoted(_cbrt, x)
 
@@ -87,7 +96,7 @@ def _hypot(*coordinates: Scalar) -> Scalar:
 
 
 @func
-def hypot(*coordinates: Scalar) -> Scalar:
+def hypot(*coordinates: float) -> float:
     """The length of a vector, with no overflow or underflow on the way.
 
     It is within 1.5 ulp for two coordinates, and half an ulp more for each further one.

@@ -4,10 +4,21 @@ from __future__ import annotations
 
 import operator
 from math import inf
-from typing import Any
 
-from lanewise._compiler.frontend import func, intrinsic
-from lanewise._language.toolkit import Scalar, accumulate, require, select
+from lanewise._compiler.frontend import (
+    func,
+    intrinsic,
+)
+from lanewise._compiler.frontend.values import KernelValue
+from lanewise._language.hints import (
+    Scalar,
+    Scalars,
+)
+from lanewise._language.toolkit import (
+    accumulate,
+    require,
+    select,
+)
 from lanewise.math import _pairs as pairs
 from lanewise.math._floats import where
 from lanewise.math._promotion import narrowed, promoted, widened
@@ -15,34 +26,34 @@ from lanewise.math._roots import hypot
 
 
 @func
-def _zipped(p: Any, q: Any) -> Any:
+def _zipped(p: Scalars, q: Scalars) -> tuple[tuple[Scalar, Scalar], ...]:
     require(len(p) == len(q), "the two tuples differ in length", "pass tuples of one length")
-    return zip(p, q, strict=True)
+    return tuple(zip(p, q, strict=True))
 
 
 @intrinsic
-def prod(iterable: Any, start: Scalar = 1) -> Any:
+def prod(iterable: KernelValue, start: KernelValue = 1) -> KernelValue:
     return accumulate(operator.mul, iterable, start)
 
 
 @func
-def sumprod(p: Any, q: Any) -> Scalar:
+def sumprod(p: Scalars, q: Scalars) -> float:
     return sum(a * b for a, b in _zipped(p, q))
 
 
 @func
-def dist(p: Any, q: Any) -> Scalar:
+def dist(p: Scalars, q: Scalars) -> Scalar:
     count = len(_zipped(p, q))
     wide = widened(*p, *q)  # a difference of integers could wrap
     return narrowed(hypot(*(a - b for a, b in _zipped(wide[:count], wide[count:]))), *p, *q)
 
 
 @func
-def _expansion(terms: tuple[Scalar, ...]) -> tuple[Scalar, ...]:
+def _expansion(terms: Scalars) -> Scalars:
     """Shewchuk's expansion: floats with the same exact sum, largest first, no bits overlapping."""
-    parts: tuple[Scalar, ...] = ()
+    parts: Scalars = ()
     for carry in terms:
-        errors: tuple[Scalar, ...] = ()
+        errors: Scalars = ()
         for part in reversed(parts):
             carry, error = pairs.exact_sum(carry, part)
             errors = (error, *errors)
@@ -64,5 +75,5 @@ def _fsum(*terms: Scalar) -> Scalar:
 
 
 @func
-def fsum(iterable: Any) -> Scalar:
+def fsum(iterable: Scalars) -> Scalar:
     return promoted(_fsum, *iterable)

@@ -4,9 +4,17 @@ from __future__ import annotations
 
 from math import inf
 
-from lanewise._compiler.frontend import func
+from lanewise._compiler.frontend import (
+    func,
+)
 from lanewise._compiler.ir import ops
-from lanewise._language.toolkit import Scalar, primitive
+from lanewise._language.hints import (
+    Real,
+    Scalar,
+)
+from lanewise._language.toolkit import (
+    primitive,
+)
 from lanewise.math._angles import reduce_angle
 from lanewise.math._constants import ASIN, ATAN, COS, HALF_PI, SIN, TAN
 from lanewise.math._floats import (
@@ -23,6 +31,7 @@ from lanewise.math._promotion import promoted
 
 @func
 def _sine(r: Scalar, quadrant: Scalar) -> Scalar:
+    """`sin(r + quadrant * pi/2)`."""
     value = where(quadrant & 1, fused(polynomial(COS, r * r), r * r, 1), odd_polynomial(SIN, r))
     return where(quadrant & 2, -value, value)
 
@@ -33,7 +42,7 @@ def _sin(x: Scalar) -> Scalar:
 
 
 @func
-def sin(x: Scalar) -> Scalar:
+def sin(x: Real) -> Real:
     """The sine of `x` radians, within 2 ulp for any `x`."""
     return promoted(_sin, x)
 
@@ -45,7 +54,7 @@ def _cos(x: Scalar) -> Scalar:
 
 
 @func
-def cos(x: Scalar) -> Scalar:
+def cos(x: Real) -> Real:
     """The cosine of `x` radians, within 2 ulp for any `x`."""
     return promoted(_cos, x)
 
@@ -58,21 +67,24 @@ def _tan(x: Scalar) -> Scalar:
 
 
 @func
-def tan(x: Scalar) -> Scalar:
+def tan(x: Real) -> Real:
     """The tangent of `x` radians, within 4 ulp for any `x`."""
     return promoted(_tan, x)
 
 
 @func
-def _right_angles_plus(count: Scalar, angle: Scalar) -> Scalar:
+def _right_angles_plus(count: float, angle: Scalar) -> Scalar:
     """`count * pi/2 + angle`."""
     high, low = HALF_PI[angle.dtype][:2]
     return fused(count, high, fused(count, low, angle))
 
 
 @func
-def _small_arcsine(x: Scalar) -> Scalar:
-    """`asin(abs(x))` up to 1/2. Beyond, where that is steep, half of `acos(abs(x))`."""
+def _small_arcsine(x: Scalar) -> tuple[Scalar, bool]:
+    """An angle, and whether `abs(x)` is above 1/2, where the arcsine is steep.
+
+    The angle is `acos(abs(x)) / 2` if so, and otherwise `asin(abs(x))`.
+    """
     steep = abs(x) > 0.5
     square = where(steep, fused(abs(x), -0.5, 0.5), x * x)
     sine = where(steep, primitive(ops.SQRT, square), abs(x))
@@ -86,7 +98,7 @@ def _asin(x: Scalar) -> Scalar:
 
 
 @func
-def asin(x: Scalar) -> Scalar:
+def asin(x: Real) -> Real:
     """The inverse sine, in [-pi/2, pi/2], within 3 ulp."""
     return promoted(_asin, x)
 
@@ -99,7 +111,7 @@ def _acos(x: Scalar) -> Scalar:
 
 
 @func
-def acos(x: Scalar) -> Scalar:
+def acos(x: Real) -> Real:
     """The inverse cosine, in [0, pi], within 2 ulp."""
     return promoted(_acos, x)
 
@@ -112,7 +124,7 @@ def _atan(x: Scalar) -> Scalar:
 
 
 @func
-def atan(x: Scalar) -> Scalar:
+def atan(x: Real) -> Real:
     """The inverse tangent, in [-pi/2, pi/2], within 2 ulp."""
     return promoted(_atan, x)
 
@@ -129,6 +141,6 @@ def _atan2(y: Scalar, x: Scalar) -> Scalar:
 
 
 @func
-def atan2(y: Scalar, x: Scalar) -> Scalar:
+def atan2(y: Real, x: float) -> Real:
     """The angle of the point `(x, y)`, in [-pi, pi], within 2.5 ulp."""
     return promoted(_atan2, y, x)

@@ -6,53 +6,72 @@ applied as `op(earlier, later)`. `width` splits the subgroup into independent ti
 
 from __future__ import annotations
 
-from lanewise._compiler.frontend import func, intrinsic
+from lanewise._compiler.frontend import (
+    func,
+    intrinsic,
+)
+from lanewise._compiler.frontend.values import (
+    KernelValue,
+)
 from lanewise._compiler.ir import Level, Value, ops
-from lanewise._dtypes import i32, u32
 from lanewise._language import static
-from lanewise._language.operators import (
-    Operator,
+from lanewise._language.combiners import (
+    Combiner,
     accumulator,
     combine,
     commutes,
     finish,
     identity_of,
-    is_named,
 )
-from lanewise._language.toolkit import Scalar, is_native, known_uniform, primitive, select
+from lanewise._language.hints import (
+    Alike,
+    Numbers,
+    Total,
+    i32,
+    u32,
+)
+from lanewise._language.toolkit import (
+    emit,
+    is_native,
+    known_uniform,
+    primitive,
+    select,
+)
 from lanewise.subgroup._lanes import checked_width, group_size, invocation_id
 from lanewise.subgroup._shuffles import shuffle_up, shuffle_xor
 from lanewise.subgroup._votes import lane_bits, lanemask_le
 
 
 @intrinsic
-def _has_instruction(x: Scalar, op: Operator) -> bool:
-    word = isinstance(x, Value) and x.dtype in (i32, u32)
-    return word and is_native("reduce") and is_named(op) and op != "mul"
+def _has_instruction(x: KernelValue, op: Combiner) -> bool:
+    """Whether the target reduces `x` over a whole subgroup in one instruction."""
+    is_word = isinstance(x, Value) and x.dtype in (i32, u32)
+    return is_word and is_native("reduce") and isinstance(op, str) and op != "mul"
 
 
 @intrinsic
-def _by_instruction(x: Scalar, op: Operator) -> Scalar:
+def _by_instruction(x: KernelValue, op: Combiner) -> Value:
     assert isinstance(op, str)
-    return primitive(ops.REDUCE, x, op=op)
+    return emit(ops.REDUCE, x, op=op)
 
 
 @func
-def _butterfly(total: Scalar, op: Operator, width: int) -> Scalar:
+def _butterfly(total: Alike, op: Combiner, width: int) -> Alike:
+    """Combine `total` over each tile, by exchanging it with one partner for each bit of `width`."""
     for stage in static(range(width.bit_length() - 1)):
         if commutes(op, total):
             # Far partners first: on a CPU that folds whole registers before it permutes any.
-            total = combine(op, total, shuffle_xor(total, width >> stage + 1))
+            total = combine(op, total, shuffle_xor(total, width >> (stage + 1)))
         else:
             # Near partners first, so that each pair joins two neighbouring runs, in order.
             other = shuffle_xor(total, 1 << stage)
-            upper = invocation_id() & 1 << stage
+            upper = invocation_id() & (1 << stage)
             total = combine(op, select(upper, other, total), select(upper, total, other))
     return total
 
 
 @func
-def reduce(x: Scalar, op: Operator = "add", width: int | None = None) -> Scalar:
+def reduce(x: bool | Total, op: Combiner = "add", width: int | None = None) -> Total:
     """Combine `x` over each tile of `width` lanes, by default all. Every lane gets the result."""
     lanes = checked_width(width)
     total = accumulator(x, op)
@@ -64,7 +83,7 @@ def reduce(x: Scalar, op: Operator = "add", width: int | None = None) -> Scalar:
 
 
 @func
-def _scan(total: Scalar, op: Operator, width: int, earlier_lanes: Scalar) -> Scalar:
+def _scan(total: Alike, op: Combiner, width: int, earlier_lanes: int) -> Alike:
     """Fold into each lane the `earlier_lanes` below it, doubling the reach at each stage."""
     for stage in static(range(width.bit_length() - 1)):
         extended = combine(op, shuffle_up(total, 1 << stage), total)
@@ -73,7 +92,7 @@ def _scan(total: Scalar, op: Operator, width: int, earlier_lanes: Scalar) -> Sca
 
 
 @func
-def inclusive_scan(x: Scalar, op: Operator = "add", width: int | None = None) -> Scalar:
+def inclusive_scan(x: bool | Total, op: Combiner = "add", width: int | None = None) -> Total:
     """Combine `x` from the start of each tile of `width` lanes up to and including this lane."""
     lanes = checked_width(width)
     return finish(_scan(accumulator(x, op), op, lanes, invocation_id() % lanes), x, op)
@@ -81,8 +100,8 @@ def inclusive_scan(x: Scalar, op: Operator = "add", width: int | None = None) ->
 
 @func
 def exclusive_scan(
-    x: Scalar, op: Operator = "add", width: int | None = None, identity: Scalar = None
-) -> Scalar:
+    x: bool | Total, op: Combiner = "add", width: int | None = None, identity: Numbers | None = None
+) -> Total:
     """Combine `x` over the earlier lanes of each tile. A tile's first lane gets `identity`.
 
     A named `op` supplies its own identity.
@@ -95,8 +114,8 @@ def exclusive_scan(
 
 @func
 def segmented_scan(
-    x: Scalar, head_flag: Scalar, op: Operator = "add", width: int | None = None
-) -> Scalar:
+    x: bool | Total, head_flag: float, op: Combiner = "add", width: int | None = None
+) -> Total:
     """An inclusive scan that starts again at each lane whose `head_flag` is non-zero."""
     lanes = checked_width(width)
     lane = invocation_id()

@@ -3,13 +3,30 @@
 from __future__ import annotations
 
 from lanewise import _runtime
-from lanewise._compiler.frontend import context, current, func, intrinsic
+from lanewise._compiler.frontend import (
+    context,
+    current,
+    func,
+    intrinsic,
+    intrinsic_giving,
+)
 from lanewise._compiler.frontend import python_numbers as python
 from lanewise._compiler.frontend.functions import host_and_kernel
-from lanewise._compiler.frontend.values import static_int
+from lanewise._compiler.frontend.known import (
+    static_int,
+)
+from lanewise._compiler.frontend.values import (
+    PythonNumber,
+)
 from lanewise._compiler.ir import ops
-from lanewise._dtypes import i32
-from lanewise._language.toolkit import Scalar, primitive, require
+from lanewise._language.hints import (
+    i32,
+)
+from lanewise._language.toolkit import (
+    emit,
+    primitive,
+    require,
+)
 
 
 @host_and_kernel
@@ -31,16 +48,16 @@ def log2_group_size(device: _runtime.Device | str | None = None) -> int:
     return group_size(device).bit_length() - 1
 
 
-@intrinsic
-def invocation_id() -> Scalar:
+@intrinsic_giving(int)
+def invocation_id() -> PythonNumber:
     """This thread's lane, from 0 to `group_size() - 1`."""
-    return python.bounded(primitive(ops.LANE_ID), 0, group_size() - 1)
+    return python.bounded(emit(ops.LANE_ID), 0, group_size() - 1)
 
 
-@intrinsic
-def id() -> Scalar:
+@intrinsic_giving(int)
+def id() -> PythonNumber:
     """This subgroup's index in its block."""
-    return python.bounded(primitive(ops.SUBGROUP_ID), 0, count() - 1)
+    return python.bounded(emit(ops.SUBGROUP_ID), 0, count() - 1)
 
 
 @intrinsic
@@ -51,7 +68,7 @@ def count() -> int:
 
 
 @func
-def elect() -> Scalar:
+def elect() -> int:
     """1 on lane 0 and 0 on the others, as an i32."""
     return i32(invocation_id() == 0)
 
@@ -70,6 +87,7 @@ def mem_fence() -> None:
 
 @intrinsic
 def checked_width(width: int | None) -> int:
+    """The number of lanes that a collective's `width` asks for."""
     size = group_size()
     lanes = size if width is None else static_int(width, "`width`")
     require(
@@ -82,6 +100,7 @@ def checked_width(width: int | None) -> int:
 
 @intrinsic
 def tile_width(log2_size: int) -> int:
+    """The number of lanes that a `_tiled` function's `log2_size` asks for."""
     exponent = static_int(log2_size, "`log2_size`")
     require(
         0 <= exponent <= log2_group_size(),

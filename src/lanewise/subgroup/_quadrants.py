@@ -2,296 +2,301 @@
 
 from __future__ import annotations
 
-from lanewise._compiler.frontend import func
-from lanewise._language.toolkit import Scalar
+from lanewise._compiler.frontend import (
+    func,
+)
+from lanewise._language.hints import (
+    Alike,
+    Total,
+)
 from lanewise.subgroup._collectives import exclusive_scan, inclusive_scan, reduce, segmented_scan
 from lanewise.subgroup._lanes import tile_width
-from lanewise.subgroup._sort import sort
+from lanewise.subgroup._sort import Payload, sort
 
 
 @func
-def reduce_add(value: Scalar) -> Scalar:
+def reduce_add(value: bool | Total) -> Total:
     """The sum of `value` over the subgroup, on every lane."""
     return reduce(value, "add")
 
 
 @func
-def reduce_add_tiled(value: Scalar, log2_size: int) -> Scalar:
+def reduce_add_tiled(value: bool | Total, log2_size: int) -> Total:
     """`reduce_add` within each tile of `2**log2_size` lanes."""
     return reduce(value, "add", tile_width(log2_size))
 
 
 @func
-def reduce_min(value: Scalar) -> Scalar:
+def reduce_min(value: bool | Total) -> Total:
     """The minimum of `value` over the subgroup, on every lane."""
     return reduce(value, "min")
 
 
 @func
-def reduce_min_tiled(value: Scalar, log2_size: int) -> Scalar:
+def reduce_min_tiled(value: bool | Total, log2_size: int) -> Total:
     """`reduce_min` within each tile of `2**log2_size` lanes."""
     return reduce(value, "min", tile_width(log2_size))
 
 
 @func
-def reduce_max(value: Scalar) -> Scalar:
+def reduce_max(value: bool | Total) -> Total:
     """The maximum of `value` over the subgroup, on every lane."""
     return reduce(value, "max")
 
 
 @func
-def reduce_max_tiled(value: Scalar, log2_size: int) -> Scalar:
+def reduce_max_tiled(value: bool | Total, log2_size: int) -> Total:
     """`reduce_max` within each tile of `2**log2_size` lanes."""
     return reduce(value, "max", tile_width(log2_size))
 
 
 @func
-def reduce_all_add(value: Scalar) -> Scalar:
+def reduce_all_add(value: bool | Total) -> Total:
     """The sum of `value` over the subgroup, on every lane."""
     return reduce(value, "add")
 
 
 @func
-def reduce_all_add_tiled(value: Scalar, log2_size: int) -> Scalar:
+def reduce_all_add_tiled(value: bool | Total, log2_size: int) -> Total:
     """`reduce_all_add` within each tile of `2**log2_size` lanes."""
     return reduce(value, "add", tile_width(log2_size))
 
 
 @func
-def reduce_all_min(value: Scalar) -> Scalar:
+def reduce_all_min(value: bool | Total) -> Total:
     """The minimum of `value` over the subgroup, on every lane."""
     return reduce(value, "min")
 
 
 @func
-def reduce_all_min_tiled(value: Scalar, log2_size: int) -> Scalar:
+def reduce_all_min_tiled(value: bool | Total, log2_size: int) -> Total:
     """`reduce_all_min` within each tile of `2**log2_size` lanes."""
     return reduce(value, "min", tile_width(log2_size))
 
 
 @func
-def reduce_all_max(value: Scalar) -> Scalar:
+def reduce_all_max(value: bool | Total) -> Total:
     """The maximum of `value` over the subgroup, on every lane."""
     return reduce(value, "max")
 
 
 @func
-def reduce_all_max_tiled(value: Scalar, log2_size: int) -> Scalar:
+def reduce_all_max_tiled(value: bool | Total, log2_size: int) -> Total:
     """`reduce_all_max` within each tile of `2**log2_size` lanes."""
     return reduce(value, "max", tile_width(log2_size))
 
 
 @func
-def inclusive_add(value: Scalar) -> Scalar:
+def inclusive_add(value: bool | Total) -> Total:
     """The sum of `value` over this lane and those below it."""
     return inclusive_scan(value, "add")
 
 
 @func
-def inclusive_add_tiled(value: Scalar, log2_size: int) -> Scalar:
+def inclusive_add_tiled(value: bool | Total, log2_size: int) -> Total:
     """`inclusive_add` within each tile of `2**log2_size` lanes."""
     return inclusive_scan(value, "add", tile_width(log2_size))
 
 
 @func
-def inclusive_mul(value: Scalar) -> Scalar:
+def inclusive_mul(value: bool | Total) -> Total:
     """The product of `value` over this lane and those below it."""
     return inclusive_scan(value, "mul")
 
 
 @func
-def inclusive_mul_tiled(value: Scalar, log2_size: int) -> Scalar:
+def inclusive_mul_tiled(value: bool | Total, log2_size: int) -> Total:
     """`inclusive_mul` within each tile of `2**log2_size` lanes."""
     return inclusive_scan(value, "mul", tile_width(log2_size))
 
 
 @func
-def inclusive_min(value: Scalar) -> Scalar:
+def inclusive_min(value: bool | Total) -> Total:
     """The minimum of `value` over this lane and those below it."""
     return inclusive_scan(value, "min")
 
 
 @func
-def inclusive_min_tiled(value: Scalar, log2_size: int) -> Scalar:
+def inclusive_min_tiled(value: bool | Total, log2_size: int) -> Total:
     """`inclusive_min` within each tile of `2**log2_size` lanes."""
     return inclusive_scan(value, "min", tile_width(log2_size))
 
 
 @func
-def inclusive_max(value: Scalar) -> Scalar:
+def inclusive_max(value: bool | Total) -> Total:
     """The maximum of `value` over this lane and those below it."""
     return inclusive_scan(value, "max")
 
 
 @func
-def inclusive_max_tiled(value: Scalar, log2_size: int) -> Scalar:
+def inclusive_max_tiled(value: bool | Total, log2_size: int) -> Total:
     """`inclusive_max` within each tile of `2**log2_size` lanes."""
     return inclusive_scan(value, "max", tile_width(log2_size))
 
 
 @func
-def inclusive_and(value: Scalar) -> Scalar:
+def inclusive_and(value: bool | Total) -> Total:
     """The bitwise AND of `value` over this lane and those below it."""
     return inclusive_scan(value, "and")
 
 
 @func
-def inclusive_and_tiled(value: Scalar, log2_size: int) -> Scalar:
+def inclusive_and_tiled(value: bool | Total, log2_size: int) -> Total:
     """`inclusive_and` within each tile of `2**log2_size` lanes."""
     return inclusive_scan(value, "and", tile_width(log2_size))
 
 
 @func
-def inclusive_or(value: Scalar) -> Scalar:
+def inclusive_or(value: bool | Total) -> Total:
     """The bitwise OR of `value` over this lane and those below it."""
     return inclusive_scan(value, "or")
 
 
 @func
-def inclusive_or_tiled(value: Scalar, log2_size: int) -> Scalar:
+def inclusive_or_tiled(value: bool | Total, log2_size: int) -> Total:
     """`inclusive_or` within each tile of `2**log2_size` lanes."""
     return inclusive_scan(value, "or", tile_width(log2_size))
 
 
 @func
-def inclusive_xor(value: Scalar) -> Scalar:
+def inclusive_xor(value: bool | Total) -> Total:
     """The bitwise XOR of `value` over this lane and those below it."""
     return inclusive_scan(value, "xor")
 
 
 @func
-def inclusive_xor_tiled(value: Scalar, log2_size: int) -> Scalar:
+def inclusive_xor_tiled(value: bool | Total, log2_size: int) -> Total:
     """`inclusive_xor` within each tile of `2**log2_size` lanes."""
     return inclusive_scan(value, "xor", tile_width(log2_size))
 
 
 @func
-def exclusive_add(value: Scalar) -> Scalar:
+def exclusive_add(value: bool | Total) -> Total:
     """The sum of `value` over the lanes below this one."""
     return exclusive_scan(value, "add")
 
 
 @func
-def exclusive_add_tiled(value: Scalar, log2_size: int) -> Scalar:
+def exclusive_add_tiled(value: bool | Total, log2_size: int) -> Total:
     """`exclusive_add` within each tile of `2**log2_size` lanes."""
     return exclusive_scan(value, "add", tile_width(log2_size))
 
 
 @func
-def exclusive_mul(value: Scalar) -> Scalar:
+def exclusive_mul(value: bool | Total) -> Total:
     """The product of `value` over the lanes below this one."""
     return exclusive_scan(value, "mul")
 
 
 @func
-def exclusive_mul_tiled(value: Scalar, log2_size: int) -> Scalar:
+def exclusive_mul_tiled(value: bool | Total, log2_size: int) -> Total:
     """`exclusive_mul` within each tile of `2**log2_size` lanes."""
     return exclusive_scan(value, "mul", tile_width(log2_size))
 
 
 @func
-def exclusive_min(value: Scalar) -> Scalar:
+def exclusive_min(value: bool | Total) -> Total:
     """The minimum of `value` over the lanes below this one."""
     return exclusive_scan(value, "min")
 
 
 @func
-def exclusive_min_tiled(value: Scalar, log2_size: int) -> Scalar:
+def exclusive_min_tiled(value: bool | Total, log2_size: int) -> Total:
     """`exclusive_min` within each tile of `2**log2_size` lanes."""
     return exclusive_scan(value, "min", tile_width(log2_size))
 
 
 @func
-def exclusive_max(value: Scalar) -> Scalar:
+def exclusive_max(value: bool | Total) -> Total:
     """The maximum of `value` over the lanes below this one."""
     return exclusive_scan(value, "max")
 
 
 @func
-def exclusive_max_tiled(value: Scalar, log2_size: int) -> Scalar:
+def exclusive_max_tiled(value: bool | Total, log2_size: int) -> Total:
     """`exclusive_max` within each tile of `2**log2_size` lanes."""
     return exclusive_scan(value, "max", tile_width(log2_size))
 
 
 @func
-def exclusive_and(value: Scalar) -> Scalar:
+def exclusive_and(value: bool | Total) -> Total:
     """The bitwise AND of `value` over the lanes below this one."""
     return exclusive_scan(value, "and")
 
 
 @func
-def exclusive_and_tiled(value: Scalar, log2_size: int) -> Scalar:
+def exclusive_and_tiled(value: bool | Total, log2_size: int) -> Total:
     """`exclusive_and` within each tile of `2**log2_size` lanes."""
     return exclusive_scan(value, "and", tile_width(log2_size))
 
 
 @func
-def exclusive_or(value: Scalar) -> Scalar:
+def exclusive_or(value: bool | Total) -> Total:
     """The bitwise OR of `value` over the lanes below this one."""
     return exclusive_scan(value, "or")
 
 
 @func
-def exclusive_or_tiled(value: Scalar, log2_size: int) -> Scalar:
+def exclusive_or_tiled(value: bool | Total, log2_size: int) -> Total:
     """`exclusive_or` within each tile of `2**log2_size` lanes."""
     return exclusive_scan(value, "or", tile_width(log2_size))
 
 
 @func
-def exclusive_xor(value: Scalar) -> Scalar:
+def exclusive_xor(value: bool | Total) -> Total:
     """The bitwise XOR of `value` over the lanes below this one."""
     return exclusive_scan(value, "xor")
 
 
 @func
-def exclusive_xor_tiled(value: Scalar, log2_size: int) -> Scalar:
+def exclusive_xor_tiled(value: bool | Total, log2_size: int) -> Total:
     """`exclusive_xor` within each tile of `2**log2_size` lanes."""
     return exclusive_scan(value, "xor", tile_width(log2_size))
 
 
 @func
-def segmented_reduce_add(value: Scalar, head_flag: Scalar) -> Scalar:
+def segmented_reduce_add(value: bool | Total, head_flag: float) -> Total:
     """The sum of `value` from the nearest head up to and including this lane."""
     return segmented_scan(value, head_flag, "add")
 
 
 @func
-def segmented_reduce_add_tiled(value: Scalar, head_flag: Scalar, log2_size: int) -> Scalar:
+def segmented_reduce_add_tiled(value: bool | Total, head_flag: float, log2_size: int) -> Total:
     """`segmented_reduce_add` within each tile of `2**log2_size` lanes."""
     return segmented_scan(value, head_flag, "add", tile_width(log2_size))
 
 
 @func
-def segmented_reduce_min(value: Scalar, head_flag: Scalar) -> Scalar:
+def segmented_reduce_min(value: bool | Total, head_flag: float) -> Total:
     """The minimum of `value` from the nearest head up to and including this lane."""
     return segmented_scan(value, head_flag, "min")
 
 
 @func
-def segmented_reduce_min_tiled(value: Scalar, head_flag: Scalar, log2_size: int) -> Scalar:
+def segmented_reduce_min_tiled(value: bool | Total, head_flag: float, log2_size: int) -> Total:
     """`segmented_reduce_min` within each tile of `2**log2_size` lanes."""
     return segmented_scan(value, head_flag, "min", tile_width(log2_size))
 
 
 @func
-def segmented_reduce_max(value: Scalar, head_flag: Scalar) -> Scalar:
+def segmented_reduce_max(value: bool | Total, head_flag: float) -> Total:
     """The maximum of `value` from the nearest head up to and including this lane."""
     return segmented_scan(value, head_flag, "max")
 
 
 @func
-def segmented_reduce_max_tiled(value: Scalar, head_flag: Scalar, log2_size: int) -> Scalar:
+def segmented_reduce_max_tiled(value: bool | Total, head_flag: float, log2_size: int) -> Total:
     """`segmented_reduce_max` within each tile of `2**log2_size` lanes."""
     return segmented_scan(value, head_flag, "max", tile_width(log2_size))
 
 
 @func
-def bitonic_sort_kv(key: Scalar, value: Scalar) -> Scalar:
+def bitonic_sort_kv(key: Alike, value: Payload) -> tuple[Alike, Payload]:
     """The `(key, value)` pairs in ascending order; equal keys are ordered by `value`."""
     return sort((key, value))
 
 
 @func
-def bitonic_sort_kv_tiled(key: Scalar, value: Scalar, log2_size: int) -> Scalar:
+def bitonic_sort_kv_tiled(key: Alike, value: Payload, log2_size: int) -> tuple[Alike, Payload]:
     """`bitonic_sort_kv` within each tile of `2**log2_size` lanes."""
     return sort((key, value), width=tile_width(log2_size))

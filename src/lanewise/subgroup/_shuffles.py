@@ -3,20 +3,35 @@
 from __future__ import annotations
 
 from lanewise import _dtypes as dtypes
-from lanewise._compiler.frontend import current, func, intrinsic
+from lanewise._compiler.frontend import (
+    current,
+    func,
+    intrinsic,
+)
 from lanewise._compiler.frontend import typing_rules as rules
+from lanewise._compiler.frontend.values import (
+    KernelValue,
+)
 from lanewise._compiler.ir import Const, Kind, ops
-from lanewise._dtypes import i32
-from lanewise._language.toolkit import Scalar, moved, primitive, require
+from lanewise._language.hints import (
+    Alike,
+    i32,
+)
+from lanewise._language.toolkit import (
+    V,
+    emit,
+    moved,
+    require,
+)
 from lanewise.subgroup._lanes import group_size
 
 
-def _move(kind: Kind, value: Scalar, lane: Scalar) -> Scalar:
+def _move(kind: Kind, value: V, lane: KernelValue) -> V:
     source = rules.cast(rules.integer(lane, "a lane"), i32)
-    return moved(lambda part: primitive(kind, part, source), value)
+    return moved(lambda part: emit(kind, part, source), value)
 
 
-def _shift(kind: Kind, value: Scalar, offset: Scalar) -> Scalar:
+def _shift(kind: Kind, value: V, offset: KernelValue) -> V:
     distance = rules.integer(offset, "an offset")
     require(
         not isinstance(distance, Const) or distance.number >= 0,
@@ -29,31 +44,31 @@ def _shift(kind: Kind, value: Scalar, offset: Scalar) -> Scalar:
 
 
 @intrinsic
-def shuffle(value: Scalar, index: Scalar) -> Scalar:
+def shuffle(value: Alike, index: int) -> Alike:
     """The `value` of lane `index`, modulo the subgroup size."""
     return _move(ops.SHUFFLE, value, index)
 
 
 @intrinsic
-def shuffle_xor(value: Scalar, mask: Scalar) -> Scalar:
+def shuffle_xor(value: Alike, mask: int) -> Alike:
     """The `value` of lane `invocation_id() ^ mask`, modulo the subgroup size."""
     return _move(ops.SHUFFLE_XOR, value, mask)
 
 
 @intrinsic
-def shuffle_up(value: Scalar, offset: Scalar) -> Scalar:
+def shuffle_up(value: Alike, offset: int) -> Alike:
     """The `value` of the lane `offset` below. The lowest `offset` lanes keep their own."""
     return _shift(ops.SHUFFLE_UP, value, offset)
 
 
 @intrinsic
-def shuffle_down(value: Scalar, offset: Scalar) -> Scalar:
+def shuffle_down(value: Alike, offset: int) -> Alike:
     """The `value` of the lane `offset` above. The highest `offset` lanes keep their own."""
     return _shift(ops.SHUFFLE_DOWN, value, offset)
 
 
 @intrinsic
-def broadcast(value: Scalar, index: Scalar) -> Scalar:
+def broadcast(value: Alike, index: int) -> Alike:
     """The `value` of lane `index`, which all lanes must agree on. The result is uniform."""
     lane = rules.integer(index, "a lane")
     if isinstance(lane, Const):
@@ -66,6 +81,6 @@ def broadcast(value: Scalar, index: Scalar) -> Scalar:
 
 
 @func
-def broadcast_first(value: Scalar) -> Scalar:
+def broadcast_first(value: Alike) -> Alike:
     """The `value` of lane 0."""
     return broadcast(value, 0)

@@ -3,12 +3,31 @@
 from __future__ import annotations
 
 from lanewise import _dtypes as dtypes
-from lanewise._compiler.frontend import func, intrinsic
+from lanewise._compiler.frontend import (
+    func,
+    intrinsic_giving,
+)
 from lanewise._compiler.frontend import typing_rules as rules
-from lanewise._compiler.frontend.values import describe, static_int
-from lanewise._compiler.ir import Const, ops
-from lanewise._dtypes import DType, i32, u32, u64
-from lanewise._language.toolkit import Scalar, flatten, primitive, require, typed
+from lanewise._compiler.frontend.known import (
+    describe,
+    static_int,
+)
+from lanewise._compiler.ir import Const, Value, ops
+from lanewise._dtypes import DType
+from lanewise._language.hints import (
+    Numbers,
+    Scalar,
+    i32,
+    u32,
+    u64,
+)
+from lanewise._language.toolkit import (
+    emit,
+    flatten,
+    primitive,
+    require,
+    typed,
+)
 from lanewise.subgroup._lanes import (
     group_size,
     invocation_id,
@@ -18,34 +37,36 @@ from lanewise.subgroup._lanes import (
 from lanewise.subgroup._shuffles import shuffle
 
 
-@intrinsic
-def ballot(predicate: Scalar) -> Scalar:
+@intrinsic_giving(int)
+def ballot(predicate: float) -> Value:
     """A u64 whose bit i is set if lane i's `predicate` is non-zero."""
     rules.require_number(predicate)
-    return primitive(ops.BALLOT, rules.truth(predicate))
+    return emit(ops.BALLOT, rules.truth(predicate))
 
 
-@intrinsic
-def ballot_first_n(predicate: Scalar, n: int) -> Scalar:
+@intrinsic_giving(int)
+def ballot_first_n(predicate: float, n: int) -> Value:
     """The low `n` bits of `ballot(predicate)`, as a u32. `n` is a constant from 1 to 32."""
     lanes = static_int(n, "`n`")
     require(1 <= lanes <= 32, f"`n` must be from 1 to 32, not {lanes}", "use `ballot` for 64 lanes")
-    return primitive(ops.AND, rules.cast(ballot(predicate), u32), Const(u32, (1 << lanes) - 1))
+    return emit(ops.AND, rules.cast(ballot(predicate), u32), Const(u32, (1 << lanes) - 1))
 
 
 @func
-def lane_bits(predicate: Scalar) -> Scalar:
+def lane_bits(predicate: float) -> Scalar:
     """The ballot, in the narrowest type that holds it."""
-    return u32(ballot(predicate)) if group_size() <= 32 else ballot(predicate)
+    return u32(ballot(predicate)) if group_size() <= 32 else u64(ballot(predicate))
 
 
 @func
-def _tile_bits(predicate: Scalar, width: int) -> Scalar:
-    return lane_bits(predicate) >> (invocation_id() & -width) & (1 << width) - 1
+def _tile_bits(predicate: float, width: int) -> int:
+    """The bits of the ballot that are of this lane's tile, moved down to bit 0."""
+    bits, first_lane = lane_bits(predicate), invocation_id() & -width
+    return (bits >> first_lane) & ((1 << width) - 1)
 
 
 @func
-def all_true_tiled(predicate: Scalar, log2_size: int) -> Scalar:
+def all_true_tiled(predicate: float, log2_size: int) -> int:
     """1 if `predicate` is non-zero on all `2**log2_size` lanes of this lane's tile, as an i32."""
     if tile_width(log2_size) == group_size():
         return i32(primitive(ops.VOTE_ALL, typed(predicate) != 0))
@@ -53,7 +74,7 @@ def all_true_tiled(predicate: Scalar, log2_size: int) -> Scalar:
 
 
 @func
-def any_true_tiled(predicate: Scalar, log2_size: int) -> Scalar:
+def any_true_tiled(predicate: float, log2_size: int) -> int:
     """1 if `predicate` is non-zero on any of the `2**log2_size` lanes of this tile, as an i32."""
     if tile_width(log2_size) == group_size():
         return i32(primitive(ops.VOTE_ANY, typed(predicate) != 0))
@@ -61,7 +82,7 @@ def any_true_tiled(predicate: Scalar, log2_size: int) -> Scalar:
 
 
 @func
-def all_equal_tiled(value: Scalar, log2_size: int) -> Scalar:
+def all_equal_tiled(value: Numbers, log2_size: int) -> int:
     """1 if `value` compares equal on all `2**log2_size` lanes of this lane's tile, as an i32."""
     own = flatten(typed(value))
     first = shuffle(own, invocation_id() & -tile_width(log2_size))
@@ -69,25 +90,26 @@ def all_equal_tiled(value: Scalar, log2_size: int) -> Scalar:
 
 
 @func
-def all_true(predicate: Scalar) -> Scalar:
+def all_true(predicate: float) -> int:
     """1 if `predicate` is non-zero on every lane, else 0, as an i32."""
     return all_true_tiled(predicate, log2_group_size())
 
 
 @func
-def any_true(predicate: Scalar) -> Scalar:
+def any_true(predicate: float) -> int:
     """1 if `predicate` is non-zero on any lane, else 0, as an i32."""
     return any_true_tiled(predicate, log2_group_size())
 
 
 @func
-def all_equal(value: Scalar) -> Scalar:
+def all_equal(value: Numbers) -> int:
     """1 if `value` compares equal on every lane, as an i32. A NaN equals nothing; -0 equals +0."""
     return all_equal_tiled(value, log2_group_size())
 
 
-@intrinsic
-def _mask_lane(lane_id: Scalar, dtype: DType) -> Scalar:
+@intrinsic_giving(Scalar)
+def _mask_lane(lane_id: int, dtype: DType) -> Value:
+    """A lane, which must be one that a mask of this dtype has a bit for."""
     require(
         dtype in (u32, u64), f"a lane mask cannot be {describe(dtype)}", "use `lw.u32` or `lw.u64`"
     )
@@ -110,31 +132,32 @@ def _mask_lane(lane_id: Scalar, dtype: DType) -> Scalar:
 
 
 @func
-def lanemask_eq(lane_id: Scalar, dtype: DType = u32) -> Scalar:
+def lanemask_eq(lane_id: int, dtype: DType = u32) -> int:
     """The bit of lane `lane_id`. Pass `lw.u64` for 64 lanes."""
     lane = _mask_lane(lane_id, dtype)
-    return dtype(1) << lane
+    one: int = dtype(1)
+    return one << lane
 
 
 @func
-def lanemask_lt(lane_id: Scalar, dtype: DType = u32) -> Scalar:
+def lanemask_lt(lane_id: int, dtype: DType = u32) -> int:
     """The bits of the lanes below `lane_id`. Pass `lw.u64` for 64 lanes."""
     return lanemask_eq(lane_id, dtype) - 1
 
 
 @func
-def lanemask_le(lane_id: Scalar, dtype: DType = u32) -> Scalar:
+def lanemask_le(lane_id: int, dtype: DType = u32) -> int:
     """The bits of the lanes up to and including `lane_id`. Pass `lw.u64` for 64 lanes."""
     return lanemask_eq(lane_id, dtype) * 2 - 1
 
 
 @func
-def lanemask_gt(lane_id: Scalar, dtype: DType = u32) -> Scalar:
+def lanemask_gt(lane_id: int, dtype: DType = u32) -> int:
     """The bits above `lane_id`, to the top of the mask. Pass `lw.u64` for 64 lanes."""
     return ~lanemask_le(lane_id, dtype)
 
 
 @func
-def lanemask_ge(lane_id: Scalar, dtype: DType = u32) -> Scalar:
+def lanemask_ge(lane_id: int, dtype: DType = u32) -> int:
     """The bits from `lane_id` to the top of the mask. Pass `lw.u64` for 64 lanes."""
     return ~lanemask_lt(lane_id, dtype)

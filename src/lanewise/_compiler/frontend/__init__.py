@@ -2,7 +2,7 @@
 
 from lanewise._compiler.frontend.annotations import Array, Const
 from lanewise._compiler.frontend.context import Context, current
-from lanewise._compiler.frontend.functions import Func, Inlined, func, intrinsic
+from lanewise._compiler.frontend.functions import Func, Inlined, func, intrinsic, intrinsic_giving
 from lanewise._compiler.frontend.statements import lower_kernel
 
 __all__ = [
@@ -14,5 +14,6 @@ __all__ = [
     "current",
     "func",
     "intrinsic",
+    "intrinsic_giving",
     "lower_kernel",
 ]

@@ -9,7 +9,7 @@ from types import ModuleType
 import numpy as np
 
 from lanewise._compiler.frontend.captures import reveal
-from lanewise._compiler.frontend.values import describe
+from lanewise._compiler.frontend.known import describe
 from lanewise._core import missing as _missing
 from lanewise._core.errors import CompileError
 

@@ -12,6 +12,8 @@ from lanewise._dtypes import DType
 
 @dataclass(frozen=True)
 class ArraySpec:
+    """What `lw.Array[...]` asks of an argument. None allows anything."""
+
     dtype: DType | None = None
     ndim: int | None = None
 
@@ -26,6 +28,8 @@ class ArraySpec:
 
 @dataclass(frozen=True)
 class ConstSpec:
+    """The meaning of `lw.Const[...]`."""
+
     kind: object = None
 
 
@@ -35,7 +39,7 @@ Annotation = ArraySpec | ConstSpec | DType | None
 class Array:
     """Annotates an array parameter: `Array[lw.f32, 2]` checks its dtype and rank at launch."""
 
-    def __class_getitem__(cls, spec: Any) -> ArraySpec:
+    def __class_getitem__(cls, spec: object) -> ArraySpec:
         dtype, *rank = spec if isinstance(spec, tuple) and spec else (spec,)
         if rank and (len(rank) > 1 or type(rank[0]) is not int or rank[0] < 0):
             raise CompileError(
@@ -44,14 +48,15 @@ class Array:
         return ArraySpec(dtypes.require(dtype, CompileError), *rank)
 
     if TYPE_CHECKING:
-        shape: tuple[Any, ...]
+        # Editors complete from these. An element's type is a dtype, which is `Any` to mypy.
+        shape: tuple[int, ...]
         dtype: DType
         ndim: int
-        size: Any
+        size: int
 
         def __len__(self) -> int: ...
-        def __getitem__(self, index: Any) -> Any: ...
-        def __setitem__(self, index: Any, value: Any) -> None: ...
+        def __getitem__(self, index: int | tuple[int, ...]) -> Any: ...
+        def __setitem__(self, index: int | tuple[int, ...], value: float) -> None: ...
 
 
 class Const:

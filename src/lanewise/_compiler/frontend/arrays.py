@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 from functools import reduce
-from typing import Any
 
 from lanewise._compiler.frontend import advice
 from lanewise._compiler.frontend import python_numbers as python
 from lanewise._compiler.frontend import typing_rules as rules
 from lanewise._compiler.frontend.context import current
-from lanewise._compiler.frontend.values import describe
+from lanewise._compiler.frontend.known import describe
+from lanewise._compiler.frontend.values import KernelValue
 from lanewise._compiler.ir import Array, Const, Value, ops
 from lanewise._compiler.ir.nodes import is_long
 from lanewise._core.errors import CompileError
 from lanewise._dtypes import i64, u64
 
+_SLICING = frozenset({slice, type(...), type(None)})
 _WIDENED = (ops.ADD, ops.SUB, ops.MUL, ops.NEG)
 _MOST_WIDENED = 12  # operations deep; `check_long_indices` refuses what may wrap beyond
 
 
-def require_array(x: Any) -> Array:
+def require_array(x: object) -> Array:
+    """`x`, which must be an array."""
     if not isinstance(x, Array):
         raise CompileError(
             f"expected an array, not {describe(x)}",
@@ -43,10 +45,10 @@ def _widened(index: Value, depth: int = _MOST_WIDENED) -> Value:
     return builder.cast(index, i64)
 
 
-def indices(array: Array, index: Any, allow_negative: bool = False) -> list[Value]:
-    """One i64 per axis."""
+def indices(array: Array, index: KernelValue, allow_negative: bool = False) -> list[Value]:
+    """The subscript `index` as one i64 for each axis of `array`."""
     parts = index if isinstance(index, tuple) else (index,)
-    if any(isinstance(part, slice) or part is Ellipsis or part is None for part in parts):
+    if not _SLICING.isdisjoint(map(type, parts)):
         raise CompileError(
             "an array cannot be sliced in a kernel",
             "index one element, or use `lw.load` and `lw.store` for several",
@@ -68,16 +70,16 @@ def indices(array: Array, index: Any, allow_negative: bool = False) -> list[Valu
     return values
 
 
-def load(array: Array, index: Any) -> Value:
+def load(array: Array, index: KernelValue) -> Value:
     return current().builder.value(ops.LOAD, *indices(array, index), array=array, count=1)
 
 
-def store(array: Array, index: Any, x: Any) -> None:
+def store(array: Array, index: KernelValue, x: KernelValue) -> None:
     value = rules.assign(x, array.dtype)
     current().builder.effect(ops.STORE, *indices(array, index), value, array=array, count=1)
 
 
-def attribute(array: Array, name: str) -> Any:
+def attribute(array: Array, name: str) -> KernelValue:
     if name == "dtype":
         return array.dtype
     if name == "ndim":

@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Callable
 from contextvars import ContextVar, copy_context
-from typing import Any
 
-from lanewise._compiler.frontend.captures import Captures, recording
+from lanewise._compiler.frontend.captures import Captures
+from lanewise._compiler.frontend.foreign import recording
 from lanewise._compiler.frontend.growth import Growth
+from lanewise._compiler.frontend.precedents import Precedents
+from lanewise._compiler.frontend.values import KernelValue
 from lanewise._compiler.ir import Builder, Op
 from lanewise._core.targets import Dim3, Target
 
 # Gives what stands in for one of Python's own functions and operators on run-time values.
-Substitute = Callable[[Callable[..., Any]], Callable[..., Any] | None]
+Substitute = Callable[[object], Callable[..., object] | None]
 
 
 class Context:
+    """Everything that the front end keeps while it lowers one kernel."""
+
     def __init__(self, target: Target, block: Dim3, substitute: Substitute) -> None:
         self.target = target
         self.block = block
@@ -23,7 +28,10 @@ class Context:
         self.builder = Builder()
         self.captures = Captures()
         self.growth = Growth()
-        self.widened: list[Op] = []  # as in `Function`
+        self.precedents = Precedents()  # of the loops inside the present one
+        self.widened: list[Op] = []  # this becomes `Function.widened`
+        # What each mention of a global or of its attribute gave. It gives the same all through.
+        self.globals: dict[ast.expr, KernelValue] = {}
         self.loop_depth = 0  # run-time loops around what is being lowered
 
     @property
@@ -36,7 +44,7 @@ class Context:
         """Call `lower` with this as the current compilation."""
         variables = copy_context()  # so that there is nothing to undo, however it ends
         variables.run(_active.set, self)
-        variables.run(recording.set, self.captures)
+        variables.run(recording.set, self.captures.ask)
         variables.run(lower)
 
 
@@ -44,10 +52,12 @@ _active: ContextVar[Context | None] = ContextVar("lanewise_compilation", default
 
 
 def active() -> Context | None:
+    """The compilation that this thread is running, if any."""
     return _active.get()
 
 
 def current() -> Context:
+    """The compilation that this thread is running."""
     compilation = _active.get()
     assert compilation is not None
     return compilation

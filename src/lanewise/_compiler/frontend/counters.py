@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from lanewise._compiler.frontend import python_integers, static
 from lanewise._compiler.frontend import python_numbers as python
 from lanewise._compiler.frontend import typing_rules as rules
 from lanewise._compiler.frontend.context import current
-from lanewise._compiler.frontend.values import PythonNumber, PythonType, Range, to_python
+from lanewise._compiler.frontend.values import KernelValue, PythonNumber, PythonType, Range, Values
 from lanewise._compiler.ir import Value, intervals
 from lanewise._dtypes import i32, i64, u32, u64
 
@@ -18,6 +16,7 @@ def _bounds(numbers: range | Range) -> list[PythonNumber]:
 
 
 def counter_type(numbers: range | Range) -> PythonType:
+    """The type of the variable of a loop over `numbers`."""
     kinds = [bound.type for bound in _bounds(numbers)]
     # A computed bound decides `.dtype`, where there is one.
     named = [kind for kind in kinds if len(kind.literals) != 1] or kinds
@@ -47,10 +46,10 @@ def counter(kind: PythonType, value: Value) -> PythonNumber:
     return PythonNumber(kind, current().builder.cast(value, kind.storage))
 
 
-def unroll(iterable: Any) -> tuple[Any, ...]:
+def unroll(iterable: KernelValue) -> Values:
     """The items of something whose length is known. The library's own counters are literals."""
     items = static.unroll(iterable)
     if not isinstance(iterable, range | Range) or current().in_library:
         return items
     kind = counter_type(iterable)
-    return tuple(python.make(kind, number) for number in to_python(items))
+    return tuple(python.make(kind, number) for number in items if isinstance(number, int))

@@ -26,7 +26,7 @@ _LARGE = 128  # a container with more items than this, at all depths, has its fi
 _MAX_KEPT = 64
 
 
-def addresses(items: tuple[Any, ...]) -> bytes:
+def addresses(items: tuple[object, ...]) -> bytes:
     """The `id` of every item, copied from the tuple in one step instead of a loop."""
     return ctypes.string_at(id(items) + tuple.__basicsize__, len(items) * _POINTER_BYTES)
 
@@ -35,12 +35,12 @@ class Contents:
     """Notices when a container comes to hold other objects than it did when it was added."""
 
     def __init__(self) -> None:
-        self.containers: list[Collection[Any]] = []
+        self.containers: list[Collection[object]] = []
         self._lengths: list[int] = []
-        self._items: list[Any] = []  # kept alive, so that no address is used again
+        self._items: list[object] = []  # kept alive, so that no address is used again
         self._addresses = bytearray()
 
-    def add(self, container: Collection[Any]) -> None:
+    def add(self, container: Collection[object]) -> None:
         items = tuple(container)
         self.containers.append(container)
         self._lengths.append(len(items))
@@ -56,6 +56,8 @@ class Contents:
 
 
 class _ByIdentity:
+    """A key that compares an object with `is`, and keeps it alive."""
+
     def __init__(self, value: object) -> None:
         self.value = value
 
@@ -67,7 +69,7 @@ class _ByIdentity:
 
 
 class _ByEquality:
-    """Its hash stays the same in a table, even if the object changes."""
+    """A key that compares an object with `==`. Its hash stays the same if the object changes."""
 
     def __init__(self, value: object) -> None:
         self.value = value
@@ -83,9 +85,9 @@ class _ByEquality:
         return id(type(self.value))
 
 
-def _equals_only_itself(x: Any) -> bool:
-    """A dict's `values()` is left out, because each call makes a new one."""
-    kind: Any = type(x)
+def _equals_only_itself(x: object) -> bool:
+    """Whether `==` on `x` is `is`. A dict's `values()` is left out: each call makes a new one."""
+    kind = type(x)
     return kind.__eq__ is object.__eq__ and not isinstance(x, MappingView)
 
 
@@ -93,7 +95,7 @@ def has_value(x: object) -> bool:
     """Whether another object can have the fingerprint of `x`, and so share its code."""
     if isinstance(x, enum.Enum) or hasattr(type(x), "__dlpack__"):
         return False
-    kind: Any = type(x)
+    kind = type(x)
     has_equality = kind.__eq__ is not object.__eq__ and kind.__hash__ is not None
     return has_equality or kind in _CONTAINERS or isinstance(x, (tuple, list, MappingView))
 
@@ -107,12 +109,12 @@ class _Walk:
 
     def __init__(self) -> None:
         self._items = 0
-        self._mutable: list[Collection[Any]] = []
+        self._mutable: list[Collection[object]] = []
         self._unkeepable = 0  # objects whose state may change unseen, or that belong to a compile
         self._inside: set[int] = set()
 
     def of(self, value: Any, in_large: bool = False) -> Hashable:
-        kind: Any = type(value)
+        kind: Any = type(value)  # mypy takes a class's `__hash__` for that of its instances
         if kind in ATOMS or kind is bytes:
             return _encode(value)
         is_tuple = isinstance(value, tuple)
@@ -153,7 +155,7 @@ class _Walk:
         state = attributes if is_plain else (arguments, rest, attributes)
         return self.of(state), _ByEquality(value)
 
-    def _container(self, value: Any, in_large: bool) -> Any:
+    def _container(self, value: Any, in_large: bool) -> Hashable:
         if (kept := _kept.get(id(value))) and kept[1].unchanged():
             self._mutable += kept[1].containers
             self._items += _LARGE + 1
@@ -164,7 +166,7 @@ class _Walk:
             self._mutable += parts
         items = (*chain(*parts),)
         self._items += len(items)
-        key: Any
+        key: object
         if ATOMS.issuperset(map(type, items)):
             key = type(value), _encode(items)
         else:
@@ -182,7 +184,7 @@ def _encode(atoms: Any) -> bytes:
     return marshal.dumps(atoms, 2)  # in later versions, the bytes depend on reference counts
 
 
-def _keep(value: object, mutable: list[Collection[Any]], key: Hashable) -> None:
+def _keep(value: object, mutable: list[Collection[object]], key: Hashable) -> None:
     contents = Contents()
     for container in mutable:
         contents.add(container)
@@ -192,8 +194,8 @@ def _keep(value: object, mutable: list[Collection[Any]], key: Hashable) -> None:
 
 
 def fingerprint(value: object) -> Hashable:
-    """Equal for values that compile alike. Unlike `==`, it tells 1 from 1.0 and 0.0 from -0.0."""
-    kind: Any = type(value)
+    """A key that is equal for values that compile alike. It tells 1 from 1.0, and 0.0 from -0.0."""
+    kind: type = type(value)
     if isinstance(value, Value):
         return kind, value
     if kind in ATOMS:

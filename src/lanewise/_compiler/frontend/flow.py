@@ -2,38 +2,35 @@
 
 Lowering a statement gives a `Flow`: for each way of leaving it, the threads that leave that way
 and the variables that they take along. Later statements run under an `if` on the threads that
-are left, so `break`, `continue` and `return` become data.
+are left, so `break`, `continue` and `return` become data:
+
+    if x < 0:              %left, %staying = if %negative: yield True, False
+        return                               else:         yield False, True
+    a[i] = x               if %staying: store %i, %x @a
 """
 
 from __future__ import annotations
 
 import enum
+import operator
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from itertools import compress, repeat
+from typing import NamedTuple
 
-from lanewise._compiler.frontend import meetings
-from lanewise._compiler.frontend import python_numbers as python
-from lanewise._compiler.frontend.captures import fingerprint
+from lanewise._compiler.frontend import ir_values, meetings
+from lanewise._compiler.frontend.captures import MISSING
 from lanewise._compiler.frontend.context import current
-from lanewise._compiler.frontend.meetings import NumberType
-from lanewise._compiler.frontend.values import (
-    PythonNumber,
-    Unusable,
-    describe,
-    is_number,
-    map_leaves,
-    rebuilt,
-)
+from lanewise._compiler.frontend.values import KernelValue, Names, Number, NumberType, Unusable
 from lanewise._compiler.ir import FALSE, TRUE, Const, Region, Undef, Value
 from lanewise._compiler.ir.nodes import next_serial
-from lanewise._core.errors import CompileError
 
-Names = dict[str, Any]
 RESULT = "<result>"  # where a return value, or a conditional expression's, travels in `Names`
 
 
 class Exit(enum.IntEnum):  # a plain enum hashes slowly
+    """A way of leaving a statement."""
+
     NEXT = enum.auto()
     BREAK = enum.auto()
     CONTINUE = enum.auto()
@@ -41,6 +38,8 @@ class Exit(enum.IntEnum):  # a plain enum hashes slowly
 
 
 class Path(NamedTuple):
+    """The threads that leave a statement in one way, and their variables."""
+
     taken: Value
     names: Names
 
@@ -50,11 +49,12 @@ Step = Callable[[Names], Flow]
 
 
 def leave(way: Exit, names: Names) -> Flow:
-    """Every thread leaves the same way."""
+    """The flow in which every thread leaves the same way."""
     return {way: Path(TRUE, names)}
 
 
 def normalise(flow: Flow) -> Flow:
+    """`flow`, with no flag if there is only one way out."""
     if len(flow) != 1:
         return flow
     ((way, path),) = flow.items()
@@ -65,41 +65,19 @@ def unset() -> Unusable:
     return Unusable("may be unset here", "give it a value on every path", current().builder.span)
 
 
-def same(a: Any, b: Any) -> bool:
-    return a is b or fingerprint(a) == fingerprint(b)
+def _differing(names: Names, others: Names) -> list[str]:
+    """The variables in `names` that `others` lacks, or has as another object.
+
+    Most are the same in both, and may be many, so Python compares them with no loop of ours.
+    """
+    theirs = map(others.get, names, repeat(MISSING))
+    return [*compress(names, map(operator.is_not, names.values(), theirs))]
 
 
-def meet(a: Any, b: Any, combine: Callable[[Any, Any, NumberType], Any]) -> Any:
-    """A variable that is `a` on one path and `b` on another. `combine` joins two numbers."""
-    if same(a, b):
-        return a
-    for side in (a, b):
-        if isinstance(side, Unusable):
-            return side
-    problem = f"is {describe(a)} on one path and {describe(b)} on another"
-    fix = "only numbers, and tuples of them, can depend on a run-time condition"
-    if isinstance(a, tuple) and isinstance(b, tuple) and len(a) == len(b):
-        met = (meet(x, y, combine) for x, y in zip(a, b, strict=True))
-        items = rebuilt(b if type(a) is tuple else a, met)
-        return next((item for item in items if isinstance(item, Unusable)), items)
-    if is_number(a) and is_number(b):
-        try:
-            return combine(a, b, meetings.meeting_type(a, b))
-        except CompileError as error:
-            problem, fix = f"{problem}: {error._cause}", error._fix or fix
-    return Unusable(problem, fix, current().builder.span)
-
-
-def carry_out(tree: Any, since: int, export: Callable[[Value], Value]) -> Any:
-    """`tree` as seen from outside a region that was begun at serial number `since`."""
-
-    def carry(leaf: Any) -> Any:
-        if type(leaf) is PythonNumber and isinstance(leaf.exact, Value):
-            carried = python.map_parts(carry, leaf)
-            return leaf if carried == leaf else carried
-        return export(leaf) if isinstance(leaf, Value) and leaf.serial > since else leaf
-
-    return map_leaves(carry, tree)
+def carried_out(names: Names, before: Names, since: int, export: ir_values.Change) -> Names:
+    """The variables as seen from outside a region, which began with those in `before`."""
+    changed = _differing(names, before)
+    return names | {name: ir_values.carried_out(names[name], since, export) for name in changed}
 
 
 class _Arms:
@@ -115,38 +93,48 @@ class _Arms:
             return then
         return self.results.setdefault((then, otherwise), Value(then.dtype))
 
-    def combine(self, a: Any, b: Any, kind: NumberType) -> Any:
+    def combine(self, a: Number, b: Number, kind: NumberType) -> KernelValue:
+        """The result of the `if` for a number that is `a` in one arm and `b` in the other."""
+        if isinstance(a, Value) and isinstance(b, Value) and a.dtype is b.dtype is kind:
+            return self.result(a, b)
         converted = []
         for region, number in zip(self.regions, (a, b), strict=True):
             with current().builder.inside(region):
-                converted.append(meetings.parts(meetings.conform(number, kind)))
-        return meetings.assembled(kind, [*map(self.result, *converted)])
+                converted.append(ir_values.holders(meetings.conform(number, kind)))
+        return ir_values.assembled(kind, [*map(self.result, *converted)])
 
-    def merge(self, then: Path | None, otherwise: Path | None) -> Path:
-        if then and otherwise:
-            absent, names = unset(), then.names | otherwise.names
-            for name in names:
-                a, b = then.names.get(name, absent), otherwise.names.get(name, absent)
-                if a is not b:
-                    names[name] = meet(a, b, self.combine)
-            return Path(self.result(then.taken, otherwise.taken), names)
-        path, order = (then, 1) if then else (otherwise, -1)
-        assert path is not None
+    def merge(self, then: Path, otherwise: Path) -> Path:
+        """The path out of the `if`, for an exit that both arms have."""
+        absent, names = unset(), then.names | otherwise.names
+        for name in _differing(then.names, otherwise.names):
+            other = otherwise.names.get(name, absent)
+            names[name] = meetings.meet(then.names[name], other, self.combine)
+        if len(names) > len(then.names):
+            for name in otherwise.names.keys() - then.names.keys():
+                names[name] = absent
+        return Path(self.result(then.taken, otherwise.taken), names)
 
-        def export(value: Value) -> Value:
-            return self.result(*(value, Undef(value.dtype))[::order])
+    def extend(self, path: Path, in_then: bool, before: Names) -> Path:
+        """The path out of the `if`, for an exit that only one arm has."""
 
-        names = {name: carry_out(x, self.since, export) for name, x in path.names.items()}
-        return Path(self.result(*(path.taken, FALSE)[::order]), names)
+        def result(value: Value, elsewhere: Value) -> Value:
+            return self.result(value, elsewhere) if in_then else self.result(elsewhere, value)
+
+        names = carried_out(path.names, before, self.since, lambda x: result(x, Undef(x.dtype)))
+        return Path(result(path.taken, FALSE), names)
 
 
 def branch(
     condition: Value,
     then: Callable[[], Flow],
     otherwise: Callable[[], Flow],
+    before: Names,
     implicit: bool = False,
 ) -> Flow:
-    """An `if`. A constant condition lowers only the arm that it picks."""
+    """An `if`. A constant condition lowers only the arm that it picks.
+
+    `before` has variables as they were ahead of it. Those that stay so cost nothing.
+    """
     if isinstance(condition, Const):
         return then() if condition.number else otherwise()
     builder, arms = current().builder, _Arms()
@@ -154,14 +142,21 @@ def branch(
         first = then()
     with builder.inside(arms.regions[1]):
         second = otherwise()
-    flow = {way: arms.merge(first.get(way), second.get(way)) for way in first | second}
+    flow = {}
+    for way, path in (first | second).items():
+        if way in first and way in second:
+            flow[way] = arms.merge(first[way], second[way])
+        else:
+            flow[way] = arms.extend(path, way in first, before)
     for side, region in enumerate(arms.regions):
         region.yields = [pair[side] for pair in arms.results]
     builder.add_if(condition, *arms.regions, implicit, list(arms.results.values()))
     return flow
 
 
-def choose(condition: Value, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
+def choose(
+    condition: Value, then: Callable[[], KernelValue], otherwise: Callable[[], KernelValue]
+) -> KernelValue:
     """`then() if condition else otherwise()`."""
     if isinstance(condition, Const):
         return then() if condition.number else otherwise()
@@ -169,6 +164,7 @@ def choose(condition: Value, then: Callable[[], Any], otherwise: Callable[[], An
         condition,
         lambda: leave(Exit.NEXT, {RESULT: then()}),
         lambda: leave(Exit.NEXT, {RESULT: otherwise()}),
+        {},
     )
     result = flow[Exit.NEXT].names[RESULT]
     if isinstance(result, Unusable):
@@ -176,40 +172,42 @@ def choose(condition: Value, then: Callable[[], Any], otherwise: Callable[[], An
     return result
 
 
-def sequence(steps: Iterable[Step], names: Names) -> Flow:
-    """Run `steps` in order. Their guards follow one another, so many exits nest no deeper."""
+def sequence(flow: Flow, steps: Iterable[Step]) -> Flow:
+    """Run `steps` in order, for the threads that go on after `flow`.
+
+    The guards follow one another, so that many exits nest no deeper than one.
+    """
     remaining = iter(steps)
     upcoming = next(remaining, None)
 
-    def run_to_next_exit(names: Names) -> Flow:
+    def run_to_next_exit(flow: Flow) -> Flow:
         nonlocal upcoming
-        flow = leave(Exit.NEXT, names)
         while upcoming is not None and len(flow) == 1 and Exit.NEXT in flow:
             flow = upcoming(flow[Exit.NEXT].names)
             upcoming = next(remaining, None)
         return flow
 
-    flow = run_to_next_exit(names)
+    flow = run_to_next_exit(flow)
     while upcoming is not None and Exit.NEXT in flow:
         flow = _guard(flow, run_to_next_exit)
     return flow
 
 
-def _guard(flow: Flow, step: Step) -> Flow:
-    """Run `step` for the threads that have not left yet."""
+def _guard(flow: Flow, go_on: Callable[[Flow], Flow]) -> Flow:
+    """Call `go_on` under an `if`, for the threads that have not left yet."""
     left = dict(flow)
     running = left.pop(Exit.NEXT)
     inner: Flow = {}
 
     def run() -> Flow:
-        inner.update(step(running.names))
+        inner.update(go_on(leave(Exit.NEXT, dict(running.names))))
         return inner
 
-    # Exits that `step` does not add to stay out of the merge, which keeps their flags uniform.
-    merged = branch(
-        running.taken, run, lambda: {way: left[way] for way in inner if way in left}, implicit=True
-    )
-    return normalise(left | merged)
+    def skip() -> Flow:
+        # Exits that `run` does not add to stay out of the merge, which keeps their flags uniform.
+        return {way: left[way] for way in inner if way in left}
+
+    return normalise(left | branch(running.taken, run, skip, running.names, implicit=True))
 
 
 def redirect(flow: Flow, source: Exit, target: Exit) -> Flow:
@@ -221,6 +219,6 @@ def redirect(flow: Flow, source: Exit, target: Exit) -> Flow:
     if joined is None:
         return rest | {target: moved}
     merged = branch(
-        moved.taken, lambda: leave(target, moved.names), lambda: {target: joined}, implicit=True
+        moved.taken, lambda: leave(target, moved.names), lambda: {target: joined}, {}, implicit=True
     )
     return normalise(rest | merged)

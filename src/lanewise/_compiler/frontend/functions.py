@@ -12,6 +12,7 @@ from typing import Any, Generic, ParamSpec, TypeVar
 from lanewise._compiler.frontend import context
 from lanewise._compiler.frontend.annotations import Annotation, interpret
 from lanewise._compiler.frontend.source import Source
+from lanewise._compiler.frontend.values import KernelValue, Names
 from lanewise._core.errors import CompileError
 from lanewise._core.lazy import lazy
 
@@ -19,10 +20,10 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 
-class Func(Generic[P, R]):
+class Func:
     """A function in the kernel language, as the compiler sees it: a kernel, or one to inline."""
 
-    def __init__(self, function: Callable[P, R], scope: Mapping[str, Any]) -> None:
+    def __init__(self, function: Callable[..., object], scope: Mapping[str, object]) -> None:
         """`scope` holds the local names around the definition, which annotations may mention."""
         if not isinstance(function, FunctionType) or function.__name__ == "<lambda>":
             raise CompileError(f"{function!r} is not a Python function", "define it with `def`")
@@ -35,7 +36,7 @@ class Func(Generic[P, R]):
     def signature(self) -> inspect.Signature:
         return inspect.signature(self.function, follow_wrapped=False)
 
-    def _read_annotations(self, scope: Mapping[str, Any]) -> dict[str, Annotation]:
+    def _read_annotations(self, scope: Mapping[str, object]) -> dict[str, Annotation]:
         found, which = {}, "an annotation"
         try:
             # Since Python 3.14, asking for them evaluates them.
@@ -76,13 +77,18 @@ class KernelCallable(Generic[P, R]):
         usable = all(p.name in names for p in needed)
         return names, range(len(needed), len(names) + 1 if usable else 0)
 
-    def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Mapping[str, Any]:
+    def _check_call(self, args: Sequence[KernelValue], kwargs: Names) -> None:
+        """Refuse a call whose arguments do not fit the parameters."""
+        if kwargs or len(args) not in self._positional[1]:
+            self._bind(args, kwargs)
+
+    def _bind(self, args: Sequence[KernelValue], kwargs: Names) -> Names:
         """The arguments of a call, by parameter, without defaults."""
         names, counts = self._positional
         if not kwargs and len(args) in counts:
             return dict(zip(names, args, strict=False))
         try:
-            return self._signature.bind(*args, **kwargs).arguments
+            return dict(self._signature.bind(*args, **kwargs).arguments)
         except TypeError as error:
             raise CompileError(
                 f"`{self.__name__}` cannot be called so: {error}",
@@ -97,7 +103,9 @@ class KernelCallable(Generic[P, R]):
 
 
 class Inlined(KernelCallable[P, R]):
-    def __init__(self, function: Callable[P, R], scope: Mapping[str, Any]) -> None:
+    """A `@lw.func`, whose body is lowered anew at each call."""
+
+    def __init__(self, function: Callable[P, R], scope: Mapping[str, object]) -> None:
         definition = Func(function, scope)
         super().__init__(function)
         self._func = definition
@@ -130,7 +138,20 @@ class Intrinsic(KernelCallable[P, R]):
 
 
 def intrinsic(function: Callable[P, R]) -> Callable[P, R]:
+    """Make `function` an `Intrinsic`."""
     return Intrinsic(function)
+
+
+def intrinsic_giving(seen_as: type[R]) -> Callable[[Callable[P, object]], Callable[P, R]]:
+    """`intrinsic`, for a function whose result kernels know by another type.
+
+    Where the function returns an `ir.Value`, say, mypy should tell the kernel that it has a number.
+    """
+
+    def decorate(function: Callable[P, Any]) -> Callable[P, R]:
+        return Intrinsic(function)
+
+    return decorate
 
 
 class _HostAndKernel(Intrinsic[P, R]):

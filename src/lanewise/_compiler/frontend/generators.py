@@ -7,18 +7,17 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Iterable
-from typing import Any
 
 from lanewise._compiler.frontend.context import current
-from lanewise._compiler.frontend.flow import Names, same
-from lanewise._compiler.frontend.values import Unusable
+from lanewise._compiler.frontend.flattening import same
+from lanewise._compiler.frontend.values import KernelValue, Names, Unusable, Values
 from lanewise._compiler.ir import Region
 from lanewise._core.errors import CompileError
 
 _FIX = "wrap it in `tuple(...)`, which evaluates it where it stands"
 
 
-class Generated(tuple[Any, ...]):
+class Generated(tuple[KernelValue, ...]):
     """The items of a generator, and what must still hold where they are used."""
 
     read: Names  # the variables that it reads, as they were
@@ -27,8 +26,10 @@ class Generated(tuple[Any, ...]):
     loop_depth: int
 
 
-def generate(node: ast.GeneratorExp, names: Names, items: Callable[[], Iterable[Any]]) -> Generated:
-    """A generator that is not used up on the spot."""
+def generate(
+    node: ast.GeneratorExp, names: Names, items: Callable[[], Iterable[KernelValue]]
+) -> Generated:
+    """Evaluate the `items` of a generator that is not used up on the spot."""
     context = current()
     builder = context.builder
     length, writes = len(builder.region.ops), builder.writes
@@ -46,7 +47,7 @@ def generate(node: ast.GeneratorExp, names: Names, items: Callable[[], Iterable[
     return generated
 
 
-def iterator(items: Iterable[Any]) -> tuple[Any, ...]:
+def iterator(items: Iterable[KernelValue]) -> Values:
     """The result of `zip` or `enumerate`, whose items are settled but can be taken only once."""
     if current().in_library:
         return tuple(items)
@@ -69,9 +70,8 @@ def require_current(generated: Generated, names: Names) -> None:
             )
 
 
-def take(name: str, names: Names) -> Generated:
-    """The generator that a variable holds. It can be taken only once."""
-    generated: Generated = names[name]
+def take(generated: Generated, name: str, names: Names) -> Generated:
+    """Take the generator that the variable `name` holds, which leaves that variable unusable."""
     if generated.loop_depth != current().loop_depth:
         raise CompileError(f"the generator `{name}` would be used up by the first iteration", _FIX)
     require_current(generated, names)

@@ -12,11 +12,14 @@ from lanewise._core.errors import CompileError, Span
 MAX_STATEMENTS = 250_000
 MAX_CALL_DEPTH = 48
 MAX_RECURSIVE_CALLS = 10_000
-MAX_LOOP_DEPTH = 12  # each level may have the levels inside it lowered twice
+MAX_LOOP_DEPTH = 12
+_MAX_FAILED_RETRIES = 4  # of one loop
 _FORECAST_EVERY = 2048  # statements
 
 
 class _Unrolling:
+    """How far an unrolled loop has got."""
+
     def __init__(self, iterations: int) -> None:
         self.left = iterations  # not yet begun
         self.began_at: int | None = None  # the count of statements, when this iteration began
@@ -31,6 +34,7 @@ class Growth:
         self.rehearsing = False  # what is lowered now will be thrown away
         self._statements = 0
         self._recursive_calls = 0
+        self._failed_retries: tuple[object, ...] = ()  # the loops, since a retry last succeeded
         self._loops: list[_Unrolling] = []
 
     def checkpoint(self) -> Callable[[], None]:
@@ -70,9 +74,19 @@ class Growth:
                 "merge some into one loop, and split its counter with `divmod`",
             )
 
+    def may_retry(self, loop: object) -> bool:
+        """Whether to lower a loop's body in another way, now that one way has raised an error.
+
+        Every loop around it will retry too, so without a limit the work would double at each level.
+        """
+        return not self.hopeless and self._failed_retries.count(loop) < _MAX_FAILED_RETRIES
+
+    def count_retry(self, loop: object, succeeded: bool) -> None:
+        self._failed_retries = () if succeeded else (*self._failed_retries, loop)
+
     @contextmanager
     def unrolling(self, iterations: int) -> Iterator[Callable[[], None]]:
-        """Gives a function to call as each iteration begins."""
+        """Count an unrolled loop. This yields a function to call as each iteration begins."""
         loop = _Unrolling(iterations)
 
         def begin_iteration() -> None:

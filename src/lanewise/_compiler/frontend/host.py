@@ -6,37 +6,33 @@ import builtins
 from collections import namedtuple
 from functools import partial
 from operator import getitem
-from types import CellType, ModuleType
-from typing import Any
+from types import CellType, FunctionType, ModuleType
 
 from lanewise._compiler.frontend import advice
 from lanewise._compiler.frontend.captures import MISSING, adopt, is_inert, is_ours, reveal
 from lanewise._compiler.frontend.context import current
 from lanewise._compiler.frontend.functions import Func, KernelCallable
+from lanewise._compiler.frontend.values import KernelValue, Table
 from lanewise._core.errors import CompileError
 
 _BUILT_IN = frozenset({bool, int, float, str, tuple, range})
 _FIELD = type(vars(namedtuple("Example", "field"))["field"])
 
 
-def _read_cell(cell: CellType) -> Any:
+def _read_cell(cell: CellType) -> object:
     try:
         return cell.cell_contents
     except ValueError:
         return MISSING
 
 
-class Table(dict[Any, Any]):
-    """A dict of the library's own. It never changes, so intrinsics may read it directly."""
-
-
-def _adopt_from_library(value: Any) -> Any:
+def _adopt_from_library(value: object) -> KernelValue:
     if type(value) is dict:
         return Table({key: _adopt_from_library(item) for key, item in value.items()})
     return adopt(value)
 
 
-def _look_up(func: Func[..., Any], scope: dict[str, Any] | CellType, name: str) -> Any:
+def _look_up(func: Func, scope: dict[str, object] | CellType, name: str) -> KernelValue:
     if isinstance(scope, CellType):
         read = partial(_read_cell, scope)
     else:
@@ -46,7 +42,7 @@ def _look_up(func: Func[..., Any], scope: dict[str, Any] | CellType, name: str) 
     return current().captures.watch((id(scope), name), read)
 
 
-def read_name(func: Func[..., Any], name: str) -> Any:
+def read_name(func: Func, name: str) -> KernelValue:
     """The global, closure variable or built-in that `name` means inside `func`."""
     function = func.function
     free = function.__code__.co_freevars
@@ -61,27 +57,28 @@ def read_name(func: Func[..., Any], name: str) -> Any:
     return value
 
 
-def _is_field(owner: Any, name: str) -> bool:
+def is_field(owner: object, name: str) -> bool:
     """Whether `name` is a field of a named tuple, and so one of its items."""
     return isinstance(owner, tuple) and type(getattr(type(owner), name, None)) is _FIELD
 
 
-def _is_settled(owner: Any) -> bool:
+def _is_settled(owner: object) -> bool:
     """Whether the attributes of `owner` can never change."""
     kind = type(owner)
-    if kind is ModuleType or isinstance(owner, type):
-        home: str = owner.__name__ if kind is ModuleType else owner.__module__
-        return home.split(".")[0] == "lanewise"
+    if type(owner) is ModuleType:
+        return owner.__name__.split(".")[0] == "lanewise"
+    if isinstance(owner, type):
+        return owner.__module__.split(".")[0] == "lanewise"
     if kind in _BUILT_IN or (is_ours(owner) and not isinstance(owner, KernelCallable)):
         return True
     return kind.__module__.startswith("lanewise.ops") and is_inert(owner)
 
 
-def read_attribute(func: Func[..., Any], owner: Any, name: str) -> Any:
+def read_attribute(func: Func, owner: object, name: str) -> KernelValue:
     """An attribute of a compile-time value, as `func` reads it."""
     if func.source.in_library and type(owner) is ModuleType:
         value = _adopt_from_library(getattr(owner, name, MISSING))
-    elif _is_field(owner, name):
+    elif is_field(owner, name):
         value = getattr(owner, name)
     elif _is_settled(owner):
         value = adopt(getattr(reveal(owner), name, MISSING))
@@ -92,11 +89,11 @@ def read_attribute(func: Func[..., Any], owner: Any, name: str) -> Any:
     return value
 
 
-def _positional_default(function: Any, from_end: int) -> Any:
-    return function.__defaults__[from_end]
+def _positional_default(function: FunctionType, from_end: int) -> object:
+    return (function.__defaults__ or ())[from_end]
 
 
-def read_default(func: Func[..., Any], name: str) -> Any:
+def read_default(func: Func, name: str) -> KernelValue:
     """The default value of the parameter `name` of `func`."""
     function, parameter = func.function, func.signature.parameters[name]
     if func.source.in_library or parameter.default is parameter.empty:

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from typing import Any
 
 from lanewise._compiler.frontend import arithmetic, static
 from lanewise._compiler.frontend import python_numbers as python
 from lanewise._compiler.frontend import typing_rules as rules
-from lanewise._compiler.frontend.values import is_literal, map_leaves
+from lanewise._compiler.frontend.values import KernelValue, Operator, Values, is_literal
 
 
-def _operator(op: Callable[..., Any], swapped: bool = False) -> Callable[..., Any]:
+def _operator(
+    op: Operator, swapped: bool = False
+) -> Callable[[_Coordinate, _Coordinate | int], _Coordinate]:
     def apply(self: _Coordinate, other: _Coordinate | int) -> _Coordinate:
-        operands = self.number, other.number if isinstance(other, _Coordinate) else other
-        return _Coordinate(arithmetic.binary(op, *(operands[::-1] if swapped else operands)))
+        a, b = self.number, other.number if isinstance(other, _Coordinate) else other
+        return _Coordinate(arithmetic.binary(op, b, a) if swapped else arithmetic.binary(op, a, b))
 
     return apply
 
@@ -23,7 +24,7 @@ def _operator(op: Callable[..., Any], swapped: bool = False) -> Callable[..., An
 class _Coordinate:
     """A Python integer of the kernel, with the operators that a layout applies to it."""
 
-    def __init__(self, number: Any) -> None:
+    def __init__(self, number: KernelValue) -> None:
         self.number = number
 
     __add__ = __radd__ = _operator(operator.add)
@@ -36,16 +37,19 @@ class _Coordinate:
     __lshift__, __rshift__ = _operator(operator.lshift), _operator(operator.rshift)
 
 
-def _coordinate(x: Any) -> _Coordinate | int:
-    rules.require_integer(x, "a coordinate")
-    return x if is_literal(x) else _Coordinate(python.of(x))
+def _coordinate(x: KernelValue) -> object:
+    """`x` as a layout takes it: an integer, or nested tuples of them."""
+    if isinstance(x, tuple):
+        return tuple(map(_coordinate, x))
+    number = rules.require_integer(x, "a coordinate")
+    return number if is_literal(number) else _Coordinate(python.of(number))
 
 
-def call(layout: Any, args: tuple[Any, ...]) -> Any:
-    """The offset, as a Python integer."""
+def call(layout: Callable[..., object], args: Values) -> KernelValue:
+    """The offset that `layout(*args)` gives, as a Python integer."""
 
-    def offset() -> Any:
-        found = layout(*map_leaves(_coordinate, args))
+    def offset() -> object:
+        found = layout(*map(_coordinate, args))
         return found.number if isinstance(found, _Coordinate) else found
 
     return static.evaluate(offset)

@@ -23,7 +23,7 @@ from functools import partial
 from importlib.machinery import SourceFileLoader
 from itertools import chain
 from types import CodeType, FrameType, FunctionType, ModuleType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from lanewise._compiler.frontend.fingerprints import fingerprint
 from lanewise._core.lazy import IMPORTED_AT
@@ -64,7 +64,7 @@ def texts(function: FunctionType) -> list[Text]:
     return [present] if lines else []
 
 
-def _is_as_loaded(path: str, scope: dict[str, Any]) -> bool:
+def _is_as_loaded(path: str, scope: dict[str, object]) -> bool:
     if linecache.cache.get(path, ())[1:2] in ((), (None,)):
         return True  # the lines have no file's time, so they are a notebook's cell or the like
     try:
@@ -87,7 +87,7 @@ def _is_as_loaded(path: str, scope: dict[str, Any]) -> bool:
     return frame is not None  # the module is being imported now
 
 
-def _stamps(path: str, scope: dict[str, Any]) -> Iterator[tuple[int, int]]:
+def _stamps(path: str, scope: dict[str, object]) -> Iterator[tuple[int, int]]:
     """The time and size of the source that each of the module's `.pyc` files records (PEP 552)."""
     if cached := getattr(scope.get("__spec__"), "cached", None):
         folder, stem = os.path.dirname(cached), os.path.splitext(os.path.basename(path))[0]
@@ -100,8 +100,8 @@ def _stamps(path: str, scope: dict[str, Any]) -> Iterator[tuple[int, int]]:
                     yield modified, size
 
 
-def _is_rewritten(code: CodeType, scope: dict[str, Any]) -> bool:
-    """Whether it came through a hook, such as pytest's, that may have added instructions."""
+def _is_rewritten(code: CodeType, scope: dict[str, object]) -> bool:
+    """Whether `code` came through a hook, such as pytest's, that may have added instructions."""
     loader = scope.get("__loader__")
     home = (loader if isinstance(loader, type) else type(loader)).__module__
     is_hook = loader is not None and "importlib" not in home and home != "zipimport"
@@ -109,7 +109,7 @@ def _is_rewritten(code: CodeType, scope: dict[str, Any]) -> bool:
 
 
 def matches(
-    code: CodeType, scope: dict[str, Any], text: Text, block: str, tree: ast.FunctionDef
+    code: CodeType, scope: dict[str, object], text: Text, block: str, tree: ast.FunctionDef
 ) -> bool:
     """Whether `code` was made from `block`, a part of `text` that parses as `tree`."""
     if not text.is_as_loaded and _says_more_than_bytecode(tree):
@@ -133,13 +133,13 @@ def matches(
 
 
 def _says_more_than_bytecode(tree: ast.FunctionDef) -> bool:
-    """Python drops the annotations of local variables, and under `-O` it drops assertions."""
+    """Whether `tree` has what Python drops: annotations of locals, and assertions under `-O`."""
     dropped = (ast.AnnAssign, ast.Assert) if sys.flags.optimize else ast.AnnAssign
     return any(isinstance(node, dropped) for node in ast.walk(tree))
 
 
 def _compiled_again(
-    code: CodeType, scope: dict[str, Any], text: Text, block: str, optimize: int = -1
+    code: CodeType, scope: dict[str, object], text: Text, block: str, optimize: int = -1
 ) -> Iterator[CodeType]:
     """The function as compiled in each setting that it may have had, the quickest first."""
     indent = block[: len(block) - len(block.lstrip())]
@@ -170,8 +170,8 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
             yield from _nested(constant)
 
 
-def _exactly(code: CodeType, with_places: bool) -> list[Any]:
-    """Its instructions and their operands. Places are counted from its first line."""
+def _exactly(code: CodeType, with_places: bool) -> list[object]:
+    """The instructions of `code` and their operands. Places are counted from its first line."""
     constants = [
         _exactly(x, with_places) if isinstance(x, CodeType) else _constant(x)
         for x in code.co_consts
@@ -186,7 +186,7 @@ def _constant(x: object) -> Hashable:
 
 
 def _roughly(code: CodeType, with_columns: bool) -> set[Hashable]:
-    """The names, constants and operators in its body, each with its place."""
+    """The names, constants and operators in `code`, each with its place."""
     found: set[Hashable] = set()
     for step in chain(*map(dis.get_instructions, _nested(code))):
         place, is_telling = step.positions, step.opname.startswith(_TELLING)

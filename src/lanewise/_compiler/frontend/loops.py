@@ -1,145 +1,151 @@
-"""Run-time loops."""
+"""Run-time loops.
+
+    total = 0.0                   %total = loop 0, %n, 1, 0.0
+    for j in range(n):                with %j, %before
+        total += a[j]                 %after = add %before, (load %j @a)
+                                      yield True, %after
+
+The body yields whether to go on, and then each carried value. Beside the variables that the loop
+changes, it carries a flag for each early exit, and the variables that the exit takes along.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
-from typing import Any
+import ast
+from collections.abc import Callable, Sequence
 
-from lanewise._compiler.frontend import meetings, plans
+from lanewise._compiler.frontend import ir_values, plans, syntax
 from lanewise._compiler.frontend.context import current
+from lanewise._compiler.frontend.flattening import leaves, map_leaves
 from lanewise._compiler.frontend.flow import (
     Exit,
     Flow,
-    Names,
     Path,
-    carry_out,
+    carried_out,
     normalise,
     redirect,
     unset,
 )
-from lanewise._compiler.frontend.plans import Carried, Undecided
-from lanewise._compiler.frontend.values import Unusable, is_number, is_static, leaves, map_leaves
+from lanewise._compiler.frontend.plans import Carried
+from lanewise._compiler.frontend.settling import settle
+from lanewise._compiler.frontend.values import KernelValue, Names, Planned, PythonNumber, Unusable
 from lanewise._compiler.ir import FALSE, TRUE, Const, Region, Undef, Value
 from lanewise._compiler.ir.nodes import next_serial
-from lanewise._core.errors import CompileError
 from lanewise._dtypes import DType
 
-Body = Callable[[Names, Value | None], Flow]
+# Lowers one iteration, given the variables and the counter. A `while` loop has no counter.
+Iteration = Callable[[Names, Value | None], Flow]
 
 
-def _enter(plan: Any) -> Any:
-    return plans.placeholder(plan.type) if isinstance(plan, Carried | Undecided) else plan
+def _enter(leaf: KernelValue) -> KernelValue:
+    return plans.placeholder(leaf.type) if isinstance(leaf, Planned) else leaf
 
 
-def _is_known(x: Any) -> bool:
-    return is_number(x) and is_static(x)
+class _Body:
+    """A loop's body, lowered under one set of plans."""
 
-
-def _unless_known(x: Any) -> Any:
-    return x if _is_known(x) else plans.first_guess(x)
-
-
-class _Attempt:
-    """One lowering of a loop's body under one plan."""
-
-    def __init__(self, names: Names, planned: Names, counter: DType | None, body: Body) -> None:
+    def __init__(
+        self, names: Names, planned: Names, counter: DType | None, iteration: Iteration
+    ) -> None:
         self.since = next_serial()
         self.plans = planned
         self.entered = {name: map_leaves(_enter, plan) for name, plan in planned.items()}
         self.region = Region([Value(counter)] if counter else [])
         with current().builder.inside(self.region):
-            flow = body(names | self.entered, self.region.params[0] if counter else None)
+            flow = iteration(names | self.entered, self.region.params[0] if counter else None)
             self.flow = redirect(flow, Exit.CONTINUE, Exit.NEXT)
-            repeating = self.flow.get(Exit.NEXT)
-            self.ended = repeating.names if repeating else self.entered
+            self.repeating = self.flow.get(Exit.NEXT)
+            self.ended = self.repeating.names if self.repeating else self.entered
             self.revised = plans.revise(planned, self.entered, self.ended)
 
 
-def _settle(names: Names, changing: Names, counter: DType | None, body: Body) -> _Attempt:
-    guessed = {name: map_leaves(plans.first_guess, value) for name, value in changing.items()}
-    try:
-        attempt = _Attempt(names, guessed, counter, body)
-    except CompileError as error:
-        # The body may need a number at compile time, which is fine if it never changes it.
-        kept = {name: map_leaves(_unless_known, value) for name, value in changing.items()}
-        if not any(map(_is_known, leaves((*changing.values(),)))) or current().growth.hopeless:
-            raise
-        try:
-            attempt = _Attempt(names, kept, counter, body)
-        except CompileError:
-            raise error from None
-        if attempt.revised:
-            raise
-    while attempt.revised:
-        attempt = _Attempt(names, attempt.revised, counter, body)
-    return attempt
+class _Loop:
+    """A `loop` operation under construction around its body."""
+
+    def __init__(self, body: _Body, before: Names) -> None:
+        self.body, self.before = body, before
+        self.initial: list[Value] = []
+        self.results: list[Value] = []
+        self._exported: dict[Value, Value] = {}
+
+    def carry(self, start: Value, following: Value, param: Value | None = None) -> Value:
+        """Add a carried value, and give the loop's result for it."""
+        self.initial.append(start)
+        self.body.region.params.append(param or Value(start.dtype))
+        self.body.region.yields.append(following)
+        self.results.append(Value(start.dtype))
+        return self.results[-1]
+
+    def carry_variable(self, name: str) -> KernelValue:
+        """Carry each number that the variable's plan lists. Gives the variable after the loop."""
+        body, finals = self.body, {}
+        plan, entered = body.plans[name], body.entered[name]
+        if isinstance(plan, Unusable):
+            return plan
+        stages = plan, self.before[name], entered, body.ended[name]
+        for leaf, start, param, following in zip(*map(leaves, stages), strict=True):
+            if isinstance(leaf, Carried):
+                assert isinstance(param, Value | PythonNumber)
+                with current().builder.inside(body.region):
+                    (last,) = ir_values.holders(plans.conform(following, leaf.type))
+                (first,) = ir_values.holders(plans.conform(start, leaf.type))
+                (held,) = ir_values.holders(param)
+                finals[held] = self.carry(first, last, held)
+        return ir_values.carried_out(entered, body.since, finals.__getitem__)
+
+    def export(self, inner: Names) -> Names:
+        """Variables of the last iteration, as seen after the loop."""
+
+        def result(value: Value) -> Value:
+            if value not in self._exported:
+                self._exported[value] = self.carry(Undef(value.dtype), value)
+            return self._exported[value]
+
+        return carried_out(inner, self.before, self.body.since, result)
 
 
-def lower_loop(
-    names: Names, assigned: Collection[str], bounds: Sequence[Value], body: Body
-) -> Flow:
+def lower_loop(node: ast.stmt, names: Names, bounds: Sequence[Value], iteration: Iteration) -> Flow:
     """A loop over `range(*bounds)`, or with no bounds one that ends only by an exit."""
-    builder = current().builder
-    changing = {name: value for name, value in names.items() if name in assigned}
-    current().growth.check_loop_depth(current().loop_depth + 1)
-    current().loop_depth += 1
+    context, assigned = current(), syntax.assigned_names(node)
+    counter = bounds[0].dtype if bounds else None
+    changing = [name for name in names if name in assigned]
+    context.growth.check_loop_depth(context.loop_depth + 1)
+    context.loop_depth += 1
     try:
-        attempt = _settle(names, changing, bounds[0].dtype if bounds else None, body)
+        body = settle(
+            node,
+            names,
+            changing,
+            lambda planned: _Body(names, planned, counter, iteration),
+            hides_values=True,
+        )
     finally:
-        current().loop_depth -= 1
-    region, repeating = attempt.region, attempt.flow.get(Exit.NEXT)
+        context.loop_depth -= 1
+
+    loop, repeating = _Loop(body, names), body.repeating
     proceed = repeating.taken if repeating else FALSE
-    region.yields.append(proceed)
-    initial: list[Value] = []
-    results: list[Value] = []
-    outside: dict[Value, Value] = {}
-
-    def carry(start: Value, following: Value, param: Value | None = None) -> Value:
-        initial.append(start)
-        region.params.append(param or Value(start.dtype))
-        region.yields.append(following)
-        results.append(Value(start.dtype))
-        return results[-1]
-
-    def export(value: Value) -> Value:
-        if value not in outside:
-            outside[value] = carry(Undef(value.dtype), value)
-        return outside[value]
-
-    def exported(inner: Names) -> Names:
-        return {name: carry_out(x, attempt.since, export) for name, x in inner.items()}
-
-    exhausted = dict(names)
-    for name, plan in attempt.plans.items():
-        finals = {}
-        if not isinstance(plan, Unusable):
-            stages = (plan, names[name], attempt.entered[name], attempt.ended[name])
-            for leaf, start, param, following in zip(*map(leaves, stages), strict=True):
-                if isinstance(leaf, Carried):
-                    with builder.inside(region):
-                        (last,) = meetings.parts(plans.conform(following, leaf.type))
-                    (first,) = meetings.parts(plans.conform(start, leaf.type))
-                    (held,) = meetings.parts(param)
-                    finals[held] = carry(first, last, held)
-        exhausted[name] = carry_out(attempt.entered[name], attempt.since, finals.__getitem__)
-
+    body.region.yields.append(proceed)
+    exhausted = names | {name: loop.carry_variable(name) for name in changing}
     flow: Flow = {
-        way: Path(carry(FALSE, path.taken), exported(path.names))
-        for way, path in attempt.flow.items()
+        way: Path(loop.carry(FALSE, path.taken), loop.export(path.names))
+        for way, path in body.flow.items()
         if way is not Exit.NEXT
     }
     runs = certainly_runs(bounds)
     if bounds and (repeating or not runs):
+        # These get their only meaning inside the loop, so they have one after it only if it ran.
         fresh = [name for name in assigned if isinstance(exhausted.get(name, unset()), Unusable)]
         if runs and repeating:
-            exhausted |= exported({n: repeating.names[n] for n in fresh if n in repeating.names})
+            last = repeating.names
+            exhausted |= loop.export({name: last[name] for name in fresh if name in last})
         else:
             exhausted |= {name: unset() for name in fresh if name not in exhausted}
-        flow[Exit.NEXT] = Path(carry(TRUE, proceed), exhausted)
-    builder.add_loop(bounds, initial, region, results)
+        flow[Exit.NEXT] = Path(loop.carry(TRUE, proceed), exhausted)
+    context.builder.add_loop(bounds, loop.initial, body.region, loop.results)
     return redirect(normalise(flow), Exit.BREAK, Exit.NEXT)
 
 
 def certainly_runs(bounds: Sequence[Value]) -> bool:
+    """Whether a loop over `range(*bounds)` is known to have an iteration."""
     numbers = [bound.number for bound in bounds if isinstance(bound, Const)]
     return len(numbers) == 3 and bool(range(*numbers))

@@ -1,23 +1,66 @@
-"""The type of a variable that is one number on one path, and another on another."""
+"""What a variable becomes where two paths meet, and it is not the same on both."""
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable, Iterable
 
 from lanewise import _dtypes as dtypes
 from lanewise._compiler.frontend import python_floats, python_integers
 from lanewise._compiler.frontend import python_numbers as python
 from lanewise._compiler.frontend import typing_rules as rules
-from lanewise._compiler.frontend.values import Open, PythonNumber, PythonType, is_static
+from lanewise._compiler.frontend.context import current
+from lanewise._compiler.frontend.flattening import common_form, rebuilt, same, zip_parts
+from lanewise._compiler.frontend.known import describe, is_static
+from lanewise._compiler.frontend.values import (
+    KernelValue,
+    Number,
+    NumberType,
+    Open,
+    PythonNumber,
+    PythonType,
+    Unusable,
+    is_number,
+)
 from lanewise._compiler.ir import Value
 from lanewise._compiler.ir.intervals import hull
 from lanewise._core.errors import CompileError
 from lanewise._dtypes import DType, f32, f64, u64
 
-NumberType = DType | PythonType
+# Gives what stands for two numbers, given the type in which they meet.
+Combine = Callable[[Number, Number, NumberType], KernelValue]
 
 
-def meeting_type(a: Any, b: Any) -> NumberType:
+def meet(a: KernelValue, b: KernelValue, combine: Combine) -> KernelValue:
+    """A variable that is `a` on one path and `b` on another. It is `Unusable` if they clash."""
+    if a is b:
+        return a
+    if (pairs := zip_parts(a, b)) is not None:
+        return joined(a, b, [meet(x, y, combine) for x, y in pairs])
+    if same(a, b):
+        return a
+    for side in (a, b):
+        if isinstance(side, Unusable):
+            return side
+    reason, fix = "", "only numbers, and tuples of them, can depend on a run-time condition"
+    if is_number(a) and is_number(b):
+        try:
+            return combine(a, b, _meeting_type(a, b))
+        except CompileError as error:
+            reason, fix = f": {error._cause}", error._fix or fix
+    problem = f"is {describe(a)} on one path and {describe(b)} on another{reason}"
+    return Unusable(problem, fix, current().builder.span)
+
+
+def joined(a: KernelValue, b: KernelValue, met: Iterable[KernelValue]) -> KernelValue:
+    """What stands for `a` and `b`, given their parts once `met`. One clash spoils the whole."""
+    items = tuple(met)
+    clash = next((item for item in items if isinstance(item, Unusable)), None)
+    return clash or rebuilt(common_form(a, b), items)
+
+
+def _meeting_type(a: Number, b: Number) -> NumberType:
+    if isinstance(a, Value) and isinstance(b, Value) and a.dtype is b.dtype:
+        return a.dtype
     if rules.is_bool(a) and rules.is_bool(b):
         return dtypes.bool
     for whole, other in ((a, b), (b, a)):
@@ -31,13 +74,15 @@ def meeting_type(a: Any, b: Any) -> NumberType:
     return dtype or _python_type(python.type_of(a), python.type_of(b))
 
 
-def _may_become_float(x: Any) -> bool:
-    if isinstance(x, Value):
-        return False
-    return is_static(x) or bool(x.type.open or x.type.literals)
+def _may_become_float(x: Number) -> bool:
+    """Whether an integer is made only of literals, as the 0 that starts a sum of floats is."""
+    if isinstance(x, PythonNumber):
+        return is_static(x) or bool(x.type.open or x.type.literals)
+    return not isinstance(x, Value)
 
 
-def _fixed_type(fixed: DType, x: Any) -> DType | None:
+def _fixed_type(fixed: DType, x: Number) -> DType | None:
+    """The fixed type in which `x` meets a number of the type `fixed`. None stands for Python's."""
     if isinstance(x, Value) or rules.is_bool(x):
         return rules.beside(fixed, x)
     kind = python.type_of(x)
@@ -71,7 +116,7 @@ def _python_type(a: PythonType, b: PythonType) -> PythonType:
     return kind._replace(literals=extremes, open=max(a.open, b.open))
 
 
-def conform(x: Any, kind: NumberType) -> Value | PythonNumber:
+def conform(x: Number, kind: NumberType) -> Value | PythonNumber:
     """`x` as a number of this type. What is known at compile time stays so."""
     if isinstance(kind, DType):
         return rules.as_type(x, kind)
@@ -82,15 +127,3 @@ def conform(x: Any, kind: NumberType) -> Value | PythonNumber:
     if isinstance(number.exact, int):
         return python.make(kind, int(number.exact))
     return PythonNumber(kind, python.convert(number, kind.storage))
-
-
-def parts(x: Value | PythonNumber) -> list[Value]:
-    """The values that hold `x`."""
-    if isinstance(x, Value):
-        return [x]
-    return [python.stored(x), *([x.single] if x.single else [])]
-
-
-def assembled(kind: NumberType, values: list[Value]) -> Value | PythonNumber:
-    """The number of this type whose `parts` are `values`."""
-    return values[0] if isinstance(kind, DType) else python.make(kind, *values)

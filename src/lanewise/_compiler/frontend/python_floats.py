@@ -14,7 +14,7 @@ from functools import lru_cache
 from lanewise._compiler.frontend import python_numbers as python
 from lanewise._compiler.frontend.context import current
 from lanewise._compiler.frontend.python_numbers import ANY_FLOAT
-from lanewise._compiler.frontend.values import Open, PythonNumber, PythonType
+from lanewise._compiler.frontend.values import Number, Open, PythonNumber, PythonType
 from lanewise._compiler.ir import Kind, ops
 from lanewise._dtypes import f32, f64
 
@@ -105,7 +105,7 @@ def unary(kind: Kind, x: PythonNumber) -> PythonNumber:
     return PythonNumber(result, builder.value(kind, python.stored(x)), single)
 
 
-def computed(value: object, *operands: PythonNumber) -> PythonNumber:
+def computed(value: Number, *operands: PythonNumber) -> PythonNumber:
     """An f64 that the library computed from `operands`."""
     per_launch = all(operand.type.per_launch for operand in operands)
     return PythonNumber(ANY_FLOAT._replace(per_launch=per_launch), python.of(value).exact)

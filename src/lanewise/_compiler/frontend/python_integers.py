@@ -6,21 +6,20 @@ u64 if an operand needs that and it cannot be negative, and otherwise in i64.
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
 
 from lanewise import _dtypes as dtypes
+from lanewise._compiler.frontend import escapes
 from lanewise._compiler.frontend import python_numbers as python
 from lanewise._compiler.frontend.context import current
 from lanewise._compiler.frontend.python_numbers import bounds
-from lanewise._compiler.frontend.values import Open, PythonNumber, PythonType
+from lanewise._compiler.frontend.values import Open, Operator, PythonNumber, PythonType
 from lanewise._compiler.ir import Const, Kind, Term, Value, intervals, ops
 from lanewise._compiler.ir.intervals import Interval, hull
 from lanewise._dtypes import DType, i32, i64, u64
-
-Operator = Callable[..., Any]
 
 KINDS: dict[Operator, Kind] = {
     operator.add: ops.ADD,
@@ -102,18 +101,33 @@ def result_type(op: Operator, a: PythonType, b: PythonType) -> PythonType:
         kind = holding(exact, i32 if a.reported is dtypes.bool else a.reported, a)
     else:
         kind = holding(exact, reported_together(a, b), a, b)
+    # A sum that starts from a literal may still take a fixed type after ids are added to it.
     stays_open = all(x.open or x.storage is i32 or x.literals for x in (a, b))
     still_open = max(a.open, b.open) if stays_open else Open.NO
     return kind._replace(per_launch=a.per_launch and b.per_launch, open=still_open)
 
 
-def term(x: PythonNumber, dtype: DType) -> Term:
+def as_integer(x: PythonNumber) -> PythonNumber:
+    """`int(x)`."""
+    if x.type.storage.is_float:
+        whole = python.any_integer(i64, i64)._replace(per_launch=x.type.per_launch)
+        if isinstance(x.exact, Const) and math.isfinite(x.exact.number):
+            return python.make(whole, int(x.exact.number))
+        return python.make(whole, python.convert(x, i64))
+    if x.escape:
+        return escapes.rounded(x, ops.TRUNC)
+    reported = i32 if x.type.reported is dtypes.bool else x.type.reported
+    exact = int(x.exact) if isinstance(x.exact, int) else x.exact
+    return PythonNumber(x.type._replace(reported=reported), exact)
+
+
+def _term(x: PythonNumber, dtype: DType) -> Term:
     builder = current().builder
     return builder.term(builder.cast(python.stored(x), dtype))
 
 
 def _are_mixed(a: PythonNumber, b: PythonNumber) -> bool:
-    """Whether no one type holds both."""
+    """Whether one is a u64 and the other may be negative, so that no one type holds both."""
     return u64 in (a.type.storage, b.type.storage) and min(a.type.low, b.type.low) < 0
 
 
@@ -125,20 +139,21 @@ def _common(a: PythonNumber, b: PythonNumber) -> DType:
 def compare(kind: Kind, a: PythonNumber, b: PythonNumber) -> Value:
     """`==`, `!=`, `<` or `<=`, exactly, whatever holds the operands."""
     builder = current().builder
+    # A known integer beyond 64 bits lies on one side of every value that the other can have.
     if not all(python.fits(x.exact, x.type.storage) for x in (a, b) if isinstance(x.exact, int)):
         edges = (x.exact if isinstance(x.exact, int) else x.type.low for x in (a, b))
         return Const(dtypes.bool, bool(getattr(operator, kind.name)(*edges)))
     dtype = _common(a, b)
-    result = builder.value(kind, term(a, dtype).value, term(b, dtype).value)
+    result = builder.value(kind, _term(a, dtype).value, _term(b, dtype).value)
     if not _are_mixed(a, b):
         return result
     signed, order = (a, (0, 1)) if a.type.low < 0 else (b, (1, 0))
     if_negative = Const(dtypes.bool, getattr(operator, kind.name)(*order))
-    return builder.value(ops.SELECT, (term(signed, i64) < 0).value, if_negative, result)
+    return builder.value(ops.SELECT, (_term(signed, i64) < 0).value, if_negative, result)
 
 
 def shift(kind: Kind, shifted: Value, count: PythonNumber) -> Value:
-    """As NumPy shifts: a count outside the width moves every bit out."""
+    """A shift as NumPy makes it, where a count outside the width moves every bit out."""
     builder, bits = current().builder, shifted.dtype.bits
     low, high = (count.exact, count.exact) if isinstance(count.exact, int) else bounds(count.type)
     if low >= 0 and high < bits:
@@ -156,12 +171,12 @@ def shift(kind: Kind, shifted: Value, count: PythonNumber) -> Value:
 
 def _divide_mixed(op: Operator, a: PythonNumber, b: PythonNumber) -> Term:
     """`//` or `%` of a u64 and an integer that may be negative, modulo 2^64."""
-    top, bottom = term(a, u64), term(b, u64)
+    top, bottom = _term(a, u64), _term(b, u64)
     if a.type.low < 0:
-        sign = (term(a, i64) >> 63).cast(u64)  # floor(a / b) is ~(~a / b) for a negative a
+        sign = (_term(a, i64) >> 63).cast(u64)  # floor(a / b) is ~(~a / b) for a negative a
         quotient = ((top ^ sign) // bottom) ^ sign
     else:
-        negative = term(b, i64) < 0
+        negative = _term(b, i64) < 0
         size = negative.select(-bottom, bottom)
         inexact = (top % size).differs(0).cast(u64)
         quotient = negative.select(-(top // size + inexact), top // size)
@@ -175,16 +190,16 @@ def binary(
     builder, result = current().builder, result_type(op, a.type, b.type)
     storage = result.storage
     if op is operator.pow:
-        value = power(term(a, storage).value, term(b, storage).value)
+        value = power(_term(a, storage).value, _term(b, storage).value)
     elif op in SHIFTS:
-        value = shift(KINDS[op], term(a, storage).value, b)
+        value = shift(KINDS[op], _term(a, storage).value, b)
     elif op in (min, max) and _are_mixed(a, b):
         first = compare(ops.LT, *((a, b) if op is min else (b, a)))
-        value = builder.term(first).select(term(a, storage), term(b, storage)).value
+        value = builder.term(first).select(_term(a, storage), _term(b, storage)).value
     elif op in (operator.floordiv, operator.mod) and _are_mixed(a, b):
         value = _divide_mixed(op, a, b).cast(storage).value
     else:
-        value = builder.value(KINDS[op], term(a, storage).value, term(b, storage).value)
+        value = builder.value(KINDS[op], _term(a, storage).value, _term(b, storage).value)
     return python.make(result, value)
 
 
@@ -203,5 +218,5 @@ def unary(op: Operator, x: PythonNumber) -> PythonNumber:
     result = result._replace(per_launch=x.type.per_launch, open=x.type.open)
     if isinstance(x.exact, int):
         return python.make(result, op(x.exact))
-    value = term(x, result.storage).value
+    value = _term(x, result.storage).value
     return python.make(result, current().builder.value(kind, value) if kind else value)

@@ -7,25 +7,14 @@ Where that is safe it is also computed in f32, and whichever of the two goes unu
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from dataclasses import replace
 from functools import cache, lru_cache
-from typing import Any
 
 import numpy as np
 
 from lanewise import _dtypes as dtypes
 from lanewise._compiler.frontend.context import current
-from lanewise._compiler.frontend.values import (
-    Escape,
-    Open,
-    PythonNumber,
-    PythonType,
-    is_static,
-    leaves,
-    to_python,
-)
-from lanewise._compiler.ir import FALSE, Const, Kind, Param, Value, ops
+from lanewise._compiler.frontend.values import Number, PythonNumber, PythonType
+from lanewise._compiler.ir import Const, Param, Value, ops
 from lanewise._compiler.ir.intervals import Interval
 from lanewise._core.errors import CompileError
 from lanewise._dtypes import DType, f32, f64, i32, i64, u64
@@ -45,15 +34,18 @@ def does_not_fit(number: int | float, dtype: DType) -> CompileError:
 
 
 def fits(number: int | float, dtype: DType) -> bool:
+    """Whether converting `number` to `dtype` neither wraps nor overflows."""
     if not dtype.is_float:
         return bool(dtype.min <= number <= dtype.max)
-    if isinstance(number, float) and not math.isfinite(number):
+    if abs(number) <= dtype.max or (isinstance(number, float) and not math.isfinite(number)):
         return True
+    # A number just above the largest one still rounds down to it.
     return abs(number) <= f64.max and math.isfinite(dtype(number))
 
 
 def bounds(kind: PythonType) -> Interval:
-    return Interval(kind.low, kind.high)
+    """The least and greatest values of an integer."""
+    return Interval(int(kind.low), int(kind.high))
 
 
 def integer_type(low: int, high: int) -> DType:
@@ -95,22 +87,26 @@ def _literal_type(number: int | float) -> PythonType:
     return PythonType(f64, f32, number, number, abs(number) or 1, roundings, True, (number,))
 
 
-def type_of(x: Any) -> PythonType:
+def type_of(x: Number) -> PythonType:
     """The type of `of(x)`."""
-    if type(x) is PythonNumber:
+    if isinstance(x, PythonNumber):
         return x.type
     if not isinstance(x, Value):  # an enum's member counts as its value
         return _literal_type(float(x) if isinstance(x, float) else x if type(x) is bool else int(x))
-    dtype = x.dtype
+    return _type_of_fixed(x.dtype, isinstance(x, Param))
+
+
+@cache
+def _type_of_fixed(dtype: DType, per_launch: bool) -> PythonType:
     if dtype.is_float:
         return ANY_FLOAT._replace(roundings=int(dtype is f64))
     storage = integer_type(dtype.min, dtype.max)
-    return PythonType(storage, dtype, dtype.min, dtype.max, per_launch=isinstance(x, Param))
+    return PythonType(storage, dtype, dtype.min, dtype.max, per_launch=per_launch)
 
 
-def of(x: Any) -> PythonNumber:
+def of(x: Number) -> PythonNumber:
     """Any number as the Python number of the same value, as `int(x)` or `float(x)` gives it."""
-    if type(x) is PythonNumber:
+    if isinstance(x, PythonNumber):
         return x
     kind = type_of(x)
     if not isinstance(x, Value):
@@ -122,7 +118,7 @@ def of(x: Any) -> PythonNumber:
 
 
 def bounded(value: Value, low: int, high: int) -> PythonNumber:
-    """An id, or another integer that the hardware gives."""
+    """The Python integer for an id, or for another number that the hardware gives."""
     return make(PythonType(value.dtype, value.dtype, low, high), value)
 
 
@@ -157,49 +153,12 @@ def float_type(kind: PythonType) -> PythonType:
 
 
 def as_float(x: PythonNumber) -> PythonNumber:
+    """`float(x)`."""
     if x.type.storage.is_float:
         return x
     if x.escape:
         return PythonNumber(ANY_FLOAT._replace(per_launch=x.type.per_launch), convert(x, f64))
     return PythonNumber(float_type(x.type), convert(x, f64), convert(x, f32))
-
-
-def escaping(x: PythonNumber, happened: Value, real: Value, reason: str) -> PythonNumber:
-    """The integer `x`, whose true value is `real` where `happened` holds."""
-    if happened is FALSE:
-        return x
-    return PythonNumber(x.type, stored(x), escape=Escape(happened, real, reason))
-
-
-def without_escape(x: PythonNumber) -> PythonNumber:
-    return PythonNumber(x.type, x.exact) if x.escape else x
-
-
-def round_escape(x: PythonNumber, rounding: Kind) -> PythonNumber:
-    """The integer `x`, with its true value rounded. Only a huge one still escapes."""
-    if not x.escape:
-        return x
-    builder, (happened, real, _) = current().builder, x.escape
-    whole = builder.term(builder.value(rounding, real))
-    exact = builder.term(happened).select(
-        whole.cast(i64), builder.term(convert(without_escape(x), i64))
-    )
-    huge = builder.term(happened) & (builder.term(builder.value(ops.ABS, real)) >= 1 << 63)
-    result = PythonNumber(any_integer(i64, x.type.reported), exact.value)
-    return escaping(result, huge.value, whole.value, "an integer does not fit in 64 bits")
-
-
-def as_integer(x: PythonNumber) -> PythonNumber:
-    """`int(x)`."""
-    if x.type.storage.is_float:
-        whole = any_integer(i64, i64)._replace(per_launch=x.type.per_launch)
-        finite = isinstance(x.exact, Const) and math.isfinite(x.exact.number)
-        return make(whole, int(to_python(x)) if finite else convert(x, i64))
-    if x.escape:
-        return round_escape(x, ops.TRUNC)
-    reported = i32 if x.type.reported is dtypes.bool else x.type.reported
-    exact = int(x.exact) if isinstance(x.exact, int) else x.exact
-    return PythonNumber(x.type._replace(reported=reported), exact)
 
 
 def convert(x: PythonNumber, dtype: DType) -> Value:
@@ -229,28 +188,9 @@ def stored(x: PythonNumber) -> Value:
     return convert(x, x.type.storage)
 
 
-def without_single(x: Any) -> Any:
+def without_single(x: PythonNumber) -> PythonNumber:
     """`x`, for a use that must round it once at most."""
-    rounded = type(x) is PythonNumber and x.type.roundings
-    return PythonNumber(x.type, x.exact) if rounded else x
-
-
-def map_parts(function: Callable[[Value], Value], x: PythonNumber) -> PythonNumber:
-    """`x`, with `function` applied to the values that hold it."""
-    mapped = make(x.type, function(stored(without_escape(x))), x.single and function(x.single))
-    if not x.escape:
-        return mapped
-    return escaping(mapped, function(x.escape.happened), function(x.escape.real), x.escape.reason)
-
-
-def moved(move: Callable[[Value], Value], x: PythonNumber) -> PythonNumber:
-    """`x` as another thread holds it. A float that is an f32 travels as one."""
-    kind = x.type._replace(per_launch=False, open=Open.NO)
-    if not kind.storage.is_float:
-        return make(kind, move(stored(x)))
-    single = move(convert(x, f32))
-    exact = move(stored(x)) if kind.roundings else current().builder.cast(single, f64)
-    return PythonNumber(kind, exact, single)
+    return PythonNumber(x.type, x.exact) if x.type.roundings else x
 
 
 def reported_type(x: PythonNumber) -> DType:
@@ -258,47 +198,6 @@ def reported_type(x: PythonNumber) -> DType:
     kind = x.type
     if kind.storage.is_float or bounds(kind).fits(kind.reported):
         return kind.reported
-    return kind.reported if kind[:4] == unbounded(kind)[:4] else kind.storage
-
-
-def starting(literal: Any) -> Any:
-    """The literal that a variable starts from, as that variable is updated."""
-    if type(literal) not in (int, float):
-        return literal
-    number = of(literal)
-    return PythonNumber(number.type._replace(open=Open.UPDATE), number.exact)
-
-
-def is_bare(x: Any) -> bool:
-    """Whether `x` is no Python number, or only a literal that `starting` has marked."""
-    if type(x) is not PythonNumber:
-        return True
-    return x.type.open is Open.UPDATE and x.type.per_launch and is_static(x)
-
-
-def settled(x: Any) -> Any:
-    """`x` after the statement that updates it, without the mark that `starting` gave."""
-    if type(x) is not PythonNumber or x.type.open is not Open.UPDATE:
-        return x
-    if x.escape:
-        return replace(x, type=x.type._replace(open=Open.NO))
-    return to_python(x) if is_bare(x) else make(x.type._replace(open=Open.NO), x.exact, x.single)
-
-
-def counted(result: Any) -> Any:
-    """A literal that depends on an unrolled loop's counter, and so is a literal no more."""
-    if type(result) not in (bool, int, float):
-        return result
-    number = of(result)
-    kind = number.type._replace(per_launch=False)
-    if isinstance(result, bool):
-        kind = kind._replace(low=0, high=1, literals=())
-    return PythonNumber(kind, number.exact)
-
-
-def evaluated_from(operands: tuple[Any, ...], result: Any) -> Any:
-    """A number that Python computed from known `operands`, as if the kernel had computed it."""
-    if type(result) not in (bool, int, float) or all(map(is_bare, leaves(operands))):
-        return result
-    number = counted(result)
-    return number if isinstance(result, bool) else make(unbounded(number.type), number.exact)
+    widest = unbounded(kind)
+    is_unbounded = (kind.storage, kind.low, kind.high) == (widest.storage, widest.low, widest.high)
+    return kind.reported if is_unbounded else kind.storage

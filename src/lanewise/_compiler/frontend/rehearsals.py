@@ -6,26 +6,19 @@ a say in the types: `x[j - 1] if j else 0` has one type for every `j`.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable
 from dataclasses import dataclass, field
-from typing import Any
+from itertools import starmap
 from weakref import WeakKeyDictionary
 
-from lanewise._compiler.frontend import meetings
+from lanewise._compiler.frontend import literals, meetings
 from lanewise._compiler.frontend import python_numbers as python
 from lanewise._compiler.frontend import typing_rules as rules
 from lanewise._compiler.frontend.context import Context, current
-from lanewise._compiler.frontend.flow import Exit, Flow, Names, Step, meet, same
-from lanewise._compiler.frontend.values import (
-    PythonNumber,
-    Unusable,
-    has_record,
-    is_number,
-    is_static,
-    map_leaves,
-    rebuilt,
-    to_python,
-)
+from lanewise._compiler.frontend.flattening import map_leaves, same, zip_leaves, zip_parts
+from lanewise._compiler.frontend.flow import Exit, Flow, Path, Step
+from lanewise._compiler.frontend.known import is_counted
+from lanewise._compiler.frontend.values import KernelValue, Names, PythonNumber, Unusable, is_number
 from lanewise._compiler.ir import Const, Region, Value
 from lanewise._core.errors import CompileError
 
@@ -36,31 +29,31 @@ class Rehearsal:
 
     names: Names
     flow: Flow
-    met: dict[tuple[Exit, str], Any] = field(default_factory=dict)  # the latest results
+    met: dict[tuple[Exit, str], KernelValue] = field(default_factory=dict)  # the latest results
 
 
 # For each compilation, the latest rehearsal at each branch.
 _latest: WeakKeyDictionary[Context, dict[Hashable, Rehearsal]] = WeakKeyDictionary()
 
 
-def unknown(x: Any) -> Any:
+def unknown(x: KernelValue) -> KernelValue:
     """`x` as the plain loop would have it, where no counter's value is known."""
-    if type(x) is not PythonNumber or not is_static(x) or python.is_bare(x):
+    if not isinstance(x, PythonNumber) or not is_counted(x) or literals.is_bare(x):
         return x
     return Value(x.type.reported) if rules.is_bool(x) else python.placeholder(x.type)
 
 
-def _are_alike(a: Any, b: Any) -> bool:
+def _are_alike(a: KernelValue, b: KernelValue) -> bool:
     """Whether the two would give the same types to whatever is made from them."""
     if a is b:
         return True
     if type(a) is not type(b):
         return False
-    if isinstance(a, tuple):
-        return len(a) == len(b) and all(map(_are_alike, a, b))
-    if isinstance(a, PythonNumber):
-        return bool(a.type == b.type and rules.is_bool(a) == rules.is_bool(b))
-    if isinstance(a, Value) and not isinstance(a, Const):
+    if (pairs := zip_parts(a, b)) is not None:
+        return all(starmap(_are_alike, pairs))
+    if isinstance(a, PythonNumber) and isinstance(b, PythonNumber):
+        return a.type == b.type and rules.is_bool(a) == rules.is_bool(b)
+    if isinstance(a, Value) and isinstance(b, Value) and not isinstance(a, Const):
         return a.dtype is b.dtype
     return isinstance(a, Unusable) or same(a, b)
 
@@ -81,7 +74,10 @@ def _lower_aside(arm: Step, names: Names) -> Flow:
 
 
 def _rehearse(arm: Step, names: Names, site: Hashable | None) -> Rehearsal:
-    """Without reuse, a costly arm that one iteration takes would be paid for by every other."""
+    """A rehearsal of `arm`, which is the last one at this site if the variables are alike.
+
+    Without that, a costly arm that one iteration takes would be paid for by every other.
+    """
     rehearsals = _latest.setdefault(current(), {})
     last = rehearsals.get(site)
     if last and last.names.keys() == names.keys():
@@ -95,32 +91,34 @@ def _rehearse(arm: Step, names: Names, site: Hashable | None) -> Rehearsal:
     return rehearsal
 
 
-def as_if_met(taken: Any, other: Any) -> Any:
-    """`taken`, in the type that it would have if it might also be `other`."""
-    if isinstance(taken, tuple) and not has_record(taken):
-        alike = isinstance(other, tuple) and len(other) == len(taken)
-        return rebuilt(taken, map(as_if_met, taken, other if alike else (None,) * len(taken)))
-    if not (is_number(taken) and is_number(other)) or (
-        rules.is_bool(taken) and rules.is_bool(other)
-    ):
-        return python.counted(taken)
-    met = meet(taken, other, lambda a, b, kind: meetings.conform(a, kind))
-    return python.counted(taken) if isinstance(met, Unusable) else met
+def _leaf_as_if_met(taken: KernelValue, other: KernelValue) -> KernelValue:
+    are_numbers = is_number(taken) and is_number(other)
+    if are_numbers and not (rules.is_bool(taken) and rules.is_bool(other)):
+        met = meetings.meet(taken, other, lambda a, b, kind: meetings.conform(a, kind))
+        if not isinstance(met, Unusable):
+            return met
+    return map_leaves(literals.counted, taken)
+
+
+def as_if_met(taken: KernelValue, other: KernelValue) -> KernelValue:
+    """`taken`, in the types that it would have if it might also be `other`."""
+    return zip_leaves(_leaf_as_if_met, taken, other)
 
 
 def counted_branch(
-    condition: PythonNumber,
-    arms: Sequence[Step],
+    holds: bool,
+    then: Step,
+    otherwise: Step,
     names: Names,
     assigned: Collection[str],
     site: Hashable | None,
 ) -> tuple[Flow, Flow]:
     """The flow of the arm that is taken, and the flow that the other would have had.
 
-    `site` stands for the arms. It is None if they depend on more than `names`.
+    `assigned` has the variables that either arm assigns. `site` stands for the two arms, or is None
+    if they depend on more than `names`.
     """
-    holds = bool(to_python(condition))
-    taken, other = arms if holds else arms[::-1]
+    taken, other = (then, otherwise) if holds else (otherwise, then)
     before = dict(names)
     flow = taken(names)
     if current().in_library or not assigned:
@@ -133,5 +131,5 @@ def counted_branch(
             value = path.names[name]
             if value is not rehearsal.met.get((way, name)):
                 met[name] = rehearsal.met[way, name] = as_if_met(value, theirs.get(name))
-        flow[way] = path._replace(names=path.names | met)
+        flow[way] = Path(path.taken, path.names | met)
     return flow, rehearsal.flow

@@ -10,14 +10,16 @@ import math
 import operator
 import re
 import string
-from collections.abc import Callable, Iterable, Iterator, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from contextlib import suppress
 from itertools import takewhile
 from numbers import Rational
 from types import BuiltinMethodType, ModuleType
-from typing import Any
+from typing import SupportsIndex
 
 from lanewise._compiler.frontend.captures import MAX_ITEMS
+from lanewise._compiler.frontend.values import PythonNumber
+from lanewise._compiler.ir import Const, Value
 from lanewise._core.errors import CompileError
 
 MAX_INTEGER_BITS = 1 << 16
@@ -27,6 +29,7 @@ _MAX_POWER_STEPS = 1 << 35  # of a modular power, in products of bits
 _PERCENT_FIELD = re.compile(r"%(?:\(.*?\))?[-+ #0]*(\*|\d*)(?:\.(\*|\d*))?.", re.DOTALL)
 # These take no longer for a long tuple or range than for a short one.
 _NEVER_ITERATING = (bool, len, operator.getitem)
+_WEIGHTLESS = frozenset({Value, Const, PythonNumber, float})  # these add nothing to a tuple's size
 _SEARCHES = ("count", "index")
 
 
@@ -38,14 +41,15 @@ def too_large() -> CompileError:
     )
 
 
-def _size(value: Any) -> int:
+def _size(value: object) -> int:
     """The items and characters in `value`, at all depths. Counting stops soon past the limit."""
     total, pending = 0, [value]
     while pending and total <= MAX_ITEMS:
         x = pending.pop()
         if isinstance(x, tuple):
             total += len(x)
-            pending += x if total <= MAX_ITEMS else ()
+            if total <= MAX_ITEMS and not _WEIGHTLESS.issuperset(map(type, x)):
+                pending += x
         elif isinstance(x, str):
             total += len(x)
         elif isinstance(x, int):
@@ -53,31 +57,36 @@ def _size(value: Any) -> int:
     return total
 
 
-def check_result(value: Any) -> int:
+def check_result(value: object) -> int:
     """The size of `value`, which must be within the limits."""
     if isinstance(value, (tuple, str, int)):
         items = _size(value)
     else:
         items = 0 if isinstance(value, range) else _length(value)
-    is_long = isinstance(value, tuple) and len(value) > MAX_LENGTH
-    if items > MAX_ITEMS or is_long or _bits(value) > MAX_INTEGER_BITS:
+    if isinstance(value, tuple):
+        is_too_long = len(value) > MAX_LENGTH
+    else:
+        is_too_long = _bits(value) > MAX_INTEGER_BITS
+    if items > MAX_ITEMS or is_too_long:
         raise too_large()
     return items
 
 
-def _bits(x: Any) -> int:
+def _bits(x: object) -> int:
     """About the base-2 logarithm of an exact number. A float cannot grow, so it counts as 0."""
     if not isinstance(x, Rational):
         return 0
     return max(max(abs(int(x.numerator)), int(x.denominator)) - 1, 0).bit_length()
 
 
-def _count(x: Any) -> int:
+def _count(x: object) -> int:
     """`x` as a number of repeats or digits."""
-    return int(x) if isinstance(x, Rational) or hasattr(x, "__index__") else 0
+    if isinstance(x, Rational):
+        return int(x.numerator) // int(x.denominator)
+    return int(x) if isinstance(x, SupportsIndex) else 0
 
 
-def _length(x: Any) -> int:
+def _length(x: object) -> int:
     if isinstance(x, range):
         return MAX_ITEMS + 1 if x[MAX_ITEMS:] else len(x)
     return len(x) if isinstance(x, Sized) else 0
@@ -86,44 +95,44 @@ def _length(x: Any) -> int:
 # Each of these takes a function's arguments, and says whether the call is too large.
 
 
-def _multiply(a: Any, b: Any) -> bool:
+def _multiply(a: object, b: object) -> bool:
     return max(_length(a) * _count(b), _length(b) * _count(a)) > MAX_ITEMS
 
 
-def _power(base: Any, exp: Any, mod: Any = None) -> bool:
+def _power(base: object, exp: object, mod: object = None) -> bool:
     if mod is not None:
         return _bits(exp) * _bits(mod) ** 2 > _MAX_POWER_STEPS
     times = _count(exp) if isinstance(base, int) else abs(_count(exp))
     return _bits(base) * times > 2 * MAX_INTEGER_BITS
 
 
-def _shift(a: Any, b: Any) -> bool:
+def _shift(a: object, b: object) -> bool:
     return _count(b) > MAX_INTEGER_BITS
 
 
-def _round(number: Any, ndigits: Any = None) -> bool:
+def _round(number: object, ndigits: object = None) -> bool:
     digits = -_count(ndigits) if isinstance(number, int) else abs(_count(ndigits))
     return isinstance(number, Rational) and _power(10, digits)
 
 
-def _permutations(n: Any, k: Any = None) -> bool:
+def _permutations(n: object, k: object = None) -> bool:
     n, k = _count(n), _count(n if k is None else k)
     return k <= n and _power(n, k)
 
 
-def _combinations(n: Any, k: Any) -> bool:
+def _combinations(n: object, k: object) -> bool:
     n, k = _count(n), min(_count(k), _count(n) - _count(k))
     return k > 0 and _power(n // k, k)
 
 
-def _product(*columns: Iterable[Any], start: Any = 1) -> bool:
+def _product(*columns: Iterable[object], start: object = 1) -> bool:
     factors = [start, *(x for column in columns for x in column)]
     if any(isinstance(x, Sized) for x in factors):  # a product would repeat it
         return True
     return len(columns) == 1 and sum(map(_bits, takewhile(bool, factors))) > 2 * MAX_INTEGER_BITS
 
 
-def _least_multiple(*integers: Any) -> bool:
+def _least_multiple(*integers: int) -> bool:
     result = 1
     for x in integers:
         result = math.lcm(result, x)
@@ -132,11 +141,11 @@ def _least_multiple(*integers: Any) -> bool:
     return False
 
 
-def _format(value: Any, spec: Any = "") -> bool:
+def _format(value: object, spec: str = "") -> bool:
     return any(int(digits[:20]) > MAX_ITEMS for digits in re.findall(r"[^\D0]\d*", spec))
 
 
-def _percent(template: Any, values: Any) -> bool:
+def _percent(template: object, values: object) -> bool:
     text = template.decode("latin-1") if isinstance(template, bytes | bytearray) else template
     if not isinstance(text, str):
         return False
@@ -152,7 +161,7 @@ class _Measuring(string.Formatter):
 
     total = 0
 
-    def format_field(self, value: Any, format_spec: str) -> Any:
+    def format_field(self, value: object, format_spec: str) -> str:
         if _format(value, format_spec) or self.total > MAX_ITEMS:
             raise too_large()
         text = format(value, format_spec)
@@ -160,31 +169,31 @@ class _Measuring(string.Formatter):
         return text
 
 
-def _template(text: str, /, *args: Any, **kwargs: Any) -> bool:
+def _template(text: str, /, *args: object, **kwargs: object) -> bool:
     return len(_Measuring().vformat(text, args, kwargs)) > MAX_ITEMS
 
 
-def _template_of_mapping(text: str, mapping: Any) -> bool:
+def _template_of_mapping(text: str, mapping: Mapping[str, object]) -> bool:
     return len(_Measuring().vformat(text, (), mapping)) > MAX_ITEMS
 
 
-def _padding(owner: Any, length: Any = 1, *_: Any, **__: Any) -> bool:
+def _padding(owner: object, length: object = 1, *_: object, **__: object) -> bool:
     return _count(length) > MAX_ITEMS
 
 
-def _tabs(text: str, tabsize: Any = 8) -> bool:
+def _tabs(text: str, tabsize: object = 8) -> bool:
     return text.count("\t") * _count(tabsize) > MAX_ITEMS
 
 
-def _replace(text: str, old: str, new: str, count: Any = -1) -> bool:
+def _replace(text: str, old: str, new: str, count: int = -1) -> bool:
     return text.count(old) * len(new) > MAX_ITEMS and not 0 <= count * len(new) <= MAX_ITEMS
 
 
-def _join(text: str, pieces: Any) -> bool:
+def _join(text: str, pieces: object) -> bool:
     return len(text) * _length(pieces) > MAX_ITEMS
 
 
-def _translate(text: str, table: Any) -> bool:
+def _translate(text: str, table: Mapping[int, str]) -> bool:
     return sum(len(x.translate(table)) * text.count(x) for x in set(text)) > MAX_ITEMS
 
 
@@ -214,7 +223,7 @@ _METHODS: dict[str, Callable[..., bool]] = {
 }
 
 
-def _items_visited(function: Any, operands: tuple[Any, ...]) -> int:
+def _items_visited(function: object, operands: tuple[object, ...]) -> int:
     """How many items a call may go through. A method's owner is the first of its `operands`."""
     if function in _NEVER_ITERATING:
         return 0
@@ -234,17 +243,14 @@ def _items_visited(function: Any, operands: tuple[Any, ...]) -> int:
     return sum(len(x) for x in operands if isinstance(x, (tuple, range, str)))
 
 
-def check_call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> int:
+def check_call(function: object, args: tuple[object, ...], kwargs: dict[str, object]) -> int:
     """Refuse a call that would take too long or too much memory. Gives a measure of its work."""
     owner = getattr(function, "__self__", math)
     if isinstance(owner, ModuleType):
         is_too_large = _FUNCTIONS.get(function)
     else:
-        is_built_in = isinstance(function, BuiltinMethodType)
-        is_too_large, args = (
-            _METHODS.get(function.__name__) if is_built_in else None,
-            (owner, *args),
-        )
+        name = function.__name__ if isinstance(function, BuiltinMethodType) else ""
+        is_too_large, args = _METHODS.get(name), (owner, *args)
     work = _items_visited(function, (*args, *kwargs.values()))
     if is_too_large is not None:
         # The call itself reports what is wrong with its arguments.

@@ -80,7 +80,7 @@ class Source:
                     yield block, node
 
     def _indented_block(self, lines: list[str]) -> list[str]:
-        """Up to the first line, past all the code, that is indented no more than the `def`."""
+        """The lines before the first one, past all the code, that is not indented under `def`."""
         first = self._code.co_firstlineno
         last = max(line or first for _, _, line in self._code.co_lines())
         inside = re.compile(rf"\s*(#|$)|\s{{{len(lines[0]) - len(lines[0].lstrip()) + 1}}}")
@@ -100,6 +100,7 @@ class Source:
         return assigned_names(self.tree)
 
     def span(self, node: ast.expr | ast.stmt, caller: Span | None) -> Span:
+        """Where `node` is, when the function is inlined at `caller`."""
         place = self._places.get(node)
         if place is None:
             code, text = self._code, self._lines[node.lineno - 1]

@@ -1,119 +1,55 @@
-"""Lowering statements, and inlining calls."""
+"""Walking statements, and inlining calls."""
 
 from __future__ import annotations
 
 import ast
-import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
 
-from lanewise._compiler.frontend import (
-    advice,
-    arrays,
-    counters,
-    generators,
-    host,
-    layouts,
-    static,
-    syntax,
-)
-from lanewise._compiler.frontend import python_numbers as python
+from lanewise._compiler.frontend import assignments, counters, generators, operators, static, syntax
 from lanewise._compiler.frontend import typing_rules as rules
-from lanewise._compiler.frontend.annotations import Annotation, ArraySpec, ConstSpec
-from lanewise._compiler.frontend.context import Context, current
-from lanewise._compiler.frontend.expressions import Expressions, is_counted
-from lanewise._compiler.frontend.flow import (
-    RESULT,
-    Exit,
-    Flow,
-    Names,
-    branch,
-    leave,
-    redirect,
-    sequence,
-)
-from lanewise._compiler.frontend.functions import Func, Inlined, Intrinsic
+from lanewise._compiler.frontend.context import Context
+from lanewise._compiler.frontend.expressions import Expressions, refuse
+from lanewise._compiler.frontend.flow import RESULT, Exit, Flow, branch, leave, redirect, sequence
+from lanewise._compiler.frontend.functions import Func, Intrinsic
 from lanewise._compiler.frontend.generators import Generated
 from lanewise._compiler.frontend.growth import too_deep
+from lanewise._compiler.frontend.known import is_counted, to_python
 from lanewise._compiler.frontend.loops import certainly_runs, lower_loop
 from lanewise._compiler.frontend.rehearsals import as_if_met, counted_branch
 from lanewise._compiler.frontend.unrolling import unrolled_loop
-from lanewise._compiler.frontend.values import (
-    PythonNumber,
-    Range,
-    Unusable,
-    describe,
-    has_record,
-    is_static,
-    leaves,
-    map_leaves,
-    static_value,
-    to_python,
-)
-from lanewise._compiler.ir import Array, Region, Value, ops
+from lanewise._compiler.frontend.values import KernelValue, Names, Range, Unusable
+from lanewise._compiler.ir import Region, Value, ops
 from lanewise._core.errors import CompileError, Span
-from lanewise._dtypes import DType, f32
-
-_BOUNDED = (abs, divmod, float, int, pow, range, round)
-_BY_OWN_FORMAT = (math.nextafter, math.ulp)
+from lanewise._dtypes import DType
 
 
-def _at_least_single(x: Any) -> Any:
-    """Python's `math` never rounds a result to 16 bits, where it could overflow."""
-    return rules.cast(x, f32) if isinstance(x, Value) and x.dtype._is_narrow_float else x
-
-
-def lower_kernel(context: Context, kernel: Func[..., Any], arguments: Names) -> Region:
+def lower_kernel(context: Context, kernel: Func, arguments: Mapping[str, KernelValue]) -> Region:
     """The body of `kernel`, given a front-end value for each parameter."""
     try:
-        context.run(lambda: _Frame(kernel, None, ()).run(arguments))
+        context.run(lambda: _Frame(kernel, None, ()).run(dict(arguments)))
     except RecursionError:
         raise too_deep(kernel.source.span(kernel.source.tree, None)) from None
     except CompileError as error:
-        raise error.with_traceback(None) from error.__cause__  # dozens of our frames
+        raise error.with_traceback(None) from error.__cause__  # which has dozens of our frames
     return context.builder.region
 
 
-def _annotated(name: str, value: Any, annotation: Annotation) -> Any:
-    if annotation is None:
-        return value
-    if isinstance(annotation, DType):
-        return rules.assign(value, annotation)
-    if isinstance(annotation, ConstSpec):
-        static_value(value, f"`{name}`")
-    if isinstance(annotation, ArraySpec):
-        array = arrays.require_array(value)
-        mismatch = annotation.mismatch(array.dtype, array.ndim)
-        if mismatch:
-            raise CompileError(
-                f"`{name}` {mismatch}", "pass such an array, or change the annotation"
-            )
-    return value
-
-
-def _name_arrays(value: Any, name: str) -> None:
-    if isinstance(value, Array):
-        value.name = value.name or name
-    elif isinstance(value, tuple):
-        for position, item in enumerate(value):
-            if type(item) is not Value:
-                _name_arrays(item, f"{name}[{position}]")
-    elif isinstance(value, Range) and not is_static(value):
-        raise CompileError("a run-time range cannot be stored", "write it in the `for` statement")
-
-
 class _Frame(Expressions):
-    """Lowers one inlined call."""
+    """Lowers one inlined call.
 
-    def __init__(
-        self, func: Func[..., Any], caller: Span | None, calls: tuple[object, ...]
-    ) -> None:
+    A `visit_` method gives its statement's flow. One that gives None has changed `names` in place,
+    and every thread goes on to the next statement.
+    """
+
+    def __init__(self, func: Func, caller: Span | None, inlined: tuple[Func, ...]) -> None:
         super().__init__(func, caller)
-        self.calls = calls  # the functions inlined on the way here, this one included
-        self.unreached: list[Any] = []  # what it would return, but for an unrolled loop's counter
+        self.inlined = inlined  # the functions on the way here from the kernel, this one included
+        # What it would return, but for an unrolled loop's counter.
+        self.unreached: list[KernelValue] = []
 
-    def run(self, arguments: Names) -> Any:
+    def run(self, arguments: Names) -> KernelValue:
+        """Lower the function's body, and give its result."""
         flow = self.block(self.func.source.tree.body, arguments)
         if Exit.NEXT in flow:
             flow[Exit.NEXT] = flow[Exit.NEXT]._replace(names={RESULT: None})
@@ -125,158 +61,81 @@ class _Frame(Expressions):
             result = as_if_met(result, other)
         return result
 
+    def inline(self, func: Func, arguments: Names) -> KernelValue:
+        self.growth.count_call(func, self.inlined)
+        return _Frame(func, self.builder.span, (*self.inlined, func)).run(arguments)
+
     def block(self, body: Sequence[ast.stmt], names: Names) -> Flow:
         """Lower `body`. `names` is left as it was."""
-        return sequence((partial(self._statement, node) for node in body), dict(names))
+        names, remaining = dict(names), iter(body)
+        for node in remaining:
+            flow = self._statement(node, names)
+            if flow is None:
+                continue
+            if Exit.NEXT not in flow:
+                return flow
+            if len(flow) > 1:  # some threads have left, so the rest needs guards
+                return sequence(flow, (partial(self._step, later) for later in remaining))
+            names = flow[Exit.NEXT].names
+        return leave(Exit.NEXT, names)
 
-    def _statement(self, node: ast.stmt, names: Names) -> Flow:
-        self.growth.count_statement()
-        flow: Flow | None = self.visit(node, names)
+    def _step(self, node: ast.stmt, names: Names) -> Flow:
+        flow = self._statement(node, names)
         return leave(Exit.NEXT, names) if flow is None else flow
 
-    # Calls
-
-    def call(self, callee: Any, args: Sequence[Any], kwargs: Names) -> Any:
-        if isinstance(callee, Inlined):
-            return self._inline(callee._func, callee._bind(args, kwargs))
-        if isinstance(callee, Intrinsic):
-            callee._bind(args, kwargs)
-            return callee.__wrapped__(*args, **kwargs)
-        if isinstance(callee, DType):
-            if len(args) != 1 or kwargs:
-                raise CompileError("a cast takes one number", f"write `lw.{callee}(x)`")
-            return rules.explicit_cast(args[0], callee)
-        if not callable(callee):
-            raise CompileError(f"{describe(callee)} cannot be called", "call a `@lw.func`")
-        operands = (*args, *kwargs.values())
-        known = static.is_pure(callee) and is_static(operands)
-        kinds = set(map(type, leaves(operands)))
-        # The built-ins that stand in for Python's keep track of a counter's bounds.
-        counts = PythonNumber in kinds and any(callee is f for f in _BOUNDED) and not kwargs
-        plain = known and not counts and not any(issubclass(kind, Value) for kind in kinds)
-        substitute = None if plain else current().substitute(callee)
-        if substitute is not None:
-            if callee.__module__ == "math" and callee not in _BY_OWN_FORMAT:
-                args = map_leaves(_at_least_single, tuple(args))
-            return self.call(substitute, args, kwargs)
-        if static.is_layout(callee) and not (known and PythonNumber not in kinds):
-            return layouts.call(callee, tuple(args))
-        if known:
-            keywords = {key: to_python(value) for key, value in kwargs.items()}
-            result = static.evaluate(callee, *to_python(tuple(args)), **keywords)
-            return python.evaluated_from(operands, result)
-        if static.is_pure(callee):
-            name = getattr(callee, "__name__", describe(callee))
-            raise CompileError(
-                f"`{name}` works only on compile-time values in a kernel",
-                "pass constants, or write it as a `@lw.func`",
-            )
-        raise advice.foreign_function(callee)
-
-    def _inline(self, func: Func[..., Any], given: Mapping[str, Any]) -> Any:
-        names = {}
-        for name, parameter in func.signature.parameters.items():
-            if name in given:
-                value = given[name]
-            elif parameter.kind is parameter.VAR_POSITIONAL:
-                value = ()
-            else:
-                value = host.read_default(func, name)
-            if func.source.in_library and type(value) is Generated:
-                value = tuple(value)  # which the library may read more than once
-            names[name] = _annotated(name, value, func.annotations.get(name))
-        self.growth.count_call(func, self.calls)
-        result = _Frame(func, self.builder.span, (*self.calls, func)).run(names)
-        return _annotated("the result", result, func.annotations.get("return"))
+    def _statement(self, node: ast.stmt, names: Names) -> Flow | None:
+        self.growth.count_statement()
+        builder = self.builder
+        outer = builder.span
+        builder.span = span = self.func.source.span(node, self.caller)
+        try:
+            return _VISITORS.get(type(node), refuse)(self, node, names)
+        except CompileError as error:
+            error._locate(span)
+            raise
+        finally:
+            builder.span = outer
 
     # Assignment
 
-    def bind(self, target: ast.expr, value: Any, names: Names) -> None:
-        if isinstance(target, ast.Name):
-            _name_arrays(value, target.id)
-            names[target.id] = value
-        elif isinstance(target, ast.Tuple | ast.List):
-            self._unpack(target.elts, counters.unroll(value), names)
-        else:
-            arrays.store(*self._element(target, names), value)
-
-    def _element(self, target: ast.expr, names: Names) -> tuple[Array, Any]:
-        container = self.visit(target.value, names) if isinstance(target, ast.Subscript) else None
-        if isinstance(target, ast.Subscript) and not isinstance(container, tuple):
-            arrays.require_array(container)
-        if not isinstance(target, ast.Subscript) or not isinstance(container, Array):
-            raise CompileError(
-                "only variables and array elements can be assigned to",
-                "tuples and lists do not change in a kernel; use `lw.local` for values that do",
-            )
-        return container, self.visit(target.slice, names)
-
-    def _unpack(self, targets: list[ast.expr], items: tuple[Any, ...], names: Names) -> None:
-        for position, target in enumerate(targets):
-            if isinstance(target, ast.Starred) and len(items) >= len(targets) - 1:
-                end = position + len(items) - len(targets) + 1
-                items = (*items[:position], items[position:end], *items[end:])
-        if len(items) != len(targets):
-            raise CompileError(
-                f"{len(items)} values cannot be unpacked into {len(targets)} targets",
-                "give one target per value",
-            )
-        for target, item in zip(targets, items, strict=True):
-            self.bind(target.value if isinstance(target, ast.Starred) else target, item, names)
-
     def _updated(
-        self, node: ast.Assign | ast.AugAssign, names: Names, evaluate: Callable[[], Any]
-    ) -> Any:
-        """The value of an assignment. A literal that it updates may be the start of a sum."""
-        updated = () if self.func.source.in_library else syntax.updated_names(node)
-        starts = {
-            name: map_leaves(python.starting, names[name])
-            for name in updated
-            if name in names and not has_record(names[name])
-        }
-        starts = {name: value for name, value in starts.items() if value is not names[name]}
-        if not starts:
-            return evaluate()
-        literals = {name: names[name] for name in starts}
-        names.update(starts)
-        value = evaluate()
-        names.update(literals)
-        return map_leaves(python.settled, value)
+        self, node: ast.Assign | ast.AugAssign, names: Names, evaluate: Callable[[], KernelValue]
+    ) -> KernelValue:
+        # The library's literals always take the type that they meet.
+        in_library = self.func.source.in_library
+        return evaluate() if in_library else assignments.updated(node, names, evaluate)
 
     def visit_Assign(self, node: ast.Assign, names: Names) -> None:
-        unpacks = isinstance(node.targets[0], ast.Tuple | ast.List)
-        evaluate = self.consumed if unpacks else self.visit
+        unpacks = isinstance(node.targets[0], (ast.Tuple, ast.List))
+        evaluate = self.consumed if unpacks else self.evaluate
         value = self._updated(node, names, partial(evaluate, node.value, names))
         for target in node.targets:
-            self.bind(target, value, names)
+            assignments.bind(target, value, names, self.evaluate)
 
     def visit_AnnAssign(self, node: ast.AnnAssign, names: Names) -> None:
-        if node.value is not None:
-            value = self.visit(node.value, names)
-            named = isinstance(node.annotation, ast.Name | ast.Attribute)
-            dtype = self.visit(node.annotation, names) if named else None
-            if isinstance(dtype, DType):
-                value = rules.assign(value, dtype)
-            self.bind(node.target, value, names)
+        if node.value is None:
+            return
+        value = self.evaluate(node.value, names)
+        if isinstance(node.annotation, ast.Name | ast.Attribute):
+            dtype = self.evaluate(node.annotation, names)
+            value = rules.assign(value, dtype) if isinstance(dtype, DType) else value
+        assignments.bind(node.target, value, names, self.evaluate)
 
     def visit_AugAssign(self, node: ast.AugAssign, names: Names) -> None:
+        def combined(old: KernelValue) -> KernelValue:
+            return self.binary(node.op, old, self.evaluate(node.value, names))
+
         if isinstance(node.target, ast.Name):
-
-            def evaluate() -> Any:
-                return self.binary(
-                    node.op, self.visit(node.target, names), self.visit(node.value, names)
-                )
-
-            names[node.target.id] = self._updated(node, names, evaluate)
+            new = self._updated(node, names, lambda: combined(self.evaluate(node.target, names)))
+            names[node.target.id] = new
         else:
-            array, index = self._element(node.target, names)
-            old = arrays.load(array, index)
-            arrays.store(array, index, self.binary(node.op, old, self.visit(node.value, names)))
+            container, index = assignments.element(node.target, names, self.evaluate)
+            assignments.store(container, index, combined(operators.subscript(container, index)))
 
     # Simple statements
 
     def visit_Expr(self, node: ast.Expr, names: Names) -> None:
-        self.visit(node.value, names)
+        self.evaluate(node.value, names)
 
     def visit_Pass(self, node: ast.Pass, names: Names) -> None:
         pass
@@ -285,19 +144,19 @@ class _Frame(Expressions):
         holds = rules.truth(self.condition(node.test, names))
         if to_python(holds) is True:
             return
-        message = self.visit(node.msg, names) if node.msg else None
+        message = self.evaluate(node.msg, names) if node.msg else None
         text = message if isinstance(message, str) else ast.unparse(node.test)
         if to_python(holds) is False and self._is_static_call(node.test, names):
             raise CompileError(f"a compile-time assertion fails: {text}")
         self.builder.effect(ops.ASSERT, holds, message=text)
 
     def _is_static_call(self, node: ast.expr, names: Names) -> bool:
-        callee = self.visit(node.func, names) if isinstance(node, ast.Call) else None
+        callee = self.evaluate(node.func, names) if isinstance(node, ast.Call) else None
         return isinstance(callee, Intrinsic) and callee.__name__ == "static"
 
     def visit_Return(self, node: ast.Return, names: Names) -> Flow:
-        value = self.visit(node.value, names) if node.value else None
-        if value is not None and not self.calls:
+        value = self.evaluate(node.value, names) if node.value else None
+        if value is not None and not self.inlined:
             raise CompileError("a kernel cannot return a value", "write it to an array argument")
         return leave(Exit.RETURN, {RESULT: value})
 
@@ -311,54 +170,62 @@ class _Frame(Expressions):
 
     def visit_If(self, node: ast.If, names: Names) -> Flow:
         truth = self.condition(node.test, names)
-        arms = [partial(self.block, body) for body in (node.body, node.orelse)]
+        then, otherwise = partial(self.block, node.body), partial(self.block, node.orelse)
         if not is_counted(truth):
-            then, otherwise = (partial(arm, names) for arm in arms)
-            return branch(rules.truth(truth), then, otherwise)
-        returns = bool(self.calls) and syntax.contains(node, ast.Return)
-        assigned = (*syntax.assigned_names(node), *(RESULT,) * returns)
-        flow, alternative = counted_branch(truth, arms, names, assigned, self.func)
+            return branch(
+                rules.truth(truth), partial(then, names), partial(otherwise, names), names
+            )
+        assigned = [*syntax.assigned_names(node)]
+        if self.inlined and syntax.may_return(node):
+            assigned.append(RESULT)
+        holds = bool(to_python(truth))
+        flow, alternative = counted_branch(holds, then, otherwise, names, assigned, self.func)
         if Exit.RETURN in alternative:
             self.unreached.append(alternative[Exit.RETURN].names[RESULT])
         return flow
 
     def visit_While(self, node: ast.While, names: Names) -> Flow:
-        self._refuse_else(node)
+        _refuse_else(node)
 
         def iteration(names: Names, counter: Value | None) -> Flow:
-            return branch(
-                rules.truth(self.condition(node.test, names)),
-                partial(self.block, node.body, names),
-                partial(leave, Exit.BREAK, names),
-            )
+            goes_on = rules.truth(self.condition(node.test, names))
+            body, stop = partial(self.block, node.body, names), partial(leave, Exit.BREAK, names)
+            return branch(goes_on, body, stop, names)
 
-        return lower_loop(names, syntax.assigned_names(node), (), iteration)
+        return lower_loop(node, names, (), iteration)
 
     def visit_For(self, node: ast.For, names: Names) -> Flow:
-        self._refuse_else(node)
-        iterable = self.visit(node.iter, names)
-        assigned, renewed = syntax.assigned_names(node), syntax.renewed_names(node)
+        _refuse_else(node)
+        iterable = self.evaluate(node.iter, names)
 
-        def iteration(names: Names, item: Any) -> Flow:
+        def iteration(names: Names, item: KernelValue) -> Flow:
             names = dict(names)
             if type(iterable) is Generated:
                 generators.require_current(iterable, names)
-            self.bind(node.target, item, names)
+            assignments.bind(node.target, item, names, self.evaluate)
             return redirect(self.block(node.body, names), Exit.CONTINUE, Exit.NEXT)
 
-        if not isinstance(iterable, range | Range):
-            carried = [name for name in assigned if name not in renewed]
-            return unrolled_loop(names, carried, static.unroll(iterable), iteration)
+        if not isinstance(iterable, (range, Range)):
+            return unrolled_loop(node, names, static.unroll(iterable), iteration)
         kind, bounds = counters.counter_type(iterable), counters.loop_bounds(iterable)
         if certainly_runs(bounds):
+            renewed = syntax.renewed_names(node)
             names = {name: value for name, value in names.items() if name not in renewed}
 
         def counted_iteration(names: Names, value: Value | None) -> Flow:
             assert value is not None
             return iteration(names, counters.counter(kind, value))
 
-        return lower_loop(names, assigned, bounds, counted_iteration)
+        return lower_loop(node, names, bounds, counted_iteration)
 
-    def _refuse_else(self, node: ast.For | ast.While) -> None:
-        if node.orelse:
-            raise CompileError("a loop's `else` is not supported", "set a flag before `break`")
+
+_VISITORS: dict[type, Callable[..., Flow | None]] = {
+    getattr(ast, name.removeprefix("visit_")): method
+    for name, method in vars(_Frame).items()
+    if name.startswith("visit_")
+}
+
+
+def _refuse_else(node: ast.For | ast.While) -> None:
+    if node.orelse:
+        raise CompileError("a loop's `else` is not supported", "set a flag before `break`")

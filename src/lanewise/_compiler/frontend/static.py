@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Collection, Mapping
-from typing import Any
 
 from lanewise._compiler.frontend import advice, sizes
-from lanewise._compiler.frontend.captures import Foreign, adopt, failure, is_inert, reveal
+from lanewise._compiler.frontend.captures import adopt, failure, is_inert, reveal
 from lanewise._compiler.frontend.context import current
 from lanewise._compiler.frontend.fingerprints import has_value
-from lanewise._compiler.frontend.values import Range, describe, is_static, static_value, to_python
+from lanewise._compiler.frontend.foreign import Foreign
+from lanewise._compiler.frontend.known import describe, is_static, static_range, to_python
+from lanewise._compiler.frontend.values import KernelValue, Operator, Range, Values
 from lanewise._compiler.ir import Array
 from lanewise._core.errors import CompileError, LayoutError
 from lanewise._dtypes import DType
@@ -70,18 +71,20 @@ def is_pure(function: object) -> bool:
 
 
 def _charge(items: int) -> None:
+    """Count going through so many items toward the kernel's size."""
     for _ in range(items // _ITEMS_PER_STATEMENT):
         current().growth.count_statement()
 
 
-def _run(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def _run(function: Callable[..., object], /, *args: object, **kwargs: object) -> KernelValue:
     try:
         return adopt(function(*args, **kwargs))
     except _FAILURES as error:
         raise failure(error) from None
 
 
-def _depends_on_host(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+def _depends_on_host(function: object, args: tuple[object, ...], kwargs: dict[str, object]) -> bool:
+    """Whether the call may give another result at a later launch."""
     if function in _REARRANGING and any(isinstance(x, tuple) for x in args):
         return not all(isinstance(x, tuple) or is_inert(x) for x in args)
     # A template such as "{0.scale}" reads attributes.
@@ -90,11 +93,12 @@ def _depends_on_host(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any
     return isinstance(function, Foreign) or is_template or not all(map(is_inert, operands))
 
 
-def evaluate(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def evaluate(function: Callable[..., object], /, *args: object, **kwargs: object) -> KernelValue:
     """Call `function` now. If the result could change, every launch calls it again."""
-    if function is sorted and "key" in kwargs and is_pure(kwargs["key"]) and len(args) == 1:
+    key = kwargs.get("key")
+    if function is sorted and callable(key) and is_pure(key) and len(args) == 1:
         for item in unroll(args[0]):  # each call must keep within the limits too
-            evaluate(kwargs["key"], to_python(item))
+            evaluate(key, to_python(item))
     if _depends_on_host(function, args, kwargs):
         keywords = {name: reveal(value) for name, value in kwargs.items()}
         work = sizes.check_call(reveal(function), (*map(reveal, args),), keywords)
@@ -111,7 +115,7 @@ def evaluate(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     return result
 
 
-def binary(op: Callable[..., Any], a: Any, b: Any) -> Any:
+def binary(op: Operator, a: KernelValue, b: KernelValue) -> KernelValue:
     """`op(a, b)`, for operands that are known at compile time or are tuples."""
     are_words = type(a) is int and type(b) is int and a in _WORD and b in _WORD
     if are_words and op is not operator.pow and op is not operator.lshift:
@@ -119,13 +123,13 @@ def binary(op: Callable[..., Any], a: Any, b: Any) -> Any:
     return evaluate(op, a, b)
 
 
-def bounded(items: tuple[Any, ...]) -> tuple[Any, ...]:
-    """A tuple that a kernel has built, which must be within the limits."""
+def bounded(items: Values) -> Values:
+    """`items`, a tuple that a kernel has built, which must be within the limits."""
     _charge(sizes.check_result(items))
     return items
 
 
-def identical(a: Any, b: Any) -> bool:
+def identical(a: KernelValue, b: KernelValue) -> bool:
     """`a is b`. Equal containers and records share code, so their identities are not known."""
     first, second = (x.hidden if isinstance(x, Foreign) else x for x in (a, b))
     is_record = isinstance(a, tuple | Foreign) and has_value(first)
@@ -137,7 +141,8 @@ def identical(a: Any, b: Any) -> bool:
     return a is b
 
 
-def subscript(container: Any, index: Any) -> Any:
+def subscript(container: KernelValue, index: KernelValue) -> KernelValue:
+    """`container[index]`, for a tuple or a container of the host's."""
     if isinstance(container, tuple) and type(index) is int and 0 <= index < len(container):
         return container[index]
     if isinstance(container, Foreign):
@@ -148,14 +153,14 @@ def subscript(container: Any, index: Any) -> Any:
         can_be_indexed = isinstance(container, str | tuple | range | dict) or is_layout(container)
     if not can_be_indexed:
         raise advice.not_indexable(container)
-    parts = (index.start, index.stop, index.step) if isinstance(index, slice) else index
-    if not is_static(parts):
+    bounds = (index.start, index.stop, index.step) if isinstance(index, slice) else ()
+    if not is_static(bounds or index):
         raise CompileError(
             "a tuple's index must be known at compile time",
             "loop with `lw.static(range(...))`, or keep the values in a `lw.local` array",
         )
-    if isinstance(index, slice) and not is_inert(parts):
-        index = slice(*(None if x is None else evaluate(operator.index, x) for x in parts))
+    if not is_inert(bounds):
+        index = slice(*(None if x is None else evaluate(operator.index, x) for x in bounds))
     return evaluate(operator.getitem, container, to_python(index))
 
 
@@ -166,19 +171,22 @@ def _too_many_iterations() -> CompileError:
     )
 
 
-def _unroll_foreign(collection: Foreign) -> tuple[Any, ...]:
+def _unroll_foreign(collection: Foreign) -> Values:
     captures = current().captures
-    if captures.ask(len, collection) > MAX_UNROLL:
+    length = captures.ask(len, collection)
+    if isinstance(length, int) and length > MAX_UNROLL:
         raise _too_many_iterations()
     items = captures.ask(tuple, collection)
-    return tuple(map(captures.adopt, items.hidden) if isinstance(items, Foreign) else items)
+    # A tuple that is too large to adopt whole stays foreign.
+    return items if isinstance(items, tuple) else tuple(map(captures.adopt, reveal(items)))
 
 
-def unroll(iterable: Any) -> tuple[Any, ...]:
+def unroll(iterable: object) -> Values:
     """The items of something whose length is known at compile time."""
+    if type(iterable) is tuple and len(iterable) <= MAX_UNROLL:
+        return iterable
     if isinstance(iterable, Range):
-        bounds = iterable.start, iterable.stop, iterable.step
-        iterable = range(*static_value(bounds, "the bound of this range"))
+        iterable = static_range(iterable)
     if isinstance(iterable, Array):
         raise CompileError(
             f"{describe(iterable)} cannot be iterated over", "loop over `range(len(a))`"

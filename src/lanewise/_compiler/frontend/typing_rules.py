@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-from typing import Any, SupportsFloat
+from functools import lru_cache
+from typing import SupportsFloat, TypeGuard
 
 from lanewise import _dtypes as dtypes
 from lanewise._compiler.frontend import advice
 from lanewise._compiler.frontend import python_numbers as python
 from lanewise._compiler.frontend.captures import reveal
 from lanewise._compiler.frontend.context import current
+from lanewise._compiler.frontend.known import describe, is_static, known_number, to_python
 from lanewise._compiler.frontend.values import (
+    KernelValue,
+    Number,
     Open,
     PythonNumber,
-    describe,
     is_literal,
     is_number,
-    is_static,
-    to_python,
 )
 from lanewise._compiler.ir import FALSE, TRUE, Const, Value, ops
 from lanewise._core import missing
@@ -24,9 +25,10 @@ from lanewise._core.errors import CompileError
 from lanewise._dtypes import DType, f32, i32, i64, u64
 
 
-def require_number(x: Any) -> None:
+def require_number(x: object) -> Number:
+    """`x`, which must be a number."""
     if is_number(x):
-        return
+        return x
     if isinstance(x, complex):
         raise advice.lacking(describe(x), missing.COMPLEX)
     fix = "pass a number"
@@ -37,69 +39,81 @@ def require_number(x: Any) -> None:
     raise CompileError(f"expected a number, not {describe(x)}", fix)
 
 
-def is_float(x: Any) -> bool:
+def is_float(x: KernelValue) -> bool:
     if isinstance(x, PythonNumber):
         return x.type.storage.is_float
     return x.dtype.is_float if isinstance(x, Value) else isinstance(x, float)
 
 
-def is_bool(x: Any) -> bool:
+def is_bool(x: KernelValue) -> bool:
     if isinstance(x, PythonNumber):
         return isinstance(x.exact, bool)
     return x.dtype is dtypes.bool if isinstance(x, Value) else isinstance(x, bool)
 
 
-def is_fixed(x: Any) -> bool:
+def is_fixed(x: KernelValue) -> TypeGuard[Value]:
     """Whether `x` has a fixed type, other than bool."""
     return isinstance(x, Value) and x.dtype is not dtypes.bool
 
 
-def type_of(x: Any) -> DType:
+def type_of(x: KernelValue) -> DType:
     """`x.dtype`."""
     if isinstance(x, Value):
         return x.dtype
-    require_number(x)
+    x = require_number(x)
     if isinstance(x, int) and not i64.min <= x <= u64.max:
         raise python.does_not_fit(x, i64)
     return python.reported_type(python.of(x))
 
 
-def _require_fit(x: Any, dtype: DType) -> None:
+def _require_fit(x: Number, dtype: DType) -> None:
     """Refuse a literal, or a choice among literals, that `dtype` cannot hold."""
     if isinstance(x, Value):
         return
-    for number in (to_python(x),) if is_static(x) else x.type.literals:
+    known = known_number(x)
+    for number in python.type_of(x).literals if known is None else (known,):
         if not python.fits(number, dtype):
             raise python.does_not_fit(number, dtype)
 
 
-def as_type(x: Any, dtype: DType) -> Value:
+def as_type(x: KernelValue, dtype: DType) -> Value:
     """`x` converted to `dtype`, which must be able to hold it if it is a literal."""
     if isinstance(x, Value) and x.dtype is dtype:
         return x
-    require_number(x)
-    _require_fit(x, dtype)
+    if type(x) is int or (type(x) is float and x != 0):  # a cache would take -0.0 for 0.0
+        return _literal_as(x, dtype)
+    _require_fit(require_number(x), dtype)
     return cast(x, dtype)
 
 
-def cast(x: Any, dtype: DType) -> Value:
+@lru_cache(4096, typed=True)
+def _literal_as(literal: int | float, dtype: DType) -> Value:
+    """The constant for a literal. Converting one with NumPy is slow, and most recur."""
+    _require_fit(literal, dtype)
+    return cast(literal, dtype)
+
+
+def cast(x: KernelValue, dtype: DType) -> Value:
     """`dtype(x)`."""
     if isinstance(x, Value):
         return current().builder.cast(x, dtype)
-    require_number(x)
-    return python.convert(python.of(x), dtype)
+    return python.convert(python.of(require_number(x)), dtype)
 
 
-def concrete(x: Any) -> Value:
+def concrete(x: KernelValue) -> Value:
     """`x` as a value, with nothing lost. A float literal is the exception: it gives an f32."""
+    if isinstance(x, Value):
+        return x
     if isinstance(x, PythonNumber) and not is_bool(x):
         return python.stored(x)
     return as_type(x, type_of(x))
 
 
-def assign(x: Any, dtype: DType) -> Value:
+def assign(x: KernelValue, dtype: DType) -> Value:
     """`x` converted as a store converts it."""
-    require_number(x)
+    if isinstance(x, Value) and x.dtype is dtype:
+        return x
+    x = require_number(x)
     if is_float(x) and dtype.is_integer:
         raise CompileError(
             f"{describe(x)} does not convert to {dtype} by itself",
@@ -116,8 +130,8 @@ def assign(x: Any, dtype: DType) -> Value:
     return current().builder.value(ops.CAST, value, dtype=dtype, implicit=True)
 
 
-def explicit_cast(x: Any, dtype: DType) -> Value:
-    """A cast that the kernel spells out, which says that a wrap on the way to it is meant."""
+def explicit_cast(x: KernelValue, dtype: DType) -> Value:
+    """`dtype(x)` where the kernel spells it out, which tells the checker that a wrap is meant."""
     value = cast(x, dtype)
     held = x.exact if isinstance(x, PythonNumber) else x
     if value is held and dtype.is_integer and value.op and not current().in_library:
@@ -125,7 +139,7 @@ def explicit_cast(x: Any, dtype: DType) -> Value:
     return value
 
 
-def as_reported(x: Any) -> Value:
+def as_reported(x: KernelValue) -> Value:
     """`x` in the type whose bits `bitcast` and the bit counts take."""
     if not isinstance(x, PythonNumber) or is_bool(x):
         return concrete(x)
@@ -135,7 +149,7 @@ def as_reported(x: Any) -> Value:
     return assign(python.without_single(x), dtype)
 
 
-def truth(x: Any) -> Value:
+def truth(x: KernelValue) -> Value:
     """`bool(x)`."""
     if isinstance(x, PythonNumber):
         x = python.as_float(x) if x.escape else x
@@ -149,7 +163,8 @@ def truth(x: Any) -> Value:
     return current().builder.value(ops.NE, x, Const(x.dtype, 0))
 
 
-def require_integer(x: Any, what: str) -> None:
+def require_integer(x: KernelValue, what: str) -> Number:
+    """`x`, which must be an integer. An error calls it `what`."""
     if not is_number(x) or is_float(x):
         raise CompileError(
             f"{what} must be an integer, not {describe(x)}",
@@ -157,9 +172,10 @@ def require_integer(x: Any, what: str) -> None:
             if callable(x)
             else "use `//` to divide integers, or cast with `lw.i32(...)`",
         )
+    return x
 
 
-def integer(x: Any, what: str) -> Value:
+def integer(x: KernelValue, what: str) -> Value:
     """`x` as a value, which must be an integer; a bool counts as an i32."""
     require_integer(x, what)
     return cast(x, i32) if is_bool(x) else concrete(x)
@@ -172,6 +188,7 @@ def at_least_32_bits(dtype: DType) -> DType:
 
 
 def promote(a: DType, b: DType) -> DType:
+    """The type in which two fixed types combine, which must exist."""
     promoted = dtypes.promote(a, b)
     if promoted is None:
         raise CompileError(
@@ -181,7 +198,7 @@ def promote(a: DType, b: DType) -> DType:
     return promoted
 
 
-def beside(fixed: DType, x: Any) -> DType | None:
+def beside(fixed: DType, x: Number) -> DType | None:
     """The type in which `x` combines with a fixed type. None stands for Python's own."""
     if isinstance(x, Value):
         return promote(fixed, x.dtype)
@@ -192,33 +209,33 @@ def beside(fixed: DType, x: Any) -> DType | None:
     if fixed.is_float:
         return at_least_32_bits(fixed)
     kind = x.type
+    # A sum that starts from a literal takes the type of its terms, unless that is a narrow one.
     adopts = kind.open is Open.TRIAL or (kind.open and python.bounds(kind).fits(fixed))
     if fixed is u64 or (adopts and fixed.bits >= 32):
         return fixed
     return fixed if fixed in (kind.storage, i64) and kind.storage is not u64 else None
 
 
-def common_type(a: Any, b: Any) -> DType | None:
+def common_type(a: Number, b: Number) -> DType | None:
     """The fixed type in which two numbers combine. None stands for Python's own arithmetic."""
     if is_fixed(a):
         return beside(a.dtype, b)
     return beside(b.dtype, a) if is_fixed(b) else None
 
 
-def joint_type(*operands: Any) -> DType:
+def joint_type(*operands: KernelValue) -> DType:
     """The type in which the library combines any number of operands."""
-    for operand in operands:
-        require_number(operand)
-    loose = [x for x in operands if not isinstance(x, Value)]
+    loose = [require_number(x) for x in operands if not isinstance(x, Value)]
     fixed = [x.dtype for x in operands if isinstance(x, Value)]
     if not fixed:
-        kinds = [python.type_of(x) for x in loose]
         if any(map(is_float, loose)):
             return f32
-        fixed = [python.integer_type(min(k.low for k in kinds), max(k.high for k in kinds))]
+        edges = [edge for x in loose for edge in python.bounds(python.type_of(x))]
+        fixed = [python.integer_type(min(edges), max(edges))]
     dtype = fixed[0]
     for other in fixed[1:]:
         dtype = promote(dtype, other)
     for x in loose:
-        dtype = (dtype is not dtypes.bool and beside(dtype, x)) or promote(dtype, concrete(x).dtype)
+        adopted = None if dtype is dtypes.bool else beside(dtype, x)
+        dtype = adopted or promote(dtype, concrete(x).dtype)
     return dtype

@@ -7,98 +7,111 @@ for j in lw.static(range(4)):       j is known, but widens a u8 as any counter d
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+import ast
+from collections.abc import Callable, Collection, Iterable
 from functools import partial
-from typing import Any
+from typing import NamedTuple
 
 from lanewise import _dtypes as dtypes
-from lanewise._compiler.frontend import plans
-from lanewise._compiler.frontend import python_numbers as python
+from lanewise._compiler.frontend import literals, plans, syntax
 from lanewise._compiler.frontend.context import current
-from lanewise._compiler.frontend.flow import Exit, Flow, Names, redirect, sequence
-from lanewise._compiler.frontend.plans import Carried, Undecided
+from lanewise._compiler.frontend.flattening import map_leaves, zip_leaves
+from lanewise._compiler.frontend.flow import Exit, Flow, Path, leave, redirect, sequence
 from lanewise._compiler.frontend.rehearsals import as_if_met, unknown
-from lanewise._compiler.frontend.values import PythonNumber, has_record, map_leaves, rebuilt
+from lanewise._compiler.frontend.settling import settle
+from lanewise._compiler.frontend.values import KernelValue, Names, Planned, PythonNumber, Values
 
-Body = Callable[[Names, Any], Flow]
+# Lowers one iteration, given the variables and the item.
+Iteration = Callable[[Names, KernelValue], Flow]
 
 
 class _Replan(Exception):
-    def __init__(self, planned: Names) -> None:
-        self.planned = planned
+    """An iteration has shown that the plans do not hold."""
+
+    def __init__(self, revised: Names) -> None:
+        self.revised = revised
 
 
-def _enter(plan: Any, x: Any) -> Any:
-    if isinstance(plan, tuple):
-        return rebuilt(plan, map(_enter, plan, x))
-    if not isinstance(plan, Carried | Undecided):
-        return x
-    return x if plan.type is dtypes.bool else plans.conform(x, plan.type)
+class _Unrolled(NamedTuple):
+    """All the iterations under one set of plans, or else the better plans that one has found."""
+
+    flow: Flow
+    revised: Names | None = None
 
 
-def _has_numbers(plan: Any) -> bool:
-    if isinstance(plan, tuple):
-        return any(map(_has_numbers, plan))
-    return isinstance(plan, Carried | Undecided)
-
-
-def unrolled_loop(names: Names, carried: Collection[str], items: Sequence[Any], body: Body) -> Flow:
-    """Lower `body` for each item. It may pass the variables in `carried` from one to the next."""
-    context = current()
-    carried = [x for x in carried if x in names and not has_record(names[x])]
+def unrolled_loop(node: ast.For, names: Names, items: Values, iteration: Iteration) -> Flow:
+    """Lower the body of `node` once for each item."""
+    context, renewed = current(), syntax.renewed_names(node)
+    carried = [x for x in syntax.assigned_names(node) if x in names and x not in renewed]
     if context.in_library or not carried:
-        return _unroll(names, items, body)
+        return _unroll(names, items, iteration)
     if not items or not isinstance(items[0], PythonNumber):  # no plain loop could run over these
-        return _unroll(names, items, partial(_from_literals, carried, body))
-    planned = {name: map_leaves(plans.first_guess, names[name]) for name in carried}
+        return _unroll(names, items, partial(_from_literals, carried, iteration))
     undo = context.builder.checkpoint(), context.growth.checkpoint()
-    while True:
+
+    def attempt(planned: Names) -> _Unrolled:
+        for roll_back in undo:
+            roll_back()
         # What a plain loop could not carry, such as a growing tuple, goes as it comes.
-        planned = {name: plan for name, plan in planned.items() if _has_numbers(plan)}
+        followed = {name: plan for name, plan in planned.items() if plans.count_numbers(plan)}
         try:
-            return _unroll(names, items, partial(_as_planned, planned, body))
+            return _Unrolled(_unroll(names, items, partial(_as_planned, followed, iteration)))
         except _Replan as replan:
-            planned = replan.planned
-            for roll_back in undo:
-                roll_back()
+            return _Unrolled({}, planned | replan.revised)
+
+    return settle(node, names, carried, attempt, hides_values=False).flow
 
 
-def _unroll(names: Names, items: Sequence[Any], body: Body) -> Flow:
+def _unroll(names: Names, items: Values, iteration: Iteration) -> Flow:
     with current().growth.unrolling(len(items)) as begin_iteration:
 
-        def step(item: Any, names: Names) -> Flow:
+        def step(item: KernelValue, names: Names) -> Flow:
             begin_iteration()
-            return body(names, item)
+            return iteration(names, item)
 
-        flow = sequence((partial(step, item) for item in items), names)
+        flow = sequence(leave(Exit.NEXT, names), (partial(step, item) for item in items))
     return redirect(flow, Exit.BREAK, Exit.NEXT)
 
 
-def _changed(
-    flow: Flow, way: Exit, change: Callable[[str, Any], Any], names: Iterable[str]
+def _change(
+    flow: Flow, way: Exit, names: Iterable[str], change: Callable[[str, KernelValue], KernelValue]
 ) -> None:
+    """Replace each of these variables on one path out of an iteration."""
     if path := flow.get(way):
-        flow[way] = path._replace(names=path.names | {x: change(x, path.names[x]) for x in names})
+        changed = {name: change(name, path.names[name]) for name in names}
+        flow[way] = Path(path.taken, path.names | changed)
 
 
-def _from_literals(carried: Collection[str], body: Body, names: Names, item: Any) -> Flow:
+def _from_literals(
+    carried: Collection[str], iteration: Iteration, names: Names, item: KernelValue
+) -> Flow:
     """One iteration, in which a literal that it carries may be the start of a sum."""
-    carried = [name for name in carried if not has_record(names[name])]
-    flow = body(names | {x: map_leaves(python.starting, names[x]) for x in carried}, item)
+    flow = iteration(names | {name: literals.starting(names[name]) for name in carried}, item)
     for way in (Exit.NEXT, Exit.BREAK):
-        _changed(flow, way, lambda _, value: map_leaves(python.settled, value), carried)
+        _change(flow, way, carried, lambda _, value: literals.settled(value))
     return flow
 
 
-def _as_planned(planned: Names, body: Body, names: Names, item: Any) -> Flow:
+def _in_planned_type(plan: KernelValue, x: KernelValue) -> KernelValue:
+    if not isinstance(plan, Planned) or plan.type is dtypes.bool:
+        return x
+    return plans.conform(x, plan.type)
+
+
+def _as_planned(planned: Names, iteration: Iteration, names: Names, item: KernelValue) -> Flow:
     """One iteration, which begins and ends with the variables in their planned types."""
-    entered = {name: _enter(plan, names[name]) for name, plan in planned.items()}
-    flow = body(names | entered, item)
+
+    def conform(name: str, value: KernelValue) -> KernelValue:
+        return zip_leaves(_in_planned_type, planned[name], value)
+
+    def conform_at_break(name: str, value: KernelValue) -> KernelValue:
+        return as_if_met(value, map_leaves(unknown, entered[name]))
+
+    entered = {name: conform(name, names[name]) for name in planned}
+    flow = iteration(names | entered, item)
     ended = flow[Exit.NEXT].names if Exit.NEXT in flow else entered
     if revised := plans.revise(planned, entered, ended):
         raise _Replan(revised)
-    _changed(flow, Exit.NEXT, lambda name, x: _enter(planned[name], x), planned)
-    _changed(
-        flow, Exit.BREAK, lambda name, x: as_if_met(x, map_leaves(unknown, entered[name])), planned
-    )
+    _change(flow, Exit.NEXT, planned, conform)
+    _change(flow, Exit.BREAK, planned, conform_at_break)
     return flow

@@ -1,21 +1,37 @@
-"""What an expression can evaluate to during compilation.
+"""What an expression can evaluate to during compilation. `KernelValue` is the union of it all.
 
-A number of a fixed type is an `ir.Value`, and an array an `ir.Array`. An `int` or a `float` is a
-literal, and any other Python number is a `PythonNumber`. Tuples hold any of these, and every other
-Python object is itself, known at compile time.
+| In the kernel | In the front end |
+|---|---|
+| A number of a fixed type, such as `a[i]` | An `ir.Value` |
+| A literal, such as `2.5` | That `int` or `float` |
+| Any other Python number, such as `i + 1` | A `PythonNumber` |
+| An array | An `ir.Array` |
+| A tuple, a list or a NamedTuple | A tuple of any of these |
+| Anything else that has parts, such as `f"{x}"` | A `Composite` |
+| A global, a function or a dtype | A `HostValue`, as `captures.adopt` gives it |
+
+`flattening` takes values apart and rebuilds them, and `known` reads what is known of them.
 """
 
 from __future__ import annotations
 
 import enum
-import operator
-from collections.abc import Callable, Iterable
+from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from types import EllipsisType, ModuleType
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 
-from lanewise._compiler.ir import Array, Const, Value
+from lanewise._compiler.frontend.foreign import Foreign
+from lanewise._compiler.ir import Array, Kind, Value
 from lanewise._core.errors import CompileError, Span
 from lanewise._dtypes import DType
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeIs
+
+# One of Python's operators, such as `operator.add` or `min`. Python's own stubs leave them untyped.
+Operator: TypeAlias = Callable[..., Any]
 
 
 class Open(enum.IntEnum):
@@ -34,8 +50,8 @@ class PythonType(NamedTuple):
 
     storage: DType  # what holds it exactly: i32, i64, u64 or f64
     reported: DType  # what `.dtype` and `bitcast` take it for
-    low: Any
-    high: Any
+    low: float  # an integer's bounds are integers
+    high: float
     smallest: float = 1  # the least magnitude that it can have, other than zero
     roundings: int = 0  # on the way to a float's `single`
     per_launch: bool = False  # it is made only of literals, arguments and shapes
@@ -44,10 +60,7 @@ class PythonType(NamedTuple):
 
 
 class Escape(NamedTuple):
-    """Where an integer's true value is no 64-bit integer, as with `2 ** -1` or `factorial(30)`.
-
-    A use as a float takes the true value. A use as an integer asserts that it has not happened.
-    """
+    """Where an integer's true value is no 64-bit integer, as with `2 ** -1` or `factorial(30)`."""
 
     happened: Value
     real: Value  # the true value there, as an f64
@@ -68,8 +81,85 @@ class PythonNumber:
     escape: Escape | None = None
 
 
-class Loaded(tuple[Any, ...]):
+class Composite:
+    """A kind of value that is made of other values, and is not a tuple.
+
+    The abstract methods are all that branches, loops, calls, shuffles and collectives need. A
+    subclass overrides the others to give its values attributes, subscripts and operators.
+    """
+
+    @abstractmethod
+    def parts(self) -> tuple[KernelValue, ...]:
+        """The values that it is made of, in a fixed order."""
+
+    @abstractmethod
+    def rebuilt(self, parts: tuple[KernelValue, ...]) -> Self:
+        """A value like this one with other parts, which may be stand-ins: do not examine them."""
+
+    @abstractmethod
+    def matches(self, other: Self) -> bool:
+        """Whether the two agree in everything but their parts."""
+
+    @abstractmethod
+    def describe(self) -> str:
+        """The value in words, for messages."""
+
+    def attribute(self, name: str) -> KernelValue:
+        """The value of `self.name`."""
+        raise self._refusal(f"has no attribute `{name}`")
+
+    def load(self, index: KernelValue) -> KernelValue:
+        """The value of `self[index]`."""
+        raise self._refusal("cannot be indexed")
+
+    def store(self, index: KernelValue, value: KernelValue) -> None:
+        """Emit `self[index] = value`."""
+        raise self._refusal("cannot be assigned to")
+
+    def operate(self, op: Operator, *operands: KernelValue) -> KernelValue:
+        """The value of an operator or a comparison, of whose `operands` this is one."""
+        raise self._refusal("takes no operators")
+
+    def _refusal(self, problem: str) -> CompileError:
+        return CompileError(f"{self.describe()} {problem}", "use the values that it is made of")
+
+
+@dataclass(frozen=True, eq=False)
+class FormattedText(Composite):
+    """An f-string with run-time numbers in it, which only `print` accepts."""
+
+    pieces: tuple[KernelValue, ...]
+
+    def parts(self) -> tuple[KernelValue, ...]:
+        return self.pieces
+
+    def rebuilt(self, parts: tuple[KernelValue, ...]) -> Self:
+        return type(self)(parts)
+
+    def matches(self, other: Self) -> bool:
+        return True
+
+    def describe(self) -> str:
+        return "an f-string of run-time values"
+
+
+class Loaded(tuple["KernelValue", ...]):
     """The elements from `lw.load`. Arithmetic on them is refused, as it would not be NumPy's."""
+
+    __slots__ = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Range:
+    """A `range` with a bound that is no literal."""
+
+    start: Number
+    stop: Number
+    step: Number
+
+
+class Table(dict[object, "KernelValue"]):
+    """A dict of the library's own. It never changes, so intrinsics may read it directly."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,108 +176,44 @@ class Unusable:
 
 
 @dataclass(frozen=True, eq=False)
-class Range:
-    """A `range` with a bound that is no literal."""
+class Planned:
+    """Stands for a number in a loop's plan. No expression evaluates to one: see `plans`."""
 
-    start: Any
-    stop: Any
-    step: Any
+    type: NumberType  # as an iteration begins
 
 
-# Tuples, because a union would be built anew at every test.
-RUN_TIME = (Value, PythonNumber, Range, Array)
+NumberType: TypeAlias = DType | PythonType
+Number: TypeAlias = Value | PythonNumber | int | float
+HostValue: TypeAlias = (
+    str
+    | bytes
+    | complex
+    | range
+    | slice
+    | EllipsisType
+    | enum.Enum
+    | DType
+    | Kind
+    | Table
+    | ModuleType
+    | Callable[..., object]  # a function, a class, a layout or a swizzle
+    | Foreign
+    | None
+)
+KernelValue: TypeAlias = (
+    Number | Array | Range | tuple["KernelValue", ...] | Composite | HostValue | Unusable | Planned
+)
+Values: TypeAlias = tuple[KernelValue, ...]
+Names: TypeAlias = dict[str, KernelValue]  # the variables at one point of a function
+
+# These are tuples, since `isinstance` is slower with a union.
+RUN_TIME = (Value, PythonNumber, Range, Array, Composite)
 _NUMBERS = (Value, PythonNumber, int, float)
 
 
-def is_literal(x: object) -> bool:
+def is_literal(x: object) -> TypeIs[int | float]:
     return isinstance(x, (int, float))
 
 
-def is_number(x: object) -> bool:
+def is_number(x: object) -> TypeIs[Number]:
     return isinstance(x, _NUMBERS)
-
-
-def is_static(x: object) -> bool:
-    """Whether `x` is wholly known at compile time."""
-    if isinstance(x, tuple):
-        return all(map(is_static, x))
-    if type(x) is PythonNumber:
-        return isinstance(x.exact, (int, Const)) and not x.escape
-    if type(x) is Range:
-        return is_static((x.start, x.stop, x.step))
-    return isinstance(x, Const) or not isinstance(x, RUN_TIME)
-
-
-def has_record(x: object) -> bool:
-    """Whether `x` holds a NamedTuple, which would lose its fields' names if its items changed."""
-    return isinstance(x, tuple) and (hasattr(x, "_fields") or any(map(has_record, x)))
-
-
-def rebuilt(like: tuple[Any, ...], items: Iterable[Any]) -> tuple[Any, ...]:
-    """`items`, as a tuple that stands in for `like`."""
-    items = tuple(items)
-    if all(map(operator.is_, items, like)):
-        return like
-    return Loaded(items) if type(like) is Loaded else items
-
-
-def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
-    """Apply `function` to everything in nested tuples."""
-    if not isinstance(tree, tuple):
-        return function(tree)
-    return rebuilt(tree, [map_leaves(function, item) for item in tree])
-
-
-def leaves(tree: Any) -> list[Any]:
-    return [leaf for item in tree for leaf in leaves(item)] if isinstance(tree, tuple) else [tree]
-
-
-def to_python(x: Any) -> Any:
-    """`x`, with each number whose value is known turned into a literal."""
-    if isinstance(x, tuple):
-        return map_leaves(to_python, x)
-    if type(x) is PythonNumber and is_static(x):
-        x = x.exact
-    elif type(x) is Range and is_static(x):
-        return range(*to_python((x.start, x.stop, x.step)))
-    return x.number if isinstance(x, Const) else x
-
-
-def describe(x: object) -> str:
-    """`x` in words, for messages."""
-    if isinstance(x, Const):
-        return f"{x.dtype}({x.number})"
-    if isinstance(x, Value):
-        return f"a run-time {x.dtype}"
-    if isinstance(x, PythonNumber | Range) and is_static(x):
-        return describe(to_python(x))
-    if isinstance(x, PythonNumber):
-        return "a run-time float" if x.type.storage.is_float else "a run-time integer"
-    if isinstance(x, Array):
-        return f"the array `{x.name}`" if x.name else f"a {x.space} array"
-    if isinstance(x, Range):
-        return "a run-time range"
-    if isinstance(x, tuple):
-        return f"a tuple of {len(x)}"
-    if isinstance(x, int) and x.bit_length() > 128:  # Python refuses to print a very long one
-        return f"an integer of {x.bit_length()} bits"
-    text = repr(x)
-    return text if len(text) <= 60 else f"{text[:57]}..."
-
-
-def static_value(x: Any, what: str) -> Any:
-    """`x` as plain Python, for a use that needs it at compile time."""
-    for leaf in leaves(x):
-        if not is_static(leaf):
-            raise CompileError(
-                f"{what} must be known at compile time, but is {describe(leaf)}",
-                "use a literal, a `lw.Const` parameter or the variable of a `lw.static` loop",
-            )
-    return to_python(x)
-
-
-def static_int(x: Any, what: str) -> int:
-    number = static_value(x, what)
-    if not isinstance(number, int) or isinstance(number, bool):
-        raise CompileError(f"{what} must be an integer, not {describe(x)}", "pass an integer")
-    return number

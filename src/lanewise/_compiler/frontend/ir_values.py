@@ -1,0 +1,81 @@
+"""The IR's values that hold a front-end value, and rebuilding it from others.
+
+`flattening` takes a value apart as far as its numbers. A number of a fixed type is then one IR
+value. A Python number is its exact value, and may also have an f32 beside that, or an escape.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from lanewise._compiler.frontend import escapes
+from lanewise._compiler.frontend import python_numbers as python
+from lanewise._compiler.frontend import typing_rules as rules
+from lanewise._compiler.frontend.context import current
+from lanewise._compiler.frontend.flattening import map_leaves
+from lanewise._compiler.frontend.values import KernelValue, NumberType, Open, PythonNumber
+from lanewise._compiler.ir import Value
+from lanewise._dtypes import DType, f32, f64
+
+Change = Callable[[Value], Value]
+
+
+def holders(x: Value | PythonNumber) -> list[Value]:
+    """The IR's values that hold a number."""
+    if isinstance(x, Value):
+        return [x]
+    return [python.stored(x), x.single] if x.single else [python.stored(x)]
+
+
+def assembled(kind: NumberType, values: Sequence[Value]) -> Value | PythonNumber:
+    """The number of this type whose `holders` are `values`."""
+    return values[0] if isinstance(kind, DType) else python.make(kind, *values)
+
+
+def _map_holders(change: Change, x: PythonNumber) -> PythonNumber:
+    exact = change(python.stored(escapes.without_escape(x)))
+    mapped = python.make(x.type, exact, x.single and change(x.single))
+    if not x.escape:
+        return mapped
+    happened, real, reason = x.escape
+    return escapes.escaping(mapped, change(happened), change(real), reason)
+
+
+def carried_out(x: KernelValue, since: int, export: Change) -> KernelValue:
+    """`x` as seen from outside a region that was begun at the serial number `since`.
+
+    `export` gives the result of the region that stands for a value which was made inside it.
+    """
+
+    def outside(value: Value) -> Value:
+        return export(value) if value.serial > since else value
+
+    def carry(leaf: KernelValue) -> KernelValue:
+        if type(leaf) is PythonNumber and isinstance(leaf.exact, Value):
+            carried = _map_holders(outside, leaf)
+            return leaf if carried == leaf else carried
+        return outside(leaf) if isinstance(leaf, Value) else leaf
+
+    return map_leaves(carry, x)
+
+
+def moved(move: Change, x: KernelValue) -> KernelValue:
+    """`x` as another thread holds it, where `move` fetches one of that thread's IR values.
+
+    Each number keeps its type. A Python float that is exactly an f32 travels as one.
+    """
+
+    def move_number(leaf: KernelValue) -> KernelValue:
+        number = rules.require_number(leaf)
+        if isinstance(number, Value) or rules.is_bool(number):
+            return move(rules.concrete(number))
+        number = python.of(number)
+        kind = number.type._replace(per_launch=False, open=Open.NO)
+        if not kind.storage.is_float:
+            return python.make(kind, move(python.stored(number)))
+        single = move(python.convert(number, f32))
+        if kind.roundings:
+            return PythonNumber(kind, move(python.stored(number)), single)
+        return PythonNumber(kind, current().builder.cast(single, f64), single)
+
+    return map_leaves(move_number, x)
