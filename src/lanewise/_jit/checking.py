@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
@@ -34,7 +34,7 @@ class Supervisor(Protocol):
 
     def target_for(self, device: Device) -> Target: ...
     def progress(self, kernel: str, done: int, total: int) -> None: ...
-    def record(self, func: Func[..., Any], report: Report) -> None: ...
+    def record(self, func: Func, report: Report) -> None: ...
 
 
 supervisor: Supervisor | None = None
@@ -54,7 +54,7 @@ def supervised(by: Supervisor) -> Iterator[None]:
 class CheckedKernel:
     """What `kernel.check` returns. Launch it like the kernel, to get a `Report`."""
 
-    _func: Func[..., Any]
+    _func: Func
     _signature: Signature = field(repr=False)
     _programs: Programs = field(repr=False)
     _target: Target = field(repr=False)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from lanewise import _dtypes as dtypes
 from lanewise._compiler.frontend import (
@@ -26,6 +26,7 @@ from lanewise._compiler.frontend.values import (
     Values,
 )
 from lanewise._compiler.ir import TRUE, Array, Attributes, Const, ops
+from lanewise._compiler.ir.nodes import GivenLayout
 from lanewise._core.errors import CompileError
 from lanewise._core.targets import MAX_LOCAL_BYTES
 from lanewise._dtypes import i64, u64
@@ -42,7 +43,7 @@ MAX_SHARED_RANK = 4
 
 
 def _declare(
-    space: Literal["shared", "local"], shape: KernelValue, dtype: object, layout: object
+    space: Literal["shared", "local"], shape: KernelValue, dtype: object, layout: GivenLayout
 ) -> Array:
     context = current()
     dtype = dtypes.require(dtype, CompileError)
@@ -83,7 +84,7 @@ def shared(shape: int | tuple[int, ...], dtype: object, layout: object = "auto")
         f"a shared array has at most {MAX_SHARED_RANK} axes",
         "merge two of them",
     )
-    return _declare("shared", shape, dtype, layout)
+    return _declare("shared", shape, dtype, cast(GivenLayout, layout))
 
 
 @intrinsic

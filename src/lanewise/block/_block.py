@@ -17,10 +17,9 @@ from lanewise._compiler.frontend import python_numbers as python
 from lanewise._compiler.frontend import typing_rules as rules
 from lanewise._compiler.frontend.flattening import leaves, map_leaves
 from lanewise._compiler.frontend.values import (
-    KernelValue,
     PythonNumber,
 )
-from lanewise._compiler.ir import Array, Const, Level, Value, ops
+from lanewise._compiler.ir import Const, Level, Value, ops
 from lanewise._core.targets import MAX_GRID
 from lanewise._language import shared, static
 from lanewise._language.combiners import Combiner, accumulator, combine, finish, identity_of
@@ -42,8 +41,6 @@ from lanewise._language.toolkit import (
     typed,
     untyped,
 )
-
-Scratch = tuple[Array, ...]  # holds values of one form, with an array for each of their numbers
 
 _MOST_FOLDED_IN_TURN = 8  # beyond, a scan with a group in each lane takes fewer instructions
 _MAX_UNROLLED_GROUPS = 32
@@ -86,9 +83,11 @@ def _position() -> int:
 
 
 @intrinsic
-def _scratch(like: KernelValue, count: int) -> Scratch:
-    """A shared array of `count` elements for each number in `like`."""
-    return tuple(shared(count, rules.type_of(leaf), "row_major") for leaf in leaves(like))
+def _scratch(like: V, count: int) -> V:
+    """A value in the form of `like`, with a shared array of `count` elements for each number."""
+    return in_form_of(
+        like, map_leaves(lambda x: shared(count, rules.type_of(x), "row_major"), like)
+    )
 
 
 @intrinsic
@@ -99,16 +98,15 @@ def _release_scratch() -> None:
 
 
 @intrinsic
-def _put(scratch: Scratch, index: int, x: KernelValue) -> None:
-    for array, leaf in zip(scratch, leaves(x), strict=True):
-        arrays.store(array, index, leaf)
+def _put(scratch: V, index: int, x: V) -> None:
+    for array, leaf in zip(leaves(scratch), leaves(x), strict=True):
+        arrays.store(arrays.require_array(array), index, leaf)
 
 
 @intrinsic
-def _get(scratch: Scratch, index: int, like: V) -> V:
-    """The value at `index`, in the form of `like`."""
-    remaining = iter(scratch)
-    return in_form_of(like, map_leaves(lambda _: arrays.load(next(remaining), index), like))
+def _get(scratch: V, index: int) -> V:
+    loaded = map_leaves(lambda array: arrays.load(arrays.require_array(array), index), scratch)
+    return in_form_of(scratch, loaded)
 
 
 @intrinsic_giving(int)
@@ -134,7 +132,7 @@ def broadcast(x: Alike, thread: int = 0) -> Alike:
     if _position() == source:
         _put(slot, 0, typed(x))
     sync()
-    result = _get(slot, 0, x)
+    result = _get(slot, 0)
     _release_scratch()
     return untyped(result, x)
 
@@ -146,8 +144,8 @@ def _group_width() -> int:
 
 
 @func
-def _publish(group_total: Numbers) -> Scratch:
-    """Share each group's total, which its last thread holds."""
+def _publish(group_total: Alike) -> Alike:
+    """Write each group's total, which its last thread holds, to new scratch. Gives that scratch."""
     width = _group_width()
     totals = _scratch(group_total, _threads() // width)
     if _position() % width == width - 1:
@@ -157,20 +155,20 @@ def _publish(group_total: Numbers) -> Scratch:
 
 
 @func
-def _fold_groups(totals: Scratch, like: Alike, op: Combiner) -> tuple[Alike, Alike]:
+def _fold_groups(totals: Alike, op: Combiner) -> tuple[Alike, Alike]:
     """The combined totals of the groups before this one (unspecified in the first), and of all."""
     width = _group_width()
     groups = _threads() // width
     if _MOST_FOLDED_IN_TURN < groups <= width:
-        own = _get(totals, min(subgroup.invocation_id(), groups - 1), like)
+        own = _get(totals, min(subgroup.invocation_id(), groups - 1))
         scanned = subgroup.inclusive_scan(own, op)
         earlier = max(_position() // width - 1, 0)
         return subgroup.shuffle(scanned, earlier), subgroup.broadcast(scanned, groups - 1)
     later = range(1, groups)
-    before = running = _get(totals, 0, like)
+    before = running = _get(totals, 0)
     for group in static(later) if len(later) < _MAX_UNROLLED_GROUPS else later:
         before = select(group == _position() // width, running, before)
-        running = combine(op, running, _get(totals, group, like))
+        running = combine(op, running, _get(totals, group))
     return before, running
 
 
@@ -182,10 +180,9 @@ def reduce(x: bool | Total, op: Combiner = "add") -> Total:
     total = accumulator(x, op)
     totals = _publish(subgroup.reduce(total, op) if width > 1 else total)
     if 4 < groups <= width and groups.bit_count() == 1:
-        own = _get(totals, subgroup.invocation_id() % groups, total)
-        total = subgroup.reduce(own, op, groups)
+        total = subgroup.reduce(_get(totals, subgroup.invocation_id() % groups), op, groups)
     else:
-        total = _fold_groups(totals, total, op)[1]
+        total = _fold_groups(totals, op)[1]
     _release_scratch()
     return finish(known_uniform(total, Level.BLOCK), x, op)
 
@@ -196,7 +193,7 @@ def _scan_groups(x: bool | Total, op: Combiner) -> tuple[Numbers, Numbers, Total
     within = accumulator(x, op)
     if _group_width() > 1:
         within = subgroup.inclusive_scan(within, op)
-    before, everything = _fold_groups(_publish(within), within, op)
+    before, everything = _fold_groups(_publish(within), op)
     _release_scratch()
     return within, before, finish(known_uniform(everything, Level.BLOCK), x, op)
 

@@ -174,7 +174,8 @@ def _python_float(op: Operator, x: PythonNumber, y: PythonNumber, library: Libra
     if op not in _FLOAT_LIBRARY:
         return python_floats.binary(KINDS[op], x, y)
     if _known(x, y):
-        result: Value = Const(f64, static.binary(op, to_python(x), to_python(y)))
+        known = static.binary(op, to_python(x), to_python(y))
+        result = rules.cast(known, f64)
     else:
         result = library(op, python.convert(x, f64), python.convert(y, f64))
     return python_floats.computed(result, x, y)

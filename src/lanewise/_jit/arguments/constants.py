@@ -12,7 +12,8 @@ import numpy as np
 
 from lanewise._compiler.frontend import Func
 from lanewise._compiler.frontend.annotations import Annotation, ConstSpec
-from lanewise._compiler.frontend.captures import adopt, fingerprint
+from lanewise._compiler.frontend.captures import adopt
+from lanewise._compiler.frontend.fingerprints import fingerprint
 from lanewise._dtypes import DType, f64
 from lanewise._jit.arguments.interface import ArgumentKind, Binder, Glance, Reading
 from lanewise._runtime import frameworks

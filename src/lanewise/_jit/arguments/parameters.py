@@ -36,7 +36,7 @@ class KindsByClass(dict[type, ArgumentKind[Any]]):
 class Signature:
     """A kernel's parameters, prepared so that a call is matched to them quickly."""
 
-    def __init__(self, func: Func[..., Any], left_out: Collection[str] = ()) -> None:
+    def __init__(self, func: Func, left_out: Collection[str] = ()) -> None:
         """Parameters that are `left_out` are not the caller's to give, as a tuner's are not."""
         kept = [p for p in func.signature.parameters.values() if p.name not in left_out]
         self.kernel = func.name

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any
 
 from lanewise._compiler.frontend import Func
 from lanewise._compiler.frontend.annotations import ConstSpec
@@ -25,7 +24,7 @@ class Space:
 
     def __init__(
         self,
-        func: Func[..., Any],
+        func: Func,
         configurations: Sequence[Mapping[str, object]],
         grid: object,
         key: Callable[..., Hashable] | None,
@@ -72,9 +71,7 @@ class Space:
         return [value for name, value in pairs if name not in self._declared]
 
 
-def _settings(
-    func: Func[..., Any], names: list[str], configuration: Mapping[str, object]
-) -> Values:
+def _settings(func: Func, names: list[str], configuration: Mapping[str, object]) -> Values:
     parameters = func.signature.parameters.items()
     complete = {name: p.default for name, p in parameters if p.default is not p.empty}
     complete |= configuration

@@ -58,7 +58,7 @@ class ScriptSupervisor:
         same = device.subgroup_size == usual.subgroup_size
         return self._target or (usual if same else device._target)
 
-    def record(self, func: Func[..., object], report: Report) -> None:
+    def record(self, func: Func, report: Report) -> None:
         self._erase()
         self._launches += 1
         place = func.function.__code__.co_filename, func.source.tree.lineno
