@@ -52,8 +52,7 @@ class Chain(NamedTuple):
 def claim(chain: Chain, state: KernelArray) -> int:
     """This block's tile. Taking turns ensures that the blocks it will wait for have started."""
     if chain.method != WAIT:
-        own: int = block.id()
-        return own
+        return block.id()
     turn = 0
     if block.thread_id() == 0:
         turn = lw.i32(atomic.add(state, 0, 1))
@@ -65,9 +64,9 @@ def claim(chain: Chain, state: KernelArray) -> int:
 def first_column(team: Team, tile: int, length: int) -> int:
     """The column where this subgroup's share of a tile starts. Each subgroup is a team."""
     # The bound changes no result, but it lets the compiler index short rows in 32 bits.
-    vectors_before: int = min(tile * block.size() * team.vectors, length // team.width)
+    vectors_before = min(tile * block.size() * team.vectors, length // team.width)
     tile_start = vectors_before * team.width
-    within_tile: int = subgroup.id() * team.size * (team.vectors * team.width)
+    within_tile = subgroup.id() * team.size * (team.vectors * team.width)
     return tile_start + within_tile
 
 

@@ -49,8 +49,7 @@ _Summary = tuple[Scalar, ...]  # a top and a total
 @lw.func
 def _exp(x: Scalar, dtype: lw.DType) -> Scalar:
     """The quickest exponential that is accurate enough for a result of type `dtype`."""
-    power: Scalar = lw.math.fast_exp(x) if dtype.bits <= 16 else lw.math.exp(x)
-    return power
+    return lw.math.fast_exp(x) if dtype.bits <= 16 else lw.math.exp(x)
 
 
 @lw.func

@@ -65,16 +65,14 @@ def vector_width(*matrices: Operand) -> int:
 @lw.func
 def number(team: Team) -> int:
     """Which team of the grid this thread is in."""
-    first_in_block: int = block.id() * (block.size() // team.size)
-    within_block: int = block.thread_id() // team.size
-    return first_in_block + within_block
+    first_in_block = block.id() * (block.size() // team.size)
+    return first_in_block + block.thread_id() // team.size
 
 
 @lw.func
 def member(team: Team) -> int:
     """This thread's place in its team."""
-    thread: int = block.thread_id()
-    return thread % team.size
+    return block.thread_id() % team.size
 
 
 @lw.func
@@ -135,9 +133,6 @@ def running_totals(own: tuple[float, ...], dtype: lw.DType) -> Scalars:
 @lw.func
 def reduce(team: Team, x: Alike, op: str | Callable[[Alike, Alike], Alike] = "add") -> Alike:
     """Combine `x` over the team. Every member gets the result."""
-    total: Alike
     if team.size > subgroup.group_size():
-        total = block.reduce(x, op)
-    else:
-        total = subgroup.reduce(x, op, team.size)
-    return total
+        return block.reduce(x, op)
+    return subgroup.reduce(x, op, team.size)
