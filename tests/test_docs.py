@@ -25,6 +25,11 @@ def run(page, folder):
     return runpy.run_path(str(script), run_name="__main__")
 
 
+def without_numbering(code):
+    """LLVM's releases space their text and number their registers differently."""
+    return re.sub(r"(%[a-z]+)\d+", r"\1", " ".join(code.split()))
+
+
 @pytest.mark.parametrize(
     "page",
     [page for page in PAGES if blocks(page, "python")],
@@ -40,6 +45,10 @@ def test_the_code_runs(page, tmp_path, request, capsys):
         printed = capsys.readouterr().out.replace(f"{tmp_path}{os.sep}", "")
         for excerpt in "...\n".join(blocks(page, "text")).split("...\n"):
             assert excerpt in printed
+    if page.stem == "architecture":
+        printed = without_numbering(capsys.readouterr().out)
+        for excerpt in blocks(page, "text")[1:]:  # the first is a diagram
+            assert without_numbering(excerpt) in printed
 
 
 def anchors(page):
