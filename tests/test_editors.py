@@ -48,6 +48,21 @@ def norms(a: lw.Array[lw.f32, 2], out: lw.Array[lw.f32], n: lw.i32, rows: lw.Con
         lw.atomic.add(out, block.id(), norm * tile[1, 5])
 
 
+@lw.func
+def literals_may_follow_results(a: lw.Array, n: int) -> float:
+    i = grid.thread_id()
+    slot, bits = lw.atomic.add(a, 0, 1), subgroup.ballot(i < n)
+    first, root = lw.load(a, i, 2)[0], lw.math.sqrt(n)
+    best, where = subgroup.reduce((a[i], i), "max")
+    before, everything = block.exclusive_scan(i, total=True)
+    key, origin = subgroup.sort(a[i], i)
+    if i >= n:
+        i = slot = bits = where = before = everything = origin = 0
+        first = root = best = key = 0.5
+    a[i & bits, slot >> where, before | everything ^ origin] = first + best + key
+    return root
+
+
 x, y = np.ones((4, 16), "f4"), lw.zeros(4, lw.f32, "cpu")
 norms.on(lw.device("cpu"))[4, 32](x, y, 4, rows=2)
 assert y.numpy().tolist() == [2, 2, 2, 2]
@@ -59,6 +74,9 @@ def mistakes(rows: lw.Const[int]) -> None:
     rows.upper()
     subgroup.shuffle_xor(1)
     lw.sharde(4, lw.f32)
+    subgroup.shuffle(1.5, 0.5)
+    lw.math.exp((1, 2))
+    grid.thread_id().upper()
 """
 
 

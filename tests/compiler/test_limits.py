@@ -2,6 +2,8 @@
 
 import cProfile
 import pstats
+from contextlib import suppress
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ from compile_growth import USUAL_SIZES
 from support import make_kernel
 
 import lanewise as lw
+from lanewise._compiler.frontend import Context
 from lanewise._compiler.frontend.growth import Growth
 
 HELPERS = """
@@ -82,6 +85,74 @@ def test_a_costly_first_iteration_is_not_taken_for_a_runaway():
 
 def test_loops_may_nest_up_to_the_limit():
     assert compile_body(nest(["for k{} in range(x):"], 12)).accesses
+
+
+def front_end_calls(body):
+    """How many calls the front end makes to lower `body`, whether or not it accepts it."""
+    profile, run = cProfile.Profile(), Context.run
+
+    class Lowered(Exception): ...
+
+    def profiled(context, lower):
+        with suppress(lw.CompileError):
+            profile.runcall(run, context, lower)
+        raise Lowered
+
+    with mock.patch.object(Context, "run", profiled), pytest.raises(Lowered):
+        compile_body(body)
+    return pstats.Stats(profile).total_calls
+
+
+def sums(depth, loop, start="0", term="x"):
+    """Each level has a sum of its own, and the innermost reads every counter and every sum."""
+    everything = " + ".join(f"k{level} * s{level}" for level in range(depth))
+    inwards = nest(["s{} = " + start, *loop], depth, f"s{depth - 1} += {term}; a[1] = x")
+    outwards = [" " * level + f"s{level - 1} += s{level}" for level in range(depth - 1, 0, -1)]
+    return "\n".join([inwards, " " * depth + f"y = {everything}", *outwards])
+
+
+COUNTED = ["for k{} in range(x):"]
+WHILE = ["k{} = 0", "while k{} < x:", " k{} += 1"]
+NESTS = {
+    "sums": lambda depth: sums(depth, COUNTED),
+    "sums that turn into floats": lambda depth: sums(depth, COUNTED, term="lw.f32(x)"),
+    "sums that widen": lambda depth: sums(depth, COUNTED, "lw.i32(0)", "lw.i64(x)"),
+    "while loops": lambda depth: sums(depth, WHILE, term="x * k0"),
+    "unrolled loops": lambda depth: sums(depth, ["for k{} in lw.static(range(1)):"]),
+    "an array at each level": lambda depth: sums(depth, ["t{} = lw.local(2, lw.i32)", *WHILE]),
+    "an error innermost": lambda depth: sums(depth, WHILE, term="undefined"),
+}
+
+
+@pytest.mark.parametrize("name", NESTS)
+def test_the_front_ends_work_on_a_nest_is_polynomial(name):
+    if "error" not in name:
+        assert compile_body(NESTS[name](3)).accesses
+    # Twice the depth may cost the cube, 8 times. Lowering each body twice would cost 64 times.
+    assert front_end_calls(NESTS[name](12)) < 8 * front_end_calls(NESTS[name](6))
+
+
+UNROLLED = "for k in lw.static(range({n})):\n "
+LOADED = "v = lw.load(a, x, {n})\n"
+LONG_BODIES = {
+    "a sum of Python floats": "t = 0.0\n" + UNROLLED + "t += a[k] * 0.5",
+    "counted branches": UNROLLED + "if k % 2:\n  x ^= a[k]",
+    "breaks": UNROLLED + "x += 1\n if x > k:\n  break",
+    "a growing tuple": "v = ()\n" + UNROLLED + "v += (a[k],)",
+    "breaks beside a table": "v = tuple(range({n}))\n" + UNROLLED + "if a[k] > v[k]:\n  break",
+    "returns beside a load": LOADED + UNROLLED + "if x > v[k]:\n  return",
+    "the length of a load": LOADED + UNROLLED + "x += v[(k + 1) % len(v)]",
+    "the bits of a load": LOADED + "v = lw.bitcast(v, lw.u16)",
+    "a load in a loop": LOADED + "for j in range(x):\n v = [y + j for y in v]",
+    "a reduction of a load": LOADED + "v = subgroup.reduce(v)",
+}
+
+
+@pytest.mark.parametrize("name", LONG_BODIES)
+def test_the_front_ends_work_is_linear_in_length(name):
+    assert compile_body(LONG_BODIES[name].format(n=2)).accesses
+    short, long = (front_end_calls(LONG_BODIES[name].format(n=n)) for n in (20, 200))
+    assert long < 10.5 * short
 
 
 @pytest.mark.parametrize("kernel", USUAL_SIZES, ids=lambda kernel: kernel.__name__)

@@ -6,7 +6,7 @@ import math
 import operator
 from collections.abc import Callable
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 from lanewise._compiler.frontend import Inlined, arithmetic, func, intrinsic
 from lanewise._compiler.frontend import python_numbers as python
@@ -18,7 +18,7 @@ from lanewise._compiler.ir import Const, Value
 from lanewise._core.errors import CompileError
 from lanewise._core.targets import MAX_BLOCK_THREADS
 from lanewise._dtypes import DType, f32, i32, i64
-from lanewise._language.hints import Alike, Numbers, Scalars, Total
+from lanewise._language.hints import Alike, Numbers, Scalars
 from lanewise._language.toolkit import V, flatten, held, in_form_of, like_number, require, select
 
 # A user's function may name any types for its operands, since the operand decides them.
@@ -106,7 +106,7 @@ def accumulator(x: V, op: Combiner) -> V:
 
 
 @intrinsic
-def finish(total: KernelValue, x: bool | Total, op: Combiner) -> Total:
+def finish(total: KernelValue, x: V, op: Combiner) -> V:
     """The result of a collective on `x`, from its accumulator. Sums and products stay wide."""
 
     def narrow(original: KernelValue, leaf: KernelValue) -> KernelValue:
@@ -114,7 +114,7 @@ def finish(total: KernelValue, x: bool | Total, op: Combiner) -> Total:
             return leaf if op in ("add", "mul") else rules.cast(leaf, original.dtype)
         return like_number(original, leaf)
 
-    return cast(Total, _zip_numbers(narrow, x, total, "the result"))
+    return _zip_numbers(narrow, x, total, "the result")
 
 
 @intrinsic

@@ -82,14 +82,6 @@ Alike = TypeVar("Alike", bound=Numbers)
 # For a maths function. A user's variable that holds its result may later hold a literal too.
 Real = TypeVar("Real", Scalar, float)
 
-if TYPE_CHECKING:
-    import typing_extensions
-
-    # For `x: bool | Total`, the operand of a reduction or a scan. Bools add up to an integer.
-    Total = typing_extensions.TypeVar("Total", bound=Numbers, default=int)
-else:
-    Total = Alike
-
 # The dtypes that the library casts to.
 i32, i64 = cast(Cast, dtypes.i32), cast(Cast, dtypes.i64)
 u32, u64 = cast(Cast, dtypes.u32), cast(Cast, dtypes.u64)

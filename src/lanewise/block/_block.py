@@ -26,7 +26,6 @@ from lanewise._language.combiners import Combiner, accumulator, combine, finish,
 from lanewise._language.hints import (
     Alike,
     Numbers,
-    Total,
     i64,
 )
 from lanewise._language.toolkit import (
@@ -173,7 +172,7 @@ def _fold_groups(totals: Alike, op: Combiner) -> tuple[Alike, Alike]:
 
 
 @func
-def reduce(x: bool | Total, op: Combiner = "add") -> Total:
+def reduce(x: Alike, op: Combiner = "add") -> Alike:
     """Combine `x` over the block. `op` is as for `subgroup.reduce`."""
     width = _group_width()
     groups = _threads() // width
@@ -188,7 +187,7 @@ def reduce(x: bool | Total, op: Combiner = "add") -> Total:
 
 
 @func
-def _scan_groups(x: bool | Total, op: Combiner) -> tuple[Numbers, Numbers, Total]:
+def _scan_groups(x: Alike, op: Combiner) -> tuple[Numbers, Numbers, Alike]:
     """The inclusive scan within this group, the total of earlier groups, and the block's total."""
     within = accumulator(x, op)
     if _group_width() > 1:
@@ -199,11 +198,9 @@ def _scan_groups(x: bool | Total, op: Combiner) -> tuple[Numbers, Numbers, Total
 
 
 @overload
-def inclusive_scan(x: bool | Total, op: Combiner = ..., total: Literal[False] = ...) -> Total: ...
+def inclusive_scan(x: Alike, op: Combiner = ..., total: Literal[False] = ...) -> Alike: ...
 @overload
-def inclusive_scan(
-    x: bool | Total, op: Combiner = ..., total: bool = ...
-) -> tuple[Total, Total]: ...
+def inclusive_scan(x: Alike, op: Combiner = ..., total: bool = ...) -> tuple[Alike, Alike]: ...
 @func
 def inclusive_scan(x: Numbers, op: Combiner = "add", total: bool = False) -> Numbers:
     """Combine `x` over this thread and those before it.
@@ -219,12 +216,12 @@ def inclusive_scan(x: Numbers, op: Combiner = "add", total: bool = False) -> Num
 
 @overload
 def exclusive_scan(
-    x: bool | Total, op: Combiner = ..., identity: Numbers | None = ..., total: Literal[False] = ...
-) -> Total: ...
+    x: Alike, op: Combiner = ..., identity: Numbers | None = ..., total: Literal[False] = ...
+) -> Alike: ...
 @overload
 def exclusive_scan(
-    x: bool | Total, op: Combiner = ..., identity: Numbers | None = ..., total: bool = ...
-) -> tuple[Total, Total]: ...
+    x: Alike, op: Combiner = ..., identity: Numbers | None = ..., total: bool = ...
+) -> tuple[Alike, Alike]: ...
 @func
 def exclusive_scan(
     x: Numbers, op: Combiner = "add", identity: Numbers | None = None, total: bool = False

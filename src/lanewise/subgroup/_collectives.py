@@ -26,7 +26,6 @@ from lanewise._language.combiners import (
 from lanewise._language.hints import (
     Alike,
     Numbers,
-    Total,
     i32,
     u32,
 )
@@ -71,7 +70,7 @@ def _butterfly(total: Alike, op: Combiner, width: int) -> Alike:
 
 
 @func
-def reduce(x: bool | Total, op: Combiner = "add", width: int | None = None) -> Total:
+def reduce(x: Alike, op: Combiner = "add", width: int | None = None) -> Alike:
     """Combine `x` over each tile of `width` lanes, by default all. Every lane gets the result."""
     lanes = checked_width(width)
     total = accumulator(x, op)
@@ -92,7 +91,7 @@ def _scan(total: Alike, op: Combiner, width: int, earlier_lanes: int) -> Alike:
 
 
 @func
-def inclusive_scan(x: bool | Total, op: Combiner = "add", width: int | None = None) -> Total:
+def inclusive_scan(x: Alike, op: Combiner = "add", width: int | None = None) -> Alike:
     """Combine `x` from the start of each tile of `width` lanes up to and including this lane."""
     lanes = checked_width(width)
     return finish(_scan(accumulator(x, op), op, lanes, invocation_id() % lanes), x, op)
@@ -100,8 +99,8 @@ def inclusive_scan(x: bool | Total, op: Combiner = "add", width: int | None = No
 
 @func
 def exclusive_scan(
-    x: bool | Total, op: Combiner = "add", width: int | None = None, identity: Numbers | None = None
-) -> Total:
+    x: Alike, op: Combiner = "add", width: int | None = None, identity: Numbers | None = None
+) -> Alike:
     """Combine `x` over the earlier lanes of each tile. A tile's first lane gets `identity`.
 
     A named `op` supplies its own identity.
@@ -114,8 +113,8 @@ def exclusive_scan(
 
 @func
 def segmented_scan(
-    x: bool | Total, head_flag: float, op: Combiner = "add", width: int | None = None
-) -> Total:
+    x: Alike, head_flag: float, op: Combiner = "add", width: int | None = None
+) -> Alike:
     """An inclusive scan that starts again at each lane whose `head_flag` is non-zero."""
     lanes = checked_width(width)
     lane = invocation_id()
