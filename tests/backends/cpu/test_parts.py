@@ -66,3 +66,23 @@ def test_no_function_grows_with_the_kernel(monkeypatch):
         return max(text.count("\n") for text in modules[-1].text.split("\ndefine "))
 
     assert longest_function(500) < 1.1 * longest_function(200)
+
+
+def test_a_long_chain_of_indices_is_not_recomputed_after_every_barrier():
+    body = """
+        i = block.thread_id()
+        for k in lw.static(range(count)):
+            i = (i * 5 + 1) % 8
+            a[i] += block.thread_id() * k
+            block.sync()
+    """
+    kernel, a = make_kernel("a, count: lw.Const", body), np.zeros(8, np.int64)
+    short, long = (len(kernel.compile("cpu", 8)(a, n)._module.text) for n in (40, 160))
+    assert long < 4.5 * short
+
+    kernel.on(lw.device("cpu", subgroup_size=4))[1, 8](a, 20)
+    i, expected = np.arange(8), np.zeros(8, np.int64)
+    for k in range(20):
+        i = (i * 5 + 1) % 8
+        expected[i] += np.arange(8) * k
+    np.testing.assert_array_equal(a, expected)

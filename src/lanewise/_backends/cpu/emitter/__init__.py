@@ -1,6 +1,6 @@
 """LLVM IR for the CPU. A subgroup is a vector with a mask, and a block is a loop over subgroups.
 
-Each module's emitter extends the one before it:
+Each module's class extends the one before it:
 
     hoisting    moving instructions out of loops
     values      how a value is held, and masks

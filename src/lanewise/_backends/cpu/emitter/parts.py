@@ -8,15 +8,16 @@ It leaves its results in scratch memory, from which each later use loads them.
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache, cached_property
+from dataclasses import replace
+from functools import cache
 
 from lanewise._backends.cpu.abi import SCRATCH_ALIGNMENT
 from lanewise._backends.cpu.emitter.faults import STATE, STOP
 from lanewise._backends.cpu.emitter.subgroup import PRINT, SubgroupEmitter
 from lanewise._backends.llvm.writer import Reg, element_type
+from lanewise._compiler.analysis.liveness import count_uses
 from lanewise._compiler.ir import Const, Effect, Function, Op, Region, Value
 
 SCRATCH = Reg("%scratch", "ptr")
@@ -39,15 +40,6 @@ def free_values(operations: Sequence[Op], also: Iterable[Value] = ()) -> list[Va
     return [x for x in dict.fromkeys(used) if x not in defined and not isinstance(x, Const)]
 
 
-def _count_uses(operations: Sequence[Op]) -> Counter[Value]:
-    uses = Counter[Value]()
-    for op in Region(ops=list(operations)).walk():
-        uses.update(op.operands)
-        for region in op.regions:
-            uses.update(region.yields)
-    return uses
-
-
 class PartEmitter(SubgroupEmitter):
     """Adds scratch memory, and runs a long list of operations as calls to its parts."""
 
@@ -55,6 +47,7 @@ class PartEmitter(SubgroupEmitter):
         super().__init__(function)
         self.scratch_bytes = 0
         self.mailboxes: dict[Value, int] = {}  # where in scratch memory a part leaves each result
+        self.uses = count_uses(function)
         self.weight = cache(self._weight)
 
     def reserve(self, size: int) -> int:
@@ -96,7 +89,7 @@ class PartEmitter(SubgroupEmitter):
             super().run(operations)
             return
         for part in parts:
-            uses_inside = _count_uses(part)
+            uses_inside = count_uses(replace(self.function, body=Region(ops=list(part))))
             with self.in_own_function(part):
                 for op in part:
                     super().run([op])
@@ -104,15 +97,12 @@ class PartEmitter(SubgroupEmitter):
                         if self.uses[result] > uses_inside[result]:
                             self.post(result)
 
-    @cached_property
-    def uses(self) -> Counter[Value]:
-        return _count_uses(self.function.body.ops)
-
     def post(self, value: Value) -> None:
         """Leave a result for later parts. `volatile` spares LLVM comparing it with every access."""
         self.do(f"store volatile {self.values[value]}, {self.mailbox(value)}, align 1")
 
     def mailbox(self, value: Value) -> Reg:
+        """The address at which a part leaves `value`. All subgroups use it in turn."""
         if value not in self.mailboxes:
             size = value.dtype.itemsize * max(self.held_lanes(value), 1)
             self.mailboxes[value] = self.reserve(size)
