@@ -17,30 +17,25 @@ from lanewise import grid
 BLOCK = (32, 8)
 
 
-@lw.func
-def by_remainders(i, n):
-    return (i - 1) % n, (i + 1) % n
+@lw.kernel
+def with_remainders(u, out):
+    x, y, z, n = grid.thread_id(0), grid.thread_id(1), grid.thread_id(2), len(u)
+    total = u[(z - 1) % n, y, x] + u[(z + 1) % n, y, x]
+    total += u[z, (y - 1) % n, x] + u[z, (y + 1) % n, x]
+    total += u[z, y, (x - 1) % n] + u[z, y, (x + 1) % n]
+    out[z, y, x] = total - 6 * u[z, y, x]
 
 
-@lw.func
-def by_selects(i, n):
-    return i - 1 if i > 0 else n - 1, i + 1 if i + 1 < n else 0
+@lw.kernel
+def with_selects(u, out):
+    x, y, z, last = grid.thread_id(0), grid.thread_id(1), grid.thread_id(2), len(u) - 1
+    total = u[z - 1 if z > 0 else last, y, x] + u[z + 1 if z < last else 0, y, x]
+    total += u[z, y - 1 if y > 0 else last, x] + u[z, y + 1 if y < last else 0, x]
+    total += u[z, y, x - 1 if x > 0 else last] + u[z, y, x + 1 if x < last else 0]
+    out[z, y, x] = total - 6 * u[z, y, x]
 
 
-def laplacian(neighbours):
-    @lw.kernel
-    def step(u, out):
-        x, y, z, n = grid.thread_id(0), grid.thread_id(1), grid.thread_id(2), len(u)
-        west, east = neighbours(x, n)
-        south, north = neighbours(y, n)
-        down, up = neighbours(z, n)
-        total = u[z, y, west] + u[z, y, east] + u[z, south, x] + u[z, north, x]
-        out[z, y, x] = total + u[down, y, x] + u[up, y, x] - 6 * u[z, y, x]
-
-    return step
-
-
-STENCILS = {"selects": laplacian(by_selects), "remainders": laplacian(by_remainders)}
+STENCILS = {"selects": with_selects, "remainders": with_remainders}
 
 
 def expected_laplacian(u):

@@ -6,7 +6,7 @@ import numpy as np
 
 from lanewise._backends.cpu.abi import State
 from lanewise._backends.cpu.emitter.arithmetic import ArithmeticEmitter
-from lanewise._backends.llvm.writer import Reg, integer
+from lanewise._backends.llvm.writer import Reg, integer, mangled
 from lanewise._compiler.ir import Function, Op
 
 STATE = Reg("%state", "ptr")
@@ -57,9 +57,16 @@ class FaultEmitter(ArithmeticEmitter):
             self.check_each_lane(op, self.vector(index), limit)
 
     def check_each_lane(self, op: Op, indices: Reg, limit: Reg) -> None:
-        stray = self.bits(self.active(self.binary("icmp uge", indices, self.splat(limit))))
-        with self.when(self.binary("icmp ne", stray, 0), then_go_to=STOP):
-            self.report(op, self.extract(indices, self.lowest_lane(stray)), limit)
+        def stray_lanes() -> Reg:
+            return self.bits(self.active(self.binary("icmp uge", indices, self.splat(limit))))
+
+        if self.mask is None:  # the largest index is cheaper to find than a mask
+            name = f"llvm.vector.reduce.umax.{mangled(indices.element, indices.lanes)}"
+            fails = self.binary("icmp uge", self.call(name, [indices], indices.element), limit)
+        else:
+            fails = self.binary("icmp ne", stray_lanes(), 0)
+        with self.when(fails, then_go_to=STOP):
+            self.report(op, self.extract(indices, self.lowest_lane(stray_lanes())), limit)
 
     def check_ends(self, op: Op, first: Reg, last: Reg, limit: Reg) -> None:
         """Check two lanes' indices, between which all the others lie, with a single branch."""
