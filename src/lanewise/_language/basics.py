@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterator
+from functools import reduce
 from typing import Any
 
 from lanewise import _dtypes as dtypes
@@ -91,16 +93,15 @@ def bitcast(x: KernelValue, dtype: object) -> Any:
 def _repacked(values: list[Value], word: DType) -> Iterator[Term]:
     """The bits of `values` laid end to end, lowest first, and cut into words of this type."""
     builder = current().builder
-    packed: Term | None = None
+    pieces: list[Term] = []  # of the present word, each shifted into place
     position = 0  # of the value's lowest bit in the present word; negative if in an earlier one
     for value in values:
         raw = builder.term(value).bitcast(dtypes.unsigned(value.dtype.bits))
         while position + value.dtype.bits > 0:
-            part = (raw >> -position if position < 0 else raw).cast(word)
-            part = part << position if position > 0 else part
-            packed = part if packed is None else packed | part
+            piece = (raw >> -position if position < 0 else raw).cast(word)
+            pieces.append(piece << position if position > 0 else piece)
             if position + value.dtype.bits < word.bits:
                 break
-            yield packed
-            packed, position = None, position - word.bits
+            yield reduce(operator.or_, pieces)
+            pieces, position = [], position - word.bits
         position += value.dtype.bits

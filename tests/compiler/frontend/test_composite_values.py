@@ -123,7 +123,9 @@ def test_an_f_string_stays_one_across_a_branch(capfd):
     assert capfd.readouterr().out == "is -1\nis 1\n"
 
 
-@pytest.mark.parametrize("use", ["text[0]", "text + text", "-text", "text.size", "text == 1"])
+@pytest.mark.parametrize(
+    "use", ["text[0]", "text + text", "-text", "text.size", "text == 1", "not text"]
+)
 def test_an_f_string_is_only_for_printing(use):
     with pytest.raises(lw.CompileError, match="an f-string of run-time values"):
         per_thread(f'text = f"{{i}}"\nout[i] = {use}')

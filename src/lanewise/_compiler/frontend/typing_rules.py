@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from functools import lru_cache
 from typing import SupportsFloat, TypeGuard
 
@@ -12,6 +13,7 @@ from lanewise._compiler.frontend.captures import reveal
 from lanewise._compiler.frontend.context import current
 from lanewise._compiler.frontend.known import describe, is_static, known_number, to_python
 from lanewise._compiler.frontend.values import (
+    Composite,
     KernelValue,
     Number,
     Open,
@@ -151,6 +153,8 @@ def as_reported(x: KernelValue) -> Value:
 
 def truth(x: KernelValue) -> Value:
     """`bool(x)`."""
+    if isinstance(x, Composite):
+        return truth(x.operate(operator.truth, x))
     if isinstance(x, PythonNumber):
         x = python.as_float(x) if x.escape else x
         x = python.without_single(x).single or x.exact

@@ -117,7 +117,7 @@ class Composite:
         raise self._refusal("cannot be assigned to")
 
     def operate(self, op: Operator, *operands: KernelValue) -> KernelValue:
-        """The value of an operator or a comparison, of whose `operands` this is one."""
+        """The value of an operator, a comparison or `bool`, of whose `operands` this is one."""
         raise self._refusal("takes no operators")
 
     def _refusal(self, problem: str) -> CompileError:
