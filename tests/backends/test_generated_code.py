@@ -211,3 +211,22 @@ def test_a_long_sum_takes_one_addition_for_each_term(ptxas):
     assert compiled.asm.count("ld.shared") == 150
     assert compiled.asm.count("add.s32") == 149
     ptxas(compiled)
+
+
+def test_hundreds_of_shared_loads_assemble(ptxas):
+    compiled = shared_loads.compile("sm_90", 64)(np.zeros(4096, np.int32), 420)
+    assert compiled.asm.count("begin inline asm") == 420 // 32
+    assert compiled.asm.count("ld.shared") == 420
+    ptxas(compiled)
+
+
+def test_code_with_such_cuts_is_right_on_a_gpu(cuda):
+    start = np.random.default_rng(0).integers(0, 500, 4096, np.int32)
+    a, threads = start.copy(), np.arange(1024)
+    shared_loads.on(cuda)[1, 1024](a, 420)
+    np.testing.assert_array_equal(a[:1024], sum(start[threads ^ k] for k in range(420)))
+    a, x = start.copy(), start[0]
+    branches.on(cuda)[1, 1](a, 250)
+    for k in range(250):
+        x ^= start[k] if x > k else 0
+    assert a[0] == x

@@ -13,7 +13,7 @@ from lanewise._backends.interface import Module, symbol
 from lanewise._backends.llvm.gpu import GLOBAL, SHARED, Field, GpuEmitter
 from lanewise._backends.llvm.writer import Reg, element_type, integer
 from lanewise._compiler.analysis.liveness import count_uses
-from lanewise._compiler.ir import Kind, Op, Value, ops
+from lanewise._compiler.ir import Kind, Op, Region, Value, ops
 from lanewise._core.errors import CompileError
 from lanewise._core.targets import VECTOR_BYTES, place_shared
 
@@ -69,6 +69,10 @@ class NvptxEmitter(GpuEmitter):
         return unrolled.search_stops(self.function)
 
     @cached_property
+    def fresh_bases(self) -> set[Op]:
+        return unrolled.fresh_bases(self.function)
+
+    @cached_property
     def ends_of_long_sums(self) -> set[Op]:
         return unrolled.ends_of_long_sums(self.function)
 
@@ -95,6 +99,12 @@ class NvptxEmitter(GpuEmitter):
         text = self.define(f"{header} !dbg {self.lines.kernel}") + self.lines.text()
         return Module(text, name, dynamic_bytes)
 
+    def region(self, region: Region) -> None:
+        """A base that is made inside a branch or a loop cannot be used after it."""
+        outer = dict(self.pointers)
+        super().region(region)
+        self.pointers.update(outer)
+
     def operation(self, op: Op, args: list[Reg]) -> Sequence[Reg | Field]:
         if self.lines is not None and op.span is not None:
             self.attachment = f", !dbg {self.lines.location(op.span)}"
@@ -102,6 +112,11 @@ class NvptxEmitter(GpuEmitter):
             permuted = self.permuted(op.results[0])
             if permuted is not None:
                 return (permuted,)
+        if op in self.fresh_bases:
+            base = self.pointers[op.access.array]
+            self.pointers[op.access.array] = self.assembly(
+                "mov.b64 $0, $1;", [base], SHARED, pure=True
+            )
         results = super().operation(op, args)
         if op in self.search_stops:
             self.assembly("", [])
