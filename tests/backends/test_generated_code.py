@@ -228,5 +228,5 @@ def test_code_with_such_cuts_is_right_on_a_gpu(cuda):
     a, x = start.copy(), start[0]
     branches.on(cuda)[1, 1](a, 250)
     for k in range(250):
-        x ^= start[k] if x > k else 0
+        x ^= start[k + 1] if x > k else 0
     assert a[0] == x
