@@ -134,6 +134,19 @@ def test_unrolling_changes_no_result(device, loop, start, count, update, x, want
     assert run(device, body, x=x) == wanted
 
 
+@pytest.mark.parametrize("loop", ["range(3)", "lw.static(range(3))"])
+@pytest.mark.parametrize("jump", ["break", "continue"])
+def test_an_update_that_the_counter_always_skips_still_has_its_say(loop, jump):
+    body = f"""
+bias = 100
+for j in {loop}:
+    if j < 5:
+        {jump}
+    bias += j
+result = x[0] + bias"""
+    assert run("cpu", body, x=array("u8", 200)) == 300
+
+
 def test_a_literal_starts_a_wide_sum_with_no_loop(device):
     body = "result = 0\nresult += x[0]\nresult += x[1]"
     assert run(device, body, x=array("u8", 200, 100)) == 300

@@ -58,7 +58,7 @@ def _are_alike(a: KernelValue, b: KernelValue) -> bool:
     return isinstance(a, Unusable) or same(a, b)
 
 
-def _lower_aside(arm: Step, names: Names) -> Flow:
+def lower_aside(arm: Step, names: Names) -> Flow:
     """The arm's flow, if it can be lowered at all. It emits nothing."""
     context = current()
     forget, writes = context.growth.checkpoint(), context.builder.writes
@@ -85,7 +85,7 @@ def _rehearse(arm: Step, names: Names, site: Hashable | None) -> Rehearsal:
         if unchanged:
             last.names = names
             return last
-    rehearsal = Rehearsal(names, _lower_aside(arm, names))
+    rehearsal = Rehearsal(names, lower_aside(arm, names))
     if site is not None:
         rehearsals[site] = rehearsal
     return rehearsal

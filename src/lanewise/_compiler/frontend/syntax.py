@@ -43,6 +43,11 @@ def may_return(node: ast.stmt) -> bool:
 
 
 @_remembered
+def has_jump(node: ast.stmt) -> bool:
+    return _contains(node, ast.Break, ast.Continue, ast.Return)
+
+
+@_remembered
 def mentioned_names(node: ast.stmt) -> Collection[str]:
     """The names that a statement reads or assigns."""
     return {inner.id for inner in ast.walk(node) if isinstance(inner, ast.Name)}

@@ -17,7 +17,7 @@ from lanewise._compiler.frontend import literals, plans, syntax
 from lanewise._compiler.frontend.context import current
 from lanewise._compiler.frontend.flattening import map_leaves, zip_leaves
 from lanewise._compiler.frontend.flow import Exit, Flow, Path, leave, redirect, sequence
-from lanewise._compiler.frontend.rehearsals import as_if_met, unknown
+from lanewise._compiler.frontend.rehearsals import as_if_met, lower_aside, unknown
 from lanewise._compiler.frontend.settling import settle
 from lanewise._compiler.frontend.values import KernelValue, Names, Planned, PythonNumber, Values
 
@@ -55,6 +55,8 @@ def unrolled_loop(node: ast.For, names: Names, items: Values, iteration: Iterati
         # What a plain loop could not carry, such as a growing tuple, goes as it comes.
         followed = {name: plan for name, plan in planned.items() if plans.count_numbers(plan)}
         try:
+            if syntax.has_jump(node):
+                _rehearse_whole(followed, iteration, names, items[0])
             return _Unrolled(_unroll(names, items, partial(_as_planned, followed, iteration)))
         except _Replan as replan:
             return _Unrolled({}, planned | replan.revised)
@@ -96,6 +98,19 @@ def _in_planned_type(plan: KernelValue, x: KernelValue) -> KernelValue:
     if not isinstance(plan, Planned) or plan.type is dtypes.bool:
         return x
     return plans.conform(x, plan.type)
+
+
+def _rehearse_whole(planned: Names, iteration: Iteration, names: Names, item: KernelValue) -> None:
+    """Test the plans on statements that the counter may skip, by a jump, in every iteration."""
+    entered = {
+        name: map_leaves(unknown, zip_leaves(_in_planned_type, plan, names[name]))
+        for name, plan in planned.items()
+    }
+    path = lower_aside(lambda names: iteration(names, unknown(item)), names | entered).get(
+        Exit.NEXT
+    )
+    if path and (revised := plans.revise(planned, entered, path.names)):
+        raise _Replan(revised)
 
 
 def _as_planned(planned: Names, iteration: Iteration, names: Names, item: KernelValue) -> Flow:
