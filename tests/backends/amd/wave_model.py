@@ -77,7 +77,9 @@ class ModelledDevice(CpuDevice):
         kernel = ModelledKernel(program.binary.decode(), self._target)
 
         def launch(grid, slots, views, stream):
-            arguments = np.frombuffer(struct.pack(f"={program.slots}", *slots), np.uint64).copy()
+            arguments = np.frombuffer(
+                struct.pack("=" + "".join(program.slots), *slots), np.uint64
+            ).copy()
             kernel.run(grid, program.block, arguments.ctypes.data)
 
         return launch
