@@ -1,6 +1,8 @@
+import gc
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 from dataclasses import replace
 
@@ -14,6 +16,8 @@ from lanewise._backends.cpu.driver.device import CpuDevice
 from lanewise._core import back_ends
 from lanewise._jit.native import shortcuts
 
+_MANY_MODULES = 100
+_MODULES_WHEN_FROZEN = pytest.StashKey()
 LANE_COUNTS = (4, 8, 16, 32, 64)
 GPUS = [device for device in lw.devices() if device.name != "cpu"]
 
@@ -35,6 +39,15 @@ def pytest_configure(config):
     folder = tempfile.TemporaryDirectory(prefix="lanewise-tests-", ignore_cleanup_errors=True)
     os.environ["LANEWISE_CACHE_DIR"] = folder.name
     config.add_cleanup(folder.cleanup)
+
+
+def pytest_runtest_setup(item):
+    """PyTorch alone has enough objects to make each full collection take a third of a second."""
+    stash = item.config.stash
+    if len(sys.modules) > stash.get(_MODULES_WHEN_FROZEN, 0) + _MANY_MODULES:
+        stash[_MODULES_WHEN_FROZEN] = len(sys.modules)
+        gc.collect()
+        gc.freeze()
 
 
 def _label(device):

@@ -10,9 +10,10 @@ from random_programs.generator import Generator
 from support import DTYPES, make_kernel
 
 import lanewise as lw
+from lanewise._backends.cuda.targets import TARGETS
 from lanewise._tools.cli.kernels import block_sums, transpose
 
-CUDA_TARGETS = [f"sm_{n}" for n in (75, 80, 86, 87, 89, 90, 100, 103, 120)]
+CUDA_TARGETS = [target.name for target in TARGETS]
 
 
 def aligned(shape, dtype=np.float32):

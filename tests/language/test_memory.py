@@ -221,3 +221,11 @@ def test_loaded_elements_join_by_unpacking(device):
     kernel = make_kernel("a", "lw.store(a, 0, (*lw.load(a, 2, 2), *lw.load(a, 0, 2)))")
     kernel.on(device)[1, 1](a)
     assert a.tolist() == [2, 3, 0, 1]
+
+
+@pytest.mark.parametrize("write", ["a[i] = 0", "atomic.exchange(a, i, 0)"])
+def test_a_load_under_a_divergent_branch_comes_before_a_later_write(any_width_device, write):
+    body = f"i = grid.thread_id()\nv = out[i]\nif i < 21:\n    v = a[i]\n    {write}\nout[i] = v"
+    a, out = np.arange(100, 164, dtype=np.int32), np.full(64, -1, np.int32)
+    make_kernel("a, out", body).on(any_width_device)[1, 64](a, out)
+    assert out.tolist() == [*range(100, 121)] + [-1] * 43

@@ -6,6 +6,7 @@ import itertools
 import re
 import sys
 import threading
+import weakref
 from types import SimpleNamespace
 from typing import NamedTuple
 
@@ -24,6 +25,15 @@ _CONTEXTS = (0xC000, 0xC001)
 _UNSAFE_IN_CAPTURE = {"cuMemAlloc", "cuMemFree", "cuModuleLoadDataEx", "cuModuleUnload"}
 _UNSAFE_IN_CAPTURE |= {"cuEventQuery", "cuEventSynchronize", "cuStreamSynchronize"}
 _LEGACY = 1
+_ALL_SHORTCUTS = weakref.WeakSet()
+
+
+def _listed_init(shortcuts, *args, init=Shortcuts.__init__):
+    _ALL_SHORTCUTS.add(shortcuts)
+    init(shortcuts, *args)
+
+
+Shortcuts.__init__ = _listed_init
 
 
 class Launch(NamedTuple):
@@ -102,8 +112,8 @@ class MockCuda:
                 device._context.inherited = True
         registry._gpus.clear()
         # A plan holds one driver's functions, and a kernel such as one of `ops` outlives the mock.
-        for shortcuts in gc.get_referrers(Shortcuts):
-            if type(shortcuts) is Shortcuts and shortcuts.native:
+        for shortcuts in _ALL_SHORTCUTS:
+            if shortcuts.native:
                 shortcuts.native.plans.clear()
         cuda_driver.driver.cache_clear()
         cuda_driver.address_of.cache_clear()

@@ -1,5 +1,6 @@
 """Literals, plain arguments, ids, counters and what is made from them mean what Python means."""
 
+import itertools
 import math
 import mmap
 
@@ -227,12 +228,33 @@ def test_an_index_cannot_differ_from_what_its_guard_tests(table):
         "1 / math.factorial(5 * i)",
         "math.comb(10 * i, 5 * i) * 0.5 ** (10 * i)",
         "math.perm(100, 3 * i) / 3",
+        "2 ** (i - 3) if i < 5 else 0",
+        "1 / (math.factorial(4 * i) if i else 1)",
     ],
 )
 def test_an_integer_that_python_makes_a_fraction_or_huge_keeps_its_value(device, expression):
     wanted = [eval(expression, {"math": math, "i": i, "n": 5}) for i in range(8)]
     actual = run(device, f"i = block.thread_id()\nresult = {expression}", threads=8, n=5)
     assert actual == pytest.approx(wanted, rel=1e-14)
+
+
+@pytest.mark.parametrize("loop", ["range(6)", "lw.static(range(6))"])
+def test_a_fraction_passes_through_loops_and_shuffles(device, loop):
+    body = f"""
+i = block.thread_id()
+total = 0
+for k in {loop}:
+    total += 2 ** (k - i % 4) + 2 ** (k - 3)
+    if total > 40:
+        break
+result = subgroup.shuffle_xor(total, 1)"""
+
+    def total(i):
+        sums = itertools.accumulate(2 ** (k - i % 4) + 2 ** (k - 3) for k in range(6))
+        return next((x for x in sums if x > 40), 63 * 2 ** -(i % 4) + 63 / 8)
+
+    lanes = device.subgroup_size
+    assert run(device, body, threads=lanes) == [total(i ^ 1) for i in range(lanes)]
 
 
 @pytest.mark.parametrize(

@@ -18,13 +18,14 @@ from lanewise._dtypes import i64
 def escaping(x: PythonNumber, happened: Value, real: Value, reason: str) -> PythonNumber:
     """The integer `x`, whose true value is `real` where `happened` holds."""
     if happened is FALSE:
-        return x
-    return PythonNumber(x.type, python.stored(x), escape=Escape(happened, real, reason))
+        return without_escape(x)
+    kind = x.type._replace(escapes=True)
+    return PythonNumber(kind, python.stored(x), escape=Escape(happened, real, reason))
 
 
 def without_escape(x: PythonNumber) -> PythonNumber:
     """The integer that `x` is where its escape has not happened."""
-    return PythonNumber(x.type, x.exact) if x.escape else x
+    return PythonNumber(x.type._replace(escapes=False), x.exact) if x.type.escapes else x
 
 
 def rounded(x: PythonNumber, rounding: Kind) -> PythonNumber:

@@ -100,7 +100,7 @@ class _Arms:
         converted = []
         for region, number in zip(self.regions, (a, b), strict=True):
             with current().builder.inside(region):
-                converted.append(ir_values.holders(meetings.conform(number, kind)))
+                converted.append(ir_values.holders(meetings.conform(number, kind), kind))
         return ir_values.assembled(kind, [*map(self.result, *converted)])
 
     def merge(self, then: Path, otherwise: Path) -> Path:

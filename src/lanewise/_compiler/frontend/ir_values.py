@@ -7,29 +7,46 @@ value. A Python number is its exact value, and may also have an f32 beside that,
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from lanewise._compiler.frontend import escapes
 from lanewise._compiler.frontend import python_numbers as python
 from lanewise._compiler.frontend import typing_rules as rules
 from lanewise._compiler.frontend.context import current
 from lanewise._compiler.frontend.flattening import map_leaves
-from lanewise._compiler.frontend.values import KernelValue, NumberType, Open, PythonNumber
-from lanewise._compiler.ir import Value
+from lanewise._compiler.frontend.values import (
+    Escape,
+    KernelValue,
+    NumberType,
+    Open,
+    PythonNumber,
+    PythonType,
+)
+from lanewise._compiler.ir import FALSE, Const, Value
 from lanewise._dtypes import DType, f32, f64
 
 Change = Callable[[Value], Value]
 
 
-def holders(x: Value | PythonNumber) -> list[Value]:
-    """The IR's values that hold a number."""
+def holders(x: Value | PythonNumber, kind: NumberType) -> list[Value]:
+    """The IR's values that hold a number, which has been conformed to this type."""
     if isinstance(x, Value):
         return [x]
-    return [python.stored(x), x.single] if x.single else [python.stored(x)]
+    exact = python.stored(escapes.without_escape(x))
+    if isinstance(kind, PythonType) and kind.escapes:
+        happened, real, _ = x.escape or Escape(FALSE, Const(f64, 0.0))
+        return [exact, happened, real]
+    return [exact, x.single] if x.single else [exact]
 
 
 def assembled(kind: NumberType, values: Sequence[Value]) -> Value | PythonNumber:
     """The number of this type whose `holders` are `values`."""
-    return values[0] if isinstance(kind, DType) else python.make(kind, *values)
+    if isinstance(kind, DType):
+        return values[0]
+    if kind.escapes:
+        exact, happened, real = values
+        return escapes.escaping(python.make(kind, exact), *Escape(happened, real))
+    return python.make(kind, *values)
 
 
 def _map_holders(change: Change, x: PythonNumber) -> PythonNumber:
@@ -72,7 +89,7 @@ def moved(move: Change, x: KernelValue) -> KernelValue:
         number = python.of(number)
         kind = number.type._replace(per_launch=False, open=Open.NO)
         if not kind.storage.is_float:
-            return python.make(kind, move(python.stored(number)))
+            return _map_holders(move, replace(number, type=kind))
         single = move(python.convert(number, f32))
         if kind.roundings:
             return PythonNumber(kind, move(python.stored(number)), single)

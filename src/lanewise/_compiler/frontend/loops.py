@@ -86,11 +86,14 @@ class _Loop:
         for leaf, start, param, following in zip(*map(leaves, stages), strict=True):
             if isinstance(leaf, Carried):
                 assert isinstance(param, Value | PythonNumber)
+                kind = leaf.type
                 with current().builder.inside(body.region):
-                    (last,) = ir_values.holders(plans.conform(following, leaf.type))
-                (first,) = ir_values.holders(plans.conform(start, leaf.type))
-                (held,) = ir_values.holders(param)
-                finals[held] = self.carry(first, last, held)
+                    lasts = ir_values.holders(plans.conform(following, kind), kind)
+                firsts = ir_values.holders(plans.conform(start, kind), kind)
+                for first, last, held in zip(
+                    firsts, lasts, ir_values.holders(param, kind), strict=True
+                ):
+                    finals[held] = self.carry(first, last, held)
         return ir_values.carried_out(entered, body.since, finals.__getitem__)
 
     def export(self, inner: Names) -> Names:

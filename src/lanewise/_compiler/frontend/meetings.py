@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 
 from lanewise import _dtypes as dtypes
-from lanewise._compiler.frontend import python_floats, python_integers
+from lanewise._compiler.frontend import escapes, python_floats, python_integers
 from lanewise._compiler.frontend import python_numbers as python
 from lanewise._compiler.frontend import typing_rules as rules
 from lanewise._compiler.frontend.context import current
@@ -110,7 +110,9 @@ def _python_type(a: PythonType, b: PythonType) -> PythonType:
         # A literal widens an 8- or 16-bit `.dtype`, as the start of a sum does.
         starts = (x._replace(open=Open.UPDATE) for x in (a, b))
         reported = python_integers.reported_together(*starts)
-        kind = python_integers.holding(exact, reported, a, b)
+        kind = python_integers.holding(exact, reported, a, b)._replace(
+            escapes=a.escapes or b.escapes
+        )
     literals = a.literals + b.literals
     extremes = (min(literals), max(literals)) if a.literals and b.literals else ()
     return kind._replace(literals=extremes, open=max(a.open, b.open))
@@ -126,4 +128,7 @@ def conform(x: Number, kind: NumberType) -> Value | PythonNumber:
         return PythonNumber(kind, number.exact, python.convert(number, f32))
     if isinstance(number.exact, int):
         return python.make(kind, int(number.exact))
+    if kind.escapes:
+        exact = python.convert(escapes.without_escape(number), kind.storage)
+        return PythonNumber(kind, exact, escape=number.escape)
     return PythonNumber(kind, python.convert(number, kind.storage))

@@ -11,7 +11,7 @@ Plain and unrolled loops make the same plans, which is why they give the same re
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from lanewise import _dtypes as dtypes
 from lanewise._compiler.frontend import meetings
@@ -91,7 +91,7 @@ def conform(x: KernelValue, kind: NumberType) -> Value | PythonNumber:
     """
     number = python.without_single(x) if isinstance(x, PythonNumber) else rules.require_number(x)
     held = meetings.conform(number, kind)
-    return PythonNumber(held.type, held.exact) if isinstance(held, PythonNumber) else held
+    return replace(held, single=None) if isinstance(held, PythonNumber) else held
 
 
 def _revise(

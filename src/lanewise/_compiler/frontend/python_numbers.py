@@ -13,7 +13,7 @@ import numpy as np
 
 from lanewise import _dtypes as dtypes
 from lanewise._compiler.frontend.context import current
-from lanewise._compiler.frontend.values import Number, PythonNumber, PythonType
+from lanewise._compiler.frontend.values import Escape, Number, PythonNumber, PythonType
 from lanewise._compiler.ir import Const, Param, Value, ops
 from lanewise._compiler.ir.intervals import Interval
 from lanewise._core.errors import CompileError
@@ -62,7 +62,8 @@ def unbounded(kind: PythonType) -> PythonType:
     """The type of a number like this one, once a loop has changed it."""
     if kind.storage.is_float:
         return ANY_FLOAT
-    return any_integer(u64 if kind.storage is u64 else i64, kind.reported)
+    whole = any_integer(u64 if kind.storage is u64 else i64, kind.reported)
+    return whole._replace(escapes=True) if kind.escapes else whole
 
 
 def make(kind: PythonType, exact: Value | int, single: Value | None = None) -> PythonNumber:
@@ -140,13 +141,16 @@ def argument(param: Param, exponents: int | None = None) -> PythonNumber:
 
 def placeholder(kind: PythonType) -> PythonNumber:
     """A number of this type that nothing computes yet."""
-    return PythonNumber(kind, Value(kind.storage))
+    escape = Escape(Value(dtypes.bool), Value(f64)) if kind.escapes else None
+    return PythonNumber(kind, Value(kind.storage), escape=escape)
 
 
 def float_type(kind: PythonType) -> PythonType:
     """The type of `float(x)`."""
     if kind.storage.is_float:
         return kind
+    if kind.escapes:
+        return ANY_FLOAT
     roundings = int(max(-kind.low, kind.high) > _EXACT_IN_F32)
     low, high = (float(min(max(bound, f64.min), f64.max)) for bound in (kind.low, kind.high))
     return kind._replace(storage=f64, reported=f32, low=low, high=high, roundings=roundings)

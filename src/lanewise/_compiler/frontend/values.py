@@ -57,6 +57,7 @@ class PythonType(NamedTuple):
     per_launch: bool = False  # it is made only of literals, arguments and shapes
     literals: tuple[int | float, ...] = ()  # if it is a choice among literals, their extremes
     open: Open = Open.NO
+    escapes: bool = False  # it may have an `Escape`
 
 
 class Escape(NamedTuple):
@@ -64,7 +65,7 @@ class Escape(NamedTuple):
 
     happened: Value
     real: Value  # the true value there, as an f64
-    reason: str
+    reason: str = "an integer is a fraction, from a negative power, or exceeds 64 bits"
 
 
 @dataclass(slots=True, unsafe_hash=True)

@@ -67,7 +67,10 @@ class MemoryEmitter(FaultEmitter):
         kind, pointers = ("gather", f"v{lanes}p0") if pointer.lanes else ("load", "p0")
         name = f"llvm.masked.{kind}.{mangled(element, lanes)}.{pointers}"
         alignment = integer(1)
-        return self.call(name, [pointer, alignment, mask, otherwise], element, lanes)
+        loaded = self.call(name, [pointer, alignment, mask, otherwise], element, lanes)
+        # LLVM 22 folds a later select on the same mask into the load, and moves the load there,
+        # past any store in between. It cannot see through this.
+        return self.compute(f"freeze {loaded}", element, lanes)
 
     def masked_store(self, pointer: Reg, mask: Reg, vector: Reg) -> None:
         name = f"llvm.masked.store.{mangled(vector.element, vector.lanes)}.p0"
