@@ -184,6 +184,9 @@ def test_atomic_addition_keeps_subnormals(device, order):
     make_kernel("a, sums, olds", body).on(device)[4, 64](a, sums, olds)
     np.testing.assert_array_equal(sums, wanted)
     np.testing.assert_array_equal(np.sort(olds[::4]), np.arange(64, dtype="f4") * tiny)
+    wanted = sums + 64 * a
+    make_kernel("a, sums", body.replace("olds[i] = ", "")).on(device)[4, 64](a, sums)
+    np.testing.assert_array_equal(sums, wanted)
 
 
 def test_a_block_may_wait_for_one_that_has_started(device):
