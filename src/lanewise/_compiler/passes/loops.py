@@ -26,10 +26,10 @@ from lanewise._compiler.passes.rewriter import Rewriter
 
 def lower_counted_loops(function: Function) -> Function:
     needed = any(op.kind is ops.LOOP and op.bounds for op in function.body.walk())
-    return _Lowering(function).run() if needed else function
+    return _LoopLowering(function).run() if needed else function
 
 
-class _Lowering(Rewriter):
+class _LoopLowering(Rewriter):
     def __init__(self, function: Function) -> None:
         super().__init__(function)
         self.ranges = Ranges(function)

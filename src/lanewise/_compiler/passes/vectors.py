@@ -39,7 +39,7 @@ def lower_vectors(function: Function) -> Function:
     kinds = {op.kind for op in function.body.walk()}
     if ops.MISALIGNMENT in kinds:
         function = _ProvedAligned(function).run()
-    return function if kinds.isdisjoint(_LOWERED) else _Lowering(function).run()
+    return function if kinds.isdisjoint(_LOWERED) else _VectorLowering(function).run()
 
 
 def pieces(count: int, width: int) -> Iterator[tuple[int, int]]:
@@ -88,7 +88,7 @@ class _ProvedAligned(Rewriter):
         return super().rewrite(op, operands)
 
 
-class _Lowering(Rewriter):
+class _VectorLowering(Rewriter):
     def __init__(self, function: Function) -> None:
         super().__init__(function)
         self.lanes = Lanes(function)

@@ -6,7 +6,6 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import lru_cache
 from types import NoneType
-from typing import Any
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from lanewise._compiler.frontend import Func
 from lanewise._compiler.frontend.annotations import Annotation, ConstSpec
 from lanewise._compiler.frontend.captures import adopt
 from lanewise._compiler.frontend.fingerprints import fingerprint
+from lanewise._compiler.frontend.values import KernelValue
 from lanewise._dtypes import DType, f64
 from lanewise._jit.arguments.interface import ArgumentKind, Binder, Glance, Reading
 from lanewise._runtime import frameworks
@@ -61,7 +61,7 @@ class ConstantKind(ArgumentKind[ConstantFacts]):
             return _simple_facts(value, wanted)
         return _facts(value, wanted)
 
-    def bind(self, facts: ConstantFacts, name: str, binder: Binder) -> Any:
+    def bind(self, facts: ConstantFacts, name: str, binder: Binder) -> KernelValue:
         return adopt(facts.value)
 
     def glance_at(self, cls: type) -> Glance:

@@ -18,6 +18,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, Generic, Protocol, TypeVar
 
 from lanewise._compiler.frontend.annotations import Annotation
+from lanewise._compiler.frontend.values import KernelValue
 from lanewise._compiler.ir import Array, Param
 from lanewise._dtypes import DType, f64
 from lanewise._runtime.views import Extent, NumPyArray, Unsupported, View
@@ -50,7 +51,7 @@ class ArgumentKind(ABC, Generic[Facts]):
         """
 
     @abstractmethod
-    def bind(self, facts: Facts, name: str, binder: Binder) -> Any:
+    def bind(self, facts: Facts, name: str, binder: Binder) -> KernelValue:
         """Declare each slot with `binder.slot`, and return what the parameter is in the kernel."""
 
     def sizes(self, value: Any, facts: Facts) -> Iterable[int]:
@@ -99,7 +100,7 @@ class Binder:
         self.params.append(Param(name, dtype, multiple_of, bounds))
         return self.params[-1]
 
-    def bind(self, known: Known, name: str) -> Any:
+    def bind(self, known: Known, name: str) -> KernelValue:
         """What an argument, or a part of one, is in the kernel."""
         kind, facts = known
         return kind.bind(facts, name, self)

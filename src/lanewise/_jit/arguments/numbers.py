@@ -9,13 +9,14 @@ from __future__ import annotations
 import struct
 from collections.abc import Hashable, Iterable
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from lanewise import _dtypes as dtypes
 from lanewise._compiler.frontend import python_numbers
 from lanewise._compiler.frontend.annotations import Annotation
+from lanewise._compiler.frontend.values import KernelValue
 from lanewise._dtypes import DType, f64, i64
 from lanewise._jit.arguments.interface import (
     DIVISOR,
@@ -107,7 +108,7 @@ class NumberKind(ArgumentKind[NumberFacts]):
         into.slots.append(value)
         return _facts(dtype, integer_flags(value) if dtype.is_integer else 0, is_python)
 
-    def bind(self, facts: NumberFacts, name: str, binder: Binder) -> Any:
+    def bind(self, facts: NumberFacts, name: str, binder: Binder) -> KernelValue:
         dtype, flags, is_python = facts
         bounds = (0, min(SMALL - 1, dtype.max)) if flags & _IS_SMALL else None
         param = binder.slot(name, dtype, DIVISOR if flags & _IS_MULTIPLE else 1, bounds)
