@@ -106,9 +106,8 @@ def _rehearse_whole(planned: Names, iteration: Iteration, names: Names, item: Ke
         name: map_leaves(unknown, zip_leaves(_in_planned_type, plan, names[name]))
         for name, plan in planned.items()
     }
-    path = lower_aside(lambda names: iteration(names, unknown(item)), names | entered).get(
-        Exit.NEXT
-    )
+    flow = lower_aside(lambda names: iteration(names, unknown(item)), names | entered)
+    path = flow.get(Exit.NEXT)
     if path and (revised := plans.revise(planned, entered, path.names)):
         raise _Replan(revised)
 

@@ -1,6 +1,6 @@
 """Where to cut LLVM's searches short, in code that has been unrolled hundreds of times.
 
-Those searches would take quadratic time. A cut adds no instruction, and most kernels get none.
+Those searches would take quadratic time. A cut adds one move at most, and few kernels get any.
 """
 
 from __future__ import annotations
