@@ -21,7 +21,8 @@ from lanewise._compiler.ir.signature import signature
 from lanewise._core.errors import Error, Span
 from lanewise._core.lazy import IMPORTED_AT
 from lanewise._jit import cache
-from lanewise._runtime.interface import IndexSite, PrintSite
+from lanewise._runtime.faults import FaultSite
+from lanewise._runtime.interface import PrintSite
 
 if TYPE_CHECKING:
     from lanewise._backends.interface import Module
@@ -44,7 +45,7 @@ class CachedCode(NamedTuple):
     binary: bytes
     entry: str
     scratch_bytes: int
-    sites: Sequence[PrintSite | IndexSite]
+    sites: Sequence[PrintSite | FaultSite]
     prologue: Prologue | None
 
 
@@ -118,11 +119,11 @@ def _describe(op: Op, span: int) -> dict[str, Any]:
     return {"array": op.attrs["name"], "axis": op.attrs["axis"], "span": span}
 
 
-def _site(site: dict[str, Any], spans: Sequence[Span | None]) -> PrintSite | IndexSite:
+def _site(site: dict[str, Any], spans: Sequence[Span | None]) -> PrintSite | FaultSite:
     if "pieces" in site:
         return PrintSite(tuple(site["pieces"]), tuple(map(_formatter, site["dtypes"])))
     span = spans[site["span"]]
-    return IndexSite(site["array"], site["axis"], span.render() if span else "")
+    return FaultSite("index", site["array"], site["axis"], span.render() if span else "")
 
 
 def _formatter(name: str) -> Callable[[int], str]:

@@ -9,6 +9,7 @@ from typing import NamedTuple, Protocol
 
 from lanewise._core.errors import DeviceError
 from lanewise._core.targets import Dim3, Target
+from lanewise._runtime.faults import FaultSite
 from lanewise._runtime.views import View
 
 # Another name for stream 0, which means the same even where threads have their own default streams.
@@ -29,15 +30,6 @@ class PrintSite:
 
 
 @dataclass(frozen=True)
-class IndexSite:
-    """An index that the CPU checks against the size of its axis."""
-
-    array: str
-    axis: int
-    place: str
-
-
-@dataclass(frozen=True)
 class Executable:
     """Compiled code, and all that a device must know to run it."""
 
@@ -45,7 +37,7 @@ class Executable:
     entry: str
     block: Dim3
     scratch_bytes: int
-    sites: Sequence[PrintSite | IndexSite]
+    sites: Sequence[PrintSite | FaultSite]
     # For each of the kernel's parameters, its `struct` code: "q" or "128s". They lie end to end,
     # and each is a whole number of 8-byte words.
     slots: Sequence[str]
@@ -53,6 +45,8 @@ class Executable:
     arrays: Sequence[tuple[int, bool]]
     atomics: Sequence[int]  # the positions in that list of those that it accesses with atomics
     orders_memory: bool  # it acquires or releases, and so may take turns with another kernel
+    # Its last slots are `faults.FAULT_SLOTS`. A launcher is given all but those, and adds them.
+    has_fault_slots: bool = False
 
     @property
     def slot_format(self) -> str:
@@ -81,6 +75,11 @@ class DirectLaunch(NamedTuple):
     shared_bytes: int
     prologue: int = 0  # the address of a function that appends to the slots, if there is one
     derived: int = 0  # how many it appends
+    # The device's `faults.FAULT_SLOTS`. The number is zero for a kernel that does not take them.
+    fault_latch: int = 0
+    fault_record: int = 0
+    fault_number: int = 0
+    fault_word: int = 0  # the host's address of a word that is not zero while a fault is pending
 
 
 class Allocation(Protocol):

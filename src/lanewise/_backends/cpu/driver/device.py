@@ -19,16 +19,10 @@ from lanewise._backends.cpu.abi import SCRATCH_ALIGNMENT, State
 from lanewise._backends.cpu.driver import workers
 from lanewise._core.errors import DeviceError, LaunchError
 from lanewise._core.targets import Dim3, Target
+from lanewise._runtime.faults import FaultSite
 from lanewise._runtime.frameworks import dlpack_abi
 from lanewise._runtime.host_code import linker
-from lanewise._runtime.interface import (
-    Allocation,
-    Device,
-    Executable,
-    IndexSite,
-    Launcher,
-    PrintSite,
-)
+from lanewise._runtime.interface import Allocation, Device, Executable, Launcher, PrintSite
 from lanewise._runtime.views import View
 
 _Print = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.POINTER(ctypes.c_uint64))
@@ -146,12 +140,8 @@ class _CpuLauncher:
 
     def failure(self, grid: Dim3, state: ctypes.Array[ctypes.c_int64]) -> LaunchError:
         site = self.executable.sites[state[State.SITE]]
-        assert isinstance(site, IndexSite)
+        assert isinstance(site, FaultSite)
         rest, x = divmod(state[State.BLOCK], grid[0])
-        return LaunchError(
-            f"index {state[State.INDEX]} is out of bounds for axis {site.axis} of `{site.array}`, "
-            f"which has size {state[State.SIZE]}, in block {(x, rest % grid[1], rest // grid[1])}\n"
-            f"{site.place}\n"
-            "The launch was stopped, so its outputs are incomplete.\n"
-            "Fix: guard the access, or use `lw.load` and `lw.store`, which check ranges"
-        )
+        block = x, rest % grid[1], rest // grid[1]
+        consequence = "The launch was stopped, so its outputs are incomplete."
+        return site.error(state[State.INDEX], state[State.SIZE], block, consequence)
