@@ -183,4 +183,5 @@ def to_device(a: Any, device: Device | str | None = None) -> DeviceArray:
     if array._bytes:
         host = np.ascontiguousarray(_to_host(source))
         array.device._upload(array._view.address, host.ctypes.data, array._bytes)
+    array.device._raise_fault()  # afterwards, since the copy waits for earlier launches
     return array

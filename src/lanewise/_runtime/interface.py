@@ -9,6 +9,7 @@ from typing import NamedTuple, Protocol
 
 from lanewise._core.errors import DeviceError
 from lanewise._core.targets import Dim3, Target
+from lanewise._runtime.fault_channel import NOT_RUN, FaultChannel
 from lanewise._runtime.faults import FaultSite
 from lanewise._runtime.views import View
 
@@ -112,6 +113,8 @@ class Device(ABC):
         self._dlpack_device: tuple[int, int] | None = None
         # A GPU's interface on the host's cores. The CPU back end is faster, so it comes first.
         self._emulated = False
+        # Where its kernels report faults, or None if each launch raises its own.
+        self._faults: FaultChannel | None = None
 
     def _with_subgroup_size(self, lanes: int) -> Device:
         """The same hardware and memory, with subgroups of another size."""
@@ -141,8 +144,24 @@ class Device(ABC):
         self._zero(low, high - low)
 
     @abstractmethod
+    def _wait_for_stream(self, stream: int | None) -> None:
+        """Wait for the work on `stream`, or with None for all work. A fault stays pending."""
+
     def _wait(self, stream: int | None = None) -> None:
-        """Wait for the work on `stream`; by default, for all work."""
+        """Wait for the work on `stream`, by default for all work, and raise any fault."""
+        self._wait_for_stream(stream)
+        self._raise_fault()
+
+    def _raise_fault(self, outcome: str = NOT_RUN, streams: Sequence[int | None] = ()) -> None:
+        """Raise a pending fault, unless that would end a capture on these or the current streams.
+
+        `_upload` and `_download` do not call this. Their callers do, where no work is half done.
+        """
+        faults = self._faults
+        if faults is None or not faults.record[0]:
+            return
+        if not any(map(self._is_capturing, streams or [None])):
+            faults.raise_pending(outcome)
 
     def _wait_for_array(self, view: View) -> None:
         """Wait for the work on this array that `_download` would not wait for."""

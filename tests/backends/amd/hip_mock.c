@@ -71,6 +71,18 @@ hipError_t hipMalloc(void **address, size_t size) {
     return posix_memalign(address, 256, size) ? mock_last_error = hipErrorOutOfMemory : hipSuccess;
 }
 
+hipError_t hipHostMalloc(void **address, size_t size, unsigned flags) {
+    OBSERVE(size);
+    if (flags != (hipHostMallocMapped | hipHostMallocCoherent)) return hipErrorInvalidValue;
+    if ((status = SPOILS_CAPTURE(mock_capture_mode != hipStreamCaptureModeRelaxed))) return status;
+    return posix_memalign(address, 4096, size) ? mock_last_error = hipErrorOutOfMemory : hipSuccess;
+}
+
+hipError_t hipHostGetDevicePointer(void **on_gpu, void *on_host, unsigned flags) {
+    *on_gpu = on_host;
+    return flags ? hipErrorInvalidValue : hipSuccess;
+}
+
 hipError_t hipPointerGetAttribute(void *data, hipPointer_attribute attribute, void *address) {
     if (attribute != HIP_POINTER_ATTRIBUTE_IS_MANAGED) return hipErrorInvalidValue;
     *(char *)data = address == mock_managed;
@@ -117,6 +129,13 @@ hipError_t hipStreamSynchronize(hipStream_t stream) { OBSERVE(WORD(stream)); ret
 hipError_t hipEventQuery(hipEvent_t event) { OBSERVE(WORD(event)); return hipSuccess; }
 hipError_t hipEventSynchronize(hipEvent_t event) { OBSERVE(WORD(event)); return hipSuccess; }
 hipError_t hipEventDestroy(hipEvent_t event) { OBSERVE(WORD(event)); return hipSuccess; }
+
+hipError_t hipStreamDestroy(hipStream_t stream) { OBSERVE(WORD(stream)); return hipSuccess; }
+
+hipError_t hipStreamCreateWithFlags(hipStream_t *stream, unsigned flags) {
+    *stream = (hipStream_t)handles++;
+    return flags == hipStreamNonBlocking ? hipSuccess : hipErrorInvalidValue;
+}
 
 hipError_t hipEventCreateWithFlags(hipEvent_t *event, unsigned flags) {
     *event = (hipEvent_t)handles++;

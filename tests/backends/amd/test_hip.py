@@ -263,7 +263,7 @@ def test_failures_name_their_cause(hip, copy):
     with pytest.raises(lw.LaunchError, match=r"fewer than 2\*\*32 threads along each axis"):
         copy[1 << 26, 64](a, a)
     hip.failures["hipModuleLaunchKernel"] = ILLEGAL_ADDRESS
-    with pytest.raises(lw.DeviceError, match=r"launching `kernel` failed.*indexed out of bounds"):
+    with pytest.raises(lw.DeviceError, match=r"launching `kernel` failed.*went out of bounds"):
         copy[1, 64](a, a)
 
 

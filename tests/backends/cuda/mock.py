@@ -24,7 +24,10 @@ _CONTEXTS = (0xC000, 0xC001)
 # A graph that is being captured in the default mode does not survive these.
 _UNSAFE_IN_CAPTURE = {"cuMemAlloc", "cuMemFree", "cuModuleLoadDataEx", "cuModuleUnload"}
 _UNSAFE_IN_CAPTURE |= {"cuEventQuery", "cuEventSynchronize", "cuStreamSynchronize"}
+_UNSAFE_IN_CAPTURE |= {"cuMemHostRegister"}
 _LEGACY = 1
+_MAPPED = 1 << 60  # from the host's address of pinned memory to the GPU's
+_OWN_STREAMS = 1 << 50
 _ALL_SHORTCUTS = weakref.WeakSet()
 
 
@@ -83,6 +86,8 @@ class MockCuda:
         self.calls, self.launches, self.native_launches = [], [], 0
         self.failures = {}  # by function, the name of the status that it returns
         self.memory, self.modules, self.events = {}, {}, {}
+        self.pinned = set()
+        self.own_streams = set()  # those that Lanewise has made, whose work is not listed below
         self.waits = []  # pairs of streams: the second waits for the first
         self.capturing, self.spoiled_capture, self.finished = set(), False, True
         self.host_waits = []  # the streams that the host has waited for, or for events on
@@ -109,6 +114,7 @@ class MockCuda:
         for device in registry._gpus.values():
             if hasattr(device, "_context"):
                 device._keeper.close()
+                device._faults.detach()
                 device._context.inherited = True
         registry._gpus.clear()
         # A plan holds one driver's functions, and a kernel such as one of `ops` outlives the mock.
@@ -120,6 +126,20 @@ class MockCuda:
 
     def count(self, name):
         return self.calls.count(name)
+
+    def fault(self, launch, site=0, index=0, size=0, block=(0, 0, 0)):
+        """Do what a thread of this launch does when a check fails."""
+        latch, record, number = launch.slots[-3:]
+        latch = ctypes.c_uint32.from_address(latch)
+        if not latch.value:
+            latch.value = 1
+            (ctypes.c_int64 * 7).from_address(record - _MAPPED)[:] = (
+                number,
+                site,
+                index,
+                size,
+                *block,
+            )
 
     def destroy_graph(self):
         self.capturing.clear()
@@ -193,7 +213,8 @@ class MockCuda:
         pass
 
     def cuStreamSynchronize(self, stream):
-        self.host_waits.append(self._stream(stream))
+        if stream not in self.own_streams:
+            self.host_waits.append(self._stream(stream))
 
     def cuThreadExchangeStreamCaptureMode(self, mode):
         modes = self.api.CUstreamCaptureMode
@@ -226,6 +247,22 @@ class MockCuda:
     def cuMemFree(self, address):
         self.free_bytes += self.memory.pop(address)[1]
 
+    def cuMemHostRegister(self, address, size, flags):
+        assert flags == self.api.CU_MEMHOSTREGISTER_DEVICEMAP and self.thread.contexts
+        self.pinned.add(address)
+
+    def cuMemHostGetDevicePointer(self, address, flags):
+        assert address in self.pinned and not flags
+        return address + _MAPPED
+
+    def cuStreamCreate(self, flags):
+        assert flags == self.api.CUstream_flags.CU_STREAM_NON_BLOCKING
+        self.own_streams.add(handle := _OWN_STREAMS + next(self._handles))
+        return handle
+
+    def cuStreamDestroy(self, stream):
+        self.own_streams.remove(stream)
+
     def cuMemcpyHtoDAsync(self, target, source, size, stream):
         self.transfers.append(self._stream(stream))
         ctypes.memmove(target, source, size)
@@ -233,7 +270,8 @@ class MockCuda:
     cuMemcpyDtoHAsync = cuMemcpyHtoDAsync
 
     def cuMemsetD8Async(self, target, value, size, stream):
-        self.transfers.append(self._stream(stream))
+        if stream not in self.own_streams:
+            self.transfers.append(self._stream(stream))
         ctypes.memset(target, value, size)
 
     def cuModuleLoadDataEx(self, image, count, keys, values):

@@ -75,7 +75,7 @@ def test_copies_of_host_arrays_are_waited_for_even_if_the_launch_fails(mock_cuda
     mock_cuda.failures["cuLaunchKernel"] = "LAUNCH_OUT_OF_RESOURCES"
     with pytest.raises(lw.DeviceError, match="out of resources"):
         kernel.on("cuda")[1, 1, SIDE](np.zeros(1), np.ones(1))
-    assert mock_cuda.count("cuStreamSynchronize") == 1 and set(mock_cuda.waits) == {(0, SIDE)}
+    assert mock_cuda.host_waits == [SIDE] and set(mock_cuda.waits) == {(0, SIDE)}
 
 
 @pytest.mark.parametrize("wanted", [0, 1])

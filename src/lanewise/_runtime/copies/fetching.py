@@ -16,12 +16,11 @@ from lanewise._runtime.views import NumPyArray, View
 
 
 def _download(device: Device, group: OverlapGroup) -> NumPyArray:
-    """A group's bytes once the device's work is done, as far from a boundary as they are there."""
+    """A group's bytes, as far from a boundary as they are on the device."""
     size = group.end - group.start
     memory = np.empty(size + VECTOR_BYTES, np.uint8)
     skipped = (group.start - memory.ctypes.data) % VECTOR_BYTES
     copy = memory[skipped : skipped + size]
-    device._wait()
     device._download(copy.ctypes.data, group.start, size)
     return copy
 
@@ -32,6 +31,7 @@ def fetched(views: Sequence[View], written: Sequence[bool]) -> Iterator[list[Vie
     on_host, outputs = list(views), []
     for gpu in {view.gpu for view in views if view.gpu is not None}:
         device = registry.gpu(gpu)
+        device._wait()
         for group in overlap_groups(views, gpu):
             copy = _download(device, group)
             for position in group.members:
@@ -42,6 +42,7 @@ def fetched(views: Sequence[View], written: Sequence[bool]) -> Iterator[list[Vie
     yield on_host
     for device, group, before, after in outputs:
         # Other work may have written the rest meanwhile, so the changes join what is there now.
+        device._wait_for_stream(None)
         now = _download(device, group)
         store_changes(now, before, after, unit=1)
         device._upload(group.start, now.ctypes.data, now.size)

@@ -11,6 +11,7 @@ import numpy as np
 from lanewise._core.targets import VECTOR_BYTES
 from lanewise._dtypes import u8
 from lanewise._runtime.copies.changes import store_changes
+from lanewise._runtime.fault_channel import NOT_WRITTEN_BACK
 from lanewise._runtime.interface import Device
 from lanewise._runtime.views import View
 
@@ -88,6 +89,7 @@ def staged(
                 slots[arrays[index][0]] = loan.address_of(views[index])
         yield
     finally:
-        device._wait(stream)  # before the memory can have another owner
+        device._wait_for_stream(stream)  # before the memory can have another owner
+    device._raise_fault(NOT_WRITTEN_BACK)
     for loan in loans:
         loan.fetch_changes()

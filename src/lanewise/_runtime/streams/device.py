@@ -19,6 +19,7 @@ from functools import partial
 
 from lanewise._core.errors import DeviceError, LaunchError
 from lanewise._runtime import frameworks
+from lanewise._runtime.fault_channel import RAN, FaultChannel
 from lanewise._runtime.interface import Allocation, Device
 from lanewise._runtime.streams.events import Events
 from lanewise._runtime.streams.hazards import ArrayUse
@@ -27,22 +28,19 @@ from lanewise._runtime.views import Extent, View
 
 
 class StreamDevice(Device):
-    """A GPU whose driver has streams. A back end's subclass sets these four attributes."""
+    """A GPU whose driver has streams. A back end's subclass sets these five attributes."""
 
     _platform: str  # "cuda" or "hip"
     _ordinal: int
     _events: Events
     _keeper: Keeper
+    _faults: FaultChannel
 
     @abstractmethod
     def _new_memory(self, size: int) -> GpuMemory: ...
 
     @abstractmethod
     def _zero(self, target: int, size: int, stream: int = 0) -> None: ...
-
-    @abstractmethod
-    def _wait_for_stream(self, stream: int | None) -> None:
-        """Make the host wait for `stream`, or with None for every stream."""
 
     def _current_streams(self) -> list[int]:
         """The streams that frameworks have made current, other than the default one."""
@@ -68,7 +66,7 @@ class StreamDevice(Device):
 
     def _wait(self, stream: int | None = None) -> None:
         self._refuse_capturing()
-        self._wait_for_stream(stream)
+        super()._wait(stream)
 
     def _wait_for_array(self, view: View) -> None:
         self._refuse_capturing()
@@ -198,6 +196,7 @@ class StreamDevice(Device):
         enqueue(stream)
         if host_waits:
             self._wait_for_stream(stream)
+            self._raise_fault(RAN)
             return
         if held:
             self._keeper.hold(stream, held)

@@ -6,8 +6,10 @@ import ctypes
 import itertools
 import struct
 import threading
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import ExitStack
 
 from lanewise._core.targets import Dim3
 from lanewise._runtime.copies.staging import staged
@@ -29,6 +31,15 @@ class StreamLauncher(ABC):
         self.pointers = (ctypes.c_void_p * len(starts))(*starts)
         self.pack_into = struct.Struct(executable.slot_format).pack_into
         self.lock = threading.Lock()  # held from packing the arguments until the driver has them
+        self.faults = device._faults
+        self.fault_slots: tuple[int, ...] = ()
+        # What to do once this object is gone, last first. At exit the driver cleans up by itself.
+        self.cleanup = ExitStack()
+        weakref.finalize(self, self.cleanup.close).atexit = False
+        if executable.has_fault_slots:
+            self.fault_slots = self.faults.enrol(executable.entry, executable.sites)
+            # Unloading the code comes before this, and waits for its launches.
+            self.cleanup.callback(self.faults.forget, self.fault_slots[-1])
 
     @abstractmethod
     def enqueue(self, grid: Dim3, slots: list[object], stream: int) -> None:
@@ -40,6 +51,8 @@ class StreamLauncher(ABC):
         """Launch in order with other work on `views`. The device must be the current one."""
         if given == LEGACY_STREAM:
             given = 0
+        if self.faults.record[0]:
+            self.device._raise_fault(streams=[given, *(view.stream for view in views)])
         only_stream = self.device._only_stream(views, given)
         if only_stream is None:
             self._launch_in_order(grid, slots, views, given)

@@ -110,4 +110,5 @@ def read_first(view: View, device: lw.Device) -> int:
     number = np.empty((), view.dtype.numpy)
     device._wait_for_array(view)
     device._download(number.ctypes.data, view.address, number.itemsize)
+    device._raise_fault()  # the number would be unspecified
     return int(number)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from ctypes import CDLL, POINTER, byref, c_char_p, c_int, c_size_t, c_ubyte, c_uint, c_void_p
@@ -28,11 +27,15 @@ PROTOTYPES: libraries.Prototypes = {
     "hipDeviceSynchronize": (c_int, []),
     "hipMalloc": (c_int, [_HANDLE_OUT, c_size_t]),
     "hipFree": (c_int, [c_void_p]),
+    "hipHostMalloc": (c_int, [_HANDLE_OUT, c_size_t, c_uint]),
+    "hipHostGetDevicePointer": (c_int, [_HANDLE_OUT, c_void_p, c_uint]),
     "hipPointerGetAttribute": (c_int, [_INT_OUT, c_int, c_void_p]),
     "hipMemcpyHtoD": (c_int, [c_void_p, c_void_p, c_size_t]),
     "hipMemcpyHtoDAsync": (c_int, [c_void_p, c_void_p, c_size_t, c_void_p]),
     "hipMemcpyDtoH": (c_int, [c_void_p, c_void_p, c_size_t]),
     "hipMemsetD8Async": (c_int, [c_void_p, c_ubyte, c_size_t, c_void_p]),
+    "hipStreamCreateWithFlags": (c_int, [_HANDLE_OUT, c_uint]),
+    "hipStreamDestroy": (c_int, [c_void_p]),
     "hipStreamSynchronize": (c_int, [c_void_p]),
     "hipStreamIsCapturing": (c_int, [c_void_p, _INT_OUT]),
     "hipThreadExchangeStreamCaptureMode": (c_int, [_INT_OUT]),
@@ -49,6 +52,9 @@ PROTOTYPES: libraries.Prototypes = {
 }
 CONSTANTS = {
     "HIP_POINTER_ATTRIBUTE_IS_MANAGED": 8,
+    "hipHostMallocMapped": 2,
+    "hipHostMallocCoherent": 0x40000000,
+    "hipStreamNonBlocking": 1,
     "hipEventDisableTiming": 2,
     "hipErrorNotReady": 600,
     "hipStreamCaptureModeRelaxed": 2,
@@ -57,7 +63,8 @@ CONSTANTS = {
 }
 
 _ADVICE = {
-    "hipErrorIllegalAddress": "A kernel indexed out of bounds. Run it on the CPU, which names the "
+    "hipErrorIllegalAddress": "A kernel with `unchecked=True`, or another library's, went out of "
+    "bounds, or an array's memory was freed while in use. Remove `unchecked=True` to learn the "
     "line.",
     "hipErrorNoDevice": "Check that there is an AMD GPU, and that this user can open /dev/kfd.",
 }
@@ -88,6 +95,11 @@ def result_of(name: str, *args: object) -> int:
     result = PROTOTYPES[name][1][0]._type_()
     call(name, byref(result), *args)
     return result.value or 0
+
+
+def wait_until_idle() -> None:
+    """Wait for the current GPU, as `hipFree` does. `hipDeviceSynchronize` would end any capture."""
+    call("hipFree", result_of("hipMalloc", 1))
 
 
 def is_managed(address: int) -> bool:
@@ -126,16 +138,11 @@ class HipGpu(Events):
         with self.current():
             call(name, *args)
 
-    def release_with(self, owner: object, name: str, resource: int) -> None:
-        """Call `name(resource)` once `owner` is gone. At exit the driver cleans up by itself."""
-        weakref.finalize(owner, self._release, name, resource).atexit = False
-
-    def _release(self, name: str, resource: int) -> None:
+    def release(self, name: str, resource: int) -> None:
+        """Free memory or code, once the queued work that may use it is done."""
         with suppress(DeviceError), self.current():
-            # Queued work may still use it. `hipFree` waits for that, and unlike
-            # `hipDeviceSynchronize` it does not end every graph capture in the process.
             if name != "hipFree":
-                call("hipFree", result_of("hipMalloc", 1))
+                wait_until_idle()
             call(name, resource)
 
     def record(self, stream: int) -> int:

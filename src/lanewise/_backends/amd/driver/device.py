@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import ctypes
 import re
+import weakref
 from collections.abc import Sequence
 from dataclasses import replace
 
 from lanewise._backends.amd.driver import api, comgr
+from lanewise._backends.amd.driver.faults import HipFaults
 from lanewise._backends.amd.targets import TARGETS
 from lanewise._core.errors import DeviceError, LaunchError
 from lanewise._core.targets import Dim3, Target
@@ -56,10 +58,10 @@ def open_gpu(ordinal: int) -> Device:
     target = known[architecture]
     shared_bytes = min(target.max_shared_bytes, attribute("MaxSharedMemoryPerBlock"))
     gpu, units, by_size = api.HipGpu(ordinal), attribute("MultiprocessorCount"), dict[int, Device]()
-    keeper = Keeper(gpu)
+    keeper, faults, model = Keeper(gpu), HipFaults(gpu), model or architecture
     for lanes in target.subgroup_sizes:
         sized = replace(target, subgroup_size=lanes, max_shared_bytes=shared_bytes)
-        by_size[lanes] = HipDevice(gpu, keeper, model or architecture, sized, units, by_size)
+        by_size[lanes] = HipDevice(gpu, keeper, faults, model, sized, units, by_size)
     return by_size[target.subgroup_size]
 
 
@@ -73,7 +75,8 @@ class _HipMemory(GpuMemory):
         except DeviceError as error:
             raise DeviceError(f"{size} bytes of GPU memory cannot be allocated: {error}") from None
         super().__init__(address, size)
-        gpu.release_with(self, "hipFree", address)
+        # At exit the driver cleans up by itself.
+        weakref.finalize(self, gpu.release, "hipFree", address).atexit = False
 
 
 class HipDevice(StreamDevice):
@@ -83,6 +86,7 @@ class HipDevice(StreamDevice):
         self,
         gpu: api.HipGpu,
         keeper: Keeper,
+        faults: HipFaults,
         model: str,
         target: Target,
         units: int,
@@ -92,7 +96,7 @@ class HipDevice(StreamDevice):
         self.forward_progress = False
         self._dlpack_device = dlpack_abi.ROCM, gpu.ordinal
         self._hip = self._events = gpu
-        self._ordinal, self._keeper = gpu.ordinal, keeper
+        self._ordinal, self._keeper, self._faults = gpu.ordinal, keeper, faults
         self._by_size = by_size
 
     def _with_subgroup_size(self, lanes: int) -> Device:
@@ -113,7 +117,7 @@ class HipDevice(StreamDevice):
             self._hip.call("hipMemcpyHtoDAsync", target, source, size, stream)
             return
         self._hip.call("hipMemcpyHtoD", target, source, size)
-        self._wait(0)  # a copy from pageable memory may still be in flight
+        self._wait_for_stream(0)  # a copy from pageable memory may still be in flight
 
     def _download(self, target: int, source: int, size: int) -> None:
         self._hip.call("hipMemcpyDtoH", target, source, size)
@@ -142,7 +146,7 @@ class _HipLauncher(StreamLauncher):
         self.code = comgr.link(executable.binary, device._target.name)
         with self.gpu.current():
             module = api.result_of("hipModuleLoadData", self.code)
-            self.gpu.release_with(self, "hipModuleUnload", module)
+            self.cleanup.callback(self.gpu.release, "hipModuleUnload", module)
             self.function = api.result_of("hipModuleGetFunction", module, executable.entry.encode())
 
     def __call__(
@@ -169,9 +173,9 @@ class _HipLauncher(StreamLauncher):
                 )
 
     def enqueue(self, grid: Dim3, slots: list[object], stream: int) -> None:
-        executable, pointers = self.executable, self.pointers if slots else None
+        executable, pointers = self.executable, self.pointers if self.executable.slots else None
         with self.lock:
-            self.pack_into(self.arguments, 0, *slots)
+            self.pack_into(self.arguments, 0, *slots, *self.fault_slots)
             status = api.runtime().hipModuleLaunchKernel(
                 self.function, *grid, *executable.block, 0, stream, pointers, None
             )

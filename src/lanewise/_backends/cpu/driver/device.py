@@ -87,7 +87,7 @@ class CpuDevice(Device):
     def _zero(self, target: int, size: int) -> None:
         ctypes.memset(target, 0, size)
 
-    def _wait(self, stream: int | None = None) -> None:
+    def _wait_for_stream(self, stream: int | None) -> None:
         """Do nothing, since a launch on the CPU has finished when it returns."""
 
 

@@ -17,7 +17,8 @@ _OLDEST_DRIVER = 12000  # 1000 * major + 10 * minor
 _LEGACY_SYMBOL = 1  # CU_GET_PROC_ADDRESS_LEGACY_STREAM
 _STICKY = "CUDA cannot be used again until the process restarts."
 _STRAY_ACCESS = (
-    f"A kernel indexed out of bounds. Run it on the CPU, which names the line. {_STICKY}"
+    "A kernel with `unchecked=True`, or another library's, went out of bounds, or an array's "
+    f"memory was freed while in use. Remove `unchecked=True` to learn the line. {_STICKY}"
 )
 _ADVICE = {
     "CUDA_ERROR_ILLEGAL_ADDRESS": _STRAY_ACCESS,

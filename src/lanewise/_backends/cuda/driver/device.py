@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import weakref
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -17,6 +16,7 @@ from lanewise._backends.cuda.driver.api import (
     failure,
 )
 from lanewise._backends.cuda.driver.events import CudaEvents
+from lanewise._backends.cuda.driver.faults import CudaFaults
 from lanewise._backends.cuda.driver.memory import Pool
 from lanewise._core.errors import DeviceError
 from lanewise._core.targets import Dim3
@@ -67,6 +67,7 @@ class CudaDevice(StreamDevice):
         self._context = PrimaryContext(ordinal)
         self._events = CudaEvents(self._context)
         self._keeper = Keeper(self._events)
+        self._faults = CudaFaults(self.name, self._context)
         self._pool = Pool(self._context, self._bytes)
 
     def _load(self, executable: Executable) -> Launcher:
@@ -102,8 +103,10 @@ class CudaDevice(StreamDevice):
 
     def _synchronize(self) -> None:
         if self._context.started and not self._context.inherited:
-            self._wait()
-            _flush_c_stdout()
+            try:
+                self._wait()
+            finally:
+                _flush_c_stdout()
 
 
 def _flush_c_stdout() -> None:
@@ -135,10 +138,10 @@ class _CudaLauncher(StreamLauncher):
     def __init__(self, device: CudaDevice, executable: Executable) -> None:
         super().__init__(device, executable)
         self.context = device._context
+        self.channel = self.faults.open()  # the native launcher watches it for every kernel
         with self.context.current():
             module = _load_module(executable.binary)
-            unload = weakref.finalize(self, self.context.release, "cuModuleUnload", module)
-            unload.atexit = False  # the driver then cleans up by itself
+            self.cleanup.callback(self.context.release, "cuModuleUnload", module)
             self.function = call("cuModuleGetFunction", module, executable.entry.encode())
             if executable.scratch_bytes:
                 key = driver().CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
@@ -152,7 +155,12 @@ class _CudaLauncher(StreamLauncher):
         functions = [*map(address_of, _DIRECT_FUNCTIONS)]
         handles = self.context.number, int(self.function)
         block, shared_bytes = self.executable.block, self.executable.scratch_bytes
-        return DirectLaunch(*[*functions, *handles, *block, shared_bytes])
+        return DirectLaunch(*[*functions, *handles, *block, shared_bytes])._replace(
+            fault_latch=self.channel.latch,
+            fault_record=self.channel.record,
+            fault_number=self.fault_slots[-1] if self.fault_slots else 0,
+            fault_word=self.channel.record_on_host,
+        )
 
     def __call__(
         self, grid: Dim3, slots: list[object], views: Sequence[View], stream: int | None
@@ -164,17 +172,17 @@ class _CudaLauncher(StreamLauncher):
                 self.launch(grid, slots, views, stream)
 
     def enqueue(self, grid: Dim3, slots: list[object], stream: int) -> None:
-        executable, pointers = self.executable, ctypes.addressof(self.pointers) if slots else 0
+        executable, pointers = self.executable, ctypes.addressof(self.pointers)
         stream = stream or LEGACY_STREAM
         with self.lock:
-            self.pack_into(self.arguments, 0, *slots)
+            self.pack_into(self.arguments, 0, *slots, *self.fault_slots)
             (status,) = self.driver.cuLaunchKernel(
                 self.function,
                 *grid,
                 *executable.block,
                 executable.scratch_bytes,
                 stream,
-                pointers,
+                pointers if executable.slots else 0,
                 0,
             )
         if status:

@@ -20,8 +20,8 @@ _STATUSES = {
     -1: "the host is out of memory",
     -2: "the device is out of memory",
     -3: "the driver cannot start",
-    -4: "the device was lost. A kernel may have indexed out of bounds, or run for too long: run it "
-    "on the CPU, which names the line. The device cannot be used until the process restarts",
+    -4: "the device was lost. A kernel may have run for too long, or gone out of bounds under "
+    "`unchecked=True`. The device cannot be used until the process restarts",
     -5: "the host has no address space left to map its memory",
     -6: "a layer that the environment asks for is not installed",
     -7: "an extension is missing",

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from dataclasses import replace
 
+from lanewise._backends.vulkan.driver.faults import VulkanFaults
 from lanewise._backends.vulkan.driver.hardware import Hardware, physical_devices
 from lanewise._backends.vulkan.driver.launcher import VulkanLauncher
 from lanewise._backends.vulkan.driver.memory import Heap
@@ -24,14 +25,16 @@ def count_gpus() -> int:
 def open_gpu(ordinal: int) -> Device:
     refuse_forked("Vulkan")
     hardware = Hardware(physical_devices()[ordinal])
-    return VulkanDevice(f"vulkan:{ordinal}", _Shared(hardware), hardware.target())
+    name = f"vulkan:{ordinal}"
+    return VulkanDevice(name, _Shared(name, hardware), hardware.target())
 
 
 class _Shared:
     """What one device's subgroup sizes have in common."""
 
-    def __init__(self, hardware: Hardware) -> None:
+    def __init__(self, name: str, hardware: Hardware) -> None:
         self.hardware = hardware
+        self.faults = VulkanFaults(name, lambda: self.heap)
         self.by_size: dict[int, Device] = {}
         self.started: Heap | None = None
         self._lock = threading.Lock()
@@ -51,7 +54,7 @@ class VulkanDevice(Device):
         super().__init__(name, shared.hardware.name, target, shared.hardware.multiprocessors())
         self.forward_progress = False
         self._emulated = shared.hardware.emulated
-        self._shared = shared
+        self._shared, self._faults = shared, shared.faults
         shared.by_size.setdefault(target.subgroup_size, self)
 
     def _with_subgroup_size(self, lanes: int) -> Device:
@@ -62,7 +65,7 @@ class VulkanDevice(Device):
         return self._shared.by_size.get(lanes) or VulkanDevice(self.name, self._shared, target)
 
     def _load(self, executable: Executable) -> Launcher:
-        return VulkanLauncher(self, self._shared.heap, executable)
+        return VulkanLauncher(self, self._shared.heap, self._shared.faults, executable)
 
     def _allocate(self, size: int) -> Allocation:
         return self._shared.heap.allocate(size)
@@ -76,6 +79,6 @@ class VulkanDevice(Device):
     def _zero(self, target: int, size: int) -> None:
         self._shared.heap.zero(target, size)
 
-    def _wait(self, stream: int | None = None) -> None:
+    def _wait_for_stream(self, stream: int | None) -> None:
         if self._shared.started is not None:
             self._shared.started.queue.wait()

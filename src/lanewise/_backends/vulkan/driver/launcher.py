@@ -7,6 +7,7 @@ import math
 import struct
 import sys
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from lanewise._backends.vulkan.driver.memory import Heap
 from lanewise._core.errors import DeviceError, LaunchError
 from lanewise._core.targets import Dim3
 from lanewise._runtime.copies.staging import staged
+from lanewise._runtime.fault_channel import NOT_RUN, RAN, FaultChannel
 from lanewise._runtime.interface import Device, Executable, PrintSite
 from lanewise._runtime.views import View
 
@@ -23,9 +25,12 @@ _MAX_ARGUMENT_BYTES = 65536  # what one command can write to a buffer
 
 
 class VulkanLauncher:
-    def __init__(self, device: Device, heap: Heap, executable: Executable) -> None:
+    def __init__(
+        self, device: Device, heap: Heap, faults: FaultChannel, executable: Executable
+    ) -> None:
         self.device, self.heap, self.queue, self.executable = device, heap, heap.queue, executable
-        self.slots = struct.Struct(executable.slot_format + ("Q" if executable.sites else ""))
+        self.prints = any(isinstance(site, PrintSite) for site in executable.sites)
+        self.slots = struct.Struct(executable.slot_format + ("Q" if self.prints else ""))
         self.max_groups = tuple(self.queue.hardware.limits.maxComputeWorkGroupCount)
         if self.slots.size > _MAX_ARGUMENT_BYTES:
             raise LaunchError(f"the arguments take more than {_MAX_ARGUMENT_BYTES} bytes")
@@ -34,6 +39,11 @@ class VulkanLauncher:
         self.check_block()
         with self.queue.exclusive():
             self.layout, self.pipeline = self.build()
+        self.faults = faults
+        self.fault_slots: tuple[int, ...] = ()
+        if executable.has_fault_slots:
+            self.fault_slots = faults.enrol(executable.entry, executable.sites)
+            self.queue.owned_by(self).append(partial(faults.forget, self.fault_slots[-1]))
 
     @property
     def has_whole_subgroups(self) -> bool:
@@ -89,9 +99,13 @@ class VulkanLauncher:
     ) -> None:
         if stream:
             raise LaunchError("a launch on Vulkan takes no stream; remove it")
-        run = self.run_and_print if self.executable.sites else self.enqueue
+        self.faults.raise_pending(NOT_RUN)
+        run = self.run_and_print if self.prints else self.enqueue
+        slots = [*slots, *self.fault_slots]
         if all(view.gpu is not None for view in views):
             run(grid, slots)
+            if self.prints:  # it has been waited for
+                self.faults.raise_pending(RAN)
         else:
             with staged(self.device, self.executable.arrays, views, slots, 0):
                 run(grid, slots)
@@ -115,6 +129,8 @@ class VulkanLauncher:
                 remaining = map(int.__sub__, grid, first)
                 counts = map(min, remaining, self.max_groups)
                 vk.lib.vkCmdDispatch(commands, *counts)
+            if self.fault_slots:
+                self.queue.barrier(commands, for_host=True)
 
     def run_and_print(self, grid: Dim3, slots: list[object]) -> None:
         log, asked = self.heap.allocate(8 * (1 + abi.LOG_WORDS)), np.zeros(1, np.uint64)

@@ -16,21 +16,26 @@ _GRANULE = 16  # the widest access
 
 
 class Buffer:
-    """A buffer with memory of its own, aligned for any access since it starts that memory."""
+    """A buffer with memory of its own, aligned for any access since it starts that memory.
 
-    def __init__(self, queue: Queue, size: int, for_host: bool = False) -> None:
+    Kernels know it by `address`, and the host by `on_host`. It has only those that are asked for.
+    """
+
+    def __init__(
+        self, queue: Queue, size: int, for_host: bool = False, for_kernels: bool = True
+    ) -> None:
         vk, device, owned = api(), queue.device, queue.owned_by(self)
-        self.size = size
+        self.size, self.owned = size, owned
         limit = queue.hardware.limits.maxMemoryAllocationCount
-        if queue.allocations + (not for_host) >= limit:  # the last one is kept for staging
+        if queue.allocations + for_kernels >= limit:  # the last one is kept for staging
             raise DeviceError(f"the device's maxMemoryAllocationCount is {limit}")
         usage = vk.VK_BUFFER_USAGE_TRANSFER_SRC_BIT | vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT
-        if not for_host:
+        if for_kernels:
             usage |= vk.VK_BUFFER_USAGE_STORAGE_BUFFER_BIT
             usage |= vk.lib.VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT
         self.handle = queue.create(owned, "Buffer", size=size, usage=usage)
         needs = fetch("vkGetBufferMemoryRequirements", "VkMemoryRequirements", device, self.handle)
-        flags = 0 if for_host else vk.lib.VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT
+        flags = vk.lib.VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT if for_kernels else 0
         addressable = vk.VkMemoryAllocateFlagsInfo(flags=flags)
         info = vk.VkMemoryAllocateInfo(
             pNext=addressable,
@@ -43,8 +48,8 @@ class Buffer:
         call("vkBindBufferMemory", device, self.handle, memory, 0)
         if for_host:
             mapped = fetch("vkMapMemory", "void *", device, memory, 0, size, 0)
-            self.address = int(vk.ffi.cast("uintptr_t", mapped))
-        else:
+            self.on_host = int(vk.ffi.cast("uintptr_t", mapped))
+        if for_kernels:
             query = vk.VkBufferDeviceAddressInfo(buffer=self.handle)
             self.address = int(vk.lib.vkGetBufferDeviceAddress(device, vk.ffi.addressof(query)))
 
@@ -100,7 +105,7 @@ class Heap:
 
     @cached_property
     def _staging(self) -> Buffer:
-        return Buffer(self.queue, _STAGING_BYTES, for_host=True)
+        return Buffer(self.queue, _STAGING_BYTES, for_host=True, for_kernels=False)
 
     def _copy(self, source: Buffer, target: Buffer, **region: int) -> None:
         with self.queue.commands() as commands:
@@ -114,7 +119,7 @@ class Heap:
             buffer, offset = self._locate(target)
             self.queue.wait()  # an interrupted copy may still be using the staging buffer
             for done, length in _chunks(size):
-                ctypes.memmove(self._staging.address, source + done, length)
+                ctypes.memmove(self._staging.on_host, source + done, length)
                 self._copy(self._staging, buffer, dstOffset=offset + done, size=length)
 
     def download(self, target: int, source: int, size: int) -> None:
@@ -122,7 +127,7 @@ class Heap:
             buffer, offset = self._locate(source)
             for done, length in _chunks(size):
                 self._copy(buffer, self._staging, srcOffset=offset + done, size=length)
-                ctypes.memmove(target + done, self._staging.address, length)
+                ctypes.memmove(target + done, self._staging.on_host, length)
 
     def zero(self, target: int, size: int) -> None:
         """Clear bytes that run to the end of an allocation, since Vulkan fills whole words."""

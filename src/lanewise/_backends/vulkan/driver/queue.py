@@ -7,7 +7,7 @@ import os
 import threading
 import weakref
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from lanewise._backends.vulkan.driver.api import CData, DeviceLost, api, call, check, fetch
@@ -18,8 +18,9 @@ from lanewise._runtime.forks import refuse_forked
 _IN_FLIGHT = 64  # submissions that the host may be ahead by
 _WAIT_NANOSECONDS = 200_000_000  # between chances for Python to handle Ctrl-C
 
-# Vulkan objects in order of creation, each with the function that destroys it.
-Owned = list[tuple[str, CData]]
+# Vulkan objects in order of creation, each with the function that destroys it. A plain function
+# among them is called in its turn.
+Owned = list[tuple[str, CData] | Callable[[], None]]
 
 
 class Queue:
@@ -163,7 +164,11 @@ class Queue:
             self._destroy(self._retired.popleft()[1])
 
     def _destroy(self, key: int) -> None:
-        for function, handle in reversed(self._live.pop(key)):
+        for entry in reversed(self._live.pop(key)):
+            if callable(entry):
+                entry()
+                continue
+            function, handle = entry
             call(function, self.device, handle, None)
             self.allocations -= function == "vkFreeMemory"
 

@@ -1,0 +1,152 @@
+"""The host's end of `faults`: one latch and one record for each GPU, and raising what they hold."""
+
+from __future__ import annotations
+
+import atexit
+import ctypes
+import itertools
+import os
+import sys
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from lanewise._core.errors import DeviceError, LaunchError
+from lanewise._runtime.faults import FaultSite, FaultWord
+
+LATCH_BYTES = 16
+RECORD_BYTES = 8 * len(FaultWord)
+
+# What became of the call that raises a fault.
+NOT_RUN = "This call did not run."
+NOT_WRITTEN_BACK = "This launch was among them, and its host arrays are unchanged."
+RAN = "This launch was among them."
+
+_Record = ctypes.c_int64 * len(FaultWord)
+# While the latch is being cleared, the record's first word holds this. It keeps other threads from
+# launching, and lies in a byte that no kernel's number reaches. So the host can take it away again
+# without erasing a new fault, which a graph's replay may report at any moment.
+_CLEARING_BYTE = 7
+_CLEARING = 1 << 8 * _CLEARING_BYTE
+
+
+class ChannelAddresses(NamedTuple):
+    latch: int
+    record: int
+    record_on_host: int
+
+
+class _Kernel(NamedTuple):
+    name: str
+    sites: Sequence[object]
+
+
+class FaultChannel(ABC):
+    """One GPU's faults. It takes no memory until it is opened."""
+
+    def __init__(self, device: str) -> None:
+        self._device = device
+        self.record = _Record()
+        """Its first word is not zero while a fault is pending."""
+        self._addresses: ChannelAddresses | None = None
+        self._lock = threading.RLock()
+        self._numbers = itertools.count(1)
+        self._kernels: dict[int, _Kernel] = {}
+        self._unloaded: dict[int, _Kernel] = {}  # the one that the record names, if it is gone
+        self._may_fault = False
+        self._collected: tuple[_Kernel | None, list[int]] = None, []
+
+    @abstractmethod
+    def _allocate(self) -> ChannelAddresses:
+        """Make a latch and a record, which last as long as this object."""
+
+    @abstractmethod
+    def _wait_until_idle(self) -> None:
+        """Wait for all of the GPU's work, without spoiling a graph that any thread is capturing."""
+
+    @abstractmethod
+    def _clear_latch(self, address: int) -> None:
+        """Set the latch to zero before returning, also without spoiling a capture."""
+
+    def open(self) -> ChannelAddresses:
+        """The latch and the record, which are made at the first call."""
+        if self._addresses is None:
+            with self._lock:
+                self._addresses = self._addresses or self._start()
+        return self._addresses
+
+    def _start(self) -> ChannelAddresses:
+        addresses = self._allocate()
+        self._clear_latch(addresses.latch)
+        ctypes.memset(addresses.record_on_host, 0, RECORD_BYTES)
+        self.record = _Record.from_address(addresses.record_on_host)
+        atexit.register(self._report_at_exit)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self.detach)
+        return addresses
+
+    def detach(self) -> None:
+        """Stop reading the record, because its memory is going or is another process's."""
+        self.record, self._may_fault = _Record(), False
+
+    def enrol(self, name: str, sites: Sequence[object]) -> tuple[int, int, int]:
+        """Give a kernel a number, and return its `FAULT_SLOTS`."""
+        addresses, number = self.open(), next(self._numbers)
+        self._kernels[number], self._may_fault = _Kernel(name, sites), True
+        return addresses.latch, addresses.record, number
+
+    def forget(self, number: int) -> None:
+        """Drop a kernel whose launches have all ended. It takes no lock, so finalisers may call."""
+        if self.record[FaultWord.KERNEL] == number:
+            self._unloaded = {number: self._kernels[number]}
+        del self._kernels[number]
+
+    def raise_pending(self, outcome: str) -> None:
+        """Raise and clear the fault, if there is one. Only then does this wait."""
+        if not self.record[0]:
+            return
+        with self._lock:
+            if not self.record[0]:  # another thread has raised it
+                return
+            # Spinning blocks need the latch until they have left, and the record may be partial.
+            self._wait_until_idle()
+            self._read()
+            self.record[0] = _CLEARING
+            self._clear_latch(self.open().latch)
+            ctypes.c_uint8.from_buffer(self.record, _CLEARING_BYTE).value = 0
+            raise self._error(outcome)
+
+    def _read(self) -> None:
+        words = self.record[:]
+        number = words[FaultWord.KERNEL]
+        if number != _CLEARING:  # otherwise it has been read, and Ctrl-C stopped the clearing
+            self._collected = self._kernels.get(number) or self._unloaded.get(number), words
+
+    def _error(self, outcome: str) -> LaunchError:
+        kernel, words = self._collected
+        _, site, index, size, x, y, z = words
+        launch = "an earlier launch" if outcome == NOT_RUN else "a launch"
+        consequence = (
+            f"This happened in {launch} of {f'`{kernel.name}`' if kernel else 'a kernel'} on "
+            f"{self._device}. What it wrote is unspecified, as is what the launches queued behind "
+            f"it or beside it wrote. {outcome}"
+        )
+        found = kernel.sites[site] if kernel and 0 <= site < len(kernel.sites) else None
+        if not isinstance(found, FaultSite):
+            return LaunchError(f"a check failed, and its record is damaged\n{consequence}")
+        return found.error(index, size, (x, y, z), consequence)
+
+    def _report_at_exit(self) -> None:
+        """Print a fault that no call has raised. It stays pending for later exit handlers."""
+        if not self._may_fault:
+            return
+        # Ctrl-C may be the user's way out of a kernel that never ends.
+        if not isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
+            with suppress(DeviceError):  # the record outlasts a device that has failed
+                self._wait_until_idle()
+        if self.record[0] and sys.stderr is not None:
+            self._read()
+            error = self._error("The program ended before any call could raise it.")
+            print(f"lanewise.LaunchError: {error}", file=sys.stderr, flush=True)
