@@ -21,12 +21,16 @@ if TYPE_CHECKING:
 
 Category = Literal["bool", "signed", "unsigned", "float"]
 
+FP8_NAN = 0x7F  # the bits of the NaN that a cast to either 8-bit float gives
+
 
 class FloatFormat(NamedTuple):
-    """The fields of a float, after its sign bit. The highest exponent is for infinities and NaN."""
+    """The fields of a float, after its sign bit."""
 
     exponent_bits: int
     fraction_bits: int
+    # If so, the highest exponent is for infinities and NaN. If not, only all ones is a NaN.
+    has_infinity: builtins.bool = True
 
     @property
     def bias(self) -> int:
@@ -34,7 +38,10 @@ class FloatFormat(NamedTuple):
 
     @property
     def largest(self) -> float:
-        return math.ldexp(2 - 2.0**-self.fraction_bits, self.bias)
+        last_place = 2.0**-self.fraction_bits
+        if self.has_infinity:
+            return math.ldexp(2 - last_place, self.bias)
+        return math.ldexp(2 - 2 * last_place, self.bias + 1)
 
 
 class ForeignNames(NamedTuple):
@@ -71,6 +78,11 @@ class DType:
         return self.is_float and self.bits < 32
 
     @lazy
+    def _is_fp8(self) -> builtins.bool:
+        """Whether it is an 8-bit float. A cast to one saturates, and arithmetic on it gives f32."""
+        return self.is_float and self.bits == 8
+
+    @lazy
     def itemsize(self) -> int:
         """Bytes per element in memory."""
         return max(self.bits // 8, 1)
@@ -82,7 +94,7 @@ class DType:
 
     @lazy
     def is_float(self) -> builtins.bool:
-        """Whether it is f16, bf16, f32 or f64."""
+        """Whether it is a floating-point type, of any width."""
         return self.kind == "float"
 
     @lazy
@@ -122,6 +134,16 @@ u8 = DType("u8", "unsigned", 8, ForeignNames("uint8", 1))
 u16 = DType("u16", "unsigned", 16, ForeignNames("uint16", 1))
 u32 = DType("u32", "unsigned", 32, ForeignNames("uint32", 1))
 u64 = DType("u64", "unsigned", 64, ForeignNames("uint64", 1))
+f8e4m3 = DType(
+    "f8e4m3",
+    "float",
+    8,
+    ForeignNames("float8_e4m3fn", 10, in_numpy=False),
+    FloatFormat(4, 3, has_infinity=False),
+)
+f8e5m2 = DType(
+    "f8e5m2", "float", 8, ForeignNames("float8_e5m2", 12, in_numpy=False), FloatFormat(5, 2)
+)
 f16 = DType("f16", "float", 16, ForeignNames("float16", 2), FloatFormat(5, 10))
 bf16 = DType("bf16", "float", 16, ForeignNames("bfloat16", 4, in_numpy=False), FloatFormat(8, 7))
 f32 = DType("f32", "float", 32, ForeignNames("float32", 2), FloatFormat(8, 23))
@@ -181,6 +203,8 @@ def promote(a: DType, b: DType) -> DType | None:
         return a
     if a is bool:
         return b
+    if a._is_fp8 or b._is_fp8:
+        return f64 if f64 in (a, b) else f32
     if a.is_float != b.is_float:
         real, whole = (a, b) if a.is_float else (b, a)
         return f32 if real._is_narrow_float and whole.bits >= real.bits else real
@@ -192,8 +216,15 @@ def promote(a: DType, b: DType) -> DType | None:
 
 
 def convert(values: NDArray[Any], dtype: DType) -> NDArray[Any]:
-    """The language's cast: integers wrap; floats truncate, saturate and send NaN to 0."""
+    """The language's cast. To an integer, others wrap and floats saturate, with NaN as 0."""
     with np.errstate(all="ignore"):
+        if dtype._is_fp8 and values.dtype != dtype.numpy:
+            clamped = np.clip(values.astype(np.float32), dtype.min, dtype.max)
+            # The hardware drops the sign and the payload of a NaN.
+            nan = np.array(FP8_NAN, np.uint8).view(dtype.numpy)
+            return np.where(np.isnan(clamped), nan, clamped.astype(dtype.numpy))
+        if dtype._is_fp8:
+            return values
         from_float = values.dtype.kind not in "biu"
         if not (dtype._foreign.in_numpy and values.dtype.type.__module__ == "numpy"):
             values = values.astype(np.float32)  # ml-dtypes' floats convert by way of f32

@@ -21,7 +21,7 @@ KINDS = [kind for kind in vars(ops).values() if isinstance(kind, Kind)]
 # The kernel below has these in its source.
 STRUCTURAL = {ops.IF, ops.LOOP, ops.DECLARE}
 # Only libraries and passes make these, and only for a target that names them.
-OPTIONAL = {ops.REDUCE, ops.CHECK_INDEX, ops.LANDMARK, ops.PREFETCH}
+OPTIONAL = {ops.REDUCE, ops.CHECK_INDEX, ops.LANDMARK, ops.PREFETCH, ops.DOT4}
 OPTIONAL |= {kind for kind in KINDS if kind.name.startswith("fast_")}
 HOST_ONLY = {ops.RESULTS}
 REFUSED = {"amd": {"print"}}
@@ -79,7 +79,7 @@ def emit_everything(kinds, a, shared, local, out, i, lane):
 
     x, y, z = map(load, (0, 64, 128))
     flag = builder.value(ops.LT, i, builder.cast(lane, lw.i64))
-    plain = [[x], [], [x, y], [x, y, z], [flag, x, y]]
+    plain = [[x], [], [x, y], [x, y, z], [flag, x, y], [lane, *[x, y, z, x] * 2]]
     for kind in (kind for kind in KINDS if kind.name in kinds):
         for attrs in attributes(kind, dtype, [a, shared, local]):
             signatures = plain[:1] if kind is ops.PRINT else plain
@@ -126,8 +126,8 @@ def test_every_operation_compiles_or_is_refused(target, lanes):
     refused = REFUSED.get(record.back_end, set())
     kinds = {kind.name for kind in {*KINDS} - STRUCTURAL - HOST_ONLY - absent} - refused
     EMITTED.clear()
-    for dtype in DTYPES.values():
-        compiled = compile(kinds, dtype)
+    for dtype in _dtypes.ALL:
+        compiled = compile(kinds, dtype.numpy)
         assert compiled.binary
         if target == "vulkan":
             validate(compiled)

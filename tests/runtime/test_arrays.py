@@ -201,7 +201,7 @@ def test_an_unversioned_capsule_is_read_only():
 
 @pytest.mark.parametrize(
     ("name", "advice"),
-    [("complex64", "no complex numbers.*`.real`"), ("float8_e4m3fn", "no 8-bit floats.*bf16")],
+    [("complex64", "no complex numbers.*`.real`"), ("float8_e4m3fnuz", "only 8-bit floats.*bf16")],
 )
 def test_a_missing_dtype_comes_with_advice(torch, name, advice):
     tensor = torch.zeros(4, 4).to(getattr(torch, name))

@@ -60,7 +60,7 @@ _BY_NAME = {
     ),
     r"complex\d*|c(32|64|128)|cfloat|cdouble|conj(ugate)?|real|imag": COMPLEX,
     r"(b?f|fp|float)8\w*|e4m3\w*|e5m2\w*": Missing(
-        "8-bit floats", "view the array as `lw.u8` and decode it, or convert it to `lw.bf16` first"
+        "8-bit floats of that name", "use `lw.f8e4m3` or `lw.f8e5m2`, or decode a view as `lw.u8`"
     ),
     r"struct(ure)?|record|dataclass|jitclass": CLASSES,
     r"slice|(sub)?view|reshape|ravel|flatten|(un)?squeeze|permute|arange": VIEWS,

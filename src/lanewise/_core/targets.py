@@ -14,7 +14,7 @@ BackEndName = Literal["cuda", "amd", "vulkan", "cpu"]
 OptionalOperation = Literal[
     "shuffle_xor", "shuffle_up", "shuffle_down", "vote_all", "vote_any", "reduce",
     "fast_exp2", "fast_log2", "fast_sin", "fast_cos", "fast_tanh", "fast_rsqrt", "fast_div",
-    "prefetch", "landmark", "check_index",
+    "dot4", "prefetch", "landmark", "check_index",
 ]  # fmt: skip
 
 MAX_BLOCK_THREADS = 1024
@@ -51,6 +51,9 @@ class Target:
     # Its emitter takes these optional operations. The others are expanded, or never made.
     operations: frozenset[OptionalOperation] = frozenset()
     rounds_to_bf16: bool = False  # in one instruction
+    converts_fp8: bool = False  # to f16 and from f32, in one instruction each
+    # It adds, subtracts and multiplies these 16-bit floats as they are, and may fuse them too.
+    half_arithmetic: tuple[str, ...] = ()
     shuffles_any_width: bool = False  # and not only 32 bits
     has_unaligned_vectors: bool = False
     # One subgroup may run until a barrier before the next starts, so it cannot wait for that one.

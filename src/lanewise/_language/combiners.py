@@ -111,7 +111,8 @@ def finish(total: KernelValue, x: V, op: Combiner) -> V:
 
     def narrow(original: KernelValue, leaf: KernelValue) -> KernelValue:
         if isinstance(original, Value) and original.dtype._is_narrow_float:
-            return leaf if op in ("add", "mul") else rules.cast(leaf, original.dtype)
+            stays_wide = op in ("add", "mul") or original.dtype._is_fp8
+            return leaf if stays_wide else rules.cast(leaf, original.dtype)
         return like_number(original, leaf)
 
     return _zip_numbers(narrow, x, total, "the result")

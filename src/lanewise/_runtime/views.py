@@ -91,8 +91,8 @@ def unsupported_dtype(dtype: object) -> Unsupported:
         )
     if "float8" in str(dtype):
         return Unsupported(
-            f"has dtype {dtype}, and kernels have no 8-bit floats; convert it to bf16, or view it "
-            "as uint8 and decode the bits in the kernel"
+            f"has dtype {dtype}, and the only 8-bit floats are float8_e4m3fn and float8_e5m2; "
+            "convert it to one of those or to bf16, or view it as uint8 and decode the bits"
         )
     return Unsupported(
         f"has dtype {dtype}; the supported ones are {', '.join(map(str, dtypes.ALL))}"

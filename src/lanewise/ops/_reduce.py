@@ -11,7 +11,7 @@ from lanewise.ops._host import (
     ForeignArray,
     Operand,
     Result,
-    read_array,
+    read_numbers,
     ready,
     rows_along,
     sum_dtypes,
@@ -61,7 +61,7 @@ def sum(a: ForeignArray, axis: int | None = None, *, out: ForeignArray = None) -
 
     Integers and bools give 64-bit integers, as in NumPy. Half types accumulate in f32.
     """
-    source = read_array(a, "sum")
+    source = read_numbers(a, "sum")
     _, dtype = sum_dtypes(source.dtype)
     matrix, column, result = _prepare("sum", source, axis, dtype, out)
     reduce_rows(matrix, column, _summing(source.dtype))
@@ -71,7 +71,7 @@ def sum(a: ForeignArray, axis: int | None = None, *, out: ForeignArray = None) -
 @ready
 def max(a: ForeignArray, axis: int | None = None, *, out: ForeignArray = None) -> ForeignArray:
     """The largest element, or with `axis=-1` that of each row. It is NaN if any element is."""
-    source = read_array(a, "max")
+    source = read_numbers(a, "max")
     matrix, column, result = _prepare("max", source, axis, source.dtype, out)
     reduce_rows(matrix, column, _keeping_largest(source.dtype))
     return result.finish()
@@ -80,7 +80,7 @@ def max(a: ForeignArray, axis: int | None = None, *, out: ForeignArray = None) -
 @ready
 def min(a: ForeignArray, axis: int | None = None, *, out: ForeignArray = None) -> ForeignArray:
     """The smallest element, or with `axis=-1` that of each row. It is NaN if any element is."""
-    source = read_array(a, "min")
+    source = read_numbers(a, "min")
     matrix, column, result = _prepare("min", source, axis, source.dtype, out)
     reduce_rows(matrix, column, _keeping_smallest(source.dtype))
     return result.finish()
@@ -92,7 +92,7 @@ def argmax(a: ForeignArray, axis: int | None = None, *, out: ForeignArray = None
 
     It counts through the flattened array, or with `axis=-1` along each row.
     """
-    source = read_array(a, "argmax")
+    source = read_numbers(a, "argmax")
     matrix, column, result = _prepare("argmax", source, axis, lw.i64, out)
     argmax_rows(matrix, column, _keeping_largest(source.dtype).neutral)
     return result.finish()

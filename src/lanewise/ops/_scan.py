@@ -28,7 +28,7 @@ from lanewise.ops._host import (
     Operand,
     Result,
     Scalar,
-    read_array,
+    read_numbers,
     ready,
     rows_along,
     sum_dtypes,
@@ -121,7 +121,7 @@ def cumsum(a: ForeignArray, axis: int | None = None, *, out: ForeignArray = None
 
     Types are as for `sum`, and results repeat bit for bit on a device.
     """
-    source = read_array(a, "cumsum")
+    source = read_numbers(a, "cumsum")
     matrix = rows_along(source, axis, "cumsum")
     accumulator, dtype = sum_dtypes(source.dtype)
     result = Result("cumsum", (source.size,) if axis is None else source.shape, dtype, out, source)

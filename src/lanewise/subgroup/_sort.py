@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from typing import TypeVar, overload
 
+import numpy as np
+
 from lanewise import _dtypes as dtypes
 from lanewise._compiler.frontend import (
     func,
@@ -73,7 +75,9 @@ def _network(width: int) -> tuple[tuple[int, int], ...]:
 def _float_bits(dtype: DType) -> tuple[DType, int, int]:
     """The unsigned type of the same width, the sign bit, and how many NaNs have that bit set."""
     word, sign = dtypes.unsigned(dtype.bits), 1 << dtype.bits - 1
-    return word, sign, sign - 1 - int(dtype(math.inf).view(word.numpy))
+    # Without an infinity, NumPy gives the one NaN, which follows the largest number.
+    highest = np.array(math.inf).astype(dtype.numpy)
+    return word, sign, sign - 1 - int(highest.view(word.numpy)) + int(np.isnan(highest))
 
 
 @func

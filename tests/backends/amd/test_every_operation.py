@@ -118,7 +118,7 @@ def kernel_for(dtype, target):
 @lw.func
 def keep(out, row, x):
     if x.dtype.is_float:
-        out[row] = lw.bitcast(x, (lw.u16, lw.u32, lw.u64)[x.dtype.bits // 32])
+        out[row] = lw.bitcast(x, (lw.u8, lw.u16, lw.u32, None, lw.u64)[x.dtype.bits // 16])
     else:
         out[row] = x
 """

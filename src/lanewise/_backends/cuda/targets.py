@@ -11,6 +11,7 @@ _BANKS = BankModel(lanes=32, banks=32, max_lanes=32, nvidia=True)
 _OPERATIONS: frozenset[OptionalOperation] = frozenset({
     "shuffle_xor", "shuffle_up", "shuffle_down", "vote_all", "vote_any", "landmark", "prefetch",
     "fast_exp2", "fast_log2", "fast_sin", "fast_cos", "fast_tanh", "fast_rsqrt", "fast_div",
+    "dot4",
 })  # fmt: skip
 
 
@@ -35,6 +36,8 @@ def _architecture(capability: int, *, ptx: int, shared_kib: int, products: str) 
         banks=_BANKS,
         operations=_OPERATIONS | {"reduce"} if capability >= 80 else _OPERATIONS,
         rounds_to_bf16=capability >= 80,
+        converts_fp8=capability >= 89,
+        half_arithmetic=("f16", "bf16") if capability >= 80 else ("f16",),
         capability=capability,
         ptx_version=ptx,
     )

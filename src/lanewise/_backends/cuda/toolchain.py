@@ -7,7 +7,8 @@ import re
 from lanewise._backends.cuda.targets import CudaTarget
 from lanewise._backends.llvm.toolchain import LlvmToolchain
 
-_PARAMETER_PAST_4_KIB = "_param_512"
+# PTX 8.1 raised the room for parameters from 4 KiB to 32 KiB, and gave sm_89 the 8-bit floats.
+_NEEDS_PTX_81 = re.compile(r"_param_512|cvt\.rn\.\w+\.e[45]m[23]x2")
 
 # Negating the lowest integer wraps, but NVIDIA's assembler may take `abs` to be non-negative, and
 # runs `neg.s16` in 32 bits. LLVM forms both from any spelling, so they are replaced in the PTX.
@@ -39,7 +40,7 @@ class PtxToolchain(LlvmToolchain):
         ptx = super().assembly(text)
         for pattern, replacement in _PTX_REWRITES:
             ptx = re.sub(pattern, replacement, ptx)
-        if _PARAMETER_PAST_4_KIB in ptx:  # PTX 8.1 raised the room for parameters to 32 KiB
+        if _NEEDS_PTX_81.search(ptx):
             ptx = re.sub(r"\.version (7\.\d|8\.0)\b", ".version 8.1", ptx, count=1)
         return ptx
 

@@ -94,13 +94,14 @@ _INTRINSICS: dict[Kind, tuple[str, str, str]] = {
     ops.MULADD: ("", "", "fmuladd"),
 }
 # LLVM converts these narrow floats itself. `legalise` has expanded the casts of any other.
-_NARROW = {f16: "half", bf16: "bfloat"}
+HALVES = {f16: "half", bf16: "bfloat"}
+_MANGLED = {"half": "f16", "bfloat": "bf16", "float": "f32", "double": "f64"}
 _TAKE_POISON_FLAG = ("abs", "ctlz", "cttz")
 
 
 def mangled(element: str, lanes: int) -> str:
     """A type as the name of an overloaded intrinsic spells it, such as `v8f32`."""
-    return (f"v{lanes}" if lanes else "") + {"float": "f32", "double": "f64"}.get(element, element)
+    return (f"v{lanes}" if lanes else "") + _MANGLED.get(element, element)
 
 
 class LlvmWriter:
@@ -288,9 +289,9 @@ class LlvmWriter:
     def cast(self, x: Reg, source: DType, dtype: DType) -> Reg:
         element = element_type(dtype)
         if source._is_narrow_float:
-            return self.convert("fpext", self.convert("bitcast", x, _NARROW[source]), element)
+            return self.convert("fpext", self.convert("bitcast", x, HALVES[source]), element)
         if dtype._is_narrow_float:
-            rounded = self.convert("fptrunc", x, _NARROW[dtype])
+            rounded = self.convert("fptrunc", x, HALVES[dtype])
             return self.convert("bitcast", rounded, element)
         if source.is_float and dtype.is_float:
             return self.convert("fpext" if dtype is f64 else "fptrunc", x, element)

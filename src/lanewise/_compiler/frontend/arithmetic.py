@@ -66,7 +66,7 @@ def binary(
     op: Operator, a: KernelValue, b: KernelValue, library: Library = _no_library
 ) -> KernelValue:
     """`op(a, b)` on two numbers. `**`, and float `//` and `%`, need the `library`."""
-    if type(a) is Value and type(b) is Value and a.dtype is b.dtype:
+    if type(a) is Value and type(b) is Value and a.dtype is b.dtype and not a.dtype._is_fp8:
         kind = _PLAIN_KINDS.get((op, a.dtype.kind))
         if kind is not None:  # most are of this sort, and need none of the rules below
             return current().builder.emit(kind, (a, b), {})[0]
@@ -269,6 +269,7 @@ def unary(op: Operator, x: KernelValue) -> KernelValue:
         if literals.is_bare(number):
             return literals.starting(op(to_python(number)))
         return _python_unary(op, number)
+    x = builder.cast(x, rules.computed_in(x.dtype))
     if op is operator.pos or (op is abs and x.dtype.kind == "unsigned"):
         return x
     return builder.value({abs: ops.ABS, operator.neg: ops.NEG}.get(op, ops.NOT), x)

@@ -37,6 +37,8 @@ def fits(number: int | float, dtype: DType) -> bool:
     """Whether converting `number` to `dtype` neither wraps nor overflows."""
     if not dtype.is_float:
         return bool(dtype.min <= number <= dtype.max)
+    if dtype._is_fp8:  # a cast would saturate, even from an infinity
+        return not abs(number) > dtype.max
     if abs(number) <= dtype.max or (isinstance(number, float) and not math.isfinite(number)):
         return True
     # A number just above the largest one still rounds down to it.

@@ -191,6 +191,11 @@ def at_least_32_bits(dtype: DType) -> DType:
     return {"float": f32, "unsigned": dtypes.u32}.get(dtype.kind, i32)
 
 
+def computed_in(dtype: DType) -> DType:
+    """The type of arithmetic on numbers of this type alone."""
+    return f32 if dtype._is_fp8 else dtype
+
+
 def promote(a: DType, b: DType) -> DType:
     """The type in which two fixed types combine, which must exist."""
     promoted = dtypes.promote(a, b)
@@ -204,6 +209,7 @@ def promote(a: DType, b: DType) -> DType:
 
 def beside(fixed: DType, x: Number) -> DType | None:
     """The type in which `x` combines with a fixed type. None stands for Python's own."""
+    fixed = computed_in(fixed)
     if isinstance(x, Value):
         return promote(fixed, x.dtype)
     if is_float(x) and not fixed.is_float:
@@ -236,7 +242,7 @@ def joint_type(*operands: KernelValue) -> DType:
             return f32
         edges = [edge for x in loose for edge in python.bounds(python.type_of(x))]
         fixed = [python.integer_type(min(edges), max(edges))]
-    dtype = fixed[0]
+    dtype = computed_in(fixed[0])
     for other in fixed[1:]:
         dtype = promote(dtype, other)
     for x in loose:

@@ -79,6 +79,12 @@ def mulhi(a: Table, b: Table) -> Table:
     return high
 
 
+def dot4(total: Table, *factors: Table) -> Table:
+    for a, b in zip(factors[:4], factors[4:], strict=True):
+        total = total + a.astype(np.int32) * b.astype(np.int32)
+    return total
+
+
 def _two_sum(a: Table, b: Table) -> tuple[Table, Table]:
     """The rounded sum, and exactly what the rounding lost."""
     total = a + b

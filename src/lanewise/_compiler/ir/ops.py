@@ -41,6 +41,8 @@ def _alike(count: int, kinds: Sequence[str], result: DType | None = None) -> Typ
 
     def infer(types: Types, attrs: Attributes) -> Types:
         _expect(len(types) == count == types.count(types[0]) and types[0].kind in kinds, types)
+        # An 8-bit float is only moved and compared. NumPy's arithmetic on it would not saturate.
+        _expect(not types[0]._is_fp8 or result is not None or kinds is _ANY, types)
         return (result or types[0],)
 
     return infer
@@ -74,6 +76,13 @@ def _cast(types: Types, attrs: Attributes) -> Types:
 def _bitcast(types: Types, attrs: Attributes) -> Types:
     _expect(len(types) == 1 and types[0].bits == attrs["dtype"].bits, types)
     return (attrs["dtype"],)
+
+
+def _dot4(types: Types, attrs: Attributes) -> Types:
+    _expect(len(types) == 9 and types[0] is i32, types)
+    for four in (types[1:5], types[5:]):
+        _expect(four.count(four[0]) == 4 and four[0] in (dtypes.i8, dtypes.u8), types)
+    return (i32,)
 
 
 def _shuffle(types: Types, attrs: Attributes) -> Types:
@@ -169,6 +178,9 @@ RINT = _pure("rint", _alike(1, _FLOAT), np.rint)
 FMA = _pure("fma", _alike(3, _FLOAT), numerics.fma)
 # This is fused or not, whichever the machine does faster.
 MULADD = _pure("muladd", _alike(3, _FLOAT), numerics.fma)
+
+# Adds to an i32 the products of four bytes with four more. It is optional.
+DOT4 = _pure("dot4", _dot4, numerics.dot4)
 
 # These approximations exist only on targets whose `operations` name them.
 FAST_EXP2 = _pure("fast_exp2", _fixed([f32], f32), np.exp2)

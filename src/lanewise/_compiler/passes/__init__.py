@@ -14,6 +14,7 @@ from lanewise._compiler.analysis.long_indices import check_long_indices, check_w
 from lanewise._compiler.ir import Array, Function, verify
 from lanewise._compiler.passes.bounds import check_bounds
 from lanewise._compiler.passes.dead_code import remove_dead_code
+from lanewise._compiler.passes.dots import find_dot_products
 from lanewise._compiler.passes.flatten import flatten
 from lanewise._compiler.passes.fold import fold_known
 from lanewise._compiler.passes.guards import bypass_guards
@@ -48,6 +49,7 @@ _AFTER_LAYOUT = (
     lower_counted_loops,
     legalise,
     remove_dead_code,
+    find_dot_products,
 )
 
 

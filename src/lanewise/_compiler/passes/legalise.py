@@ -1,8 +1,8 @@
 """Expanding what a back end need not supply, so that each back end stays small.
 
-Afterwards narrow floats are only moved or converted to and from f32, integer division is unsigned,
-a shift's operands have one type, and shuffles and votes are those that the target names. Products
-are also fused into sums here, so that every back end fuses the same ones.
+Afterwards narrow floats are only moved or converted, but for the target's `half_arithmetic`.
+Integer division is unsigned, a shift's operands have one type, and shuffles and votes are those
+that the target names. Products are also fused into sums here, so that back ends fuse the same ones.
 
     before                  after
     %0: f16 = add %a, %b    %0: f32 = cast %a dtype=f32
@@ -26,6 +26,7 @@ from lanewise._compiler.passes.rewriter import Rewriter
 from lanewise._dtypes import DType, f32, i32, u8, u32, u64
 
 _MOVES = (ops.SELECT, ops.BITCAST)
+_HALF_ARITHMETIC = (ops.ADD, ops.SUB, ops.MUL, ops.NEG)
 
 
 def legalise(function: Function) -> Function:
@@ -71,7 +72,8 @@ class _Legaliser(Rewriter):
             if kind is ops.VOTE_ANY:
                 return self.apply(ops.BALLOT, *operands).differs(0)
             return self.apply(ops.BALLOT, self.apply(ops.NOT, *operands)).equals(0)
-        if dtype._is_narrow_float and kind.evaluate is not None and kind not in _MOVES:
+        is_native = kind in _HALF_ARITHMETIC and dtype.name in self.target.half_arithmetic
+        if dtype._is_narrow_float and kind.evaluate and kind not in _MOVES and not is_native:
             result = self.apply(kind, *(self.cast(operand, f32) for operand in operands))
             return self.cast(result, op.results[0].dtype)
         if kind in (ops.FLOORDIV, ops.MOD) and dtype.kind == "signed":

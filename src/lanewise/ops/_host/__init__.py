@@ -14,6 +14,7 @@ from lanewise.ops._host.arguments import (
     read_beside,
     read_floats,
     read_int,
+    read_numbers,
     rows_along,
     rows_of,
 )
@@ -50,6 +51,7 @@ __all__ = [
     "read_beside",
     "read_floats",
     "read_int",
+    "read_numbers",
     "ready",
     "rows_along",
     "rows_of",

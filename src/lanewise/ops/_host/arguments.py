@@ -23,8 +23,19 @@ def read_array(array: ForeignArray, function: str, name: str = "a") -> Operand:
     return Operand(view, internals.device_of(array, view), array)
 
 
-def read_floats(array: ForeignArray, function: str) -> Operand:
+def read_numbers(array: ForeignArray, function: str) -> Operand:
+    """An array whose elements are computed with or compared, and not only moved."""
     source = read_array(array, function)
+    if source.dtype in (lw.f8e4m3, lw.f8e5m2):
+        raise lw.LaunchError(
+            f"`{function}` takes no 8-bit floats, such as {source.dtype}; convert the array to "
+            "bf16, which holds each of them exactly"
+        )
+    return source
+
+
+def read_floats(array: ForeignArray, function: str) -> Operand:
+    source = read_numbers(array, function)
     if not source.dtype.is_float:
         raise lw.LaunchError(
             f"`{function}` takes f16, bf16, f32 or f64, not {source.dtype}; convert the array first"

@@ -18,7 +18,7 @@ import math
 from collections.abc import Sequence
 
 import lanewise as lw
-from lanewise.ops._host import ForeignArray, Operand, Result, read_array, read_int, ready, rows_of
+from lanewise.ops._host import ForeignArray, Operand, Result, read_int, read_numbers, ready, rows_of
 from lanewise.ops._sizes import next_power_of_two
 from lanewise.ops._sorting.groups import leaders, members
 from lanewise.ops._sorting.matrices import Source, Target, scratch
@@ -39,7 +39,7 @@ def sort(a: ForeignArray, *, descending: bool = False, out: ForeignArray = None)
     Scratch: none for rows that fit in a block (on an H100 36864 elements of up to 4 bytes, or 18432
     of 8), and the size of `a` for longer ones.
     """
-    source = read_array(a, "sort")
+    source = read_numbers(a, "sort")
     order = Order(source.dtype, bool(descending), stable=False)
     matrix = rows_of(source, "sort").as_bits()
     result = Result("sort", source.shape, source.dtype, out, source)
@@ -56,7 +56,7 @@ def argsort(a: ForeignArray, *, descending: bool = False, out: ForeignArray = No
     Scratch: none for rows that fit in a block (on an H100 36864 elements of up to 2 bytes, 18432
     of 4, or 8192 of 8). Longer ones take up to twice the size of `a`, and that of the result.
     """
-    source = read_array(a, "argsort")
+    source = read_numbers(a, "argsort")
     order = Order(source.dtype, bool(descending), stable=True)
     matrix = rows_of(source, "argsort").as_bits()
     result = Result("argsort", source.shape, lw.i64, out, source)
@@ -76,7 +76,7 @@ def topk(
     indices for each 2048 elements of longer ones. A larger `k` takes at most two of each per
     element.
     """
-    source, k = read_array(a, "topk"), read_int(k, "argument `k` of `topk`")
+    source, k = read_numbers(a, "topk"), read_int(k, "argument `k` of `topk`")
     order = Order(source.dtype, descending=True, stable=True, nan_first=True)
     matrix = rows_of(source, "topk").as_bits()
     if not 0 <= k <= matrix.shape[1]:

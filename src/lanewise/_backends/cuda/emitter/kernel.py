@@ -9,8 +9,9 @@ from functools import cached_property
 from lanewise import _dtypes as dtypes
 from lanewise._backends.cuda.emitter import permutes, unrolled
 from lanewise._backends.cuda.emitter.lines import LineTable
+from lanewise._backends.cuda.emitter.packed import PackedEmitter
 from lanewise._backends.interface import Module, symbol
-from lanewise._backends.llvm.gpu import GLOBAL, SHARED, Field, GpuEmitter
+from lanewise._backends.llvm.gpu import GLOBAL, SHARED, Field
 from lanewise._backends.llvm.writer import Reg, element_type, integer
 from lanewise._compiler.analysis.liveness import count_uses
 from lanewise._compiler.ir import Kind, Op, Region, Value, ops
@@ -41,21 +42,12 @@ _APPROXIMATIONS = {
     ops.FAST_RSQRT: "rsqrt.approx.ftz.f32",
     ops.FAST_DIV: "div.approx.ftz.f32",
 }
-_CONSTRAINTS = {
-    "i1": "b",
-    "i32": "r",
-    "i64": "l",
-    "float": "f",
-    "double": "d",
-    GLOBAL: "l",
-    SHARED: "l",
-}
 # A sequentially consistent access is a `fence.sc`, and then an access of this order.
 _AFTER_FENCE = {ops.ATOMIC_LOAD: "acquire", ops.ATOMIC_STORE: "release"}
 _FORMATS = {"signed": "%lld", "unsigned": "%llu", "bool": "%s"}
 
 
-class NvptxEmitter(GpuEmitter):
+class NvptxEmitter(PackedEmitter):
     """Writes one kernel as LLVM IR for the NVPTX target."""
 
     lines: LineTable | None = None
@@ -156,27 +148,6 @@ class NvptxEmitter(GpuEmitter):
         for array, start in zip(arrays, starts, strict=True):
             self.pointers[array] = self.offset(Reg("@$shared", SHARED), "i8", start)
         return total
-
-    def assembly(
-        self, text: str, args: Sequence[Reg], element: str = "void", pure: bool = False
-    ) -> Reg:
-        """Write inline PTX. In `text`, `$0` is the result if there is one, and `args` follow.
-
-        LLVM may move, merge or drop it only if it is `pure`.
-        """
-        constraints = [f"={_CONSTRAINTS[element]}"] if element != "void" else []
-        constraints += [_CONSTRAINTS[arg.element] for arg in args]
-        if pure:
-            keyword, promises = "asm", " memory(none) nounwind willreturn"
-        else:
-            keyword, promises = "asm sideeffect", ""
-            constraints.append("~{memory}")
-        callee = f'{keyword} "{text}", "{",".join(constraints)}"'
-        instruction = f"call {element} {callee}({', '.join(map(str, args))}){promises}"
-        if element != "void":
-            return self.compute(instruction, element)
-        self.do(instruction)
-        return Reg("", element)
 
     def optional_arithmetic(self, kind: Kind, args: Sequence[Reg]) -> Reg:
         operands = ", ".join(f"${i}" for i in range(len(args) + 1))
