@@ -9,7 +9,7 @@ from support import make_kernel
 
 import lanewise as lw
 from lanewise import atomic
-from lanewise._runtime.faults import FAULT_SLOTS, FaultSite
+from lanewise._core.faults import FAULT_SLOTS, FaultSite
 from lanewise._runtime.interface import PrintSite
 
 SITES = PrintSite(("",), ()), FaultSite("index", "table", 1, "the place")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Protocol
 
@@ -20,7 +20,7 @@ class Module:
     text: str
     entry: str
     scratch_bytes: int = 0  # memory that each block needs from the launch
-    sites: Sequence[Op] = ()  # CPU: the prints and index checks, by the number that they report
+    sites: Sequence[Op] = ()  # the checks and prints, by the number that they report
 
 
 class Toolchain(Protocol):
@@ -39,7 +39,7 @@ class Toolchain(Protocol):
 def generate(function: Function) -> Module:
     """Write a lowered function as text, with the emitter of its target."""
     module: Module = back_ends.load(function.target.back_end, "emitter").generate(function)
-    return module
+    return replace(module, sites=[*function.checks, *module.sites])
 
 
 @cache

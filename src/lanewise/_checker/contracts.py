@@ -69,8 +69,10 @@ class Contracts:
         self.forbid("arithmetic", op, mask & (step == 0), 0, deed, "test the step first")
 
     def assertion(self, op: Op, operands: Sequence[Table], mask: Table) -> None:
+        if op.attrs["fault"] == "division":  # `division` reports it
+            return
         text = op.attrs["message"].replace("{", "{{").replace("}", "}}")
-        fix = "correct the kernel or its arguments; only the checker tests assertions"
+        fix = "correct the kernel or its arguments"
         self.forbid("assert", op, mask & ~operands[0], 0, f"fails an assertion: {text}", fix)
 
     def broadcast(self, op: Op, operands: Sequence[Table], mask: Table) -> None:

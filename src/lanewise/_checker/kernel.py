@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from dataclasses import replace
 
 from lanewise._checker.listing import Listing
 from lanewise._compiler import passes
@@ -18,7 +19,7 @@ class PreparedKernel:
     """
 
     def __init__(self, function: Function) -> None:
-        lowered = passes.lower(function)
+        lowered = passes.lower(passes.prove(replace(function, unchecked=True)))
         self.function, self.layouts = function, lowered.layouts
         self.checked = self.priced = Listing(function)
         _weaken_claims(function, self.checked.ops)

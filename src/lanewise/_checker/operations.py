@@ -96,9 +96,9 @@ class Operations:
         return operands
 
     def run_assert(self, op: Op, operands: Tables, mask: Table) -> None:
-        """Do nothing. `Contracts` tests assertions, and `WatchedMemory` tests indices."""
+        """Do nothing. `Contracts` tests assertions."""
 
-    run_check_index = run_prefetch = run_assert
+    run_prefetch = run_assert
 
     def run_print(self, op: Op, operands: Tables, mask: Table) -> None:
         if self.memory.is_rehearsal:

@@ -113,7 +113,7 @@ class Wraps:
     ) -> None:
         """Follow the marks through an operation that has just run, and add its own."""
         mark = self._inherited(op, operands, mask, marks) if marks else _UNMARKED
-        if op.kind is ops.ASSERT and span_of(op).in_library:
+        if op.attrs.get("fault") == "assert" and span_of(op).in_library:
             self._refused[span_of(op).caller] = ~operands[0]
         wrapped = self._wrapped(op, operands, results)
         if wrapped is not None and (wrapped := wrapped & mask).any():

@@ -13,6 +13,7 @@ from lanewise._compiler.ir import ops
 from lanewise._core.targets import Target
 from lanewise._jit.arguments import Arguments, Signature
 from lanewise._jit.pipeline import Compilation, specialise, trace
+from lanewise._jit.premises import ALL_BROKEN
 from lanewise._language.toolkit import primitive
 from lanewise._runtime import Device
 
@@ -30,7 +31,8 @@ def _rounds_once(device: Device, target: Target, dtype: type[np.floating]) -> bo
     func = Func(_fma_in_place, {})
     arguments = Arguments(Signature(func), (terms,))
     traced = trace(func, target, specialise(target, _ONE, _ONE, arguments))
-    Compilation(traced).load(device)(_ONE, arguments.slots, arguments.views, None)
+    variant = Compilation(traced).load(device, lambda premises: ALL_BROKEN)
+    variant.launcher(_ONE, arguments.slots, arguments.views, None)
     return bool(terms[0] == -step * step)
 
 

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
+from lanewise._core.faults import FAULT_SLOTS
 from lanewise._core.lazy import lazy
 from lanewise._jit.pipeline import Compilation
 
 if TYPE_CHECKING:
+    from lanewise._jit.checks import Check
     from lanewise.banks import Solution
 
 
@@ -57,6 +59,7 @@ class CompiledKernel:
     @property
     def accesses(self) -> list[MemoryAccess]:
         """Each load and store, in order. A vector appears once for each width it may take."""
+        reporting = self._function.params[-len(FAULT_SLOTS) :] if self._function.checks else ()
         return [
             MemoryAccess(
                 access.array.name,
@@ -66,8 +69,15 @@ class CompiledKernel:
                 access.op.span.user_frame().line if access.op.span else 0,
             )
             for access in self._function.body.accesses()
-            if not access.rule.atomic
+            if not access.rule.atomic and access.array.address not in reporting
         ]
+
+    @property
+    def checks(self) -> list[Check]:
+        """The checks that are left after optimisation, by line, each with where it runs."""
+        from lanewise._jit.checks import list_checks  # it needs the passes
+
+        return list_checks(self._compilation.lowered)
 
     @property
     def layouts(self) -> dict[str, Solution]:

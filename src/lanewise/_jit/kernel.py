@@ -5,10 +5,9 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 from lanewise._compiler.frontend import Func
-from lanewise._compiler.frontend.captures import Captures
 from lanewise._core import back_ends, targets
 from lanewise._core.critical import python_stages
 from lanewise._core.errors import CompileError, LaunchError
@@ -19,8 +18,9 @@ from lanewise._jit.calibration import measured_target
 from lanewise._jit.checking import MAX_STEPS
 from lanewise._jit.geometry import USUAL_GRID, dim3, stream_handle
 from lanewise._jit.native import Shortcuts
-from lanewise._jit.pipeline import Compilation, Specialisation, specialise, trace
+from lanewise._jit.pipeline import Compilation, KernelFunc, Specialisation, specialise, trace
 from lanewise._jit.tables import BoundedTable
+from lanewise._jit.variants import Variants, load_variant
 from lanewise._runtime import Device, frameworks, registry
 from lanewise._runtime.frameworks import untraced
 from lanewise._runtime.interface import Launcher
@@ -31,8 +31,8 @@ if TYPE_CHECKING:
 
 class _LoadedCode(NamedTuple):
     launcher: Launcher
-    captures: Captures
     written: list[bool]
+    variants: Variants
 
 
 class Kernel:
@@ -53,7 +53,7 @@ class Kernel:
         self._device: Device | None = None
         self._place: Device | str | None = None  # what `on` was given
         # These three are shared with the copies that `on` makes.
-        self._loaded: dict[tuple[Device, Specialisation], _LoadedCode] = BoundedTable()
+        self._loaded: dict[tuple[Device, Specialisation], Variants] = BoundedTable()
         self._checked: checking.Programs = BoundedTable()
         self._shortcuts = Shortcuts(self._signature, _resume)
 
@@ -176,28 +176,37 @@ class Kernel:
         loaded.launcher(grid, arguments.slots, arguments.views, stream)
         arguments.write_back(loaded.written)
         if device._gpu is not None:
-            self._shortcuts.learn(key, arguments, loaded.launcher, loaded.captures)
+            self._shortcuts.learn(key, arguments, loaded.variants)
 
     def _code_for(
         self, device: Device, grid: Dim3, block: Dim3, arguments: Arguments
     ) -> _LoadedCode:
         """The loaded code for a launch, which is compiled first if need be."""
         special = specialise(device._target, grid, block, arguments)
-        return self._find(device, special) or self._load(device, special)
+        slots = arguments.slots
+        return self._find(device, special, grid, slots) or self._load(device, special, grid, slots)
 
-    def _find(self, device: Device, special: Specialisation) -> _LoadedCode | None:
-        loaded = self._loaded.get((device, special))
-        return loaded if loaded is not None and loaded.captures.unchanged() else None
+    def _find(
+        self, device: Device, special: Specialisation, grid: Dim3, slots: list[object]
+    ) -> _LoadedCode | None:
+        variants = self._loaded.get((device, special))
+        if variants is None or not variants.captures.unchanged():
+            return None
+        launcher = variants.launchers.get(variants.premises.broken(grid, slots))
+        return launcher and tuple.__new__(_LoadedCode, (launcher, variants.written, variants))
 
-    def _load(self, device: Device, special: Specialisation) -> _LoadedCode:
+    def _load(
+        self, device: Device, special: Specialisation, grid: Dim3, slots: list[object]
+    ) -> _LoadedCode:
         with python_stages:
-            loaded = self._find(device, special)  # another thread may have been first
-            if loaded is None:
-                traced = trace(self._func, measured_target(device), special)
-                launcher = Compilation(traced).load(device)
-                loaded = _LoadedCode(launcher, traced.captures, traced.written)
-                self._loaded[device, special] = loaded
-            return loaded
+            if loaded := self._find(device, special, grid, slots):  # another thread was first
+                return loaded
+            earlier = self._loaded.get((device, special))
+            earlier = earlier if earlier and earlier.captures.unchanged() else None
+            traced = trace(self._func, measured_target(device), special)
+            launcher, variants = load_variant(traced, device, grid, slots, earlier)
+            self._loaded[device, special] = variants
+            return _LoadedCode(launcher, variants.written, variants)
 
     def _choose_device(self, arguments: Arguments) -> Device:
         """The device that the kernel is bound to, or else the one that holds all the arrays."""
@@ -247,6 +256,24 @@ def _unpickle(name: str, place: Device | str | None) -> Kernel:
     return found if found._device is None else Kernel(found._func)
 
 
-def kernel(function: Callable[..., None]) -> Kernel:
-    """Make `function` a kernel. It is compiled at its first launch with each kind of arguments."""
-    return Kernel(Func(function, sys._getframe(1).f_locals))
+@overload
+def kernel(function: Callable[..., None], /, *, unchecked: bool = False) -> Kernel: ...
+@overload
+def kernel(*, unchecked: bool = False) -> Callable[[Callable[..., None]], Kernel]: ...
+def kernel(
+    function: Callable[..., None] | None = None, *, unchecked: bool = False
+) -> Kernel | Callable[[Callable[..., None]], Kernel]:
+    """Make `function` a kernel. It is compiled at its first launch with each kind of arguments.
+
+    `@lw.kernel(unchecked=True)` drops the checks of indices, asserts and divisors on GPUs.
+    """
+    if type(unchecked) is not bool:
+        raise CompileError(f"`unchecked` must be True or False, not {unchecked!r}")
+    scope = sys._getframe(1).f_locals
+
+    def decorate(function: Callable[..., None]) -> Kernel:
+        func = KernelFunc(function, scope)
+        func.unchecked = unchecked
+        return Kernel(func)
+
+    return decorate if function is None else decorate(function)

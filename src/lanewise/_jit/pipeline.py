@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from lanewise._backends.interface import generate, toolchain_for
@@ -14,9 +14,10 @@ from lanewise._compiler.frontend.growth import too_deep
 from lanewise._compiler.ir import Array, Function
 from lanewise._compiler.ir.footprint import atomic_arrays, orders_global_memory, written_arrays
 from lanewise._core.critical import python_stage
+from lanewise._core.faults import FAULT_SLOTS, FaultSite
 from lanewise._core.lazy import lazy
 from lanewise._core.targets import Dim3, Target
-from lanewise._jit import programs
+from lanewise._jit import premises, programs
 from lanewise._jit.arguments import Arguments, Binder, Known
 from lanewise._jit.arguments.interface import slot_code
 from lanewise._jit.geometry import check_block, grid_bound
@@ -26,6 +27,13 @@ from lanewise._runtime.interface import Device, Executable, Launcher
 if TYPE_CHECKING:
     from lanewise._backends.interface import Module
     from lanewise._compiler.passes import Lowered
+    from lanewise._compiler.proofs.obligations import Obligations
+
+
+class KernelFunc(Func):
+    """A kernel's function, with the options of its decorator."""
+
+    unchecked = False
 
 
 class Specialisation(NamedTuple):
@@ -51,6 +59,14 @@ class Traced(NamedTuple):
     written: list[bool]  # for each array
 
 
+class Variant(NamedTuple):
+    """Loaded code for the launches that meet all of these premises but the `broken` ones."""
+
+    launcher: Launcher
+    premises: Sequence[int]
+    broken: int
+
+
 @python_stage
 def trace(func: Func, target: Target, special: Specialisation) -> Traced:
     check_block(special.block, target)
@@ -65,23 +81,41 @@ def trace(func: Func, target: Target, special: Specialisation) -> Traced:
     )
     function.line_info = os.environ.get("LANEWISE_LINE_INFO", "") not in ("", "0")
     function.widened = context.widened
+    function.unchecked = target.is_gpu and isinstance(func, KernelFunc) and func.unchecked
     targets = written_arrays(function)
     return Traced(function, arrays, context.captures, [array in targets for array in arrays])
 
 
 class Compilation:
-    """The stages after the front end, each run when it is first needed."""
+    """The stages after the front end, each run when it is first needed.
+
+    The code is for launches that meet all the kernel's premises but the `broken` ones.
+    """
 
     def __init__(self, traced: Traced) -> None:
         self.traced = traced
         self.toolchain = toolchain_for(traced.function.target)
+        self.broken = 0
+
+    @lazy
+    @python_stage
+    def obligations(self) -> Obligations:
+        from lanewise._compiler import passes  # a kernel that is in the cache does without them
+
+        return passes.prove(self.traced.function)
+
+    @property
+    def premises(self) -> list[int]:
+        return premises.encode(self.obligations)
 
     @lazy
     @python_stage
     def lowered(self) -> Lowered:
-        from lanewise._compiler import passes  # a kernel that is in the cache does without them
+        from lanewise._compiler import passes
 
-        return passes.lower(self.traced.function)
+        numbered = enumerate(self.obligations.premises)
+        broken = {premise for n, premise in numbered if premises.bit_of(n) & self.broken}
+        return passes.lower(self.obligations, broken)
 
     @lazy
     @python_stage
@@ -102,12 +136,19 @@ class Compilation:
         kernel, prologue = self.lowered.function, self.lowered.prologue
         if prologue is None:
             return None
-        derived = len(kernel.params) - len(prologue.params)
+        derived = len(kernel.params) - len(prologue.params) - len(FAULT_SLOTS) * bool(kernel.checks)
         return programs.Prologue(generate_prologue(prologue), derived)
 
-    def load(self, device: Device) -> Launcher:
+    def build(self, broken: int) -> tuple[bytes, Module, programs.Prologue | None]:
+        self.broken = broken
+        return self.binary, self.module, self._prologue()
+
+    def load(self, device: Device, choose: Callable[[Sequence[int]], int]) -> Variant:
+        """Load the code. `choose` takes the table of premises, and says which are broken."""
         function = self.traced.function
-        code = programs.fetch(function, lambda: (self.binary, self.module, self._prologue()))
+        code = programs.fetch(function, self, choose)
+        can_fault = any(isinstance(site, FaultSite) for site in code.sites)
+        has_fault_slots = can_fault and function.target.is_gpu
         addresses = [function.params.index(array.address) for array in self.traced.arrays]
         atomics = atomic_arrays(function)
         slots = [*map(slot_code, function.params)]
@@ -118,12 +159,14 @@ class Compilation:
             function.block,
             code.scratch_bytes,
             code.sites,
-            slots + ["Q"] * derived,
+            [*slots, *["Q"] * derived, *FAULT_SLOTS * has_fault_slots],
             list(zip(addresses, self.traced.written, strict=True)),
             [position for position, array in enumerate(self.traced.arrays) if array in atomics],
             orders_global_memory(function),
+            has_fault_slots,
         )
         launcher = device._load(executable)
-        if code.prologue is None:
-            return launcher
-        return WithPrologue(launcher, programs.host_binary(code.prologue.text), slots, derived)
+        if code.prologue is not None:
+            binary = programs.host_binary(code.prologue.text)
+            launcher = WithPrologue(launcher, binary, slots, derived)
+        return Variant(launcher, code.premises, code.broken)

@@ -9,7 +9,7 @@ import os
 import struct
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -19,9 +19,9 @@ from lanewise._backends.interface import toolchain_for
 from lanewise._compiler.ir import Function, Op, ops
 from lanewise._compiler.ir.signature import signature
 from lanewise._core.errors import Error, Span
+from lanewise._core.faults import FaultSite
 from lanewise._core.lazy import IMPORTED_AT
 from lanewise._jit import cache
-from lanewise._runtime.faults import FaultSite
 from lanewise._runtime.interface import PrintSite
 
 if TYPE_CHECKING:
@@ -47,28 +47,56 @@ class CachedCode(NamedTuple):
     scratch_bytes: int
     sites: Sequence[PrintSite | FaultSite]
     prologue: Prologue | None
+    premises: Sequence[int]  # the kernel's table of them
+    broken: int  # those that this code does not rely on
 
 
-def fetch(
-    function: Function, build: Callable[[], tuple[bytes, Module, Prologue | None]]
-) -> CachedCode:
-    """The code for `function`, as the front end gave it. `build` runs only on a miss."""
+class Source(Protocol):
+    """What makes the code when the cache has none."""
+
+    @property
+    def premises(self) -> Sequence[int]: ...
+
+    def build(self, broken: int) -> tuple[bytes, Module, Prologue | None]: ...
+
+
+def fetch(function: Function, source: Source, choose: Callable[[Sequence[int]], int]) -> CachedCode:
+    """The code for `function`, as the front end gave it. `choose` says which premises are broken.
+
+    The first code to be made is stored under the plain key, and so gives later calls the premises.
+    """
     text, spans = signature(function)
     compiler = compiler_digest()
     key = f"{compiler}\n{toolchain_for(function.target)}\n{text}"
-    stored = cache.get(key) if compiler else None
-    if stored is None:
-        binary, module, prologue = build()
-        numbers = {span: number for number, span in enumerate(spans)}
-        sites = [_describe(op, numbers[op.span]) for op in module.sites]
-        facts = [module.entry, module.scratch_bytes, sites, prologue]
-        stored = json.dumps(facts).encode() + b"\n" + binary
-        if compiler and _compiler_is_unchanged():
-            cache.put(key, stored)
+    code = _read(key, spans) if compiler else None
+    premises = code.premises if code else source.premises
+    broken = choose(premises)
+    if code and code.broken != broken:
+        key += f"\nbroken {broken}"
+        code = _read(key, spans)
+    if code:
+        return code
+    binary, module, prologue = source.build(broken)
+    numbers = {span: number for number, span in enumerate(spans)}
+    sites = [_describe(op, numbers[op.span]) for op in module.sites]
+    facts = [module.entry, module.scratch_bytes, sites, prologue, premises, broken]
+    stored = json.dumps(facts).encode() + b"\n" + binary
+    if compiler and _compiler_is_unchanged():
+        cache.put(key, stored)
+    return _decode(stored, spans)
+
+
+def _read(key: str, spans: Sequence[Span | None]) -> CachedCode | None:
+    stored = cache.get(key)
+    return None if stored is None else _decode(stored, spans)
+
+
+def _decode(stored: bytes, spans: Sequence[Span | None]) -> CachedCode:
     header, _, binary = stored.partition(b"\n")
-    entry, scratch_bytes, sites, prologue = json.loads(header)
+    entry, scratch_bytes, sites, prologue, premises, broken = json.loads(header)
     located = [_site(site, spans) for site in sites]
-    return CachedCode(binary, entry, scratch_bytes, located, prologue and Prologue(*prologue))
+    prologue = prologue and Prologue(*prologue)
+    return CachedCode(binary, entry, scratch_bytes, located, prologue, premises, broken)
 
 
 def host_binary(text: str) -> bytes:
@@ -116,14 +144,17 @@ def _compiler_is_unchanged() -> bool:
 def _describe(op: Op, span: int) -> dict[str, Any]:
     if op.kind is ops.PRINT:
         return {"pieces": op.attrs["pieces"], "dtypes": [x.dtype.name for x in op.operands]}
-    return {"array": op.attrs["name"], "axis": op.attrs["axis"], "span": span}
+    if op.kind is ops.ASSERT:
+        return {"fault": [op.attrs["fault"], op.attrs["message"], 0], "span": span}
+    return {"fault": ["index", op.attrs["name"], op.attrs["axis"]], "span": span}
 
 
 def _site(site: dict[str, Any], spans: Sequence[Span | None]) -> PrintSite | FaultSite:
     if "pieces" in site:
         return PrintSite(tuple(site["pieces"]), tuple(map(_formatter, site["dtypes"])))
     span = spans[site["span"]]
-    return FaultSite("index", site["array"], site["axis"], span.render() if span else "")
+    kind, subject, axis = site["fault"]
+    return FaultSite(kind, subject, axis, span.render() if span else "")
 
 
 def _formatter(name: str) -> Callable[[int], str]:

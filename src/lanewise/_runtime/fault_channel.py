@@ -14,9 +14,9 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from lanewise._core.errors import DeviceError, LaunchError
-from lanewise._runtime.faults import FaultSite, FaultWord
+from lanewise._core.faults import NEXT_TICKET, TICKETS, FaultSite, FaultWord
 
-LATCH_BYTES = 16
+LATCH_BYTES = 4 * (1 + TICKETS)
 RECORD_BYTES = 8 * len(FaultWord)
 
 # What became of the call that raises a fault.
@@ -53,6 +53,7 @@ class FaultChannel(ABC):
         self._addresses: ChannelAddresses | None = None
         self._lock = threading.RLock()
         self._numbers = itertools.count(1)
+        self.ticket = ctypes.c_uint64()  # the native launcher advances it too
         self._kernels: dict[int, _Kernel] = {}
         self._unloaded: dict[int, _Kernel] = {}  # the one that the record names, if it is gone
         self._may_fault = False
@@ -96,6 +97,13 @@ class FaultChannel(ABC):
         addresses, number = self.open(), next(self._numbers)
         self._kernels[number], self._may_fault = _Kernel(name, sites), True
         return addresses.latch, addresses.record, number
+
+    def for_launch(self, slots: Sequence[int]) -> Sequence[int]:
+        """What `enrol` gave, with a new ticket. A kernel that was not enrolled has no slots."""
+        if not slots:
+            return ()
+        self.ticket.value += NEXT_TICKET
+        return slots[0], slots[1], slots[2] | self.ticket.value
 
     def forget(self, number: int) -> None:
         """Drop a kernel whose launches have all ended. It takes no lock, so finalisers may call."""

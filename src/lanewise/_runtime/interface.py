@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from lanewise._core.errors import DeviceError
+from lanewise._core.faults import FaultSite
 from lanewise._core.targets import Dim3, Target
 from lanewise._runtime.fault_channel import NOT_RUN, FaultChannel
-from lanewise._runtime.faults import FaultSite
 from lanewise._runtime.views import View
 
 # Another name for stream 0, which means the same even where threads have their own default streams.
@@ -80,6 +80,7 @@ class DirectLaunch(NamedTuple):
     fault_latch: int = 0
     fault_record: int = 0
     fault_number: int = 0
+    fault_ticket: int = 0  # the address of the word that holds the last launch's ticket
     fault_word: int = 0  # the host's address of a word that is not zero while a fault is pending
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import lowered_ir, make_kernel
+from support import make_kernel
 
 import lanewise as lw
 
@@ -38,18 +38,3 @@ def test_inactive_lanes_may_be_out_of_bounds(any_width_device):
     kernel = make_kernel("a", START + "if i == 33 or i == 34:\n a[i - 33] = i")
     kernel.on(any_width_device)[1, 64](a)
     assert a.tolist() == [33, 34]
-
-
-@pytest.mark.parametrize(
-    ("body", "checks"),
-    [
-        ("a[i] += 1", 1),
-        ("if i < len(a):\n a[i] += 1", 0),
-        ("if i < len(a) and i < len(b):\n a[i] = b[i]", 0),
-        ("if i < len(a):\n a[i] = b[i]", 1),
-        ("a[i] = 1\nif b[0] == 1:\n a[i] = 2", 2),
-    ],
-)
-def test_implied_checks_are_left_out(body, checks):
-    compiled = make_kernel("a, b", START + body).compile("cpu", 64)(np.zeros(9), np.zeros(9))
-    assert lowered_ir(compiled).count("check_index") == checks

@@ -21,7 +21,7 @@ from lanewise._jit.pipeline import Specialisation, trace
 def lowerings(monkeypatch):
     """A list that grows each time the passes run."""
     made, lower = [], passes.lower
-    monkeypatch.setattr(passes, "lower", lambda function: made.append(1) or lower(function))
+    monkeypatch.setattr(passes, "lower", lambda *args: made.append(1) or lower(*args))
     return made
 
 

@@ -19,7 +19,7 @@ class State(enum.IntEnum):
     GRID_Z = 2
     RUN_LENGTH = 3  # blocks that a worker takes at a time
     FAILED = 4
-    SITE = 5  # this and the next three describe the first index that was out of bounds
+    SITE = 5  # this and the next three describe the first fault
     INDEX = 6
     SIZE = 7
     BLOCK = 8

@@ -79,6 +79,7 @@ class GpuEmitter(LlvmWriter, ABC):
         self.lanes = function.target.subgroup_size
         self.values: dict[Value, Reg | Field] = {}
         self.pointers: dict[Array, Reg] = {}
+        self.unchanging = unchanging_arrays(function)
 
     @abstractmethod
     def module(self) -> Module:
@@ -103,7 +104,6 @@ class GpuEmitter(LlvmWriter, ABC):
     def parameters(self) -> str:
         """Bind the arguments, each 8 bytes wide, and return their declarations."""
         arrays: dict[Value | None, Array] = {a.address: a for a in self.function.arrays("global")}
-        unchanging = unchanging_arrays(self.function)
         declarations = []
         for position, param in enumerate(self.function.params):
             name, array = f"%arg{position}", arrays.get(param)
@@ -112,7 +112,7 @@ class GpuEmitter(LlvmWriter, ABC):
                 self.values[param] = self.from_word(Reg(name, "i64"), param.dtype)
                 continue
             # Loads from such an array use the read-only path, and may move across stores.
-            promise = "noalias readonly " if array in unchanging else ""
+            promise = "noalias readonly " if array in self.unchanging else ""
             declarations.append(f"{GLOBAL} align {param.multiple_of} {promise}{name}")
             self.pointers[array] = Reg(name, GLOBAL)
             self.values[param] = self.convert("ptrtoint", self.pointers[array], "i64")
@@ -285,8 +285,18 @@ class GpuEmitter(LlvmWriter, ABC):
         whole = self.gather(parts) if len(parts) > 1 else parts[0]
         self.store(pointer, whole, _packing(access).alignment)
 
-    def emit_load(self, op: Op, offset: Reg) -> Sequence[Reg | Field]:
-        parts, shifts = self.read_elements(op.access), _packing(op.access).shifts
+    def read_guarded(self, access: ArrayAccess, guard: Reg) -> Reg:
+        """Load an access's bytes, or give zeros. Only a target with `guarded_load` is asked."""
+        raise NotImplementedError
+
+    def emit_load(self, op: Op, offset: Reg, guard: Reg | None = None) -> Sequence[Reg | Field]:
+        element, count, shifts, _ = _packing(op.access)
+        if guard is None:
+            parts = self.read_elements(op.access)
+        else:
+            bits = self.read_guarded(op.access, guard)
+            whole = self.compute(f"bitcast {bits} to <{count} x {element}>", element, count)
+            parts = [self.extract(whole, k) for k in range(count)]
         return [Field(word, shift) for word in parts for shift in shifts] if shifts else parts
 
     def emit_store(self, op: Op, offset: Reg, *data: Reg) -> None:

@@ -196,7 +196,7 @@ class Lanes:
         if not operands and (table := thread_table(self._function, op)) is not None:
             return exact(table)
         level = max([form.level for form in operands]) if operands else Level.BLOCK
-        if kind.evaluate is not None:
+        if kind.evaluate is not None or kind is ops.CHECK_INDEX:
             return opaque(dtype, level)
         if kind is ops.ASSUME_UNIFORM:
             claimed = Level(op.attrs["level"])  # the front end holds an enum as a plain int

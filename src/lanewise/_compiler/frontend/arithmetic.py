@@ -73,6 +73,8 @@ def binary(
     a, b = rules.require_number(a), rules.require_number(b)
     if op in _DIVISIONS and known_number(b) == 0:
         raise CompileError("division by zero", "the divisor is a constant; change it")
+    if op in _DIVISIONS and not (rules.is_float(a) or rules.is_float(b)):
+        _check_divisor(b)
     if op in _BITWISE or op in SHIFTS:
         _require_integers(a, b)
     if op in SHIFTS:
@@ -88,6 +90,14 @@ def binary(
     if op is operator.pow or (dtype.is_float and op in _FLOAT_LIBRARY):
         return library(op, left, right)
     return builder.value(KINDS[op], left, right)
+
+
+def _check_divisor(divisor: Number) -> None:
+    """Make it a fault if an integer is zero. One that escapes is truly a fraction, or huge."""
+    number = python.of(divisor)
+    if known_number(divisor) is None and number.type.low <= 0 <= number.type.high:
+        nonzero = _compare_integers(ops.NE, number, python.of(0))
+        current().builder.effect(ops.ASSERT, nonzero, message="", fault="division")
 
 
 def _known(a: Number, b: Number) -> bool:

@@ -176,9 +176,8 @@ def convert(x: PythonNumber, dtype: DType) -> Value:
         return Const(dtype, exact)
     builder = current().builder
     if x.escape and dtype.is_integer:
-        builder.effect(
-            ops.ASSERT, builder.value(ops.NOT, x.escape.happened), message=x.escape.reason
-        )
+        fits = builder.value(ops.NOT, x.escape.happened)
+        builder.effect(ops.ASSERT, fits, message=x.escape.reason, fault="assert")
     elif x.escape:
         real = builder.cast(x.escape.real, dtype)
         return builder.value(ops.SELECT, x.escape.happened, real, builder.cast(exact, dtype))

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import ast
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from lanewise._compiler.frontend import assignments, counters, generators, operators, static, syntax
 from lanewise._compiler.frontend import typing_rules as rules
-from lanewise._compiler.frontend.context import Context
+from lanewise._compiler.frontend.context import Context, current
 from lanewise._compiler.frontend.expressions import Expressions, refuse
 from lanewise._compiler.frontend.flow import RESULT, Exit, Flow, branch, leave, redirect, sequence
 from lanewise._compiler.frontend.functions import Func, Intrinsic
@@ -141,6 +142,9 @@ class _Frame(Expressions):
         pass
 
     def visit_Assert(self, node: ast.Assert, names: Names) -> None:
+        # The library's asserts stand for the errors that Python's own functions raise.
+        if sys.flags.optimize and not current().in_library:
+            return
         holds = rules.truth(self.condition(node.test, names))
         if to_python(holds) is True:
             return
@@ -148,7 +152,7 @@ class _Frame(Expressions):
         text = message if isinstance(message, str) else ast.unparse(node.test)
         if to_python(holds) is False and self._is_static_call(node.test, names):
             raise CompileError(f"a compile-time assertion fails: {text}")
-        self.builder.effect(ops.ASSERT, holds, message=text)
+        self.builder.effect(ops.ASSERT, holds, message=text, fault="assert")
 
     def _is_static_call(self, node: ast.expr, names: Names) -> bool:
         callee = self.evaluate(node.func, names) if isinstance(node, ast.Call) else None

@@ -31,7 +31,7 @@ class Builder:
     def __init__(self) -> None:
         self.region = Region()
         self.span: Span | None = None
-        self.writes = 0  # how many operations with an effect have been emitted
+        self.writes = 0  # how many operations with an effect, other than checks, have been emitted
         self._computed: dict[Hashable, Sequence[Value]] = {}
 
     @contextmanager
@@ -70,7 +70,7 @@ class Builder:
             if known is not None:
                 return known
         else:
-            self.writes += kind.effect is Effect.WRITE
+            self.writes += kind.effect is Effect.WRITE and kind not in ops.CHECKS
         types = kind.infer([operand.dtype for operand in operands], attrs)
         results: Sequence[Value]
         if kind.evaluate is not None and all_constant(operands):

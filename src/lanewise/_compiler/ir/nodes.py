@@ -23,6 +23,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, cast, get_
 
 from lanewise import _dtypes as dtypes
 from lanewise._core.errors import Span
+from lanewise._core.faults import FaultKind
 from lanewise._core.targets import Dim3, OptionalOperation, Target
 from lanewise._dtypes import DType
 
@@ -86,6 +87,9 @@ class Attributes(TypedDict, total=False):
     counted: bool
     name: str
     message: str
+    fault: FaultKind
+    backup: bool  # this check runs only where the test before its loop has failed
+    guarded: bool  # the last operand is a bool, without which nothing is touched and 0 is read
     pieces: tuple[str, ...]
 
 
@@ -349,6 +353,11 @@ class Op:
         return access
 
     @property
+    def guard(self) -> Value | None:
+        """The bool on which the operation's accesses depend, if it has one."""
+        return self.operands[-1] if self.attrs.get("guarded") else None
+
+    @property
     def arrays(self) -> list[Array]:
         """The arrays that the operation names, whether or not it accesses them."""
         return [self.attrs[name] for name in self.kind.arrays]
@@ -383,6 +392,8 @@ class Function:
     line_info: bool = False  # the code is to say which Python line each instruction is from
     # The front end has repeated this 32-bit arithmetic in 64 bits, to index an axis beyond 2^31.
     widened: Sequence[Op] = ()
+    unchecked: bool = False  # nothing is to be checked
+    checks: Sequence[Op] = ()  # those that the pass `reports` has turned into code, by site
 
     @property
     def threads(self) -> int:

@@ -96,8 +96,7 @@ def _misalignment(types: Types, attrs: Attributes) -> Types:
 
 
 def _check_index(types: Types, attrs: Attributes) -> Types:
-    _alike(2, ("signed",))(types, attrs)
-    return ()
+    return _alike(2, ("signed",), _BOOL)(types, attrs)
 
 
 def _nothing(types: Types, attrs: Attributes) -> Types:
@@ -125,7 +124,8 @@ def memory_operation(name: str, *accesses: AccessRule) -> Kind:
             start = data + takes
             holds &= types[data:start].count(array.dtype) == takes
             results += [array.dtype] * (count if rule.gives == "count" else rule.gives)
-        _expect(holds and start == len(types), types)
+        guard = (_BOOL,) if attrs.get("guarded") else ()
+        _expect(holds and start <= len(types) and tuple(types[start:]) == guard, types)
         return results
 
     return Kind(name, infer, accesses=accesses)
@@ -223,7 +223,8 @@ STORE_VECTOR = memory_operation(
 MISALIGNMENT = Kind("misalignment", _misalignment, arrays=("array",))
 # If the flag holds, brings the line at a global address into the cache. It is optional.
 PREFETCH = Kind("prefetch", _fixed([_BOOL, u64]), Effect.WRITE)
-# Stops the launch unless 0 <= index < size. Has `name` and `axis`.
+# Gives whether `count` elements from an index lie within a size, and is a fault if they do not. It
+# has `name` and `axis`.
 CHECK_INDEX = Kind("check_index", _check_index, Effect.WRITE)
 
 # Atomics and `fence` have `order`, a C++ memory order. `atomic` has `op`: add, exchange, or for
@@ -256,7 +257,8 @@ VOTE_ANY = _collective("vote_any", _fixed([_BOOL], _BOOL), Level.SUBGROUP)
 # `reduce` combines 32-bit integers by `op`: add, min, max, and, or, xor. It is optional.
 REDUCE = _collective("reduce", _alike(1, _INTEGER), Level.SUBGROUP)
 
-# `print` has `pieces`: the texts before, between and after its operands. `assert` has `message`.
+# `print` has `pieces`: the texts before, between and after its operands. `assert` is a fault
+# unless its operand holds. It has `message`, and `fault` for the kind.
 PRINT = Kind("print", _nothing, Effect.WRITE)
 ASSERT = Kind("assert", _fixed([_BOOL]), Effect.WRITE)
 
@@ -274,6 +276,8 @@ IF = Kind("if", _nothing)
 # first, passes the counter to the body first, and also ends as Python's `range` does.
 LOOP = Kind("loop", _nothing)
 
+IDS = (THREAD_ID, BLOCK_ID, GRID_SIZE, LANE_ID, SUBGROUP_ID)
+CHECKS = (CHECK_INDEX, ASSERT)
 SHUFFLES = (SHUFFLE, SHUFFLE_XOR, SHUFFLE_UP, SHUFFLE_DOWN, BROADCAST)
 
 

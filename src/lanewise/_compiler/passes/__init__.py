@@ -1,18 +1,19 @@
 """From the front end's IR to what a back end emits.
 
-`lower` gives the order of the passes. Each one's module opens with an example, in the syntax of
-`ir.format_function` but with `count=1` left out, and with names for the values made earlier.
+`prove` and then `lower` give the order of the passes. Each one's module opens with an example, in
+the syntax of `ir.format_function` but with `count=1` left out, and with names for earlier values.
 """
 
 from __future__ import annotations
 
+from collections.abc import Collection, Sequence
 from functools import cache
 from typing import NamedTuple
 
 from lanewise._compiler.analysis import check_convergence
 from lanewise._compiler.analysis.long_indices import check_long_indices, check_widened
 from lanewise._compiler.ir import Array, Function, verify
-from lanewise._compiler.passes.bounds import check_bounds
+from lanewise._compiler.passes.bounds import insert_checks
 from lanewise._compiler.passes.dead_code import remove_dead_code
 from lanewise._compiler.passes.dots import find_dot_products
 from lanewise._compiler.passes.flatten import flatten
@@ -27,25 +28,22 @@ from lanewise._compiler.passes.neighbours import find_neighbours, merge_neighbou
 from lanewise._compiler.passes.prologue import split_prologue
 from lanewise._compiler.passes.remainders import shortcut_remainders
 from lanewise._compiler.passes.repeats import merge_repeated_loads
+from lanewise._compiler.passes.reports import report_faults
 from lanewise._compiler.passes.unroll import unroll_short_loops
 from lanewise._compiler.passes.vectors import lower_vectors
+from lanewise._compiler.proofs.obligations import Obligation, Obligations
+from lanewise._compiler.proofs.prover import Premise
 from lanewise.banks import Solution
 
-__all__ = ["Lowered", "lower", "validate"]
+__all__ = ["Lowered", "lower", "prove", "validate"]
 
-_BEFORE_LAYOUT = (
-    unroll_short_loops,
-    merge_repeated_loads,
-    check_bounds,
-    lower_vectors,
-    fold_known,
-    remove_dead_code,
-)
+_BEFORE_LAYOUT = (lower_vectors, fold_known, remove_dead_code)
 _AFTER_LAYOUT = (
     narrow_integers,
     remove_dead_code,
     shortcut_remainders,
     bypass_guards,
+    report_faults,
     lower_counted_loops,
     legalise,
     remove_dead_code,
@@ -60,6 +58,7 @@ class Lowered(NamedTuple):
     layouts: dict[Array, Solution]
     laid_out: Function  # its accesses have their final widths, and still their logical indices
     prologue: Function | None = None  # what the host computes for `function`'s last parameters
+    settled: Sequence[Obligation] = ()  # the checks that premises stand in for
 
     @property
     def shared_bytes(self) -> int:
@@ -101,11 +100,17 @@ def _finish(function: Function) -> Function:
     return function
 
 
-def lower(function: Function) -> Lowered:
-    """Run every pass. `function` itself is left as it was."""
-    function = validate(function)
+def prove(function: Function) -> Obligations:
+    """Run the passes that all launches share, and find the premises. `function` is not changed."""
+    return Obligations(merge_repeated_loads(unroll_short_loops(validate(function))))
+
+
+def lower(obligations: Obligations, broken: Collection[Premise] = ()) -> Lowered:
+    """Run the other passes, for launches that meet all but the `broken` premises."""
+    function, settled = insert_checks(obligations, broken)
     for step in _BEFORE_LAYOUT:
         function = step(function)
     laid_out = _lay_out(function)
     kernel, prologue = split_prologue(flatten(laid_out.function, laid_out.layouts))
-    return laid_out._replace(function=_finish(kernel), prologue=prologue and _finish(prologue))
+    prologue = prologue and _finish(prologue)
+    return laid_out._replace(function=_finish(kernel), prologue=prologue, settled=settled)

@@ -1,92 +1,115 @@
-"""Checking every index, on targets where a stray access would corrupt the host process.
+"""Adding the checks that no proof has made needless, and guarding accesses with their results.
 
-A check is left out if an earlier one has made it, or if the branch around it implies it. Here `%i`
-is a thread's id, so it cannot be negative:
+Here `%i` is a thread's id. The branch proves the load from `x`, a premise that the host tests
+proves the store, and nothing is known of `%1`:
 
     before                              after
     %0: bool = lt %i, %x.shape0         %0: bool = lt %i, %x.shape0
     if %0                               if %0
-      %1: f32 = load %i @x                %1: f32 = load %i @x
-      %2: f32 = load %i @y                check_index %i, %y.shape0 name='y' axis=0
-      store %i, %1 @y                     %2: f32 = load %i @y
-                                          store %i, %1 @y
+      %1: i64 = load %i @x                %1: i64 = load %i @x
+      %2: f32 = load %1 @table            %2: bool = check_index %1, %table.shape0 name='table'
+      store %i, %2 @y                     %3: f32 = load %1, %2 @table guarded=True
+                                          store %i, %3 @y
 
-`fold` later removes the checks that ranges alone decide.
+The CPU stops at a failed check, and so needs no guards. A loop whose checks one test can settle
+is copied, and the copy without them runs if that test passes.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Hashable, Sequence
+from functools import partial
 
-from lanewise._compiler.analysis import Ranges
-from lanewise._compiler.ir import ArrayAccess, Function, Op, Region, Value, ops
+from lanewise._compiler.ir import TRUE, Attributes, Function, Op, Region, Value, ops
 from lanewise._compiler.passes.rewriter import Rewriter
-
-Bound = tuple[Value, Value]  # an index and a size
-
-_MAX_TERMS = 32  # of one condition that are looked at, since early exits make ever longer ones
-
-
-def check_bounds(function: Function) -> Function:
-    if "check_index" not in function.target.operations:
-        return function
-    return _BoundsChecker(function).run()
+from lanewise._compiler.proofs.loop_tests import LoopTest, emit_test, find_loop_tests
+from lanewise._compiler.proofs.obligations import Obligation, Obligations
+from lanewise._compiler.proofs.prover import Premise
 
 
-def _comparisons(condition: Value) -> Iterator[Op]:
-    """The `lt` operations that must hold for `condition` to."""
-    pending = [condition]
-    for _ in range(_MAX_TERMS):
-        if not pending:
-            return
-        term = pending.pop()
-        if both := term.made_by(ops.AND):
-            pending += both.operands
-        elif less := term.made_by(ops.LT):
-            yield less
-        elif branch := term.made_by(ops.IF):
-            # Python's `a and b` is a branch on `a`, whose second arm gives `a` again.
-            position = branch.results.index(term)
-            then, otherwise = (arm.yields[position] for arm in branch.regions)
-            if otherwise is branch.operands[0]:
-                pending += [otherwise, then]
+def insert_checks(
+    obligations: Obligations, broken: Collection[Premise]
+) -> tuple[Function, list[Obligation]]:
+    """The function for launches that meet all but the `broken` premises, and what they settle."""
+    function = obligations.function
+    listed = dict.fromkeys(x for group in obligations.by_op.values() for x in group)
+    settled = [x for x in listed if x.proof and not any(premise in broken for premise in x.proof)]
+    left = listed.keys() - settled
+    if left or any(op.kind in ops.CHECKS for op in function.body.walk()):
+        function = _Inserter(obligations, left).run()
+    return function, settled
 
 
-class _BoundsChecker(Rewriter):
-    def __init__(self, function: Function) -> None:
-        super().__init__(function)
-        self.ranges = Ranges(function)
-        # These hold where the builder is. The dictionary is ordered, and serves as a stack.
-        self.in_bounds: dict[Bound, None] = {}
-        self.guards: dict[Region, Value] = {}  # the condition of each first arm
+def check_attributes(obligation: Obligation) -> Attributes:
+    if obligation.size is not None:
+        return {"name": obligation.name, "axis": obligation.axis, "count": obligation.count}
+    if obligation.op.kind is ops.LOOP:
+        return {"message": "the step of a range must not be zero", "fault": "assert"}
+    return obligation.op.attrs
+
+
+class _Inserter(Rewriter):
+    def __init__(self, obligations: Obligations, left: set[Obligation]) -> None:
+        super().__init__(obligations.function)
+        self.obligations, self.left = obligations, left
+        self.loop_tests = find_loop_tests(obligations, left)
+        self.skipped: Collection[Obligation] = ()  # in a loop's fast copy
+        self.backed_up: Collection[Obligation] = ()  # in its other copy
+        # These checks have been made where the builder is. The dictionary serves as a stack.
+        self.outcomes: dict[Hashable, Value] = {}
 
     def inline(self, region: Region) -> list[Value]:
-        known_outside = len(self.in_bounds)
-        for less in _comparisons(self.guards[region]) if region in self.guards else ():
-            if less.operands[0].dtype.is_integer and self.ranges[less.operands[0]].low >= 0:
-                index, size = self.new(less.operands)
-                self.in_bounds[index, size] = None
+        known_outside = len(self.outcomes)
         yields = super().inline(region)
-        while len(self.in_bounds) > known_outside:
-            self.in_bounds.popitem()
+        while len(self.outcomes) > known_outside:
+            self.outcomes.popitem()
         return yields
 
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Value]:
-        if op.kind is ops.IF:
-            self.guards[op.regions[0]] = op.operands[0]
-        for access in op.accesses:
-            if access.rule.out_of_bounds == "fault":
-                self.check(access, operands[access.index_operands])
-        return super().rewrite(op, operands)
+        builder = self.builder
+        passed: Value = TRUE
+        for obligation in self.obligations.by_op.get(op, ()):
+            if obligation in self.left and obligation not in self.skipped:
+                passed = builder.value(ops.AND, passed, self.check(obligation))
+        if op.kind in ops.CHECKS:
+            return [passed] * len(op.results)
+        if op in self.loop_tests:
+            return self.copy_twice(op, operands, self.loop_tests[op])
+        if not op.accesses or (passed == TRUE and op.guard is None):
+            return super().rewrite(op, operands)
+        attrs = op.attrs.copy()
+        if attrs.pop("guarded", False):
+            passed = builder.value(ops.AND, passed, operands.pop())
+        if passed != TRUE:
+            operands.append(passed)
+            attrs["guarded"] = True
+        return builder.emit(op.kind, operands, attrs)
 
-    def check(self, access: ArrayAccess, indices: Sequence[Value]) -> None:
-        array = access.array
-        tests = list(enumerate(indices))
-        if access.count > 1:
-            last = self.builder.term(indices[-1]) + (access.count - 1)
-            tests.append((array.ndim - 1, last.value))
-        for axis, index in tests:
-            size = array.shape[axis]
-            if (index, size) not in self.in_bounds:
-                self.in_bounds[index, size] = None
-                self.builder.effect(ops.CHECK_INDEX, index, size, name=array.name, axis=axis)
+    def check(self, obligation: Obligation) -> Value:
+        """Emit a check unless an earlier one has made it, and return whether it passed."""
+        attrs = check_attributes(obligation).copy()
+        if obligation in self.backed_up:
+            attrs["backup"] = True
+        (value,) = self.new([obligation.value])
+        if obligation.size is None:
+            if value.dtype.is_integer:
+                value = self.builder.term(value).differs(0).value
+            if value not in self.outcomes:
+                self.builder.emit(ops.ASSERT, [value], attrs)
+            return self.outcomes.setdefault(value, TRUE)
+        key = obligation.margins()
+        if key not in self.outcomes:
+            operands = [value, *self.new([obligation.size])]
+            (passed,) = self.builder.emit(ops.CHECK_INDEX, operands, attrs)
+            self.outcomes[key] = passed if self.function.target.is_gpu else TRUE
+        return self.outcomes[key]
+
+    def copy_twice(self, loop: Op, operands: list[Value], test: LoopTest) -> Sequence[Value]:
+        def copy(is_fast: bool) -> Sequence[Value]:
+            self.skipped, self.backed_up = (test.settles, ()) if is_fast else ((), test.settles)
+            results = self.copy_loop(loop, operands[: len(loop.bounds)])
+            self.skipped = self.backed_up = ()
+            return results
+
+        passes = emit_test(test.proof, self.obligations.symbols, self.builder, self.new)
+        return self.branch(passes, partial(copy, True), partial(copy, False))

@@ -1,7 +1,8 @@
 """Replacing each access's indices with one offset into flat storage.
 
 Afterwards a back end needs to know nothing of shapes, strides or layouts, and the arithmetic for
-them is simplified and shared like any other. Here `tile` has the layout `row * 32 + (col ^ row)`:
+them is simplified and shared like any other. A guard becomes a branch, unless the target has
+guarded loads. Here `tile` has the layout `row * 32 + (col ^ row)`:
 
     before                        after
     %0: f32 = load %y, %x @src    %0: i64 = mul %y, %src.stride0
@@ -18,11 +19,22 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from lanewise import _dtypes as dtypes
 from lanewise._compiler.analysis import Lanes
-from lanewise._compiler.ir import Array, ArrayAccess, Builder, Const, Function, Op, Term, Value
+from lanewise._compiler.ir import (
+    TRUE,
+    Array,
+    ArrayAccess,
+    Builder,
+    Const,
+    Function,
+    Op,
+    Term,
+    Value,
+    ops,
+)
 from lanewise._compiler.passes.peephole import split_index
 from lanewise._compiler.passes.rewriter import Rewriter
 from lanewise._dtypes import i32, i64, u8
@@ -119,6 +131,11 @@ class _Flattener(Rewriter):
         # An offset that is in range fits in 32 bits, whatever its terms overflow to on the way.
         return element_offset(self.builder, array, indices).cast(i32 if array.small else i64)
 
+    def takes_guard(self, op: Op) -> bool:
+        """Whether the back end can guard `op` with no branch."""
+        is_in_memory = op.kind is ops.LOAD and op.access.array.space != "local"
+        return is_in_memory and "guarded_load" in self.function.target.operations
+
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Value]:
         if not op.accesses:
             return super().rewrite(op, operands)
@@ -131,6 +148,12 @@ class _Flattener(Rewriter):
             indices = [*map(builder.term, operands[access.index_operands])]
             flat.append(self.offset(access, indices).value)
             flat += [builder.cast(value, storage.dtype) for value in operands[access.data_operands]]
-        flat += operands[op.accesses[-1].data_operands.stop :]
-        results = zip(builder.emit(op.kind, flat, attrs), op.results, strict=True)
+        guard = operands[-1] if attrs.pop("guarded", False) else TRUE
+        if guard != TRUE and self.takes_guard(op):
+            moved = builder.emit(op.kind, [*flat, guard], {**attrs, "guarded": True})
+        else:
+            types = op.kind.infer([x.dtype for x in flat], attrs) if guard != TRUE else ()
+            zeros = [Const(dtype, 0) for dtype in types]
+            moved = self.branch(guard, partial(builder.emit, op.kind, flat, attrs), lambda: zeros)
+        results = zip(moved, op.results, strict=True)
         return [builder.cast(new, old.dtype) for new, old in results]

@@ -1,4 +1,4 @@
-"""Replacing with constants what the analyses can prove, and dropping what only the checker runs.
+"""Replacing with constants what the analyses can prove.
 
 The simplifier sees only an operation's own operands. This pass knows each value's range and lanes,
 so a library's general code costs nothing where a case cannot arise. In a block of 64:
@@ -7,7 +7,6 @@ so a library's general code costs nothing where a case cannot arise. In a block 
     %0: i32 = thread_id axis=0                 %0: i32 = thread_id axis=0
     %1: bool = lt %0, 64                       store %0, %x @tile
     if %1
-      check_index %0, 64 name='tile' axis=0
       store %0, %x @tile
 """
 
@@ -16,7 +15,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from lanewise._compiler.analysis import Lanes
-from lanewise._compiler.ir import Const, Effect, Function, Op, Value, ops
+from lanewise._compiler.ir import TRUE, Const, Effect, Function, Op, Value, ops
 from lanewise._compiler.passes.rewriter import Rewriter
 
 
@@ -30,13 +29,18 @@ class _Folder(Rewriter):
         self.lanes = Lanes(function)
         self.ranges = self.lanes.ranges
 
+    def is_in_bounds(self, check: Op) -> bool:
+        """Unlike a proof, this knows an index's value on each thread, however it is computed."""
+        index, size = check.operands
+        form = self.lanes[index]
+        low, high = (form.offsets.min(), form.offsets.max()) if form.exact else self.ranges[index]
+        return bool(low >= 0 and int(high) + check.attrs.get("count", 1) <= self.ranges[size].low)
+
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Value]:
-        if op.kind is ops.ASSERT:
+        if op.kind is ops.ASSERT and operands[0] == TRUE:
             return ()
-        if op.kind is ops.CHECK_INDEX:
-            index, size = (self.ranges[operand] for operand in op.operands)
-            if index.low >= 0 and index.high < size.low:
-                return ()
+        if op.kind is ops.CHECK_INDEX and self.is_in_bounds(op):
+            return (TRUE,)
         if op.kind.effect is Effect.NONE and not op.regions and not op.results[0].dtype.is_float:
             (result,) = op.results
             low, high = self.ranges[result]

@@ -36,7 +36,7 @@ def _moves_known_element(op: Op) -> bool:
     if op.kind not in (ops.LOAD, ops.STORE):
         return False
     access = op.access
-    if access.array.space != "local" or access.count > 1:
+    if access.array.space != "local" or access.count > 1 or op.guard:
         return False
     axes = zip(access.indices, access.array.static_shape, strict=True)
     return all(isinstance(index, Const) and 0 <= index.number < size for index, size in axes)

@@ -1,7 +1,8 @@
 """Merging accesses to neighbouring shared elements into vectors.
 
 The assembler would merge them anyway if the layout allowed it. Doing so first means that the
-layout is chosen for the accesses that the hardware really makes. With `%i` known to be even:
+layout is chosen for the accesses that the hardware really makes. Guarded loads from global memory
+are merged too, since nothing later can. With `%i` known to be even:
 
     before                     after
     %0: f32 = load %i @tile    %0: f32, %1: f32 = load %i @tile count=2
@@ -15,10 +16,11 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from lanewise._compiler.analysis import Lanes
-from lanewise._compiler.ir import Array, Attributes, Effect, Function, Op, Region, Value, ops
+from lanewise._compiler.ir import Array, Attributes, Const, Effect, Function, Op, Region, Value, ops
 from lanewise._compiler.passes.peephole import split_index
 from lanewise._compiler.passes.rewriter import Rewriter
 from lanewise._compiler.passes.vectors import proved_alignment, widest_vector
+from lanewise._dtypes import i64
 
 Run = list[Op]  # accesses to consecutive elements, lowest first
 
@@ -38,6 +40,7 @@ class _GroupKey(NamedTuple):
 
     array: Array
     stores: bool
+    guard: Value | None
     indices: tuple[Value | None, ...]  # the last one is without its constant term
 
 
@@ -50,16 +53,19 @@ def _groups(region: Region) -> Iterator[dict[int, Op]]:
     last_was_store: dict[Array, bool] = {}
     for op in region.ops:
         if op.kind not in (ops.LOAD, ops.STORE):
-            if op.regions or op.accesses or op.kind.effect is Effect.WRITE:
+            has_effect = op.kind.effect is Effect.WRITE and op.kind not in ops.CHECKS
+            if op.regions or op.accesses or has_effect:
                 yield from open_groups.values()
                 open_groups = {}
             continue
         access = op.access
         array, stores, is_single = access.array, access.rule.writes, access.count == 1
-        if array.space != "shared":
+        if array.space == "global" and stores:  # it may overlap any other global array
+            yield from [open_groups.pop(x) for x in [*open_groups] if x.array.space == "global"]
+        if array.space != "shared" and not _is_guarded_global_load(op):
             continue
         variable, constant = split_index(access.indices[-1])
-        key = _GroupKey(array, stores, (*access.indices[:-1], variable))
+        key = _GroupKey(array, stores, op.guard, (*access.indices[:-1], variable))
         # A load can only close groups of stores, and only the array's last access can leave one.
         if stores or last_was_store.get(array):
             for other, group in list(open_groups.items()):
@@ -71,6 +77,12 @@ def _groups(region: Region) -> Iterator[dict[int, Op]]:
         if is_single:
             open_groups.setdefault(key, {}).setdefault(constant, op)
     yield from open_groups.values()
+
+
+def _is_guarded_global_load(op: Op) -> bool:
+    array = op.access.array
+    is_contiguous = array.space == "global" and array.strides[-1:] == (Const(i64, 1),)
+    return op.kind is ops.LOAD and op.guard is not None and is_contiguous and array.small
 
 
 def _aligned_runs(group: dict[int, Op], lanes: Lanes) -> Iterator[Run]:
@@ -110,6 +122,9 @@ class _Merger(Rewriter):
             start = (self.builder.term(last) - run.index(op)).value
             data = self.new(value for member in run for value in member.access.data)
             attrs: Attributes = {"array": op.access.array, "count": len(run)}
+            if op.guard:
+                data.append(operands[-1])
+                attrs["guarded"] = True
             loaded = self.builder.emit(op.kind, [*leading, start, *data], attrs)
             results = (result for member in run for result in member.results)
             self.replacements.update(zip(results, loaded, strict=True))

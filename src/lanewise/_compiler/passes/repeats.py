@@ -30,7 +30,7 @@ def _key(load: Op, indices: Sequence[Value]) -> Hashable:
 
 def _writes(op: Op) -> bool:
     """Whether memory may change. A barrier, a fence or an atomic may show another's write."""
-    return op.kind.effect is Effect.WRITE
+    return op.kind.effect is Effect.WRITE and op.kind not in ops.CHECKS
 
 
 class _LoadMerger(Rewriter):

@@ -10,6 +10,7 @@ device or None, the subscript, and the kernel.
 
 from __future__ import annotations
 
+from lanewise._core.faults import FAULT_SLOTS
 from lanewise._jit.native.objects import ITEMS, LENGTH, is_tuple, item, new_reference
 from lanewise._jit.native.reading import (
     MAX_FACTS,
@@ -25,6 +26,8 @@ from lanewise._jit.native.reading import (
 from lanewise._jit.native.records import MAX_PARAMETERS
 from lanewise._jit.native.repeating import follow
 from lanewise._jit.native.translation import Word, c, int32, stack
+
+_FAULT_SLOTS = len(FAULT_SLOTS)
 
 
 def subscript(_self: Word, request: Word) -> Word:
@@ -72,7 +75,7 @@ def _attempt(request: Word, values: Word, count: Word) -> Word:
     found[Found.GRID] = sizes
     found[Found.STREAM] = UNKNOWN if stream == c._Py_NoneStruct else c.PyLong_AsVoidPtr(stream)
     found[Found.TENSORS_HAVE_A_STREAM] = False
-    found[Found.SLOTS] = stack(MAX_SLOTS)
+    found[Found.SLOTS] = stack(MAX_SLOTS + _FAULT_SLOTS)
     found[Found.SLOT_COUNT] = 0
     found[Found.EXTENTS] = stack(2 * MAX_PARAMETERS)
     found[Found.ARRAY_COUNT] = 0

@@ -9,21 +9,22 @@ from __future__ import annotations
 import struct
 from collections.abc import Sequence
 
-from lanewise._compiler.frontend.captures import Captures
 from lanewise._jit.native.records import LaunchPlan
+from lanewise._jit.variants import Variants
 from lanewise._runtime import frameworks
 from lanewise._runtime.frameworks.interface import Autograd, ForeignArray
 from lanewise._runtime.host_code.prologue import WithPrologue
-from lanewise._runtime.interface import DirectLaunch, Launcher
+from lanewise._runtime.interface import DirectLaunch
 from lanewise._runtime.streams.launcher import StreamLauncher
 from lanewise._runtime.streams.lifetimes import GpuMemory
 from lanewise._runtime.views import View
 
 
-def make_plan(
-    launcher: Launcher, direct: DirectLaunch, captures: Captures, views: Sequence[View]
-) -> LaunchPlan:
+def make_plan(variants: Variants, views: Sequence[View]) -> LaunchPlan:
     """A plan for launches whose arrays have owners of the same classes as those of `views`."""
+    launchers, table = dict(variants.launchers), variants.premises.table
+    directs: dict[int, DirectLaunch] = {n: getattr(x, "direct") for n, x in launchers.items()}  # noqa: B009
+    launcher = next(iter(launchers.values()))
     enqueuer = launcher.launcher if isinstance(launcher, WithPrologue) else launcher
     assert isinstance(enqueuer, StreamLauncher)
     device = enqueuer.device
@@ -51,11 +52,12 @@ def make_plan(
 
     signs = frameworks.signs(platform, device._ordinal, [view.owner for view in views])
     return LaunchPlan(
-        direct=struct.pack(f"{len(direct)}Q", *direct),
-        unchanged=captures.unchanged,
+        premises=struct.pack(f"{len(table)}q", *table),
+        directs={broken: struct.pack(f"{len(x)}Q", *x) for broken, x in directs.items()},
+        unchanged=variants.captures.unchanged,
         signs=((in_flight.__len__, 0), *signs),
         flags=tuple((n, autograd.gradient_flag) for autograd in outputs for n in outputs[autograd]),
         review=review,
         marks=tuple((autograd.write_marker(), tuple(outputs[autograd])) for autograd in outputs),
-        launcher=launcher,
+        launchers=launchers,
     )

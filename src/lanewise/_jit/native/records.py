@@ -29,7 +29,8 @@ class Role(enum.IntEnum):
 class LaunchPlan(NamedTuple):
     """How to repeat a launch, and when that is right. Arrays are known by their positions."""
 
-    direct: bytes  # a packed `DirectLaunch`
+    premises: bytes  # a packed table of them
+    directs: dict[int, bytes]  # a packed `DirectLaunch` for each set of broken premises
     unchanged: Callable[[], bool]  # whether the host values that the kernel read are as they were
     # The launch goes ahead if every sign holds and no flag is set. A flag is an array's position
     # and an attribute of its owner, such as (2, "requires_grad").
@@ -39,7 +40,7 @@ class LaunchPlan(NamedTuple):
     review: Callable[[int, list[ForeignArray]], bool]
     # For each autograd, its function that marks arrays as written, and the arrays to give it.
     marks: tuple[tuple[Callable[[list[ForeignArray]], None], tuple[int, ...]], ...]
-    launcher: object  # which keeps the code loaded
+    launchers: object  # which keep the code loaded
 
 
 class Native(NamedTuple):

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from lanewise._core.faults import NEXT_TICKET
 from lanewise._jit.native.objects import LENGTH, gives, item, new_reference
 from lanewise._jit.native.reading import UNKNOWN, Found
 from lanewise._jit.native.records import LaunchPlan
 from lanewise._jit.native.translation import Word, c, int32, positions_in, stack
+from lanewise._jit.premises import FIRST_VARIABLES, broken_premises
 from lanewise._runtime.interface import DirectLaunch
 
 _PLAN, _DIRECT = map(positions_in, (LaunchPlan, DirectLaunch))
@@ -16,13 +18,43 @@ def follow(plan: Word, found: Word) -> Word:
     if found[Found.STREAM] == UNKNOWN:
         found[Found.STREAM] = 0
     launched = False
-    if _holds(plan, found) and _mark_written(plan, found):
-        direct = c.PyBytes_AsString(item(plan, _PLAN.direct))
+    direct = _choose(plan, found)
+    if direct and _holds(plan, found) and _mark_written(plan, found):
+        _add_slots(direct, found)
         thread = c.PyEval_SaveThread()  # the driver blocks while its queue is full
         launched = _enqueue_in_context(direct, found)
         c.PyEval_RestoreThread(thread)
     c.Py_DecRef(plan)
     return launched
+
+
+def _choose(plan: Word, found: Word) -> Word:
+    """The code for the premises that this launch meets, if it is loaded and no fault is pending."""
+    table = c.PyBytes_AsString(item(plan, _PLAN.premises))
+    variables = stack(FIRST_VARIABLES + table[0])
+    broken = broken_premises(table, found[Found.SLOTS], found[Found.GRID], variables)
+    key = c.PyLong_FromLongLong(broken)
+    packed = key and c.PyDict_GetItem(item(plan, _PLAN.directs), key)
+    c.Py_DecRef(key)
+    direct = packed and c.PyBytes_AsString(packed)
+    return 0 if not direct or direct[_DIRECT.fault_word][0] else direct
+
+
+def _add_slots(direct: Word, found: Word) -> Word:
+    """Append the derived slots and those for faults. The GIL keeps tickets apart."""
+    if direct[_DIRECT.prologue]:
+        direct[_DIRECT.prologue](found[Found.SLOTS])
+    count = found[Found.SLOT_COUNT] + direct[_DIRECT.derived]
+    if direct[_DIRECT.fault_number]:
+        slots = found[Found.SLOTS] + 8 * count
+        ticket = direct[_DIRECT.fault_ticket]
+        ticket[0] = ticket[0] + NEXT_TICKET
+        slots[0] = direct[_DIRECT.fault_latch]
+        slots[1] = direct[_DIRECT.fault_record]
+        slots[2] = direct[_DIRECT.fault_number] | ticket[0]
+        count += 3
+    found[Found.SLOT_COUNT] = count
+    return count
 
 
 def _holds(plan: Word, found: Word) -> Word:
@@ -94,7 +126,7 @@ def _enqueue_in_context(direct: Word, found: Word) -> Word:
 
 
 def _enqueue(direct: Word, found: Word) -> Word:
-    count = found[Found.SLOT_COUNT] + direct[_DIRECT.derived]
+    count = found[Found.SLOT_COUNT]
     pointers = stack(count)
     capturing = stack(1)
     grid = found[Found.GRID]
@@ -102,8 +134,6 @@ def _enqueue(direct: Word, found: Word) -> Word:
     # A graph needs its code and its arrays kept, which the plain path sees to.
     if stream and (int32(direct[_DIRECT.is_capturing](stream, capturing)) or int32(capturing[0])):
         return False
-    if direct[_DIRECT.prologue]:
-        direct[_DIRECT.prologue](found[Found.SLOTS])
     for i in range(count):
         pointers[i] = found[Found.SLOTS] + 8 * i
     status = direct[_DIRECT.launch](

@@ -12,7 +12,6 @@ from typing import Any
 
 from lanewise import _dtypes as dtypes
 from lanewise._compiler.frontend.annotations import Annotation, ConstSpec
-from lanewise._compiler.frontend.captures import Captures
 from lanewise._compiler.frontend.fingerprints import fingerprint
 from lanewise._core.critical import python_stages
 from lanewise._core.errors import DeviceError
@@ -25,9 +24,9 @@ from lanewise._jit.arguments.numbers import NUMBER
 from lanewise._jit.native.plans import make_plan
 from lanewise._jit.native.records import MAX_PARAMETERS, Native, Reader, Role
 from lanewise._jit.tables import BoundedTable
+from lanewise._jit.variants import Variants
 from lanewise._runtime import frameworks, views
 from lanewise._runtime.host_code import linker
-from lanewise._runtime.interface import Launcher
 
 # Loading the launcher from the disk cache takes about as long as this many plain launches.
 LAUNCHES_BEFORE_BUILDING = 1000
@@ -58,16 +57,13 @@ class Shortcuts:
         self.native: Native | None = None
         self._signature, self._resume = signature, resume
 
-    def learn(
-        self, key: object, arguments: Arguments, launcher: Launcher, captures: Captures
-    ) -> None:
+    def learn(self, key: object, arguments: Arguments, variants: Variants) -> None:
         """Record a launch that has succeeded, and for which `attempt` gave `key`."""
         if self.native is None and next(_launches) < LAUNCHES_BEFORE_BUILDING:
             return
         if not _READABLE_KINDS.issuperset([kind for kind, _ in arguments.known]):
             return
-        direct = getattr(launcher, "direct", None)
-        if direct is None or any(x.gpu is None or x.borrowed for x in arguments.views):
+        if not variants.are_direct or any(x.gpu is None or x.borrowed for x in arguments.views):
             return
         native = self.native = self.native or self._prepare()
         if native is None:
@@ -76,7 +72,7 @@ class Shortcuts:
             if type(value) not in _readers and (framework := frameworks.of(value)):
                 _readers[type(value)] = _reader(framework, type(value))
         if key is not None:
-            native.plans[key] = make_plan(launcher, direct, captures, arguments.views)
+            native.plans[key] = make_plan(variants, arguments.views)
 
     def _prepare(self) -> Native | None:
         with python_stages:

@@ -175,7 +175,7 @@ class _HipLauncher(StreamLauncher):
     def enqueue(self, grid: Dim3, slots: list[object], stream: int) -> None:
         executable, pointers = self.executable, self.pointers if self.executable.slots else None
         with self.lock:
-            self.pack_into(self.arguments, 0, *slots, *self.fault_slots)
+            self.pack_into(self.arguments, 0, *slots, *self.faults.for_launch(self.fault_slots))
             status = api.runtime().hipModuleLaunchKernel(
                 self.function, *grid, *executable.block, 0, stream, pointers, None
             )

@@ -18,8 +18,8 @@ import numpy as np
 from lanewise._backends.cpu.abi import SCRATCH_ALIGNMENT, State
 from lanewise._backends.cpu.driver import workers
 from lanewise._core.errors import DeviceError, LaunchError
+from lanewise._core.faults import FaultSite
 from lanewise._core.targets import Dim3, Target
-from lanewise._runtime.faults import FaultSite
 from lanewise._runtime.frameworks import dlpack_abi
 from lanewise._runtime.host_code import linker
 from lanewise._runtime.interface import Allocation, Device, Executable, Launcher, PrintSite

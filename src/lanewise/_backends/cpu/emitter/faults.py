@@ -1,13 +1,15 @@
-"""Index checks on the CPU, and stopping a launch when one fails."""
+"""Checks on the CPU, and stopping a launch when one fails."""
 
 from __future__ import annotations
+
+from collections.abc import Sequence
 
 import numpy as np
 
 from lanewise._backends.cpu.abi import State
 from lanewise._backends.cpu.emitter.arithmetic import ArithmeticEmitter
 from lanewise._backends.llvm.writer import Reg, integer, mangled
-from lanewise._compiler.ir import Function, Op
+from lanewise._compiler.ir import Function, Op, ops
 
 STATE = Reg("%state", "ptr")
 STOP = "stop"  # the label, in every function, that ends this worker's share of the launch
@@ -17,7 +19,7 @@ MAX_SPREAD = 1 << 30
 
 
 class FaultEmitter(ArithmeticEmitter):
-    """Adds `check_index`."""
+    """Adds `check_index` and `assert`."""
 
     def __init__(self, function: Function) -> None:
         super().__init__(function)
@@ -36,15 +38,30 @@ class FaultEmitter(ArithmeticEmitter):
         failed = self.compute(f"load atomic i64, {flag} monotonic, align 8", "i64")
         self.jump_if(self.binary("icmp ne", failed, 0), STOP)
 
-    def emit_check_index(self, op: Op) -> None:
+    def emit_assert(self, op: Op) -> None:
+        (holds,) = op.operands
+        if self.is_uniform(holds):
+            fails = self.binary("xor", self.held(holds), -1)
+        else:
+            fails = self.any_of(self.active(self.binary("xor", self.vector(holds), -1)))
+        with self.when(fails, then_go_to=STOP):
+            self.report(op, integer(0))
+
+    def emit_check_index(self, op: Op) -> Sequence[Reg]:
+        self.check_index(op)
+        return [integer(1, "i1")]
+
+    def check_index(self, op: Op) -> None:
         """Comparisons are unsigned, so that a negative index counts as too large."""
         index, size = op.operands
         limit, steps = self.held(size), self.steps(index)
+        if spare := op.attrs.get("count", 1) - 1:
+            limit = self.intrinsic("usub.sat", limit, integer(spare, limit.element))
         if steps is None or np.ptp(steps) >= MAX_SPREAD:
             self.check_each_lane(op, self.vector(index), limit)
         elif self.is_uniform(index):
             with self.when(self.binary("icmp uge", self.held(index), limit), then_go_to=STOP):
-                self.report(op, self.held(index), limit)
+                self.report(op, self.held(index))
         elif self.mask is None:
             first, last = sorted([int(steps.argmin()), int(steps.argmax())])
             self.check_ends(op, self.on_lane(index, first), self.on_lane(index, last), limit)
@@ -66,16 +83,17 @@ class FaultEmitter(ArithmeticEmitter):
         else:
             fails = self.binary("icmp ne", stray_lanes(), 0)
         with self.when(fails, then_go_to=STOP):
-            self.report(op, self.extract(indices, self.lowest_lane(stray_lanes())), limit)
+            self.report(op, self.extract(indices, self.lowest_lane(stray_lanes())))
 
     def check_ends(self, op: Op, first: Reg, last: Reg, limit: Reg) -> None:
         """Check two lanes' indices, between which all the others lie, with a single branch."""
         worst = self.intrinsic("umax", first, last)
         with self.when(self.binary("icmp uge", worst, limit), then_go_to=STOP):
             first_is_stray = self.binary("icmp uge", first, limit)
-            self.report(op, self.select(first_is_stray, first, last), limit)
+            self.report(op, self.select(first_is_stray, first, last))
 
-    def report(self, op: Op, index: Reg, size: Reg) -> None:
+    def report(self, op: Op, index: Reg) -> None:
+        size = self.held(op.operands[1]) if op.kind is ops.CHECK_INDEX else integer(0)
         words = [self.convert("sext", x, "i64") for x in (index, size)]
         args = ", ".join(map(str, [STATE, self.site(op), *words, self.block_number]))
         self.do(f"call void @lanewise.report({args})")

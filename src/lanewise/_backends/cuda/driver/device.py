@@ -159,6 +159,7 @@ class _CudaLauncher(StreamLauncher):
             fault_latch=self.channel.latch,
             fault_record=self.channel.record,
             fault_number=self.fault_slots[-1] if self.fault_slots else 0,
+            fault_ticket=ctypes.addressof(self.faults.ticket),
             fault_word=self.channel.record_on_host,
         )
 
@@ -175,7 +176,7 @@ class _CudaLauncher(StreamLauncher):
         executable, pointers = self.executable, ctypes.addressof(self.pointers)
         stream = stream or LEGACY_STREAM
         with self.lock:
-            self.pack_into(self.arguments, 0, *slots, *self.fault_slots)
+            self.pack_into(self.arguments, 0, *slots, *self.faults.for_launch(self.fault_slots))
             (status,) = self.driver.cuLaunchKernel(
                 self.function,
                 *grid,

@@ -8,13 +8,14 @@ from functools import cached_property
 
 from lanewise import _dtypes as dtypes
 from lanewise._backends.cuda.emitter import permutes, unrolled
+from lanewise._backends.cuda.emitter.guarded import predicated_load
 from lanewise._backends.cuda.emitter.lines import LineTable
 from lanewise._backends.cuda.emitter.packed import PackedEmitter
 from lanewise._backends.interface import Module, symbol
 from lanewise._backends.llvm.gpu import GLOBAL, SHARED, Field
 from lanewise._backends.llvm.writer import Reg, element_type, integer
 from lanewise._compiler.analysis.liveness import count_uses
-from lanewise._compiler.ir import Kind, Op, Region, Value, ops
+from lanewise._compiler.ir import ArrayAccess, Kind, Op, Region, Value, ops
 from lanewise._core.errors import CompileError
 from lanewise._core.targets import VECTOR_BYTES, place_shared
 
@@ -191,6 +192,10 @@ class NvptxEmitter(PackedEmitter):
         self.call("llvm.nvvm.membar.cta", [])
 
     # Memory
+
+    def read_guarded(self, access: ArrayAccess, guard: Reg) -> Reg:
+        is_unchanging = access.array in self.unchanging
+        return predicated_load(self, access, self.address(access), guard, is_unchanging)
 
     def emit_prefetch(self, op: Op, wanted: Reg, address: Reg) -> None:
         with self.when(wanted):

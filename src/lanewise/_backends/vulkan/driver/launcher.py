@@ -101,7 +101,7 @@ class VulkanLauncher:
             raise LaunchError("a launch on Vulkan takes no stream; remove it")
         self.faults.raise_pending(NOT_RUN)
         run = self.run_and_print if self.prints else self.enqueue
-        slots = [*slots, *self.fault_slots]
+        slots = [*slots, *self.faults.for_launch(self.fault_slots)]
         if all(view.gpu is not None for view in views):
             run(grid, slots)
             if self.prints:  # it has been waited for

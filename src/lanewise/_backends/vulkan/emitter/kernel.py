@@ -304,7 +304,7 @@ class SpirvEmitter(MemoryWriter):
 
     def emit_print(self, op: Op, *args: Id) -> None:
         """Append the print's number and its values to the log, which the host formats later."""
-        words = [self.number(self.prints.index(op) + 1, u64)]
+        words = [self.number(len(self.function.checks) + self.prints.index(op) + 1, u64)]
         for value, x in zip(op.operands, args, strict=True):
             wide = f64 if value.dtype.is_float else u64
             words.append(self.reinterpret(self.cast(x, value.dtype, wide), wide, u64))

@@ -2,12 +2,13 @@
 
 A GPU kernel that may fault takes three more slots, after all its others:
 
-    the latch     the address of one u32 in the device's memory, which is zero until a fault
+    the latch     the address of 1 + `TICKETS` u32 in the device's memory, all zero until a fault
     the record    the address of the i64 words of `FaultWord`, in the host's memory
-    its number    which is not zero, and tells the host whose sites the record names
+    the launch    the kernel's number, which is not zero; and in the high half, a new ticket
 
-The thread that turns the latch from zero to one writes the record. Loops that might otherwise
-never end watch the latch. So the host learns of a fault by reading its own memory.
+The thread that turns the latch's first word from zero to one writes the record. So the host learns
+of a fault by reading its own memory. A faulty thread also marks the word that its ticket chooses.
+Loops that might now never end watch that one, and so no other launch is cut short.
 """
 
 from __future__ import annotations
@@ -19,7 +20,9 @@ from typing import Literal, TypeAlias
 from lanewise._core.errors import LaunchError
 from lanewise._core.targets import Dim3
 
-FAULT_SLOTS = ("Q", "Q", "q")
+FAULT_SLOTS = ("Q", "Q", "Q")
+TICKETS = 1024
+NEXT_TICKET = 1 << 32  # what a launch adds to the last one's third slot
 
 FaultKind: TypeAlias = Literal["index", "assert", "division"]
 
@@ -53,6 +56,8 @@ class FaultSite:
 
     def error(self, index: int, size: int, block: Dim3, consequence: str) -> LaunchError:
         """The error for a fault here. `consequence` is a sentence on what became of the launch."""
+        if 0 <= index < size:  # it starts a run of elements, which goes past the end
+            index = size
         cause = {
             "index": f"index {index} is out of bounds for axis {self.axis} of `{self.subject}`, "
             f"which has size {size}",
