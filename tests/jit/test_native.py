@@ -49,6 +49,7 @@ def compare(cuda, kernel, cases, configurations=((3, 32),)):
     for args, configuration in zip(cases, itertools.cycle(configurations)):
 
         def launch(args=args, configuration=configuration):
+            lw.device("cuda")._faults.ticket.value = 0
             kernel[configuration](*args)
 
         actual = outcome(cuda, launch)

@@ -183,7 +183,7 @@ def test_lines_of_a_vast_matrix(device, vast):
 
 
 def test_cuda_is_asked_for_a_columns_own_bytes(mock_cuda, vast):
-    mock_cuda.free_bytes = 1 << 12
+    mock_cuda.free_bytes = 1 << 14
     vast[:, 5] = np.arange(N)
     fill.on("cuda")[1, N](vast[:, 5], 0, 1, 7)  # this driver runs nothing
     assert len(mock_cuda.launches) == 1

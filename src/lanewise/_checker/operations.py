@@ -100,6 +100,10 @@ class Operations:
 
     run_prefetch = run_assert
 
+    def run_check_index(self, op: Op, operands: Tables, mask: Table) -> Tables:
+        index, size = operands
+        return ((index >= 0) & (index <= size - op.attrs.get("count", 1)),)
+
     def run_print(self, op: Op, operands: Tables, mask: Table) -> None:
         if self.memory.is_rehearsal:
             return

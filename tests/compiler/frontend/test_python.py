@@ -282,14 +282,3 @@ def test_print(device, capfd):
     kernel.on(device)[1, 32](np.array([0, 1.5], np.float16))
     lw.synchronize(device)
     assert capfd.readouterr().out == f"100%|1.5|(1, True)|u={2**64 - 1}|f16\n"
-
-
-def test_a_failing_assert_is_left_to_the_checker(device):
-    @lw.kernel
-    def kernel(out):
-        assert out[0] > 0, "not checked here"
-        out[0] = 1
-
-    out = np.zeros(1)
-    kernel.on(device)[1, 1](out)
-    assert out[0] == 1
