@@ -76,6 +76,13 @@ def any_pipeline_device(request):
     return request.param
 
 
+@pytest.fixture(params=GPUS, ids=_label)
+def gpu(request):
+    """Each GPU that is present. The test fails if it leaves a fault pending."""
+    yield request.param
+    lw.synchronize(request.param)
+
+
 @pytest.fixture
 def cuda():
     try:

@@ -1,42 +1,14 @@
-"""The host's end of faults. A kernel here fills in the record by hand, so no check is involved."""
+"""The host's end of faults."""
 
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from backends.cuda.mock import Elsewhere
+from runtime.reporting import reporter
 from support import make_kernel
 
 import lanewise as lw
-from lanewise import atomic
-from lanewise._core.faults import FAULT_SLOTS, FaultSite
-from lanewise._runtime.interface import PrintSite
-
-SITES = PrintSite(("",), ()), FaultSite("index", "table", 1, "the place")
-
-
-@lw.kernel
-def report(latch, record, number, site):
-    if atomic.exchange(latch, 0, 1) == 0:
-        record[0], record[1], record[2], record[3] = number, site, -5, 7
-        record[4], record[5], record[6] = 1, 2, 3
-
-
-@pytest.fixture
-def gpu(device):
-    if device._faults is None:
-        pytest.skip("a launch on the CPU raises its own faults")
-    return device
-
-
-def reporter(device, site=1):
-    """A launch that reports a fault at `site` of a kernel called `culprit`."""
-    latch, record, number = device._faults.enrol("culprit", SITES)
-    arrays = (
-        Elsewhere(latch, (1,), (1,), lw.u32, gpu=device.name),
-        Elsewhere(record, (7,), (1,), lw.i64, gpu=device.name),
-    )
-    return lambda: report.on(device)[4, 32](*arrays, number, site)
+from lanewise._core.faults import FAULT_SLOTS
 
 
 def test_each_fault_is_raised_once_with_all_that_its_record_holds(gpu):
@@ -72,5 +44,4 @@ def test_a_launcher_appends_the_fault_slots(gpu, monkeypatch):
     kernel = make_kernel("out, a, b, c", "lw.store(out, 0, (a, b)), lw.store(out, 2, (c,))")
     monkeypatch.setattr(gpu, "_load", load_with_fault_slots)
     kernel.on(gpu)[1, 1](out := np.zeros(3, np.int64), *[np.int64(0)] * 3)
-    out[2] %= 1 << 32  # the rest is the launch's ticket
     assert out.tolist() == [*loaded[-1].fault_slots] and out.all()

@@ -77,5 +77,5 @@ def _by_events(run: Work, reset: Work, device: CudaDevice, repeats: int) -> list
             call("cuEventRecord", before, LEGACY_STREAM)
             run()
             call("cuEventRecord", after, LEGACY_STREAM)
-        call("cuStreamSynchronize", LEGACY_STREAM)
+        device._wait(0)
         return [call("cuEventElapsedTime", *pair) / 1e3 for pair in pairs]

@@ -9,8 +9,9 @@ import os
 import sys
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import NamedTuple
 
 from lanewise._core.errors import DeviceError, LaunchError
@@ -43,6 +44,37 @@ class _Kernel(NamedTuple):
     sites: Sequence[object]
 
 
+class Fault(NamedTuple):
+    """What a record held."""
+
+    words: Sequence[int]
+    kernel: str  # as messages call it
+    site: FaultSite | None
+
+    def error(self, consequence: str) -> LaunchError:
+        _, _, index, size, x, y, z = self.words
+        if self.site is None:
+            return LaunchError(f"a check failed, and its record is damaged\n{consequence}")
+        return self.site.error(index, size, (x, y, z), consequence)
+
+
+def was_pending(error: BaseException) -> bool:
+    """Whether this is a fault from `raise_pending`, for which the call may not be to blame."""
+    return "_was_pending" in vars(error)
+
+
+class _ExitHandler:
+    """Runs in its turn, and again when `atexit` drops it, which is after every other handler."""
+
+    def __init__(self, run: Callable[[], None]) -> None:
+        self._run = run
+
+    def __call__(self) -> None:
+        self._run()
+
+    __del__ = __call__
+
+
 class FaultChannel(ABC):
     """One GPU's faults. It takes no memory until it is opened."""
 
@@ -57,7 +89,8 @@ class FaultChannel(ABC):
         self._kernels: dict[int, _Kernel] = {}
         self._unloaded: dict[int, _Kernel] = {}  # the one that the record names, if it is gone
         self._may_fault = False
-        self._collected: tuple[_Kernel | None, list[int]] = None, []
+        self._reports_at_exit = True
+        self._fault: Fault | None = None  # from when it is read until it is raised
 
     @abstractmethod
     def _allocate(self) -> ChannelAddresses:
@@ -71,6 +104,17 @@ class FaultChannel(ABC):
     def _clear_latch(self, address: int) -> None:
         """Set the latch to zero before returning, also without spoiling a capture."""
 
+    @abstractmethod
+    def _another(self) -> FaultChannel:
+        """A new channel on the same GPU."""
+
+    @cached_property
+    def for_trials(self) -> FaultChannel:
+        """A second channel, for launches whose faults are not the program's."""
+        channel = self._another()
+        channel._reports_at_exit = False
+        return channel
+
     def open(self) -> ChannelAddresses:
         """The latch and the record, which are made at the first call."""
         if self._addresses is None:
@@ -83,7 +127,7 @@ class FaultChannel(ABC):
         self._clear_latch(addresses.latch)
         ctypes.memset(addresses.record_on_host, 0, RECORD_BYTES)
         self.record = _Record.from_address(addresses.record_on_host)
-        atexit.register(self._report_at_exit)
+        atexit.register(_ExitHandler(self._report_at_exit))
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self.detach)
         return addresses
@@ -113,48 +157,51 @@ class FaultChannel(ABC):
 
     def raise_pending(self, outcome: str) -> None:
         """Raise and clear the fault, if there is one. Only then does this wait."""
-        if not self.record[0]:
-            return
+        if self.record[0] and (fault := self.collect()):
+            error = self._error(fault, outcome)
+            vars(error)["_was_pending"] = True
+            raise error
+
+    def collect(self) -> Fault | None:
+        """Take the pending fault. Of several threads that try, one gets it."""
         with self._lock:
-            if not self.record[0]:  # another thread has raised it
-                return
+            if not self.record[0]:
+                return None
             # Spinning blocks need the latch until they have left, and the record may be partial.
             self._wait_until_idle()
-            self._read()
+            # If it has been read already, Ctrl-C stopped the clearing, or Python is exiting.
+            fault = self._fault = self._fault or self._read()
+            mark = ctypes.c_uint8.from_buffer(self.record, _CLEARING_BYTE)
             self.record[0] = _CLEARING
             self._clear_latch(self.open().latch)
-            ctypes.c_uint8.from_buffer(self.record, _CLEARING_BYTE).value = 0
-            raise self._error(outcome)
+            mark.value, self._fault = 0, None
+            return fault
 
-    def _read(self) -> None:
+    def _read(self) -> Fault:
         words = self.record[:]
-        number = words[FaultWord.KERNEL]
-        if number != _CLEARING:  # otherwise it has been read, and Ctrl-C stopped the clearing
-            self._collected = self._kernels.get(number) or self._unloaded.get(number), words
+        number, position = words[FaultWord.KERNEL], words[FaultWord.SITE]
+        kernel = self._kernels.get(number) or self._unloaded.get(number)
+        if kernel is None:
+            return Fault(words, "a kernel", None)
+        site = kernel.sites[position] if 0 <= position < len(kernel.sites) else None
+        return Fault(words, f"`{kernel.name}`", site if isinstance(site, FaultSite) else None)
 
-    def _error(self, outcome: str) -> LaunchError:
-        kernel, words = self._collected
-        _, site, index, size, x, y, z = words
+    def _error(self, fault: Fault, outcome: str) -> LaunchError:
         launch = "an earlier launch" if outcome == NOT_RUN else "a launch"
-        consequence = (
-            f"This happened in {launch} of {f'`{kernel.name}`' if kernel else 'a kernel'} on "
-            f"{self._device}. What it wrote is unspecified, as is what the launches queued behind "
-            f"it or beside it wrote. {outcome}"
+        return fault.error(
+            f"This happened in {launch} of {fault.kernel} on {self._device}. What it wrote is "
+            f"unspecified, as is what the launches queued behind it or beside it wrote. {outcome}"
         )
-        found = kernel.sites[site] if kernel and 0 <= site < len(kernel.sites) else None
-        if not isinstance(found, FaultSite):
-            return LaunchError(f"a check failed, and its record is damaged\n{consequence}")
-        return found.error(index, size, (x, y, z), consequence)
 
     def _report_at_exit(self) -> None:
         """Print a fault that no call has raised. It stays pending for later exit handlers."""
-        if not self._may_fault:
+        if not (self._may_fault and self._reports_at_exit):
             return
         # Ctrl-C may be the user's way out of a kernel that never ends.
         if not isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
             with suppress(DeviceError):  # the record outlasts a device that has failed
                 self._wait_until_idle()
-        if self.record[0] and sys.stderr is not None:
-            self._read()
-            error = self._error("The program ended before any call could raise it.")
+        if self.record[0] and self._fault is None and sys.stderr is not None:
+            self._fault = self._read()
+            error = self._error(self._fault, "The program ended before any call could raise it.")
             print(f"lanewise.LaunchError: {error}", file=sys.stderr, flush=True)

@@ -11,6 +11,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from backends.amd.hip_mock import MockHip, mock_path
+from runtime.reporting import reporter
 from support import make_kernel
 
 import lanewise as lw
@@ -298,3 +299,18 @@ print(chosen(), libraries.load("amdhip64", (7, 6), {{}})._name)
     command = [sys.executable, "-c", script]
     done = subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True, text=True)
     assert done.stdout.split() == ["rocm", "torch", "loaded", str(copies[0])], done.stderr
+
+
+def test_a_fault_is_raised_once_and_spares_another_threads_capture(hip, copy):
+    device, a = lw.device("hip:1"), lw.zeros(64, lw.i32, "hip:1")
+    hip.capturing.value = FIRST
+    launch = reporter(device)
+    for lanes in (32, 64):
+        launch()
+        hip.calls.clear()
+        with pytest.raises(lw.LaunchError, match=r"(?s)index -5.*`culprit` on hip:1"):
+            copy.on(lw.device(device, subgroup_size=lanes))[1, 64](a, a)
+        assert not hip.named("hipModuleLaunchKernel") and hip.named("hipStreamDestroy")
+        assert {call.device for call in hip.calls} == {1}
+    copy[1, 64](a, a)
+    assert (hip.capturing.value, hip.capture_mode.value) == (FIRST, 0)

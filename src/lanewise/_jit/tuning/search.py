@@ -23,7 +23,9 @@ from lanewise._jit.programs import compiler_digest
 from lanewise._jit.timer import median_seconds
 from lanewise._jit.tuning.space import Space, Values
 from lanewise._jit.tuning.stand_ins import StandIns
+from lanewise._jit.tuning.trial_faults import TrialFaults
 from lanewise._runtime import Device
+from lanewise._runtime.fault_channel import was_pending
 
 _FIRST_REPEATS, _FINAL_REPEATS = 3, 15
 _FINAL_MARGIN = 1.25  # a candidate within this factor of the best in the first round is timed again
@@ -120,14 +122,19 @@ class Search:
     def _race(self, stand_ins: StandIns) -> tuple[Candidate, list[int]]:
         """The fastest candidate, and the numbers of those that compiled but failed to run."""
         time = partial(median_seconds, device=self._device, reset=stand_ins.reset)
-        first_round, faults = [], []
+        first_round, faults, trial_faults = [], [], TrialFaults(self._device)
         for candidate in self._candidates:
-            run = self._trial(candidate, stand_ins)
+            run = self._trial(candidate, stand_ins, trial_faults)
             try:
                 stand_ins.reset()
                 run()
-                first_round.append((time(run, repeats=_FIRST_REPEATS), candidate, run))
+                trial_faults.check()
+                seconds = time(run, repeats=_FIRST_REPEATS)
+                trial_faults.check()
+                first_round.append((seconds, candidate, run))
             except Error as error:
+                if was_pending(error):  # it is from one of the program's own launches
+                    raise
                 self._failures[candidate.number] = error
                 if not isinstance(error, CompileError):
                     faults.append(candidate.number)
@@ -138,9 +145,12 @@ class Search:
         if len(final) > 1:
             repeats = _FINAL_REPEATS if least * _FINAL_REPEATS < _FINAL_SECONDS else _FIRST_REPEATS
             final.sort(key=lambda entry: time(entry[1], repeats=repeats))
+            trial_faults.check()
         return final[0][0], faults
 
-    def _trial(self, candidate: Candidate, stand_ins: StandIns) -> Callable[[], None]:
+    def _trial(
+        self, candidate: Candidate, stand_ins: StandIns, faults: TrialFaults
+    ) -> Callable[[], None]:
         """A launch of `candidate` on the stand-ins, wherever in the arguments their arrays lie."""
         kernel, space, grid = self._kernel, self._space, candidate.grid
         values = space.kernel_values(self._arguments.values + space.settings[candidate.number])
@@ -149,7 +159,7 @@ class Search:
 
         def run() -> None:
             loaded = kernel._code_for(self._device, grid, candidate.block, arguments)
-            loaded.launcher(grid, arguments.slots, arguments.views, None)
+            faults.diverted(loaded.launcher)(grid, arguments.slots, arguments.views, None)
 
         return run
 

@@ -39,7 +39,8 @@ class StandIns:
     def __init__(self, device: Device, views: Sequence[View], written: Sequence[bool]) -> None:
         self._device = device
         self._copies: list[_Pair] = []
-        device._wait()  # so trials need not follow the arrays' streams
+        # Trials then need not follow the arrays' streams, and meet no earlier launch's fault.
+        device._wait()
         self.views = [view._replace(stream=0, borrowed=False) for view in views]
         for place in {None, device._gpu}:
             for group in overlap_groups(views, place):

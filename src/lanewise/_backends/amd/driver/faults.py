@@ -16,6 +16,9 @@ class HipFaults(FaultChannel):
         super().__init__(f"hip:{gpu.ordinal}")
         self._gpu = gpu
 
+    def _another(self) -> FaultChannel:
+        return HipFaults(self._gpu)
+
     def _allocate(self) -> ChannelAddresses:
         # The GPU does not cache coherent memory, so the host sees a record while kernels still run.
         flags = api.CONSTANTS["hipHostMallocMapped"] | api.CONSTANTS["hipHostMallocCoherent"]

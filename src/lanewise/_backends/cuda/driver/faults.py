@@ -25,6 +25,9 @@ class CudaFaults(FaultChannel):
         self._context = context
         self._page: PinnedPage | None = None
 
+    def _another(self) -> FaultChannel:
+        return CudaFaults(self._device, self._context)
+
     def _allocate(self) -> ChannelAddresses:
         with self._context.current():
             self._page = page = self._page or PinnedPage(_pin)

@@ -18,6 +18,9 @@ class VulkanFaults(FaultChannel):
         super().__init__(device)
         self._heap = heap
 
+    def _another(self) -> FaultChannel:
+        return VulkanFaults(self._device, self._heap)
+
     def _allocate(self) -> ChannelAddresses:
         heap = self._heap()
         latch = heap.allocate(LATCH_BYTES)
