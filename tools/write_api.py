@@ -28,7 +28,7 @@ this page.
 # Other classes come only from functions, so their constructors are private.
 CONSTRUCTED = {"Access", "Layout", "Swizzle", "SwizzledLayout", "XorMap"}
 # Public functions return these, so their members are public though their names are not.
-RETURNED = ["lanewise._jit.compiled:MemoryAccess"]
+RETURNED = ["lanewise._jit.checks:Check", "lanewise._jit.compiled:MemoryAccess"]
 
 
 class Entry(NamedTuple):

@@ -1,5 +1,6 @@
 """Bit counts and the integer functions of `math`, against Python's unbounded integers."""
 
+import itertools
 import math
 
 import numpy as np
@@ -78,13 +79,18 @@ def test_gcd_and_lcm_take_any_number_of_arguments(device):
 
 
 def test_counting(device):
-    n, k = (axis.ravel() for axis in np.mgrid[:80, :80])
-    n, k = np.append(n, [2**32, 2**62]), np.append(k, [2**32 - 2, 1])
-    found = run(device, {math.comb: (n, k), math.perm: (n, k % 80), math.factorial: (n % 80,)})
-    assert (found[math.perm] == wrapped(map(math.perm, n, k % 80), np.int64)).all()
-    assert (found[math.factorial] == wrapped(map(math.factorial, n % 80), np.int64)).all()
-    for result, exact in zip(found[math.comb].tolist(), map(math.comb, n, k), strict=True):
-        assert result == exact or exact >= 2**63
+    pairs = [*itertools.product(range(80), repeat=2), (2**32, 2), (2**62, 1)]
+    cases = {
+        math.comb: [*pairs, (2**32, 2**32 - 2)],
+        math.perm: pairs,
+        math.factorial: [(n,) for n in range(80)],
+    }
+    for function, arguments in cases.items():
+        small = [x for x in arguments if function(*x) < 2**63]
+        found = run(device, {function: tuple(np.array(small).T)})[function]
+        assert found.tolist() == [function(*x) for x in small]
+    with pytest.raises(lw.LaunchError, match="exceeds 64 bits"):
+        run(device, {math.factorial: (np.array([21]),)})
 
 
 @pytest.mark.parametrize("expression", ["3 ** n[0]", "math.isqrt(n[0])", "math.comb(5, n[0])"])

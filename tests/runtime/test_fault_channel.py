@@ -44,4 +44,5 @@ def test_a_launcher_appends_the_fault_slots(gpu, monkeypatch):
     kernel = make_kernel("out, a, b, c", "lw.store(out, 0, (a, b)), lw.store(out, 2, (c,))")
     monkeypatch.setattr(gpu, "_load", load_with_fault_slots)
     kernel.on(gpu)[1, 1](out := np.zeros(3, np.int64), *[np.int64(0)] * 3)
-    assert out.tolist() == [*loaded[-1].fault_slots] and out.all()
+    latch, record, number = loaded[-1].fault_slots
+    assert out.tolist() == [latch, record, number | gpu._faults.ticket.value] and out.all()

@@ -234,7 +234,8 @@ if not os.fork():
         fault()
     except lw.DeviceError:
         print("refused", flush=True)
-    sys.exit()
+    atexit._run_exitfuncs()
+    os._exit(0)  # Vulkan's validation layer cannot be shut down in a child
 print(os.wait()[1])
 collect()
 """

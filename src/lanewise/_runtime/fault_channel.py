@@ -190,7 +190,7 @@ class FaultChannel(ABC):
         launch = "an earlier launch" if outcome == NOT_RUN else "a launch"
         return fault.error(
             f"This happened in {launch} of {fault.kernel} on {self._device}. What it wrote is "
-            f"unspecified, as is what the launches queued behind it or beside it wrote. {outcome}"
+            f"unspecified, as is what the launches queued behind it wrote. {outcome}"
         )
 
     def _report_at_exit(self) -> None:

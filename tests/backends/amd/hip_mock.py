@@ -44,9 +44,9 @@ class MockHip:
         slot.value = ctypes.cast(self._observer, ctypes.c_void_p).value
         real = Compilation.load
 
-        def load(compilation, device):
+        def load(compilation, *arguments):
             self._compilation = compilation
-            return real(compilation, device)
+            return real(compilation, *arguments)
 
         monkeypatch.setattr(Compilation, "load", load)
         monkeypatch.setattr(api, "runtime", lambda: self.library)

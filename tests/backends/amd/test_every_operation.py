@@ -134,7 +134,7 @@ def test_every_operation_and_dtype(target):
     kernels += [kernel_for(dtype, target) for dtype in _dtypes.ALL]
     with pytest.raises(lw.CompileError, match="`print` is not available"):
         make_kernel("", "print(1)").compile(name, 64, subgroup_size=lanes)()
-    met = {ops.PRINT, ops.RESULTS}  # the second runs on the host
+    met = {ops.PRINT, ops.RESULTS, ops.CHECK_INDEX}  # the host runs the second; passes, the third
     for kernel in kernels:
         for function in (kernel._compilation.traced.function, kernel._function):
             met.update(op.kind for op in function.body.walk())

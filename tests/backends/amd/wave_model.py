@@ -16,6 +16,13 @@ from backends.amd.toolbox import build_library
 from lanewise._backends.cpu.driver.device import CpuDevice
 from lanewise._core import back_ends
 from lanewise._jit.pipeline import Compilation
+from lanewise._runtime.fault_channel import (
+    LATCH_BYTES,
+    RAN,
+    RECORD_BYTES,
+    ChannelAddresses,
+    FaultChannel,
+)
 
 GENERATIONS = {"gfx90a": 0, "gfx942": 0, "gfx950": 0, "gfx1100": 1, "gfx1201": 2}
 _lock = threading.Lock()  # the model's state is global
@@ -66,21 +73,40 @@ class ModelledKernel:
         assert fault is None, fault.decode()
 
 
+class _HostFaults(FaultChannel):
+    def _allocate(self):
+        self._memory = np.zeros(LATCH_BYTES, np.uint8), np.zeros(RECORD_BYTES, np.uint8)
+        latch, record = (x.ctypes.data for x in self._memory)
+        return ChannelAddresses(latch, record, record)
+
+    def _wait_until_idle(self):
+        pass
+
+    def _clear_latch(self, address):
+        ctypes.memset(address, 0, LATCH_BYTES)
+
+    def _another(self):
+        return _HostFaults(self._device)
+
+
 class ModelledDevice(CpuDevice):
     """Works on host memory. It takes LLVM IR for a binary: see `pass_llvm_ir`."""
 
     def __init__(self, name, lanes):
         super().__init__(back_ends.find(name, lanes))
         self.name, self.forward_progress = f"modelled-{name}", False
+        self._channel = _HostFaults(self.name)
 
     def _load(self, program):
         kernel = ModelledKernel(program.binary.decode(), self._target)
+        faults = self._channel
+        enrolled = faults.enrol(program.entry, program.sites) if program.has_fault_slots else ()
 
         def launch(grid, slots, views, stream):
-            arguments = np.frombuffer(
-                struct.pack("=" + "".join(program.slots), *slots), np.uint64
-            ).copy()
+            words = struct.pack("=" + "".join(program.slots), *slots, *faults.for_launch(enrolled))
+            arguments = np.frombuffer(words, np.uint64).copy()
             kernel.run(grid, program.block, arguments.ctypes.data)
+            faults.raise_pending(RAN)
 
         return launch
 

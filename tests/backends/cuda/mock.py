@@ -129,17 +129,12 @@ class MockCuda:
 
     def fault(self, launch, site=0, index=0, size=0, block=(0, 0, 0)):
         """Do what a thread of this launch does when a check fails."""
-        latch, record, number = launch.slots[-3:]
+        latch, record, number_and_ticket = launch.slots[-3:]
         latch = ctypes.c_uint32.from_address(latch)
         if not latch.value:
             latch.value = 1
-            (ctypes.c_int64 * 7).from_address(record - _MAPPED)[:] = (
-                number,
-                site,
-                index,
-                size,
-                *block,
-            )
+            words = number_and_ticket % 2**32, site, index, size, *block
+            (ctypes.c_int64 * 7).from_address(record - _MAPPED)[:] = words
 
     def destroy_graph(self):
         self.capturing.clear()

@@ -36,7 +36,7 @@ def test_a_warm_launch_asks_nothing_of_the_driver_and_still_raises(mock_cuda, fa
         mock_cuda.calls.clear()
         kernel[1, 1](vector())
     assert {name for name in mock_cuda.calls if "Current" not in name} == {"cuLaunchKernel"}
-    assert mock_cuda.native_launches and len({x.slots for x in mock_cuda.launches[-3:]}) == 1
+    assert mock_cuda.native_launches and len({x.slots[:-1] for x in mock_cuda.launches[-3:]}) == 1
     launches, native = len(mock_cuda.launches), mock_cuda.native_launches
     fault()
     with pytest.raises(lw.LaunchError, match=STRAY):

@@ -1,7 +1,7 @@
 """Keeping the faults of a GPU's trials apart from those of the program's own launches.
 
-A trial's fault ends in a mere warning. If it set the device's latch, it would cut short the loops
-of another thread's kernels, with no error to say so. So trials report to a channel of their own.
+A trial's fault ends in a mere warning. On the device's own channel it could hide the fault of
+another thread's kernel, or be raised in that thread. So trials report to a channel of their own.
 """
 
 from __future__ import annotations
