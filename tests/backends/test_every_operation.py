@@ -41,7 +41,7 @@ def each(**choices):
 
 def attributes(kind, dtype, arrays):
     """Every way in which the language uses `kind` on `dtype`."""
-    atomic = [a for a in arrays if a.space != "local" and dtype.bits >= 32]
+    atomic = [a for a in arrays if a.space != "local" and dtype.bits >= 32 >> dtype.is_float]
     updates = ("exchange", *(INTEGER_UPDATES if dtype.is_integer else ["add"]))
     vectors = each(array=arrays[:2], count=[2, 16 // dtype.itemsize])
     return {
@@ -144,7 +144,7 @@ def test_what_the_walk_leaves_out_is_refused_or_expanded(target):
 
     for body, dtype, cause in [
         ("atomic.add(a, 0, 1)", "i16", "32- or 64-bit"),
-        ("atomic.load(a, 0)", "bf16", "32- or 64-bit"),
+        ("atomic.load(a, 0)", "u8", "32- or 64-bit"),
         ("atomic.xor(a, 0, 1)", "f32", "needs integers"),
         ("atomic.store(lw.local(1, a.dtype), 0, 1)", "i32", "private to its thread"),
         ("a[0] = a[1] & a[2]", "f32", "integer"),

@@ -54,6 +54,8 @@ class Target:
     converts_fp8: bool = False  # to f16 and from f32, in one instruction each
     # It adds, subtracts and multiplies these 16-bit floats as they are, and may fuse them too.
     half_arithmetic: tuple[str, ...] = ()
+    # The dtypes and counts that it adds atomically at once, besides one of 32 or 64 bits.
+    atomic_adds: tuple[tuple[str, int], ...] = ()
     shuffles_any_width: bool = False  # and not only 32 bits
     has_unaligned_vectors: bool = False
     # One subgroup may run until a barrier before the next starts, so it cannot wait for that one.

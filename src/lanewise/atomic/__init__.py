@@ -1,4 +1,4 @@
-"""Atomic operations on global and shared arrays of 32- and 64-bit elements.
+"""Atomic operations on global and shared arrays of f16, bf16, and 32- and 64-bit elements.
 
 `order` is one of C++'s: "relaxed", "acquire", "release", "acq_rel" or "seq_cst". The scope is the
 device for a global array, and the block for a shared one. Updates return the old value.

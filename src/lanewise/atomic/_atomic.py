@@ -6,15 +6,18 @@ An element is `Any` to mypy here, for the reason that `_language/hints.py` gives
 from __future__ import annotations
 
 import builtins
-from collections.abc import Callable
-from typing import Any
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, cast
 
 from lanewise import _dtypes as dtypes
 from lanewise._compiler.frontend import (
+    arithmetic,
     arrays,
     func,
     intrinsic,
 )
+from lanewise._compiler.frontend import python_numbers as python
 from lanewise._compiler.frontend import typing_rules as rules
 from lanewise._compiler.frontend.known import (
     describe,
@@ -54,8 +57,9 @@ def _access(
     array = arrays.require_array(a)
     require(array.space != "local", "a local array is private to its thread", "update it directly")
     require(
-        array.dtype.bits >= 32,
-        f"atomics need 32- or 64-bit elements, but {describe(array)} holds {array.dtype}",
+        array.dtype.bits >= (16 if array.dtype.is_float else 32),
+        f"atomics need f16, bf16, or 32- or 64-bit elements, but {describe(array)} holds "
+        f"{array.dtype}",
         "accumulate in a wider array",
     )
     operands = [*arrays.indices(array, index), *(rules.assign(x, array.dtype) for x in data)]
@@ -68,6 +72,11 @@ def _access(
 @intrinsic
 def _holds_floats(array: KernelArray) -> bool:
     return arrays.require_array(array).dtype.is_float
+
+
+@intrinsic
+def _word_of(array: KernelArray) -> dtypes.DType:
+    return dtypes.unsigned(builtins.max(arrays.require_array(array).dtype.bits, 8))
 
 
 @intrinsic
@@ -89,7 +98,7 @@ def _extreme(
     order: str,
 ) -> Scalar:
     """An atomic minimum or maximum of floats. No GPU has one that skips NaN, so this is a loop."""
-    word = dtypes.u32 if array.dtype.bits == 32 else dtypes.u64
+    word = _word_of(array)
     old: Scalar = load(array, index)
     while True:
         seen = compare_exchange(array, index, old, pick(old, array.dtype(value)), order)
@@ -99,9 +108,22 @@ def _extreme(
 
 
 @intrinsic
-def add(array: KernelArray, index: Index, value: float, order: str = "relaxed") -> Any:
-    """Add `value` to `array[index]`, and return the old value."""
-    return _access(ops.ATOMIC, array, index, value, order=order, op="add")
+def add(
+    array: KernelArray, index: Index, value: float | Sequence[float], order: str = "relaxed"
+) -> Any:
+    """Add `value` to `array[index]`, and return the old value.
+
+    Several values go to consecutive elements along the last axis. Each addition is atomic.
+    """
+    if not isinstance(value, Sequence) or isinstance(value, str):
+        return _access(ops.ATOMIC, array, index, value, order=order, op="add")
+    *leading, last = index if isinstance(index, tuple) and index else (index,)
+    start = python.of(rules.require_integer(last, "an index"))
+    places = ((*leading, arithmetic.binary(operator.add, start, k)) for k in range(len(value)))
+    return tuple(
+        _access(ops.ATOMIC, array, cast(Index, place), x, order=order, op="add")
+        for place, x in zip(places, value, strict=True)
+    )
 
 
 @func

@@ -109,7 +109,7 @@ def atomics(dtype):
 def kernel_for(dtype, target):
     """Scalar and vector instructions are selected apart, so operands are uniform and then not."""
     pure = [*arithmetic(dtype, back_ends.find(*target).operations)]
-    shared = [*collectives(dtype), *(atomics(dtype) if dtype.bits >= 32 else ())]
+    shared = [*collectives(dtype), *(atomics(dtype) if dtype.bits >= 32 >> dtype.is_float else ())]
     lines, rows = ["i, cells = block.thread_id(), lw.shared(64, a.dtype)"], itertools.count()
     for start, expressions in (("0", pure), ("i", pure + shared)):
         lines.append(f"x, y, z = a[{start}], a[{start} + 1], a[{start} + 2]")

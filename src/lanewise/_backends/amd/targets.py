@@ -31,6 +31,7 @@ def _architecture(
     rdna: bool = False,
     shared_kib: int = 64,
     banks: int = 32,
+    packed_atomics: tuple[str, ...] = ("f16", "bf16"),
     measured: dict[tuple[str, int], Rule],
 ) -> AmdTarget:
     lanes = 32 if rdna else 64
@@ -44,13 +45,17 @@ def _architecture(
         max_grid=(MAX_GRID, 65535, 65535),
         banks=BankModel(lanes, banks, measured),
         operations=_OPERATIONS,
+        atomic_adds=tuple((name, 2) for name in packed_atomics),
         is_rdna=rdna,
     )
 
 
 TARGETS = (
     _architecture(
-        "gfx90a", r"cdna2|mi2[15]0x?", measured={("load", 16): Rule(32, (1, 2, 20), estimated=True)}
+        "gfx90a",
+        r"cdna2|mi2[15]0x?",
+        packed_atomics=("f16",),
+        measured={("load", 16): Rule(32, (1, 2, 20), estimated=True)},
     ),
     _architecture(
         "gfx942",
@@ -78,6 +83,7 @@ TARGETS = (
         "gfx1100",
         r"rdna3|(rx|w)7900(xtx?|gre)?",
         rdna=True,
+        packed_atomics=(),
         measured={**_NARROW_LOADS, ("load", 16): Rule(32, (1, 2, 20))},
     ),
     _architecture(

@@ -14,6 +14,11 @@ _OPERATIONS: frozenset[OptionalOperation] = frozenset({
     "dot4", "guarded_load",
 })  # fmt: skip
 
+_ATOMIC_ADDS = (("f16", 1), ("f16", 2), ("bf16", 2))
+_HOPPER_ATOMIC_ADDS = (
+    ("f16", 4), ("f16", 8), ("bf16", 1), ("bf16", 4), ("bf16", 8), ("f32", 2), ("f32", 4),
+)  # fmt: skip
+
 
 @dataclass(frozen=True, kw_only=True)
 class CudaTarget(Target):
@@ -38,6 +43,7 @@ def _architecture(capability: int, *, ptx: int, shared_kib: int, products: str) 
         rounds_to_bf16=capability >= 80,
         converts_fp8=capability >= 89,
         half_arithmetic=("f16", "bf16") if capability >= 80 else ("f16",),
+        atomic_adds=_ATOMIC_ADDS + _HOPPER_ATOMIC_ADDS * (capability >= 90),
         capability=capability,
         ptx_version=ptx,
     )

@@ -7,8 +7,9 @@ import re
 from lanewise._backends.cuda.targets import CudaTarget
 from lanewise._backends.llvm.toolchain import LlvmToolchain
 
-# PTX 8.1 raised the room for parameters from 4 KiB to 32 KiB, and gave sm_89 the 8-bit floats.
-_NEEDS_PTX_81 = re.compile(r"_param_512|cvt\.rn\.\w+\.e[45]m[23]x2")
+# PTX 8.1 raised the room for parameters from 4 KiB to 32 KiB. It also brought vector atomics, and
+# gave sm_89 the 8-bit floats.
+_NEEDS_PTX_81 = re.compile(r"_param_512|cvt\.rn\.\w+\.e[45]m[23]x2|add\.(noftz\.)?v[24]\.")
 
 # Negating the lowest integer wraps, but NVIDIA's assembler may take `abs` to be non-negative, and
 # runs `neg.s16` in 32 bits. LLVM forms both from any spelling, so they are replaced in the PTX.

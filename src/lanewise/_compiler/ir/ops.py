@@ -228,9 +228,11 @@ PREFETCH = Kind("prefetch", _fixed([_BOOL, u64]), Effect.WRITE)
 CHECK_INDEX = Kind("check_index", _check_index, Effect.WRITE)
 
 # Atomics and `fence` have `order`, a C++ memory order. `atomic` has `op`: add, exchange, or for
-# integers min, max, and, or, xor. `compare_exchange` compares bits.
+# integers min, max, and, or, xor. `compare_exchange` compares bits. Only the additions in a
+# target's `atomic_adds` have a `count`, and the results of more than two 16-bit floats, or of more
+# than one f32, must be unused.
 ATOMIC = memory_operation(
-    "atomic", AccessRule(reads=True, writes=True, takes=1, gives=1, atomic=True)
+    "atomic", AccessRule(reads=True, writes=True, takes="count", gives="count", atomic=True)
 )
 COMPARE_EXCHANGE = memory_operation(
     "compare_exchange",

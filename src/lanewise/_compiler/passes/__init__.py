@@ -13,6 +13,7 @@ from typing import NamedTuple
 from lanewise._compiler.analysis import check_convergence
 from lanewise._compiler.analysis.long_indices import check_long_indices, check_widened
 from lanewise._compiler.ir import Array, Function, verify
+from lanewise._compiler.passes.atomics import widen_atomics
 from lanewise._compiler.passes.bounds import insert_checks
 from lanewise._compiler.passes.dead_code import remove_dead_code
 from lanewise._compiler.passes.dots import find_dot_products
@@ -37,7 +38,7 @@ from lanewise.banks import Solution
 
 __all__ = ["Lowered", "lower", "prove", "validate"]
 
-_BEFORE_LAYOUT = (lower_vectors, fold_known, remove_dead_code)
+_BEFORE_LAYOUT = (widen_atomics, lower_vectors, fold_known, remove_dead_code)
 _AFTER_LAYOUT = (
     narrow_integers,
     remove_dead_code,

@@ -20,10 +20,10 @@ from collections.abc import Sequence
 from lanewise import _dtypes as dtypes
 from lanewise._compiler.analysis import Ranges
 from lanewise._compiler.analysis.liveness import count_uses, sources
-from lanewise._compiler.ir import Const, Function, Kind, Op, Term, Value, ops
+from lanewise._compiler.ir import Const, Function, Kind, Op, Region, Term, Value, ops
 from lanewise._compiler.passes.conversions import cast
 from lanewise._compiler.passes.rewriter import Rewriter
-from lanewise._dtypes import DType, f32, i32, u8, u32, u64
+from lanewise._dtypes import DType, f32, i32, u8, u16, u32, u64
 
 _MOVES = (ops.SELECT, ops.BITCAST)
 _HALF_ARITHMETIC = (ops.ADD, ops.SUB, ops.MUL, ops.NEG)
@@ -66,6 +66,9 @@ class _Legaliser(Rewriter):
         kind, dtype = op.kind, op.operands[0].dtype
         if kind is ops.CAST:
             return self.cast(operands[0], op.results[0].dtype)
+        if kind is ops.ATOMIC and op.access.array.dtype.bits == 16:
+            is_native = (op.access.array.dtype.name, op.access.count) in self.target.atomic_adds
+            return None if is_native and op.attrs["op"] == "add" else self.retried(op, *operands)
         if kind in ops.SHUFFLES:
             return self.shuffle(kind, *operands)
         if kind in (ops.VOTE_ALL, ops.VOTE_ANY) and kind.name not in self.target.operations:
@@ -83,6 +86,19 @@ class _Legaliser(Rewriter):
         if kind in (ops.ADD, ops.SUB) and dtype.is_float:
             return self.fuse(op, operands)
         return None
+
+    def retried(self, op: Op, offset: Term, x: Term) -> Term:
+        """An addition or exchange of a 16-bit float, by a swap that is tried until it holds."""
+        builder, array, order = self.builder, op.access.array, op.attrs["order"]
+        first = builder.value(ops.ATOMIC_LOAD, offset.value, array=array, order="relaxed")
+        guess = builder.term(Value(array.dtype))
+        with builder.inside(Region([guess.value])) as body:
+            if op.attrs["op"] == "add":
+                x = self.cast(self.cast(guess, f32) + self.cast(x, f32), array.dtype)
+            operands = offset.value, guess.value, x.value
+            seen = builder.value(ops.COMPARE_EXCHANGE, *operands, array=array, order=order)
+            body.yields = [builder.term(seen).bitcast(u16).differs(guess.bitcast(u16)).value, seen]
+        return builder.term(builder.add_loop((), [first], body)[0])
 
     def fuse(self, op: Op, operands: list[Term]) -> Term | None:
         """Fuse a product into its only use.

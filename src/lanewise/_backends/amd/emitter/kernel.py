@@ -8,7 +8,7 @@ from lanewise._backends.amd.emitter.limits import check_limits
 from lanewise._backends.amd.emitter.wave import Wave
 from lanewise._backends.interface import Module, symbol
 from lanewise._backends.llvm.gpu import Field, GpuEmitter
-from lanewise._backends.llvm.writer import Reg, element_type, integer
+from lanewise._backends.llvm.writer import HALVES, Reg, element_type, integer
 from lanewise._compiler.ir import Const, Function, Kind, Op, ops
 from lanewise._dtypes import DType, f16
 
@@ -144,6 +144,11 @@ class AmdgpuEmitter(GpuEmitter):
                 # differently. It takes this zero, a count of no bits, to vary between lanes.
                 zero = self.wave.call("mbcnt.lo", integer(0), integer(0))
                 pointer = self.offset(pointer, "i8", zero)
+            if len(data) == 2:
+                pair = self.convert("bitcast", self.gather(data), HALVES[dtype])
+                update = f"atomicrmw fadd {pointer}, {pair} {ordering}, align 4, {_DEVICE_MEMORY}"
+                both = self.convert("bitcast", self.compute(update, pair.element, 2), element)
+                return [self.extract(both, k) for k in range(2)]
             update = f"atomicrmw {_update(op.attrs['op'], dtype)} {pointer}, {data[0]} {ordering}"
             return (self.compute(f"{update}, {align}, {_DEVICE_MEMORY}", element),)
         word = f"i{dtype.bits}"

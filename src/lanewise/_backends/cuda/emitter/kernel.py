@@ -2,27 +2,23 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 
 from lanewise import _dtypes as dtypes
 from lanewise._backends.cuda.emitter import permutes, unrolled
+from lanewise._backends.cuda.emitter.atomics import AtomicEmitter
 from lanewise._backends.cuda.emitter.guarded import predicated_load
 from lanewise._backends.cuda.emitter.lines import LineTable
-from lanewise._backends.cuda.emitter.packed import PackedEmitter
 from lanewise._backends.interface import Module, symbol
 from lanewise._backends.llvm.gpu import GLOBAL, SHARED, Field
-from lanewise._backends.llvm.writer import Reg, element_type, integer
-from lanewise._compiler.analysis.liveness import count_uses
+from lanewise._backends.llvm.writer import Reg, integer
 from lanewise._compiler.ir import ArrayAccess, Kind, Op, Region, Value, ops
 from lanewise._core.errors import CompileError
 from lanewise._core.targets import VECTOR_BYTES, place_shared
 
 _STATIC_SHARED_LIMIT = 48 * 1024  # above this, shared memory must be dynamic and opted in to
 _MOST_SLOTS = 32764 // 8  # of parameters; above 4 KiB, the driver must be for CUDA 12.1
-# This is 2^-100. A sum with an f32 this large is never subnormal, nor changed by one.
-_LEAST_NATIVE_ADDEND = "0x39B0000000000000"
 _ALL_LANES = integer(-1)
 
 _REGISTERS = {ops.THREAD_ID: "tid", ops.BLOCK_ID: "ctaid", ops.GRID_SIZE: "nctaid"}
@@ -43,19 +39,13 @@ _APPROXIMATIONS = {
     ops.FAST_RSQRT: "rsqrt.approx.ftz.f32",
     ops.FAST_DIV: "div.approx.ftz.f32",
 }
-# A sequentially consistent access is a `fence.sc`, and then an access of this order.
-_AFTER_FENCE = {ops.ATOMIC_LOAD: "acquire", ops.ATOMIC_STORE: "release"}
 _FORMATS = {"signed": "%lld", "unsigned": "%llu", "bool": "%s"}
 
 
-class NvptxEmitter(PackedEmitter):
+class NvptxEmitter(AtomicEmitter):
     """Writes one kernel as LLVM IR for the NVPTX target."""
 
     lines: LineTable | None = None
-
-    @cached_property
-    def used(self) -> Counter[Value]:
-        return count_uses(self.function)
 
     @cached_property
     def search_stops(self) -> set[Op]:
@@ -200,68 +190,6 @@ class NvptxEmitter(PackedEmitter):
     def emit_prefetch(self, op: Op, wanted: Reg, address: Reg) -> None:
         with self.when(wanted):
             self.assembly("prefetch.global.L2 [$0];", [address])
-
-    def emit_fence(self, op: Op) -> None:
-        self.assembly(f"fence.{'sc' if op.attrs['order'] == 'seq_cst' else 'acq_rel'}.gpu;", [])
-
-    def atomic(self, op: Op, data: Sequence[Reg]) -> Sequence[Reg]:
-        """Write an atomic as PTX, since LLVM versions differ in the orders and scopes they keep."""
-        array, order = op.access.array, op.attrs["order"]
-        dtype, space = array.dtype, array.space
-        scope = "gpu" if space == "global" else "cta"
-        if order == "seq_cst":
-            self.assembly(f"fence.sc.{scope};", [])
-            order = _AFTER_FENCE.get(op.kind, "acq_rel")
-        args = [self.address(op.access), *data]
-        qualifiers, bits = f"{order}.{scope}.{space}", f"b{dtype.bits}"
-        if op.kind is ops.ATOMIC_STORE:
-            self.assembly(f"st.{qualifiers}.{bits} [$0], $1;", args)
-            return ()
-        if op.kind is ops.ATOMIC_LOAD:
-            text = f"ld.{qualifiers}.{bits} $0, [$1];"
-        elif op.kind is ops.COMPARE_EXCHANGE:
-            text = f"atom.{qualifiers}.cas.{bits} $0, [$1], $2, $3;"
-        else:
-            typed = {
-                "add": f"add.{'f' if dtype.is_float else 'u'}{dtype.bits}",
-                "min": f"min.{dtype.kind[0]}{dtype.bits}",
-                "max": f"max.{dtype.kind[0]}{dtype.bits}",
-                "exchange": f"exch.{bits}",
-            }.get(op.attrs["op"], f"{op.attrs['op']}.{bits}")
-            text = f"atom.{qualifiers}.{typed} $0, [$1], $2;"
-            if (space, typed) == ("global", "add.f32"):
-                return (self.add_keeping_subnormals(op, text, order, *args),)
-        return (self.assembly(text, args, element_type(dtype)),)
-
-    def add_keeping_subnormals(
-        self, op: Op, native: str, order: str, address: Reg, addend: Reg
-    ) -> Reg:
-        """The native addition flushes subnormals, so tiny addends take a compare-and-swap loop."""
-        old, end = self.slot("float"), self.fresh("end")
-        size = self.call("llvm.fabs.f32", [addend], "float")
-        is_large = self.binary("fcmp uge", size, Reg(_LEAST_NATIVE_ADDEND, "float"))
-        args = [address, addend, is_large]
-        if order == "relaxed" and op.results[0] not in self.used:
-            # Zeros are common. They take no branch past a `red`, as they would past an `atom`.
-            self.assembly("@$2 red.relaxed.gpu.global.add.f32 [$0], $1;", args)
-            is_zero = self.binary("fcmp oeq", addend, Reg("0.0", "float"))
-            self.jump_if(self.binary("or", is_large, is_zero), end)
-        else:
-            self.store(old, self.assembly(f"@$3 {native}", args, "float"))
-            self.jump_if(is_large, end)
-        self.store(old, self.assembly("ld.relaxed.gpu.global.b32 $0, [$1];", [address], "float"))
-        retry = self.enter(self.fresh("retry"))
-        before = self.load(old, "float")
-        after = self.binary("fadd", before, addend)
-        expected, wanted = (self.convert("bitcast", x, "i32") for x in (before, after))
-        if order == "relaxed":  # if nothing changes, the load has done all there is to do
-            self.jump_if(self.binary("icmp eq", expected, wanted), end)
-        swap = f"atom.{order}.gpu.global.cas.b32 $0, [$1], $2, $3;"
-        seen = self.assembly(swap, [address, expected, wanted], "i32")
-        self.store(old, self.convert("bitcast", seen, "float"))
-        self.jump_if(self.binary("icmp ne", seen, expected), retry)
-        self.enter(end)
-        return self.load(old, "float")
 
     # Printing
 

@@ -16,7 +16,7 @@ from lanewise._compiler.ir import Array, ArrayAccess, Function, Op, ops
 from lanewise._compiler.ir.footprint import unchanging_arrays
 from lanewise._compiler.passes.peephole import split_constant
 from lanewise._core.targets import place_shared
-from lanewise._dtypes import DType, i32, u64
+from lanewise._dtypes import DType, i32, u16, u32, u64
 
 
 class Scope(enum.IntEnum):
@@ -49,6 +49,10 @@ def _word(dtype: DType) -> DType:
     return dtypes.unsigned(dtype.bits)
 
 
+def _is_half_atomic(access: ArrayAccess) -> bool:
+    return access.rule.atomic and access.array.dtype.bits == 16
+
+
 class MemoryWriter(ArithmeticWriter):
     """Writes the operations that touch or order memory."""
 
@@ -57,7 +61,7 @@ class MemoryWriter(ArithmeticWriter):
         self.unchanging = unchanging_arrays(function)
         # Shared vectors need several typed views of one memory. Without that they are split.
         self.aliased = self.has(_ALIASED_SHARED) and any(
-            access.array.space == "shared" and access.count > 1
+            access.array.space == "shared" and (access.count > 1 or _is_half_atomic(access))
             for access in function.body.accesses()
         )
         self.names: dict[Array, Id] = {}
@@ -113,7 +117,12 @@ class MemoryWriter(ArithmeticWriter):
             return self.compute("AccessChain", self.pointer("Function", type), name, index)
         pointer, size = self.pointer("Workgroup", type), word.itemsize * count
         span = size // array.dtype.itemsize
-        length = max(array.static_shape[0] // span, 1)
+        length = (
+            -(-array.static_shape[0] // span)
+            if access.rule.atomic
+            else array.static_shape[0] // span
+        )
+        length = max(length, 1)
         if not self.aliased:
             storage = self.variable(name, "Workgroup", self.array(type, length))
             return self.compute("AccessChain", pointer, storage, index)
@@ -211,6 +220,8 @@ class MemoryWriter(ArithmeticWriter):
         if order == "seq_cst":  # Vulkan has no such order. A full fence first is the nearest.
             self.fence(reach)
         scope, both = self.scope(reach), self.number(self.semantics(order))
+        if _is_half_atomic(access):
+            return self._on_half_word(op, scope, data)
         adds_floats = dtype.is_float and op.attrs.get("op") == "add"
         if adds_floats and is_global and self.has(f"shaderBufferFloat{dtype.bits}AtomicAdd"):
             self.enable(f"AtomicFloat{dtype.bits}AddEXT", _FLOAT_ADD)
@@ -239,6 +250,52 @@ class MemoryWriter(ArithmeticWriter):
         return (self.reinterpret(old, word, dtype),)
 
     emit_compare_exchange = emit_atomic_load = emit_atomic_store = emit_atomic
+
+    def _word_around(self, access: ArrayAccess) -> tuple[Id, Id]:
+        """A pointer to the word that holds a 16-bit element, and the element's lowest bit in it.
+
+        The word is always there to be read, since every allocation is padded to whole words.
+        """
+        if access.array.space == "global":
+            address = self._address(access)
+            aligned = self.compute("BitwiseAnd", u64, address, self.number((1 << 64) - 4, u64))
+            pointer = self.at_address(aligned, u32)
+            position = self._shift("ShiftRightLogical", u32, self.resize(address, u64, u32), 1)
+        else:
+            self.require(_ALIASED_SHARED)
+            (offset,), pointer = access.indices, self._element(access, u32)
+            position = self.resize(self.get(offset), offset.dtype, u32)
+        is_high = self.compute("BitwiseAnd", u32, position, self.number(1))
+        return pointer, self._shift("ShiftLeftLogical", u32, is_high, 4)
+
+    def _on_half_word(self, op: Op, scope: Id, data: Sequence[Id]) -> Sequence[Id]:
+        """Load, store or swap a 16-bit float, by way of its word. The other half stays as it is."""
+        (pointer, shift), order = self._word_around(op.access), op.attrs["order"]
+        reading = self.semantics(_READING_PART.get(order, "acquire"))
+
+        def half_of(word: Id) -> Id:
+            return self.resize(self.compute("ShiftRightLogical", u32, word, shift), u32, u16)
+
+        is_load = op.kind is ops.ATOMIC_LOAD
+        first = self.number(reading * is_load | _VOLATILE)
+        seen = self.compute("AtomicLoad", u32, pointer, scope, first)
+        if is_load:
+            return (half_of(seen),)
+        orders = self.number(self.semantics(order)), self.number(reading)
+        with self.loop([u32], [seen]) as state:
+            (guess,) = state
+            old, new = half_of(guess), data[-1]
+            if op.kind is ops.COMPARE_EXCHANGE:
+                matches = self.compute("IEqual", dtypes.bool, old, data[0])
+                new = self.compute("Select", u16, matches, new, old)
+            flips = self.resize(self.compute("BitwiseXor", u16, old, new), u16, u32)
+            flips = self.compute("ShiftLeftLogical", u32, flips, shift)
+            wanted = self.compute("BitwiseXor", u32, guess, flips)
+            seen = self.compute(
+                "AtomicCompareExchange", u32, pointer, scope, *orders, wanted, guess
+            )
+            state[:] = self.compute("INotEqual", dtypes.bool, seen, guess), seen
+        return [half_of(seen) for _ in op.results]
 
     def _add_by_exchange(
         self, dtype: DType, place: Sequence[Id], orders: Sequence[Id], x: Id
