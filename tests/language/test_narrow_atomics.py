@@ -182,3 +182,12 @@ def test_a_load_between_two_additions_keeps_them_apart():
     assert ".v2." not in make_kernel("a, b", body).compile("sm_90", 1)(*arrays).asm
     merged = make_kernel("a, b", body.replace("b[0] = a[0]", "pass"))
     assert ".v2." in merged.compile("sm_90", 1)(*arrays).asm
+
+
+@pytest.mark.parametrize("count", [1, 8])
+def test_a_stray_row_is_a_fault_and_touches_nothing(device, count):
+    whole, values = np.zeros((5, 16), HALVES[1]), np.ones((2, 16), HALVES[1])
+    with pytest.raises(lw.LaunchError, match="`table`"):
+        scatter.on(device)[2, 4](np.array([1, 3]), values, whole[:3], count)
+        lw.synchronize(device)
+    assert not whole[3:].any()
