@@ -28,6 +28,7 @@ from lanewise._core.errors import Error as Error
 from lanewise._core.errors import LaunchError as LaunchError
 from lanewise._core.errors import LayoutError as LayoutError
 from lanewise._core.missing import no_attribute as _no_attribute
+from lanewise._core.rounding import cdiv as cdiv
 from lanewise._dtypes import DType as DType
 from lanewise._dtypes import bf16 as bf16
 from lanewise._dtypes import bool as bool

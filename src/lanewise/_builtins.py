@@ -1,4 +1,4 @@
-"""What Python's own functions mean on run-time values."""
+"""What Python's own functions, and `lw.cdiv`, mean on run-time values."""
 
 from __future__ import annotations
 
@@ -38,8 +38,9 @@ from lanewise._compiler.frontend.values import (
     is_number,
 )
 from lanewise._compiler.ir import Array, Kind, Value, ops
+from lanewise._core import rounding
 from lanewise._core.errors import CompileError
-from lanewise._dtypes import f32
+from lanewise._dtypes import f32, i32, i64
 from lanewise._language.hints import (
     Scalar,
 )
@@ -125,6 +126,22 @@ def round(x: KernelValue, ndigits: KernelValue = None) -> KernelValue:
 @func
 def divmod(a: Scalar, b: Scalar) -> tuple[Scalar, Scalar]:
     return a // b, a % b
+
+
+@intrinsic
+def cdiv(a: KernelValue, b: KernelValue) -> KernelValue:
+    operands = [rules.require_integer(x, "an operand of `lw.cdiv`") for x in (a, b)]
+    if builtins.all(map(is_literal, operands)):
+        return static.evaluate(rounding.cdiv, a, b)
+    a, b = (python_integers.as_integer(python.of(x)) for x in operands)
+    dividend, divisor = python.bounds(a.type), python.bounds(b.type)
+    held_in = i32 if dividend.fits(i32) and divisor.fits(i32) else i64
+    has_room = held_in.min < dividend.low and dividend.high + divisor.high <= held_in.max
+    apply = arithmetic.binary
+    if divisor.low >= 0 and has_room:  # this form is shorter, and proofs can follow it
+        return apply(operator.floordiv, apply(operator.add, a, apply(operator.sub, b, 1)), b)
+    has_remainder = rules.truth(apply(operator.mod, a, b))
+    return apply(operator.add, apply(operator.floordiv, a, b), int(has_remainder))
 
 
 @intrinsic
@@ -241,6 +258,7 @@ _SUBSTITUTES: dict[object, Callable[..., object]] = {
     builtins.sum: sum,
     builtins.tuple: to_tuple,
     builtins.zip: zip,
+    rounding.cdiv: cdiv,
 }
 
 

@@ -35,6 +35,9 @@ class Toolchain(Protocol):
     def assembly(self, text: str) -> str:
         """Compile the text to assembly, for people to read."""
 
+    def registers(self, assembly: str) -> int | None:
+        """How many 32-bit registers each thread takes, or None if nothing here can tell."""
+
 
 def generate(function: Function) -> Module:
     """Write a lowered function as text, with the emitter of its target."""

@@ -14,7 +14,7 @@ from lanewise._compiler.frontend import Func
 from lanewise._core.errors import LaunchError
 from lanewise._core.targets import Dim3, Target
 from lanewise._jit.arguments import Arguments, Signature
-from lanewise._jit.geometry import dim3
+from lanewise._jit.geometry import Sizes, covering, dim3
 from lanewise._jit.pipeline import Specialisation, Traced, specialise, trace
 from lanewise._runtime import Device, frameworks
 from lanewise._runtime.copies.fetching import fetched
@@ -70,6 +70,12 @@ class CheckedKernel:
             raise self._usage()
         grid, block = dim3(configuration[0], "grid", 0), dim3(configuration[1], "block", 1)
         return functools.partial(self._launch, grid, block)
+
+    def forall(
+        self, n: Sizes, block: Sizes | None = None, stream: object = None
+    ) -> Callable[..., Report]:
+        """The same grid and block as `Kernel.forall` takes."""
+        return self[covering(n, block)]
 
     def __call__(self, *args: object, **kwargs: object) -> None:
         raise self._usage()

@@ -46,6 +46,11 @@ class CompiledKernel:
         """PTX for CUDA, SPIR-V as text for Vulkan, assembly for AMD and the CPU."""
         return self._compilation.toolchain.assembly(self._module.text)
 
+    @lazy
+    def registers(self) -> int | None:
+        """32-bit registers per thread, or None where no driver or assembler tells."""
+        return self._compilation.toolchain.registers(self.asm)
+
     @property
     def shared_bytes(self) -> int:
         """Shared memory per block, the block collectives' scratch included."""

@@ -3,15 +3,22 @@
 from __future__ import annotations
 
 import operator
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, SupportsIndex
 
 from lanewise._core.errors import LaunchError
+from lanewise._core.rounding import cdiv
 from lanewise._core.targets import MAX_BLOCK_THREADS, Dim3, Target
 from lanewise._runtime import frameworks
 
 # Most grids are within this, which lets `block.id() * block.size()` be computed in 32 bits.
 USUAL_GRID = (1 << 20, 65535, 65535)
 _MAX_BLOCKS = 1 << 62
+# The blocks of `forall`, for one, two and three axes.
+_THREADS = 256
+_BLOCKS = (_THREADS, 1, 1), (32, 8, 1), (32, 4, 2)
+
+Sizes = SupportsIndex | Sequence[SupportsIndex]
 
 
 def dim3(sizes: Any, what: str, least: int) -> Dim3:
@@ -25,12 +32,25 @@ def dim3(sizes: Any, what: str, least: int) -> Dim3:
     if not 1 <= len(parts) <= 3:
         raise LaunchError(
             f"the {what} must be an int or up to three ints, not {sizes!r}; "
-            "to round a division up, write `-(-n // size)`"
+            "to round a division up, write `lw.cdiv(n, size)`"
         )
     if min(parts) < least:
         raise LaunchError(f"the {what} {sizes!r} has a size below {least}")
     x, y, z, *_ = *parts, 1, 1
     return x, y, z
+
+
+def covering(n: Sizes, block: Sizes | None) -> tuple[int | Dim3, int | Dim3]:
+    """The grid and the block for `forall(n, block)`."""
+    if type(n) is int and n >= 0:
+        threads = _THREADS if block is None else block
+        if type(threads) is int and threads > 0:
+            return -(-n // threads), threads
+    counts = dim3(n, "number of threads", 0)
+    axes = len(n) if isinstance(n, Sequence) else 1
+    sizes = _BLOCKS[axes - 1] if block is None else dim3(block, "block", 1)
+    x, y, z = map(cdiv, counts, sizes)
+    return (x, y, z), sizes
 
 
 def check_block(block: Dim3, target: Target) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Callable
+from numbers import Integral
 from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 from lanewise._compiler.frontend import Func
@@ -16,7 +17,7 @@ from lanewise._jit import checking
 from lanewise._jit.arguments import Arguments, Signature
 from lanewise._jit.calibration import measured_target
 from lanewise._jit.checking import MAX_STEPS
-from lanewise._jit.geometry import USUAL_GRID, dim3, stream_handle
+from lanewise._jit.geometry import USUAL_GRID, Sizes, covering, dim3, stream_handle
 from lanewise._jit.native import Shortcuts
 from lanewise._jit.pipeline import Compilation, KernelFunc, Specialisation, specialise, trace
 from lanewise._jit.tables import BoundedTable
@@ -27,6 +28,9 @@ from lanewise._runtime.interface import Launcher
 
 if TYPE_CHECKING:
     from lanewise._jit.compiled import CompiledKernel
+
+# NVIDIA's assembler goes no lower, and no GPU has more.
+_REGISTER_LIMITS = range(24, 513)
 
 
 class _LoadedCode(NamedTuple):
@@ -60,6 +64,21 @@ class Kernel:
     def __getitem__(self, configuration: Any) -> Callable[..., None]:
         """`kernel[grid, block]` or `kernel[grid, block, stream]`, ready to call."""
         native = self._shortcuts.native
+        if native and (launch := native.subscript(native, self._device, configuration, self)):
+            return launch
+        return self._configured(configuration)
+
+    def forall(
+        self, n: Sizes, block: Sizes | None = None, stream: object = None
+    ) -> Callable[..., None]:
+        """`kernel.forall(n)(*args)` launches at least `n` threads, in blocks of 256 by default.
+
+        The kernel must leave out those beyond `n`. A tuple gives a number for each axis.
+        """
+        configuration = covering(n, block)
+        if stream is not None:
+            return self._configured((*configuration, stream))
+        native = self._shortcuts.native  # as in `__getitem__`, which would cost another call
         if native and (launch := native.subscript(native, self._device, configuration, self)):
             return launch
         return self._configured(configuration)
@@ -143,7 +162,7 @@ class Kernel:
 
     def _usage(self) -> str:
         names = ", ".join(self._func.signature.parameters)
-        return f"launch a kernel as `{self._func.name}[grid, block]({names})`"
+        return f"launch a kernel as `{self._func.name}[grid, block]({names})`, or with `.forall(n)`"
 
     def _launch(
         self, grid: Dim3, block: Dim3, stream: int | None, /, *args: object, **kwargs: object
@@ -257,23 +276,38 @@ def _unpickle(name: str, place: Device | str | None) -> Kernel:
 
 
 @overload
-def kernel(function: Callable[..., None], /, *, unchecked: bool = False) -> Kernel: ...
-@overload
-def kernel(*, unchecked: bool = False) -> Callable[[Callable[..., None]], Kernel]: ...
 def kernel(
-    function: Callable[..., None] | None = None, *, unchecked: bool = False
+    function: Callable[..., None], /, *, unchecked: bool = False, max_registers: int | None = None
+) -> Kernel: ...
+@overload
+def kernel(
+    *, unchecked: bool = False, max_registers: int | None = None
+) -> Callable[[Callable[..., None]], Kernel]: ...
+def kernel(
+    function: Callable[..., None] | None = None,
+    *,
+    unchecked: bool = False,
+    max_registers: int | None = None,
 ) -> Kernel | Callable[[Callable[..., None]], Kernel]:
     """Make `function` a kernel. It is compiled at its first launch with each kind of arguments.
 
-    `@lw.kernel(unchecked=True)` drops the checks of indices, asserts and divisors on GPUs.
+    `unchecked=True` drops the checks of indices, asserts and divisors on GPUs. `max_registers`
+    limits each thread's 32-bit registers on NVIDIA's and AMD's, so that more blocks fit at once.
     """
     if type(unchecked) is not bool:
         raise CompileError(f"`unchecked` must be True or False, not {unchecked!r}")
+    is_int = isinstance(max_registers, Integral)
+    if max_registers is not None and not (is_int and max_registers in _REGISTER_LIMITS):
+        raise CompileError(
+            f"`max_registers` cannot be {max_registers!r}",
+            f"give an int from {_REGISTER_LIMITS[0]} to {_REGISTER_LIMITS[-1]}, or None",
+        )
     scope = sys._getframe(1).f_locals
 
     def decorate(function: Callable[..., None]) -> Kernel:
         func = KernelFunc(function, scope)
         func.unchecked = unchecked
+        func.max_registers = max_registers and int(max_registers)
         return Kernel(func)
 
     return decorate if function is None else decorate(function)

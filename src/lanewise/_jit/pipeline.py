@@ -34,6 +34,7 @@ class KernelFunc(Func):
     """A kernel's function, with the options of its decorator."""
 
     unchecked = False
+    max_registers: int | None = None
 
 
 class Specialisation(NamedTuple):
@@ -81,7 +82,8 @@ def trace(func: Func, target: Target, special: Specialisation) -> Traced:
     )
     function.line_info = os.environ.get("LANEWISE_LINE_INFO", "") not in ("", "0")
     function.widened = context.widened
-    function.unchecked = target.is_gpu and isinstance(func, KernelFunc) and func.unchecked
+    if target.is_gpu and isinstance(func, KernelFunc):
+        function.unchecked, function.max_registers = func.unchecked, func.max_registers
     targets = written_arrays(function)
     return Traced(function, arrays, context.captures, [array in targets for array in arrays])
 

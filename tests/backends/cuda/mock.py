@@ -87,6 +87,7 @@ class MockCuda:
         self.failures = {}  # by function, the name of the status that it returns
         self.memory, self.modules, self.events = {}, {}, {}
         self.pinned = set()
+        self.registers = 77  # of every kernel
         self.own_streams = set()  # those that Lanewise has made, whose work is not listed below
         self.waits = []  # pairs of streams: the second waits for the first
         self.capturing, self.spoiled_capture, self.finished = set(), False, True
@@ -283,6 +284,10 @@ class MockCuda:
 
     def cuFuncSetAttribute(self, function, key, value):
         pass
+
+    def cuFuncGetAttribute(self, key, function):
+        assert key.name == "CU_FUNC_ATTRIBUTE_NUM_REGS" and function in self.modules
+        return self.registers
 
     def cuEventCreate(self, flags):
         self.events[handle := next(self._handles)] = None

@@ -2,10 +2,19 @@
 
 from __future__ import annotations
 
+import re
+
 from lanewise._backends.llvm.toolchain import LlvmToolchain
 from lanewise._core.targets import Target
 
 
-def for_target(target: Target) -> LlvmToolchain:
+class AmdToolchain(LlvmToolchain):
+    def registers(self, assembly: str) -> int | None:
+        """The vector registers, which on CDNA include the accumulators."""
+        found = re.search(r"\.vgpr_count:\s*(\d+)", assembly)
+        return int(found[1]) if found else None
+
+
+def for_target(target: Target) -> AmdToolchain:
     features = f"+wavefrontsize{target.subgroup_size}"
-    return LlvmToolchain("amdgcn-amd-amdhsa", target.name, features, is_gpu=True)
+    return AmdToolchain("amdgcn-amd-amdhsa", target.name, features, is_gpu=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from lanewise._core.bank_models import BankModel
+from lanewise._core.rounding import cdiv
 from lanewise._core.targets import MAX_GRID, OptionalOperation, Target
 
 _BANKS = BankModel(lanes=32, banks=32, max_lanes=32, nvidia=True)
@@ -60,6 +61,15 @@ TARGETS = (
     _architecture(103, ptx=88, shared_kib=227, products=r"g?b300"),
     _architecture(120, ptx=87, shared_kib=99, products=r"rtx50[5-9]0"),
 )
+
+
+def most_registers(warps: int) -> int:
+    """The most that each thread can have in a block of so many warps.
+
+    Given a higher limit, the assembler takes it, and the launch then fails. Each quarter of a
+    multiprocessor has 512 registers for each lane, and gives them to its warps in eights.
+    """
+    return min(512 // cdiv(warps, 4) // 8 * 8, 255)
 
 
 def for_gpu(capability: int, shared_bytes: int) -> CudaTarget | None:

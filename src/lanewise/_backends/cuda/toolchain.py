@@ -45,6 +45,11 @@ class PtxToolchain(LlvmToolchain):
             ptx = re.sub(r"\.version (7\.\d|8\.0)\b", ".version 8.1", ptx, count=1)
         return ptx
 
+    def registers(self, assembly: str) -> int | None:
+        from lanewise._backends.cuda.registers import count_registers  # it loads the driver
+
+        return count_registers(assembly, self.cpu)
+
 
 def for_target(target: CudaTarget) -> PtxToolchain:
     return PtxToolchain(

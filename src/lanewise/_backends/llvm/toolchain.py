@@ -37,6 +37,9 @@ class LlvmToolchain:
         """The same code as `binary` gives, in the processor's assembly language."""
         return str(with_llvm(lambda llvm: self._emit(llvm, text, llvm.TargetMachine.emit_assembly)))
 
+    def registers(self, assembly: str) -> int | None:
+        return None
+
     def passes(self, llvm: ModuleType, builder: PassBuilder) -> ModulePassManager:
         """The passes to run before the code generator."""
         return builder.getModulePassManager()

@@ -22,6 +22,9 @@ class Assembler:
     def assembly(self, text: str) -> str:
         return text
 
+    def registers(self, assembly: str) -> int | None:
+        return None
+
     def binary(self, text: str) -> bytes:
         ids: dict[str, int] = {}
         body: list[int] = []

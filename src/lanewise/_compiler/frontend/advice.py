@@ -22,7 +22,7 @@ _OUR_NAMES = {
     "syncthreads": "block.sync()",
     "syncwarp": "subgroup.sync()",
     "sum": "subgroup.reduce(x)` or `block.reduce(x)",
-    "cdiv": "-(-n // size)",
+    "cdiv": "lw.cdiv",
 }
 _FOR_NUMPY = {
     "absolute": "abs(x)",

@@ -393,6 +393,7 @@ class Function:
     # The front end has repeated this 32-bit arithmetic in 64 bits, to index an axis beyond 2^31.
     widened: Sequence[Op] = ()
     unchecked: bool = False  # nothing is to be checked
+    max_registers: int | None = None  # of 32 bits, for each thread
     checks: Sequence[Op] = ()  # those that the pass `reports` has turned into code, by site
 
     @property

@@ -48,9 +48,17 @@ class Choice(NamedTuple):
 class Search:
     """The timing of every configuration on one launch's arguments."""
 
-    def __init__(self, kernel: Kernel, space: Space, device: Device, arguments: Arguments) -> None:
+    def __init__(
+        self,
+        kernel: Kernel,
+        space: Space,
+        device: Device,
+        arguments: Arguments,
+        threads: Dim3 | None,
+    ) -> None:
+        """`threads` is what `forall` was given, if the launch is by that."""
         self._kernel, self._space, self._device = kernel.on(device), space, device
-        self._arguments = arguments
+        self._arguments, self._threads = arguments, threads
         self._failures: dict[int, Error] = {}
         supervisor = checking.supervisor
         self._target = supervisor.target_for(device) if supervisor else measured_target(device)
@@ -74,7 +82,8 @@ class Search:
     def _trace(self, number: int) -> Candidate:
         space, settings = self._space, self._space.settings[number]
         values = self._arguments.values + settings
-        grid, block = dim3(space.grid(values), "grid", 0), dim3(settings[0], "block", 1)
+        grid = dim3(space.grid(values, self._threads), "grid", 0)
+        block = dim3(settings[0], "block", 1)
         all_arguments = Arguments(self._kernel._signature, space.kernel_values(values))
         special = specialise(self._target, grid, block, all_arguments)
         traced = trace(self._kernel._func, self._target, special)

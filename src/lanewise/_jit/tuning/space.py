@@ -8,6 +8,8 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from lanewise._compiler.frontend import Func
 from lanewise._compiler.frontend.annotations import ConstSpec
 from lanewise._core.errors import LaunchError
+from lanewise._core.rounding import cdiv
+from lanewise._core.targets import Dim3
 from lanewise._jit.arguments import Signature
 from lanewise._jit.geometry import dim3
 
@@ -34,7 +36,8 @@ class Space:
         self.settings = [_settings(func, self.names, each) for each in configurations]
         given = [name for name in declared if name not in self.names]
         everything = [*given, *self.names]
-        self.grid = _by_name(grid if callable(grid) else lambda: grid, "grid", everything)
+        self.has_grid = grid is not None
+        self._grid = _by_name(grid if callable(grid) else lambda: grid, "grid", everything)
         self.key = None if key is None else _by_name(key, "key", given)
         for_grid = _parameters_of(grid, "grid") if callable(grid) else ()
         for name in self.names:
@@ -48,6 +51,12 @@ class Space:
         self._places = [everything.index(name) for name in declared]
         self._keywords = [name for name, p in declared.items() if p.kind == p.KEYWORD_ONLY]
         self.signature = Signature(func, left_out=self.names)
+
+    def grid(self, values: Values, threads: Dim3 | None) -> object:
+        """The grid that `lw.autotune` was given, or else one that has so many threads."""
+        if threads is None:
+            return self._grid(values)
+        return tuple(map(cdiv, threads, dim3(values[-len(self.names)], "block", 1)))
 
     def kernel_values(self, values: Values) -> Values:
         """A value for each of the plain kernel's parameters, in order."""

@@ -8,9 +8,10 @@ from typing import Any
 
 from lanewise._core.critical import python_stages
 from lanewise._core.errors import LaunchError
+from lanewise._core.targets import Dim3
 from lanewise._jit import checking
 from lanewise._jit.arguments import Arguments
-from lanewise._jit.geometry import stream_handle
+from lanewise._jit.geometry import Sizes, dim3, stream_handle
 from lanewise._jit.kernel import Kernel
 from lanewise._jit.tables import BoundedTable
 from lanewise._jit.tuning.keys import Glances, as_text, size_buckets
@@ -39,7 +40,7 @@ class TunedKernel:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> None:
         """Launch the fastest configuration, timing them all first if that is not yet known."""
-        untraced(TunedKernel._launch)(self, None, *args, **kwargs)
+        untraced(TunedKernel._launch)(self, None, None, *args, **kwargs)
 
     def __getitem__(self, stream: Any) -> Callable[..., None]:
         """`tuned[stream]`, ready to call."""
@@ -48,7 +49,14 @@ class TunedKernel:
                 f"`lw.autotune` sets the grid and the block; launch as `{self._kernel._func.name}"
                 f"({', '.join(self.__signature__.parameters)})`"
             )
-        return functools.partial(untraced(TunedKernel._launch), self, stream_handle(stream))
+        return functools.partial(untraced(TunedKernel._launch), self, None, stream_handle(stream))
+
+    def forall(self, n: Sizes, *, stream: object = None) -> Callable[..., None]:
+        """`tuned.forall(n)(*args)` launches at least `n` threads, whichever block is fastest."""
+        threads = dim3(n, "number of threads", 0)
+        return functools.partial(
+            untraced(TunedKernel._launch), self, threads, stream_handle(stream)
+        )
 
     def on(self, device: Device | str) -> TunedKernel:
         """This tuned kernel, bound to a device as by `Kernel.on`."""
@@ -58,7 +66,7 @@ class TunedKernel:
 
     def choose(self, /, *args: Any, **kwargs: Any) -> dict[str, Any]:
         """The configuration that a launch on these arguments takes. No array is changed."""
-        choice = self._choice(self._space.signature.bind(args, kwargs), None)
+        choice = self._choice(self._space.signature.bind(args, kwargs), None, None)
         return dict(zip(self._space.names, choice.settings, strict=True))
 
     def __repr__(self) -> str:
@@ -70,36 +78,45 @@ class TunedKernel:
             return self._kernel._func.function.__qualname__
         return TunedKernel.on, (self._unbound, self._kernel._place)
 
-    def _launch(self, stream: int | None, /, *args: object, **kwargs: object) -> None:
+    def _launch(
+        self, threads: Dim3 | None, stream: int | None, /, *args: object, **kwargs: object
+    ) -> None:
         space = self._space
         given = space.signature.bind(args, kwargs)
         own_key = None if space.key is None else as_text(space.key(given))
         glanced = self._glances.key(given)
-        seen = self._kernel._device, own_key, glanced
+        seen = self._kernel._device, own_key, glanced, threads and _buckets(threads)
         choice = self._recalled(self._recent, seen)
         if choice is None:
-            choice = self._choice(given, stream)
+            choice = self._choice(given, threads, stream)
             if choice.lasts and glanced is not None:
                 self._recent[seen] = choice
         values = given + choice.settings
         args, kwargs = space.kernel_arguments(values)
-        grid, block = space.grid(values), choice.settings[0]
+        grid, block = space.grid(values, threads), choice.settings[0]
         # With no third item, the subscript goes straight to the native launcher.
         launch = self._kernel[grid, block] if stream is None else self._kernel[grid, block, stream]
         launch(*args, **kwargs)
 
-    def _choice(self, given: Values, stream: int | None) -> Choice:
+    def _choice(self, given: Values, threads: Dim3 | None, stream: int | None) -> Choice:
         kernel, space = self._kernel, self._space
+        if threads is None and not space.has_grid:
+            raise LaunchError(
+                f"`{kernel._func.name}` has no grid; launch it with `.forall(n)`, or give "
+                "`lw.autotune` a `grid`"
+            )
         # Trials on a GPU use the same copies of host arrays, without gaps, as the launch will.
         gather = kernel._device is not None and kernel._device._gpu is not None
         arguments = Arguments(space.signature, given, gather)
         device = kernel._choose_device(arguments)
         bucket = as_text(space.key(arguments.values)) if space.key else size_buckets(arguments)
+        if threads is not None:
+            bucket = bucket, "forall", None if space.key else _buckets(threads)
         key = device, arguments.known, bucket
         with python_stages:  # which also keeps two searches from spoiling each other's times
             choice = self._recalled(self._choices, key)
             if choice is None:
-                choice = Search(kernel, space, device, arguments).choice(bucket, stream)
+                choice = Search(kernel, space, device, arguments, threads).choice(bucket, stream)
                 if choice.lasts:
                     self._choices[key] = choice
             return choice
@@ -111,16 +128,21 @@ class TunedKernel:
         return choice if stands and checking.supervisor is None else None
 
 
+def _buckets(threads: Dim3) -> Hashable:
+    return tuple(map(int.bit_length, threads))
+
+
 def autotune(
     configurations: Iterable[Mapping[str, Any]],
     *,
-    grid: int | tuple[int, ...] | Callable[..., int | tuple[int, ...]],
+    grid: int | tuple[int, ...] | Callable[..., int | tuple[int, ...]] | None = None,
     key: Callable[..., Hashable] | None = None,
 ) -> Callable[[Kernel], TunedKernel]:
     """Above `@lw.kernel`: launch with whichever of `configurations` is fastest on the device.
 
     A configuration is a dict that sets "block" and any `lw.Const` parameters. `grid` and `key`
     take, by name, whichever of the kernel's arguments they need; `grid` may take settings too.
+    A kernel with no `grid` is launched by `forall`.
     Launches are tuned apart when their sizes lie between different powers of two, or else, if
     there is a `key`, when it differs.
     """

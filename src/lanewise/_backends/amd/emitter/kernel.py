@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from lanewise._backends.amd.emitter.limits import check_limits
 from lanewise._backends.amd.emitter.wave import Wave
+from lanewise._backends.amd.targets import AmdTarget
 from lanewise._backends.interface import Module, symbol
 from lanewise._backends.llvm.gpu import Field, GpuEmitter
 from lanewise._backends.llvm.writer import HALVES, Reg, element_type, integer
@@ -49,9 +50,17 @@ class AmdgpuEmitter(GpuEmitter):
         header = (
             f"protected amdgpu_kernel void @{name}({parameters}) convergent nounwind "
             f'"amdgpu-flat-work-group-size"="{threads},{threads}" "uniform-work-group-size"="true" '
-            f"!reqd_work_group_size !{{{block}}}"
+            f"{self.register_limit()}!reqd_work_group_size !{{{block}}}"
         )
         return Module(self.define(header), name)
+
+    def register_limit(self) -> str:
+        limit, target = self.function.max_registers, self.function.target
+        if limit is None:
+            return ""
+        assert isinstance(target, AmdTarget)
+        # On CDNA, LLVM doubles the number, to leave as many again for accumulators.
+        return f'"amdgpu-num-vgpr"="{limit if target.is_rdna else limit // 2}" '
 
     def slot(self, type: str) -> Reg:
         return Reg(super().slot(f"{type}, addrspace(5)").name, _PRIVATE)

@@ -73,6 +73,16 @@ class CudaDevice(StreamDevice):
     def _load(self, executable: Executable) -> Launcher:
         return _CudaLauncher(self, executable)
 
+    def _count_registers(self, ptx: bytes, entry: str) -> int:
+        key = driver().CUfunction_attribute.CU_FUNC_ATTRIBUTE_NUM_REGS
+        with self._context.current():
+            module = _load_module(ptx)
+            try:
+                function = call("cuModuleGetFunction", module, entry.encode())
+                return int(call("cuFuncGetAttribute", key, function))
+            finally:
+                self._context.release("cuModuleUnload", module)
+
     def _new_memory(self, size: int) -> GpuMemory:
         return self._pool.allocate(size)
 

@@ -10,6 +10,7 @@ from lanewise._backends.cuda.emitter import permutes, unrolled
 from lanewise._backends.cuda.emitter.atomics import AtomicEmitter
 from lanewise._backends.cuda.emitter.guarded import predicated_load
 from lanewise._backends.cuda.emitter.lines import LineTable
+from lanewise._backends.cuda.targets import most_registers
 from lanewise._backends.interface import Module, symbol
 from lanewise._backends.llvm.gpu import GLOBAL, SHARED, Field
 from lanewise._backends.llvm.writer import Reg, integer
@@ -77,6 +78,9 @@ class NvptxEmitter(AtomicEmitter):
         header = (
             f'ptx_kernel void @{name}({parameters}) convergent nounwind "nvvm.reqntid"="{block}"'
         )
+        if self.function.max_registers is not None:
+            fitting = most_registers(self.function.subgroups)
+            header += f' "nvvm.maxnreg"="{min(self.function.max_registers, fitting)}"'
         if self.lines is None:
             return Module(self.define(header), name, dynamic_bytes)
         text = self.define(f"{header} !dbg {self.lines.kernel}") + self.lines.text()
