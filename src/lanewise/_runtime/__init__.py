@@ -3,6 +3,7 @@
 views           one description of an array, whichever library it belongs to
 faults          how a kernel reports a failed check
 fault_channel   how the host learns of one, and raises it
+indexing        other views of the same memory
 interface       what every device offers, and what it is given to run
 frameworks      what we know of PyTorch, CuPy, JAX, NumPy and the exchange protocols
 registry        finding devices by name

@@ -22,12 +22,3 @@ def hand_over(model: object, array: ForeignArray) -> ForeignArray:
     if isinstance(array, DeviceArray) and hasattr(model, "__array_namespace__"):
         return model.__array_namespace__().from_dlpack(array)
     return array
-
-
-def first_elements(array: ForeignArray, count: int) -> ForeignArray:
-    """The start of a one-dimensional array, sharing its memory."""
-    if not isinstance(array, DeviceArray):
-        return array[:count]
-    start = object.__new__(DeviceArray)
-    vars(start).update(vars(array), _view=array._view._replace(shape=(count,)))
-    return start

@@ -55,13 +55,16 @@ class View(NamedTuple):
         itemsize = self.dtype.itemsize
         return self.address + low * itemsize, self.address + (high + 1) * itemsize
 
+    def byte_strides(self) -> tuple[int, ...]:
+        return tuple(stride * self.dtype.itemsize for stride in self.strides)
+
     def as_numpy(self) -> NumPyArray:
         """A NumPy array over the same addresses, which keeps the owner alive."""
         itemsize = self.dtype.itemsize
         interface = {
             "version": 3,
             "shape": self.shape,
-            "strides": tuple(stride * itemsize for stride in self.strides),
+            "strides": self.byte_strides(),
             "typestr": f"=u{itemsize}",
             "data": (self.address or itemsize, not self.writable),  # an empty one may be at 0
         }

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from backends.amd.hip_mock import MockHip, mock_path
 from runtime.reporting import reporter
+from runtime.test_array_views import compare_with_numpy
 from support import make_kernel
 
 import lanewise as lw
@@ -314,3 +315,7 @@ def test_a_fault_is_raised_once_and_spares_another_threads_capture(hip, copy):
         assert {call.device for call in hip.calls} == {1}
     copy[1, 64](a, a)
     assert (hip.capturing.value, hip.capture_mode.value) == (FIRST, 0)
+
+
+def test_views_of_our_arrays(hip):
+    compare_with_numpy(lw.device("hip"), seed=2, rounds=12)

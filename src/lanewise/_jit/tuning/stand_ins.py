@@ -9,18 +9,10 @@ from lanewise._dtypes import u8
 from lanewise._jit import bulk
 from lanewise._runtime import Device
 from lanewise._runtime.copies.staging import OverlapGroup, overlap_groups
+from lanewise._runtime.frameworks.own import Window
 from lanewise._runtime.views import View
 
 _LINE_BYTES = 128  # a copy keeps its original's place in a cache line, and so its speed
-
-
-class _Bytes:
-    """A view of bytes, which can be passed to a kernel."""
-
-    __slots__ = ("_lanewise_view",)
-
-    def __init__(self, view: View) -> None:
-        self._lanewise_view = view
 
 
 class _Pair(NamedTuple):
@@ -75,4 +67,4 @@ class StandIns:
             self._device._upload(pair.copy.address, pair.original.address, size)
         else:
             launch = bulk.copy.on(self._device)[bulk.covering(size)]
-            launch(_Bytes(pair.original), _Bytes(pair.copy))
+            launch(Window(pair.original), Window(pair.copy))

@@ -10,6 +10,7 @@ from lanewise import _dtypes as dtypes
 from lanewise._core import back_ends
 from lanewise._core.errors import DeviceError
 from lanewise._runtime.frameworks.interface import ForeignArray, Framework
+from lanewise._runtime.indexing import is_contiguous
 from lanewise._runtime.interface import LEGACY_STREAM
 from lanewise._runtime.views import Misaligned, Unsupported, View, in_elements, row_major_strides
 
@@ -52,11 +53,11 @@ def _view(array: ForeignArray) -> View:
 
 
 def export(view: View) -> dict[str, object]:
-    """Version 3 of the interface, for a contiguous array whose work is on the default stream."""
+    """Version 3 of the interface, for an array whose work is on the default stream."""
     return {
         "version": 3,
         "shape": view.shape,
-        "strides": None,
+        "strides": None if is_contiguous(view) else view.byte_strides(),
         "typestr": view.dtype.numpy.str,
         "data": (0 if 0 in view.shape else view.address, False),
         "stream": LEGACY_STREAM,

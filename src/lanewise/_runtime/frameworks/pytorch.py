@@ -6,7 +6,7 @@ import ctypes
 import sys
 from collections.abc import Callable, Hashable, Sequence
 from functools import cache, partial
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any, ParamSpec, TypeVar
 
 from lanewise import _dtypes as dtypes
@@ -77,6 +77,16 @@ def _address(tensor: ForeignArray, itemsize: int) -> int:
     if address <= first * itemsize or (last + 1) * itemsize > room:
         raise _no_memory()
     return address
+
+
+def refuse_backward_export(view: View, caller: FrameType) -> None:
+    """Keep a negative stride from PyTorch's `from_dlpack`, which would abort the process.
+
+    DLPack allows one, and does not say who is asking. Only the caller's module does.
+    """
+    is_pytorch = caller.f_globals.get("__name__", "").partition(".")[0] == "torch"
+    if is_pytorch and min(view.strides, default=0) < 0:
+        raise BufferError("PyTorch has no negative strides; pass this array's `.copy()`")
 
 
 def _no_memory() -> Unsupported:

@@ -14,7 +14,7 @@ from lanewise._core.missing import explain_unknown_names
 from lanewise._core.targets import VECTOR_BYTES
 from lanewise._language.hints import Alike, Cast, KernelArray, Scalar, Scalars
 from lanewise._runtime import frameworks, registry
-from lanewise._runtime.allocation import empty_like, first_elements, hand_over
+from lanewise._runtime.allocation import empty_like, hand_over
 from lanewise._runtime.frameworks import ForeignArray
 from lanewise._runtime.views import Misaligned, Unsupported, View, row_major_strides
 
@@ -34,7 +34,6 @@ __all__ = [
     "dtype_of",
     "empty_like",
     "explain_unknown_names",
-    "first_elements",
     "hand_over",
     "read_first",
     "ready",

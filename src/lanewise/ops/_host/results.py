@@ -44,7 +44,7 @@ class Result:
             out.strided(shape, out.strides).fill_from(target.strided(shape, target.strides))
         array = target.array if out is None else out.array
         if count is not None and count < target.size:
-            array = internals.first_elements(array, count)
+            array = array[:count]
             if out is None and count < target.size // _MOST_SLACK:
                 array = target.strided((count,), (1,)).copy().array
         return self._handed_over(array) if out is None else array
