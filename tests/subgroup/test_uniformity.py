@@ -73,6 +73,7 @@ LEVELS = {
         "subgroup.ballot(a[i]) & 1",
         "subgroup.ballot_first_n(a[i], 4)",
         "subgroup.broadcast(a[i], n)",
+        "subgroup.shuffle(a[i], n)",
         "n > 0 and t < 64",
     ],
     "varying": [
@@ -86,7 +87,8 @@ LEVELS = {
         "i // 48 < n",
         "a[i] > 0",
         "subgroup.elect()",
-        "subgroup.shuffle(n, 0)",
+        "subgroup.shuffle(a[i], lane & 16)",
+        "subgroup.shuffle_xor(n, 1)",
         "subgroup.inclusive_scan(a[i]) > 0",
         "subgroup.sort(a[i]) > 0",
         "subgroup.reduce(a[i], width=16) > 0",

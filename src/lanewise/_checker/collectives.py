@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 
 import numpy as np
 
@@ -26,7 +27,16 @@ OPERATORS: dict[str, np.ufunc] = {
 
 
 def evaluate(op: Op, operands: Sequence[Table], size: int) -> Table:
-    """Compute a shuffle, a ballot, a vote or a reduction, in subgroups of `size` lanes."""
+    """Compute a shuffle, a ballot, a vote, a match or a reduction, in subgroups of `size` lanes."""
+    if "width" not in op.attrs:
+        return _in_groups(op, operands, size)
+    width = op.attrs["width"]
+    shape = np.broadcast_shapes(*map(np.shape, operands), (1, 1, size))
+    grouped = [np.broadcast_to(x, shape).reshape(1, -1, width) for x in operands]
+    return np.broadcast_to(_in_groups(op, grouped, width), grouped[0].shape).reshape(shape)
+
+
+def _in_groups(op: Op, operands: Sequence[Table], size: int) -> Table:
     lane = np.arange(size).reshape(1, 1, size)
     x = np.broadcast_to(operands[0], np.broadcast_shapes(np.shape(operands[0]), lane.shape))
     if op.kind in _SOURCE_LANES:
@@ -36,6 +46,9 @@ def evaluate(op: Op, operands: Sequence[Table], size: int) -> Table:
         return np.take_along_axis(x, source, axis=2)
     if op.kind is ops.BALLOT:
         return _reduce("or", x.astype(np.uint64) << lane.astype(np.uint64))
+    if op.kind is ops.MATCH:
+        bits: list[Table] = [(x == x[:, :, [k]]).astype(np.uint64) << k for k in range(size)]
+        return reduce(np.bitwise_or, bits)
     name = {ops.VOTE_ALL: "and", ops.VOTE_ANY: "or"}.get(op.kind) or op.attrs["op"]
     return _reduce(name, x)
 

@@ -76,29 +76,31 @@ class Contracts:
         self.forbid("assert", op, mask & ~operands[0], 0, f"fails an assertion: {text}", fix)
 
     def broadcast(self, op: Op, operands: Sequence[Table], mask: Table) -> None:
-        lane, lanes = operands[1], self.batch.lanes
-        deed = f"broadcasts from lane {{}}, in a subgroup of {lanes}"
+        lane, level = operands[1], op.convergence or Level.SUBGROUP
+        lanes = op.attrs.get("width", self.batch.lanes)
+        group = level.noun if "width" in op.attrs else f"subgroup of {lanes}"
+        deed = f"broadcasts from lane {{}}, in a {group}"
         outside = mask & ((lane < 0) | (lane >= lanes))
-        self.forbid("out_of_bounds", op, outside, lane, deed, "count from `subgroup.group_size()`")
-        claim = "`broadcast` needs the same lane across the subgroup"
+        self.forbid("out_of_bounds", op, outside, lane, deed, f"use a lane from 0 to {lanes - 1}")
+        claim = f"`broadcast` needs the same lane across the {level.noun}"
         fix = "use `subgroup.shuffle`, which takes a different lane for each"
-        self.uniform(op, lane, mask, Level.SUBGROUP, claim, fix)
+        self.uniform(op, lane, mask, level, claim, fix)
 
     def claim(self, op: Op, operands: Sequence[Table], mask: Table) -> None:
         if op.attrs["trusted"]:
             return
         level, caller = op.attrs["level"], library_function(span_of(op))
         if caller is None:
-            claim = f"`lw.assume_uniform` needs one value across the {level.name.lower()}"
+            claim = f"`lw.assume_uniform` needs one value across the {level.noun}"
             fix = "move the collective out of the branch, and give idle threads a neutral value"
         else:
-            claim = f"`{caller}` needs the same argument across the {level.name.lower()}"
+            claim = f"`{caller}` needs the same argument across the {level.noun}"
             fix = "compute it from uniform values"
         self.uniform(op, operands[0], mask, level, claim, fix)
 
     def groups(self, table: Table, level: Level) -> Table:
-        """`table` with a row for each block or subgroup."""
-        size = self.batch.block_size if level is Level.BLOCK else self.batch.lanes
+        """`table` with a row for each block, subgroup or group of lanes."""
+        size = self.batch.block_size if level is Level.BLOCK else min(level.width, self.batch.lanes)
         return self.batch.spread(table).reshape(-1, size)
 
     def uniform(
@@ -120,7 +122,7 @@ class Contracts:
             self.faults.add("divergence", [op], f"{claim}, but {a} and {b}", fix, count, claim)
 
     def convergence(self, op: Op, mask: Table) -> None:
-        level = op.kind.convergence
+        level = op.convergence
         assert level is not None
         present = self.groups(mask, level)
         absent = self.groups(self.batch.everyone, level) & ~present
@@ -133,7 +135,7 @@ class Contracts:
             self.faults.add(
                 "divergence",
                 [op],
-                f"every thread of a {level.name.lower()} must reach `{name}` together, "
+                f"every thread of a {level.noun} must reach `{name}` together, "
                 f"but {a} does and {b} does not",
                 "move it out of the branch, and give idle threads a neutral value",
                 split.sum(),

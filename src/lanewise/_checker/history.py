@@ -131,9 +131,9 @@ class History:
             order = np.lexsort((threads, cells))
             return run.only(np.sort(order[run_edges(cells[order], threads[order])[1]]))
         # Under barriers alone it is enough to keep a cell's last access, and the last by another
-        # thread, another subgroup and another block.
+        # thread, and by another group of each size that has barriers.
         last = threads[kept][np.cumsum(first) - 1]
-        for size in (1, self._ordering.batch.lanes, self._ordering.batch.block_size):
+        for size in (1, *self._ordering.group_sizes):
             others = np.flatnonzero(threads // size != last // size)
             kept[others[run_edges(cells[others])[1]]] = True
         return run.only(kept)

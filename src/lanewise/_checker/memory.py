@@ -75,14 +75,15 @@ class WatchedMemory:
 
     def block_barrier(self, mask: Table) -> None:
         blocks = self.batch.any_in_group(mask, Level.BLOCK).ravel()
-        self.ordering.block_barrier(blocks)
+        self.ordering.barrier(self.batch.block_size, blocks)
         if blocks.all():
             for array, storage in self._storage.items():
                 if array.space == "shared" and storage.shadow is not None:
                     storage.shadow.clear()
 
-    def subgroup_barrier(self, mask: Table) -> None:
-        self.ordering.subgroup_barrier(self.batch.any_in_group(mask, Level.SUBGROUP).ravel())
+    def subgroup_barrier(self, mask: Table, width: int) -> None:
+        groups = self.batch.spread(mask).reshape(-1, width)
+        self.ordering.barrier(width, np.asarray(groups.any(axis=1)))
 
     # Accesses
 

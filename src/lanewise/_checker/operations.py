@@ -75,7 +75,7 @@ class Operations:
         self.memory.block_barrier(mask)
 
     def run_subgroup_sync(self, op: Op, operands: Tables, mask: Table) -> None:
-        self.memory.subgroup_barrier(mask)
+        self.memory.subgroup_barrier(mask, op.attrs.get("width", self.batch.lanes))
 
     def run_fence(self, op: Op, operands: Tables, mask: Table) -> None:
         self.memory.ordering.fence(op, mask)
@@ -88,7 +88,7 @@ class Operations:
         return (collectives.evaluate(op, operands, self.batch.lanes),)
 
     run_shuffle_xor = run_shuffle_up = run_shuffle_down = run_broadcast = run_shuffle
-    run_ballot = run_vote_all = run_vote_any = run_reduce = run_shuffle
+    run_ballot = run_vote_all = run_vote_any = run_match = run_reduce = run_shuffle
 
     # The rest
 

@@ -2,9 +2,10 @@
 
 Every memory operation that the interpreter runs gets the next time, so an access is a thread and a
 time. Barriers then need no vector clocks: a thread is ordered after what its subgroup did before
-the subgroup's last barrier, and after what its block did before the block's.
+the subgroup's last barrier, and after what its block did before the block's. The same holds
+for each narrower group of lanes that has barriers.
 
-Releases and acquires follow C++. A release publishes those two times and the thread's own, with
+Releases and acquires follow C++. A release publishes those times and the thread's own, with
 all that the thread has acquired. Only kernels that use them pay for clocks.
 """
 
@@ -64,6 +65,8 @@ class Ordering:
         self.uses_clocks = uses_clocks(all_ops)
         self._has_fences = any(op.kind in (ops.FENCE, ops.SUBGROUP_FENCE) for op in all_ops)
         self._has_subgroup_fences = any(op.kind is ops.SUBGROUP_FENCE for op in all_ops)
+        barriers = (op for op in all_ops if op.kind is ops.SUBGROUP_SYNC)
+        self._widths = {op.attrs["width"] for op in barriers if "width" in op.attrs}
         self._timeline: list[ArrayAccess] = []
 
     @property
@@ -85,18 +88,20 @@ class Ordering:
 
     def begin(self, batch: Batch) -> None:
         self.batch = batch
-        self._block_synced = np.zeros(batch.shape[0], np.int64)
-        self._subgroup_synced = np.zeros(batch.shape[0] * batch.shape[1], np.int64)
+        self.group_sizes = sorted({batch.block_size, batch.lanes, *self._widths}, reverse=True)
+        # For each size of group, the time of each group's last barrier.
+        self._synced = {size: np.zeros(batch.size // size, np.int64) for size in self.group_sizes}
         if not self.uses_clocks:
             return
-        self._keys = Keys(3 * math.prod(batch.grid) * batch.block_size)
+        keys_per_thread = len(self.group_sizes) + 1
+        self._keys = Keys(keys_per_thread * math.prod(batch.grid) * batch.block_size)
         # Threads hold clocks by number, so that NumPy can group those that hold the same.
         self._clocks: list[Clock] = [EMPTY]
         self._numbers = {id(EMPTY): 0}
         self._acquired = np.zeros(batch.size, np.int64)
         # By scope: what a fence would acquire, and the `_state` at the last release fence.
         self._observed = np.zeros((2, batch.size), np.int64)
-        self._fenced = np.zeros((2, batch.size, 4), np.int64)
+        self._fenced = np.zeros((2, batch.size, 1 + keys_per_thread), np.int64)
 
     # Queries
 
@@ -104,10 +109,7 @@ class Ordering:
         """Find where nothing orders an access by `earlier` at `times` before one by `threads`."""
         batch = self.batch
         found = np.flatnonzero((earlier != threads) & (times > 0))
-        for size, synced in (
-            (batch.block_size, self._block_synced),
-            (batch.lanes, self._subgroup_synced),
-        ):
+        for size, synced in self._synced.items():
             if not len(found):
                 return found
             group = threads[found] // size
@@ -136,21 +138,17 @@ class Ordering:
         until[informed] = np.array(latest, np.int64)[inverse]
         return until
 
-    def _keys_of(self, thread: int) -> tuple[int, int, int]:
-        """The keys under which a clock may cover this thread: its block's, subgroup's and own."""
-        block = thread - thread % self.batch.block_size
-        subgroup = thread - thread % self.batch.lanes
-        return 3 * block, 3 * subgroup + 1, 3 * thread + 2
+    def _keys_of(self, thread: int) -> list[int]:
+        """The keys under which a clock may cover this thread: each of its groups', and its own."""
+        sizes = *self.group_sizes, 1
+        return [len(sizes) * (thread - thread % size) + k for k, size in enumerate(sizes)]
 
     # Barriers and fences
 
-    def block_barrier(self, blocks: NDArray[np.bool_]) -> None:
-        self._block_synced[blocks] = self.now
-        self._pool(blocks)
-
-    def subgroup_barrier(self, subgroups: NDArray[np.bool_]) -> None:
-        self._subgroup_synced[subgroups] = self.now
-        self._pool(subgroups)
+    def barrier(self, size: int, groups: NDArray[np.bool_]) -> None:
+        """Note that these of the groups of `size` threads have passed a barrier."""
+        self._synced[size][groups] = self.now
+        self._pool(groups)
 
     def _pool(self, groups: NDArray[np.bool_]) -> None:
         """Give every thread of these groups what any of them has acquired."""
@@ -216,10 +214,9 @@ class Ordering:
                 carried.nearby[subgroup] = join(nearby, self._published(thread, near))
 
     def _state(self, slots: Ints) -> Ints:
-        """For each thread: its clock's number, and the times that its three keys have reached."""
-        block = self._block_synced[slots // self.batch.block_size]
-        subgroup = self._subgroup_synced[slots // self.batch.lanes]
-        return np.stack([self._acquired[slots], block, subgroup, np.full_like(slots, self.now)], 1)
+        """For each thread: its clock's number, and the times that its keys have reached."""
+        synced = (times[slots // size] for size, times in self._synced.items())
+        return np.stack([self._acquired[slots], *synced, np.full_like(slots, self.now)], 1)
 
     def _published(self, thread: int, state: Sequence[int]) -> Clock:
         """The clock that a thread releases, given its `_state` at that time."""

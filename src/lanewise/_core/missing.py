@@ -67,12 +67,9 @@ _BY_NAME = {
     r"(dyn(amic)?|extern)(shared|smem|local)\w*|shareddyn\w*|malloc|alloca": Missing(
         "shared or local arrays of a run-time size", "make the size a `lw.Const`"
     ),
-    r"match(any|all)(sync)?": Missing(
-        "`match_any` or `match_all`",
-        "compare values with `subgroup.shuffle` and `subgroup.ballot`, or `subgroup.all_equal`",
-    ),
+    r"matchall(sync)?": Missing("`match_all`", "use `subgroup.all_equal` or `subgroup.match_any`"),
     r"activemask|coalesced(threads|group)|\w+partition|masked(reduce|scan|shuffle)\w*": Missing(
-        "collectives over only some lanes",
+        "collectives over an arbitrary set of lanes",
         "let every lane take part, with a neutral value on the others; `width=` splits a subgroup",
     ),
     r"(atomic\.|atomic|threadfence)\w*system\w*": Missing(

@@ -12,7 +12,7 @@ Dim3 = tuple[int, int, int]
 BackEndName = Literal["cuda", "amd", "vulkan", "cpu"]
 # An emitter may do without these operations of the IR.
 OptionalOperation = Literal[
-    "shuffle_xor", "shuffle_up", "shuffle_down", "vote_all", "vote_any", "reduce",
+    "shuffle_xor", "shuffle_up", "shuffle_down", "vote_all", "vote_any", "reduce", "match",
     "fast_exp2", "fast_log2", "fast_sin", "fast_cos", "fast_tanh", "fast_rsqrt", "fast_div",
     "dot4", "prefetch", "landmark", "guarded_load",
 ]  # fmt: skip
@@ -56,6 +56,8 @@ class Target:
     half_arithmetic: tuple[str, ...] = ()
     # The dtypes and counts that it adds atomically at once, besides one of 32 or 64 bits.
     atomic_adds: tuple[tuple[str, int], ...] = ()
+    # Its shuffles take a width, and each collective names the lanes that it waits for.
+    has_lane_groups: bool = False
     shuffles_any_width: bool = False  # and not only 32 bits
     has_unaligned_vectors: bool = False
     # One subgroup may run until a barrier before the next starts, so it cannot wait for that one.

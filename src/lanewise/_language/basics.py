@@ -54,7 +54,7 @@ def static(value: Any) -> Any:
 
 @intrinsic
 def assume_uniform(x: V) -> V:
-    """Promise that `x` is the same for all threads that a collective under it involves."""
+    """Promise that `x` is the same for all threads of each collective that depends on it."""
 
     def assume(value: Value) -> Value:
         return emit(ops.ASSUME_UNIFORM, value, level=Level.BLOCK, trusted=False)

@@ -1,7 +1,8 @@
 """Operations across the lanes of a subgroup (a warp, a wave), with one meaning on every target.
 
 A subgroup is consecutive threads of a block, axis 0 fastest. All its lanes must reach a collective
-together, and the compiler refuses a kernel in which they might not.
+together, and the compiler refuses a kernel in which they might not. Given a `width`, each group of
+so many lanes acts as a subgroup of that size, and may go its own way.
 """
 
 from lanewise._core.missing import explain_unknown_names as _explain_unknown_names
@@ -16,6 +17,7 @@ from lanewise.subgroup._lanes import (
     mem_fence,
     sync,
 )
+from lanewise.subgroup._match import match_any
 from lanewise.subgroup._quadrants import (
     bitonic_sort_kv,
     bitonic_sort_kv_tiled,
@@ -145,6 +147,7 @@ __all__ = [
     "lanemask_le",
     "lanemask_lt",
     "log2_group_size",
+    "match_any",
     "mem_fence",
     "reduce",
     "reduce_add",

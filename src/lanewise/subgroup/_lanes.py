@@ -18,12 +18,14 @@ from lanewise._compiler.frontend.known import (
 from lanewise._compiler.frontend.values import (
     PythonNumber,
 )
-from lanewise._compiler.ir import ops
+from lanewise._compiler.ir import Attributes, Level, ops
 from lanewise._language.hints import (
     i32,
 )
 from lanewise._language.toolkit import (
+    V,
     emit,
+    known_uniform,
     primitive,
     require,
 )
@@ -74,9 +76,9 @@ def elect() -> int:
 
 
 @intrinsic
-def sync() -> None:
-    """Wait for the subgroup's lanes, and order shared and global memory among them."""
-    primitive(ops.SUBGROUP_SYNC)
+def sync(width: int | None = None) -> None:
+    """Wait for the subgroup, or this group of `width` lanes, and order memory among them."""
+    primitive(ops.SUBGROUP_SYNC, **in_groups(width))
 
 
 @intrinsic
@@ -96,6 +98,18 @@ def checked_width(width: int | None) -> int:
         f"use one of {', '.join(str(1 << k) for k in range(size.bit_length()))}",
     )
     return lanes
+
+
+def in_groups(width: int | None) -> Attributes:
+    """The attributes of a collective that is given this `width`."""
+    lanes = checked_width(width)
+    return {"width": lanes} if lanes < group_size() else {}
+
+
+@intrinsic
+def uniform_in_groups(x: V, width: int) -> V:
+    """`x`, which the algorithm that computed it makes the same in each group of `width` lanes."""
+    return known_uniform(x, Level.of_group(width) if width < group_size() else Level.SUBGROUP)
 
 
 @intrinsic

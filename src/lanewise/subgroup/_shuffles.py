@@ -1,4 +1,7 @@
-"""Moving values between lanes. Every dtype moves bit for bit, and so do tuples."""
+"""Moving values between lanes. Every dtype moves bit for bit, and so do tuples.
+
+Given a `width`, each group of so many lanes acts as a subgroup of that size.
+"""
 
 from __future__ import annotations
 
@@ -23,64 +26,66 @@ from lanewise._language.toolkit import (
     moved,
     require,
 )
-from lanewise.subgroup._lanes import group_size
+from lanewise.subgroup._lanes import checked_width, in_groups
 
 
-def _move(kind: Kind, value: V, lane: KernelValue) -> V:
+def _move(kind: Kind, value: V, lane: KernelValue, width: int | None) -> V:
     source = rules.cast(rules.integer(lane, "a lane"), i32)
-    return moved(lambda part: emit(kind, part, source), value)
+    return moved(lambda part: emit(kind, part, source, **in_groups(width)), value)
 
 
-def _shift(kind: Kind, value: V, offset: KernelValue) -> V:
+def _shift(kind: Kind, value: V, offset: KernelValue, width: int | None) -> V:
     distance = rules.integer(offset, "an offset")
     require(
         not isinstance(distance, Const) or distance.number >= 0,
         "a shuffle's offset cannot be negative",
         "swap `shuffle_up` and `shuffle_down`",
     )
-    # Any offset from the size upwards is past the edge for every lane, just as if it were zero.
+    # Any offset from the width upwards is past the edge for every lane, just as if it were zero.
     unsigned = current().builder.term(distance).cast(dtypes.unsigned(distance.dtype.bits))
-    return _move(kind, value, (unsigned < group_size()).select(unsigned, 0).value)
+    return _move(kind, value, (unsigned < checked_width(width)).select(unsigned, 0).value, width)
 
 
 @intrinsic
-def shuffle(value: Alike, index: int) -> Alike:
-    """The `value` of lane `index`, modulo the subgroup size."""
-    return _move(ops.SHUFFLE, value, index)
+def shuffle(value: Alike, index: int, width: int | None = None) -> Alike:
+    """The `value` of lane `index`, modulo the width."""
+    return _move(ops.SHUFFLE, value, index, width)
 
 
 @intrinsic
-def shuffle_xor(value: Alike, mask: int) -> Alike:
-    """The `value` of lane `invocation_id() ^ mask`, modulo the subgroup size."""
-    return _move(ops.SHUFFLE_XOR, value, mask)
+def shuffle_xor(value: Alike, mask: int, width: int | None = None) -> Alike:
+    """The `value` of lane `invocation_id() ^ mask`, modulo the width."""
+    return _move(ops.SHUFFLE_XOR, value, mask, width)
 
 
 @intrinsic
-def shuffle_up(value: Alike, offset: int) -> Alike:
+def shuffle_up(value: Alike, offset: int, width: int | None = None) -> Alike:
     """The `value` of the lane `offset` below. The lowest `offset` lanes keep their own."""
-    return _shift(ops.SHUFFLE_UP, value, offset)
+    return _shift(ops.SHUFFLE_UP, value, offset, width)
 
 
 @intrinsic
-def shuffle_down(value: Alike, offset: int) -> Alike:
+def shuffle_down(value: Alike, offset: int, width: int | None = None) -> Alike:
     """The `value` of the lane `offset` above. The highest `offset` lanes keep their own."""
-    return _shift(ops.SHUFFLE_DOWN, value, offset)
+    return _shift(ops.SHUFFLE_DOWN, value, offset, width)
 
 
 @intrinsic
-def broadcast(value: Alike, index: int) -> Alike:
+def broadcast(value: Alike, index: int, width: int | None = None) -> Alike:
     """The `value` of lane `index`, which all lanes must agree on. The result is uniform."""
-    lane = rules.integer(index, "a lane")
+    lane, lanes = rules.integer(index, "a lane"), checked_width(width)
     if isinstance(lane, Const):
+        group = "subgroup" if width is None else "group"
+        start = "`subgroup.group_size()`" if width is None else "the group's first lane"
         require(
-            0 <= lane.number < group_size(),
-            f"there is no lane {lane.number} in a subgroup of {group_size()}",
-            "count from `subgroup.group_size()`",
+            0 <= lane.number < lanes,
+            f"there is no lane {lane.number} in a {group} of {lanes}",
+            f"count from {start}",
         )
-    return _move(ops.BROADCAST, value, lane)
+    return _move(ops.BROADCAST, value, lane, width)
 
 
 @func
-def broadcast_first(value: Alike) -> Alike:
+def broadcast_first(value: Alike, width: int | None = None) -> Alike:
     """The `value` of lane 0."""
-    return broadcast(value, 0)
+    return broadcast(value, 0, width)

@@ -83,7 +83,7 @@ def _float_bits(dtype: DType) -> tuple[DType, int, int]:
 @func
 def _sort_integers(key: Scalar, width: int, descending: bool) -> Scalar:
     for mask, bit in _network(width):
-        other = shuffle_xor(key, mask)
+        other = shuffle_xor(key, mask, width)
         takes_least = (invocation_id() & bit == 0) != descending
         key = select(takes_least, min(key, other), max(key, other))
     return key
@@ -112,9 +112,9 @@ def _sort(key: Numbers, stable: bool, width: int, descending: bool) -> tuple[Num
         sort_numbers = _sort_floats if number.dtype.is_float else _sort_integers
         return sort_numbers(number, width, descending), lane
     for mask, bit in _network(width):
-        lower, other = lane & bit == 0, shuffle_xor(key, mask)
+        lower, other = lane & bit == 0, shuffle_xor(key, mask, width)
         if stable:
-            other_origin = shuffle_xor(origin, mask)
+            other_origin = shuffle_xor(origin, mask, width)
             swap = _precedes(other, key, descending, other_origin < origin) == lower
             origin = select(swap, other_origin, origin)
         else:
@@ -135,11 +135,12 @@ def sort(
 def sort(
     key: Numbers, value: Numbers | None = None, width: int | None = None, descending: bool = False
 ) -> Numbers:
-    """Sort `key` across each tile of `width` lanes; return it, or `(key, value)` given a `value`.
+    """Sort `key` across each group of `width` lanes; return it, or `(key, value)` given a `value`.
 
     NaN goes last in either direction. Tuple keys compare from the left. With a `value` the sort
     is stable.
     """
     lanes, downwards = checked_width(width), bool(static(descending))
     keys, origin = _sort(typed(key), value is not None, lanes, downwards)
-    return untyped(keys, key) if value is None else (untyped(keys, key), shuffle(value, origin))
+    ordered = untyped(keys, key)
+    return ordered if value is None else (ordered, shuffle(value, origin, lanes))

@@ -29,19 +29,19 @@ from lanewise._language.toolkit import (
     typed,
 )
 from lanewise.subgroup._lanes import (
+    checked_width,
     group_size,
-    invocation_id,
-    log2_group_size,
+    in_groups,
     tile_width,
 )
 from lanewise.subgroup._shuffles import shuffle
 
 
 @intrinsic_giving(int)
-def ballot(predicate: float) -> Value:
-    """A u64 whose bit i is set if lane i's `predicate` is non-zero."""
+def ballot(predicate: float, width: int | None = None) -> Value:
+    """A u64 whose bit i is set if `predicate` is non-zero on lane i, of this group of `width`."""
     rules.require_number(predicate)
-    return emit(ops.BALLOT, rules.truth(predicate))
+    return emit(ops.BALLOT, rules.truth(predicate), **in_groups(width))
 
 
 @intrinsic_giving(int)
@@ -53,58 +53,51 @@ def ballot_first_n(predicate: float, n: int) -> Value:
 
 
 @func
-def lane_bits(predicate: float) -> Scalar:
+def lane_bits(predicate: float, width: int) -> Scalar:
     """The ballot, in the narrowest type that holds it."""
-    return u32(ballot(predicate)) if group_size() <= 32 else u64(ballot(predicate))
+    return u32(ballot(predicate, width)) if width <= 32 else u64(ballot(predicate, width))
 
 
 @func
-def _tile_bits(predicate: float, width: int) -> int:
-    """The bits of the ballot that are of this lane's tile, moved down to bit 0."""
-    bits, first_lane = lane_bits(predicate), invocation_id() & -width
-    return (bits >> first_lane) & ((1 << width) - 1)
+def all_true(predicate: float, width: int | None = None) -> int:
+    """1 if `predicate` is non-zero on every lane of this group of `width`, else 0, as an i32."""
+    if checked_width(width) == group_size():
+        return i32(primitive(ops.VOTE_ALL, typed(predicate) != 0))
+    return i32(lane_bits(typed(predicate) == 0, checked_width(width)) == 0)
+
+
+@func
+def any_true(predicate: float, width: int | None = None) -> int:
+    """1 if `predicate` is non-zero on any lane of this group of `width`, else 0, as an i32."""
+    if checked_width(width) == group_size():
+        return i32(primitive(ops.VOTE_ANY, typed(predicate) != 0))
+    return i32(lane_bits(predicate, checked_width(width)) != 0)
+
+
+@func
+def all_equal(value: Numbers, width: int | None = None) -> int:
+    """1 if `value` compares equal on every lane, as an i32. A NaN equals nothing; -0 equals +0."""
+    own = flatten(typed(value))
+    first = shuffle(own, 0, width)
+    return all_true(all(a == b for a, b in zip(own, first, strict=True)), width)
 
 
 @func
 def all_true_tiled(predicate: float, log2_size: int) -> int:
     """1 if `predicate` is non-zero on all `2**log2_size` lanes of this lane's tile, as an i32."""
-    if tile_width(log2_size) == group_size():
-        return i32(primitive(ops.VOTE_ALL, typed(predicate) != 0))
-    return i32(_tile_bits(typed(predicate) == 0, tile_width(log2_size)) == 0)
+    return all_true(predicate, tile_width(log2_size))
 
 
 @func
 def any_true_tiled(predicate: float, log2_size: int) -> int:
     """1 if `predicate` is non-zero on any of the `2**log2_size` lanes of this tile, as an i32."""
-    if tile_width(log2_size) == group_size():
-        return i32(primitive(ops.VOTE_ANY, typed(predicate) != 0))
-    return i32(_tile_bits(predicate, tile_width(log2_size)) != 0)
+    return any_true(predicate, tile_width(log2_size))
 
 
 @func
 def all_equal_tiled(value: Numbers, log2_size: int) -> int:
     """1 if `value` compares equal on all `2**log2_size` lanes of this lane's tile, as an i32."""
-    own = flatten(typed(value))
-    first = shuffle(own, invocation_id() & -tile_width(log2_size))
-    return all_true_tiled(all(a == b for a, b in zip(own, first, strict=True)), log2_size)
-
-
-@func
-def all_true(predicate: float) -> int:
-    """1 if `predicate` is non-zero on every lane, else 0, as an i32."""
-    return all_true_tiled(predicate, log2_group_size())
-
-
-@func
-def any_true(predicate: float) -> int:
-    """1 if `predicate` is non-zero on any lane, else 0, as an i32."""
-    return any_true_tiled(predicate, log2_group_size())
-
-
-@func
-def all_equal(value: Numbers) -> int:
-    """1 if `value` compares equal on every lane, as an i32. A NaN equals nothing; -0 equals +0."""
-    return all_equal_tiled(value, log2_group_size())
+    return all_equal(value, tile_width(log2_size))
 
 
 @intrinsic_giving(Scalar)

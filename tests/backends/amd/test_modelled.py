@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 from backends.amd.toolbox import label
-from backends.amd.wave_model import ModelledDevice, pass_llvm_ir
+from backends.amd.wave_model import ModelledDevice, ModelledKernel, pass_llvm_ir
 from random_programs.cooperative import CooperativeGenerator
 from random_programs.generator import Generator
+from random_programs.groups import GroupProgram
 from subgroup_reference import expected
 from support import DTYPES, make_kernel, random_bits
 
@@ -145,3 +146,10 @@ def test_the_model_notices_a_false_claim_of_uniformity(model):
     body = "if lw.assume_uniform(block.thread_id() < 5):\n    a[0] = subgroup.shuffle_xor(a[1], 1)"
     with pytest.raises(AssertionError, match="diverged"):
         make_kernel("a", body).on(model)[1, 64](lw.zeros(2, lw.i32, "cpu"))
+
+
+@pytest.mark.parametrize("width", [4, 8, 16, 32])
+def test_a_group_needs_no_lane_of_another(model, monkeypatch, width):
+    monkeypatch.setattr(ModelledKernel, "together", width)
+    program = GroupProgram(width, model.subgroup_size, width, narrowest=width)
+    program.check(program.kernel().on(model))

@@ -1,6 +1,7 @@
 // AMDGPU's intrinsics on the host, after the descriptions in AMD's ISA manuals for CDNA 3, RDNA 3
 // and RDNA 4. Each thread of a block is a coroutine. At a cross-lane instruction it publishes its
 // operand, and waits for the rest of its wave. Whatever the manuals leave undefined is a fault.
+// If `together` is under the wave's size, each group of so many lanes runs with the rest inactive.
 #include <math.h>
 #include <stdbool.h>
 #include <stddef.h>
@@ -21,7 +22,7 @@ static char stacks[MAX_THREADS][STACK_BYTES];
 static ucontext_t scheduler;
 
 static enum generation generation;
-static uint32_t lanes, count, self, grid[3], block[3], block_id[3];
+static uint32_t lanes, together, count, self, grid[3], block[3], block_id[3];
 static void (*kernel)(const uint64_t *);
 static const uint64_t *arguments;
 static const char *fault;
@@ -44,10 +45,12 @@ static void publish_at(void *site, uint32_t x) {
 
 static uint32_t lane(void) { return self % lanes; }
 
+static bool is_active(uint32_t source) { return source / together == lane() / together; }
+
 static uint32_t read_lane(uint32_t source) {
     uint32_t rank = self - lane() + source;
     require(source < lanes && rank < count, "a lane that does not exist was read");
-    return fault ? GARBAGE : threads[rank].visible;
+    return fault || !is_active(source) ? GARBAGE : threads[rank].visible;
 }
 
 // Ids
@@ -75,13 +78,14 @@ void amdgcn_wave_barrier(void) { publish(0); }  // stands for lockstep
 uint64_t amdgcn_ballot_i64(uint8_t predicate) {
     publish(predicate & 1);
     uint64_t bits = 0;
-    for (uint32_t source = 0; source < lanes; source++) bits |= (uint64_t)read_lane(source) << source;
+    for (uint32_t source = 0; source < lanes; source++)
+        if (is_active(source)) bits |= (uint64_t)read_lane(source) << source;
     return bits;
 }
 
 uint32_t amdgcn_readfirstlane_i32(uint32_t x) {
     publish(x);
-    return read_lane(0);
+    return read_lane(lane() & -together);
 }
 
 uint32_t amdgcn_readlane_i32(uint32_t x, uint32_t source) {
@@ -161,8 +165,8 @@ static void run_wave(uint32_t first, uint32_t end) {
     do {
         for (self = first; self < end; self++) swapcontext(&scheduler, &threads[self].context);
         for (struct thread *t = threads + first; t < threads + end; t++) {
-            bool together = t->state != AT_WAVE || t->site == threads[first].site;
-            require(together && t->state == threads[first].state, "the lanes of a wave diverged");
+            bool same_site = t->state != AT_WAVE || t->site == threads[first].site;
+            require(same_site && t->state == threads[first].state, "the lanes of a wave diverged");
             t->visible = t->published;
         }
     } while (!fault && threads[first].state == AT_WAVE);
@@ -177,8 +181,8 @@ static void run_block(void) {
         makecontext(context, thread_main, 0);
     }
     do {
-        for (uint32_t first = 0; first < count && !fault; first += lanes) {
-            run_wave(first, first + lanes < count ? first + lanes : count);
+        for (uint32_t first = 0; first < count && !fault; first += together) {
+            run_wave(first, first + together < count ? first + together : count);
             require(threads[first].state == threads[0].state, "a wave missed a block barrier");
         }
     } while (!fault && threads[0].state != DONE);
@@ -186,7 +190,8 @@ static void run_block(void) {
 
 // Returns the first fault, or NULL. `sizes` has the grid's three, and then the block's.
 const char *run(void (*entry)(const uint64_t *), const uint64_t *slots, const uint32_t *sizes,
-                enum generation architecture, uint32_t wave_size) {
+                enum generation architecture, uint32_t wave_size, uint32_t group_size) {
+    together = group_size;
     kernel = entry, arguments = slots, generation = architecture, lanes = wave_size, fault = NULL;
     for (int axis = 0; axis < 3; axis++) grid[axis] = sizes[axis], block[axis] = sizes[3 + axis];
     count = block[0] * block[1] * block[2];

@@ -32,7 +32,7 @@ _lock = threading.Lock()  # the model's state is global
 def _model():
     library = ctypes.CDLL(build_library("wave_model.c", "-lm"))
     library.run.restype = ctypes.c_char_p
-    library.run.argtypes = [ctypes.c_void_p] * 3 + [ctypes.c_uint32] * 2
+    library.run.argtypes = [ctypes.c_void_p] * 3 + [ctypes.c_uint32] * 3
     return library
 
 
@@ -53,6 +53,8 @@ def _for_host(text):
 
 
 class ModelledKernel:
+    together = None  # how many lanes run at a time; by default a whole wave
+
     def __init__(self, text, target):
         text, self.target = _for_host(text), target
         for name in set(re.findall(r"@(amdgcn_\w+)", text)):
@@ -69,7 +71,7 @@ class ModelledKernel:
         entry, sizes = self.engine.get_function_address("entry"), struct.pack("6I", *grid, *block)
         generation, lanes = GENERATIONS[self.target.name], self.target.subgroup_size
         with _lock:
-            fault = _model().run(entry, arguments, sizes, generation, lanes)
+            fault = _model().run(entry, arguments, sizes, generation, lanes, self.together or lanes)
         assert fault is None, fault.decode()
 
 

@@ -33,8 +33,8 @@ NAMES = [
     ("lw.struct", "structured dtypes", "tuples"),
     ("lw.reshape", "views", "on the host"),
     ("lw.dynamic_shared", "run-time size", "lw.Const"),
-    ("lw.subgroup.match_any", "`match_any`", "subgroup.ballot"),
-    ("lw.subgroup.activemask", "only some lanes", "neutral value"),
+    ("lw.subgroup.match_all", "`match_all`", "subgroup.all_equal"),
+    ("lw.subgroup.activemask", "arbitrary set of lanes", "neutral value"),
     ("lw.atomic.add_system", "another GPU", "separate launches"),
     ("lw.grid.sync", "barrier across the grid", "another launch"),
     ("lw.random", "random numbers", "pass an array"),
@@ -55,7 +55,7 @@ EXPRESSIONS = [
     ("Point(a[1])", "classes", "tuples"),
     ("other(a)", "launches from a kernel", "from the host"),
     ("other[1, 1](a)", "launches from a kernel", "from the host"),
-    ("match_any(a[1])", "`match_any`", "subgroup.ballot"),
+    ("match_all(a[1])", "`match_all`", "subgroup.all_equal"),
 ]
 
 

@@ -12,7 +12,7 @@ _BANKS = BankModel(lanes=32, banks=32, max_lanes=32, nvidia=True)
 _OPERATIONS: frozenset[OptionalOperation] = frozenset({
     "shuffle_xor", "shuffle_up", "shuffle_down", "vote_all", "vote_any", "landmark", "prefetch",
     "fast_exp2", "fast_log2", "fast_sin", "fast_cos", "fast_tanh", "fast_rsqrt", "fast_div",
-    "dot4", "guarded_load",
+    "dot4", "guarded_load", "match",
 })  # fmt: skip
 
 _ATOMIC_ADDS = (("f16", 1), ("f16", 2), ("bf16", 2))
@@ -45,6 +45,7 @@ def _architecture(capability: int, *, ptx: int, shared_kib: int, products: str) 
         converts_fp8=capability >= 89,
         half_arithmetic=("f16", "bf16") if capability >= 80 else ("f16",),
         atomic_adds=_ATOMIC_ADDS + _HOPPER_ATOMIC_ADDS * (capability >= 90),
+        has_lane_groups=True,
         capability=capability,
         ptx_version=ptx,
     )

@@ -1,4 +1,4 @@
-"""Refusing collectives that some threads of a subgroup or block might not reach.
+"""Refusing collectives that some threads of a group, subgroup or block might not reach.
 
 A branch on a broadcast is refused too, unless the lanes are known to name the same source.
 """
@@ -6,7 +6,8 @@ A branch on a broadcast is refused too, unless the lanes are known to name the s
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
+from functools import cache
 
 from lanewise._compiler.analysis.lanes import Lanes
 from lanewise._compiler.analysis.liveness import deciders, sources
@@ -26,6 +27,11 @@ def _is_users(op: Op) -> bool:
     return op.span is not None and not op.span.in_library
 
 
+def _needs(collective: Op) -> Level:
+    assert collective.convergence is not None
+    return collective.convergence
+
+
 def _called_name(span: Span | None) -> str:
     """The library function that the user called to get to `span`."""
     while span is not None and span.in_library and span.caller and span.caller.in_library:
@@ -37,6 +43,7 @@ class _ConvergenceCheck:
     def __init__(self, function: Function) -> None:
         self.function = function
         self.lanes = Lanes(function, specialised=False)
+        self.branch_level = cache(self.lanes.branch_level)
 
     def check_broadcasts(self) -> None:
         """Refuse a branch of the user's that depends on a broadcast from a lane that may vary."""
@@ -44,7 +51,7 @@ class _ConvergenceCheck:
         doubtful = {
             op
             for op in operations
-            if op.kind is ops.BROADCAST and self.lanes[op.operands[1]].level is Level.VARYING
+            if op.kind is ops.BROADCAST and self.lanes[op.operands[1]].level > _needs(op)
         }
         if not doubtful:
             return
@@ -54,8 +61,8 @@ class _ConvergenceCheck:
                 if op in doubtful:
                     assert branch.span is not None
                     raise CompileError(
-                        "`broadcast` needs the same lane across the subgroup, but this one may "
-                        "differ between threads",
+                        f"`broadcast` needs the same lane across the {_needs(op).noun}, but this "
+                        "one may differ between threads",
                         "use `subgroup.shuffle`, which takes a different lane for each; or, if "
                         "they all agree, wrap the lane in `lw.assume_uniform(...)`",
                         op.span,
@@ -66,14 +73,15 @@ class _ConvergenceCheck:
         for op in region.ops:
             for nested in op.regions:
                 self.check(nested, (*enclosing, op))
-            needed = op.kind.convergence
+            needed = op.convergence
             if needed is None:
                 continue
-            if needed is Level.SUBGROUP:
+            if needed is not Level.BLOCK:
                 self._require_whole_subgroups(op)
             for construct in enclosing:
-                if self._too_weak(deciders(construct), needed) is not None:
-                    raise self._divergence(op, construct, needed)
+                if self.branch_level(construct) > needed:
+                    together = max(map(self.branch_level, enclosing))
+                    raise self._divergence(op, construct, together)
 
     def _require_whole_subgroups(self, op: Op) -> None:
         threads, lanes = self.function.threads, self.function.target.subgroup_size
@@ -86,13 +94,10 @@ class _ConvergenceCheck:
                 op.span,
             )
 
-    def _too_weak(self, values: Iterable[Value], needed: Level) -> Value | None:
-        """The first of these values that may differ among the threads that `needed` names."""
-        return next((value for value in values if self.lanes[value].level > needed), None)
-
-    def _divergence(self, op: Op, construct: Op, needed: Level) -> CompileError:
+    def _divergence(self, op: Op, construct: Op, together: Level) -> CompileError:
+        needed = _needs(op)
         branch, source = self._blame(construct, needed)
-        group = "subgroup" if needed is Level.SUBGROUP else "block"
+        group, module = needed.noun, "block" if needed is Level.BLOCK else "subgroup"
         notes = []
         if branch.span is not None:
             notes.append((f"Threads of a {group} may part ways here:", branch.span))
@@ -101,9 +106,12 @@ class _ConvergenceCheck:
         fix = "move it out of the branch and give idle threads a neutral value"
         if self._is_users_shuffle(source):
             fix = (
-                f"a shuffle's result is taken to differ between lanes, so use `{group}.reduce` or "
-                f"`{group}.broadcast`, whose results do not"
+                f"a shuffle's result is taken to differ between lanes, so use `{module}.reduce` or "
+                f"`{module}.broadcast`, whose results do not"
             )
+        elif needed is not Level.BLOCK and together is not Level.VARYING:
+            width = together.width
+            fix = f"groups of {width} lanes stay together here, so pass `width={width}`; or {fix}"
         return CompileError(
             f"every thread of a {group} must reach {_called_name(op.span)} together, but it is "
             "under control flow that may diverge",
@@ -115,7 +123,7 @@ class _ConvergenceCheck:
 
     def _causes(self, construct: Op, needed: Level, seen: set[Value]) -> Iterator[Op]:
         """The operations through which threads come to disagree at `construct`, nearest first."""
-        pending = deque(deciders(construct))
+        pending = deque(self._deciders(construct, needed))
         while pending:
             value = pending.popleft()
             if value.op is None or value in seen or self.lanes[value].level <= needed:
@@ -123,9 +131,15 @@ class _ConvergenceCheck:
             seen.add(value)
             yield value.op
             if value.op.regions:
-                pending += deciders(value.op)
+                pending += self._deciders(value.op, needed)
             if value.op.kind.level is None:
                 pending += sources(value)
+
+    def _deciders(self, construct: Op, needed: Level) -> Sequence[Value]:
+        """Bounds that differ between threads are not to blame if their ranges are equally long."""
+        if construct.kind is ops.LOOP and self.lanes.trips_level(construct) <= needed:
+            return construct.regions[0].yields[:1]
+        return deciders(construct)
 
     def _blame(self, construct: Op, needed: Level) -> tuple[Op, Op]:
         """The branch that the user wrote, and the operation where its condition first varies."""
@@ -146,5 +160,5 @@ class _ConvergenceCheck:
     def _splits_threads(self, op: Op, needed: Level) -> bool:
         """Whether `op` is an `if` or a `for` of the user's at which those threads may part."""
         if op.kind is ops.IF and not op.attrs["implicit"]:
-            return self._too_weak(op.operands, needed) is not None
-        return op.kind is ops.LOOP and self._too_weak(op.bounds, needed) is not None
+            return self.branch_level(op) > needed
+        return op.kind is ops.LOOP and self.lanes.trips_level(op) > needed

@@ -15,7 +15,7 @@ Every table here has a row for each subgroup and a column for each lane, or else
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import lru_cache
 
 import numpy as np
@@ -33,8 +33,12 @@ def table_level(table: Table) -> Level:
     """Among which threads a table holds the same number."""
     if not table.ndim:
         return Level.BLOCK
-    if table[0, 0] != table[0, -1] or (table != table[:, :1]).any():
+    if table[0, 0] != table[0, 1]:
         return Level.VARYING
+    # Each lane that differs from the one before it must be the first of a group.
+    changes = np.flatnonzero((table[:, 1:] != table[:, :-1]).any(axis=0)) + 1
+    if len(changes):
+        return Level.of_group(1 << _trailing_zeros(changes))
     return Level.SUBGROUP if (table[:, 0] != table[0, 0]).any() else Level.BLOCK
 
 
@@ -85,7 +89,7 @@ class Form:
     @lazy
     def steps(self) -> Table | None:
         """Each lane's distance from lane 0, if that is known and the same in every subgroup."""
-        if self.base_level is Level.VARYING or self.offsets.dtype.kind == "b":
+        if self.base_level > Level.SUBGROUP or self.offsets.dtype.kind == "b":
             return None
         if not self.offsets.ndim:
             return np.zeros(1, np.int64)
@@ -145,6 +149,22 @@ def select(dtype: DType, condition: Form, a: Form, b: Form) -> Form:
     if condition.exact and a.exact and b.exact:
         return exact(np.where(condition.offsets, a.offsets, b.offsets))
     return either(dtype, a, b, condition.level)
+
+
+def trips_level(start: Form, stop: Form, step: Form, directions: Collection[int]) -> Level:
+    """Among which threads `range(start, stop, step)` is equally long.
+
+    `directions` has 1 if the step may be positive, and -1 if it may be negative. Below the step's
+    lowest bit, all that matters is which end is the greater: `range(t, 128 * n, 128)` has `n` items
+    for every `t` under 128.
+    """
+    if start.exact and stop.exact and (stride := step.constant):
+        distance = stop.offsets.astype(object) - start.offsets.astype(object)
+        return table_level(np.asarray(np.maximum(-(-distance // stride), 0), object))
+    bits = min(start.alignment, stop.alignment, step.trailing_zeros)
+    (start_level, first), (stop_level, last) = start.split(bits), stop.split(bits)
+    extra_trips = (last > first if direction > 0 else last < first for direction in directions)
+    return max(start_level, stop_level, step.level, *map(table_level, extra_trips))
 
 
 def _sum(kind: Kind) -> Callable[..., Form]:

@@ -10,7 +10,6 @@ from lanewise import _dtypes as dtypes
 from lanewise._compiler.analysis import forms
 from lanewise._compiler.analysis.demand import derive, operands_and_yields
 from lanewise._compiler.analysis.forms import Form, either, exact, opaque
-from lanewise._compiler.analysis.liveness import deciders
 from lanewise._compiler.analysis.ranges import Ranges
 from lanewise._compiler.ir import (
     Array,
@@ -81,7 +80,20 @@ class Lanes:
 
     def branch_level(self, op: Op) -> Level:
         """Among which threads an `if` takes the same arm, or a loop runs equally often."""
-        return max(self[value].level for value in deciders(op))
+        if op.kind is ops.IF:
+            return self[op.operands[0]].level
+        return max(self.trips_level(op), self[op.regions[0].yields[0]].level)
+
+    def trips_level(self, loop: Op) -> Level:
+        """Among which threads a loop's range, if it has one, is equally long."""
+        bounds = [self[bound] for bound in loop.bounds]
+        level = max((bound.level for bound in bounds), default=Level.BLOCK)
+        if level is Level.BLOCK:
+            return level
+        low, high = self.ranges[loop.bounds[2]]
+        directions = [1] * (high > 0) + [-1] * (low < 0)
+        start, stop, step = bounds
+        return min(level, forms.trips_level(start, stop, step, directions))
 
     def possible_bits(self, value: Value) -> int:
         """A mask of the bits of an integer that may be set."""
@@ -190,9 +202,9 @@ class Lanes:
             return forms.apply(kind, source.dtype, dtype, wraps, *operands)
         if kind.level is not None:
             moved = operands[0].trailing_zeros if kind in ops.SHUFFLES else 0
-            # A broadcast is uniform only if its lanes are known to name the same source.
-            agreement = operands[1].level if kind is ops.BROADCAST else Level.BLOCK
-            return opaque(dtype, max(kind.level, agreement), moved)
+            # A shuffle is uniform only among lanes that are known to name the same source.
+            agreement = operands[1].level if kind in (ops.SHUFFLE, ops.BROADCAST) else Level.BLOCK
+            return opaque(dtype, max(kind.level, op.convergence or kind.level, agreement), moved)
         if not operands and (table := thread_table(self._function, op)) is not None:
             return exact(table)
         level = max([form.level for form in operands]) if operands else Level.BLOCK

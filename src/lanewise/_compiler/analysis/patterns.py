@@ -123,7 +123,7 @@ class _Sampler:
             return _Known(value.scalar, False)
         known = self.values.get(value)
         form = self.lanes[value]
-        if known is not None or form.base_level is Level.VARYING or not value.dtype.is_integer:
+        if known is not None or form.base_level > Level.SUBGROUP or not value.dtype.is_integer:
             return known
         return _Known(form.offsets + value.dtype(self.sample << form.alignment), not form.exact)
 
@@ -158,7 +158,7 @@ class _Sampler:
             # A sample may shift a pattern. It must not decide the distance between lanes.
             orders = [operands, operands[::-1]] if op.kind.commutative else [operands]
             for x, factor in orders:
-                if factor.sampled and table_level(x.table) is Level.VARYING:
+                if factor.sampled and table_level(x.table) > Level.SUBGROUP:
                     return None
         result = ops.evaluate(op.kind, [known.table for known in operands], op.attrs)
         return _Known(result[()], any(known.sampled for known in operands))

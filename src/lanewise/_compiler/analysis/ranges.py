@@ -138,7 +138,7 @@ class Ranges:
             ops.BLOCK_ID: function.max_grid[op.attrs.get("axis", 0)],
             ops.LANE_ID: function.target.subgroup_size,
             ops.SUBGROUP_ID: function.subgroups,
-            ops.BALLOT: 1 << function.target.subgroup_size,
+            ops.BALLOT: 1 << op.attrs.get("width", function.target.subgroup_size),
             ops.MISALIGNMENT: VECTOR_BYTES,
         }
         return Interval(0, counts[kind] - 1) if kind in counts else None

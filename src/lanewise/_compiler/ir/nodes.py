@@ -48,11 +48,35 @@ def next_serial() -> int:
 
 
 class Level(enum.IntEnum):
-    """Among which threads a value is the same. `max` of two levels is the weaker one."""
+    """Among which threads a value is the same. `max` of two levels is the weaker one.
+
+    Between the subgroup and the single thread lie the aligned groups of lanes. So a value may
+    differ within a subgroup if its level is above `SUBGROUP`, and not only if it is `VARYING`.
+    """
 
     BLOCK = 0
     SUBGROUP = 1
-    VARYING = 2
+    LANES_32 = 2
+    LANES_16 = 3
+    LANES_8 = 4
+    LANES_4 = 5
+    LANES_2 = 6
+    VARYING = 7
+
+    @staticmethod
+    def of_group(width: int) -> Level:
+        """The level of groups of `width` lanes, which are narrower than the subgroup."""
+        return Level(Level.VARYING - (width.bit_length() - 1))
+
+    @property
+    def width(self) -> int:
+        """The lanes in each group. For `SUBGROUP` it is the most that any subgroup has."""
+        return 1 << (Level.VARYING - self)
+
+    @property
+    def noun(self) -> str:
+        """What messages call such threads together."""
+        return self.name.lower() if self <= Level.SUBGROUP else f"group of {self.width} lanes"
 
 
 class Effect(enum.IntEnum):
@@ -82,6 +106,8 @@ class Attributes(TypedDict, total=False):
     no_wrap: bool  # this sum is known to fit its type
     low: int
     high: int
+    width: int  # a collective works in groups of so many lanes, fewer than the subgroup has
+    members: int  # only this lane's group of so many is sure to be here; see the pass `groups`
     level: Level
     trusted: bool
     counted: bool
@@ -122,7 +148,7 @@ class Kind:
     # Gives the results' types from the operands' and the attributes, or raises TypeError.
     infer: Callable[[Sequence[DType], Attributes], Sequence[DType]]
     effect: Effect = Effect.NONE  # raised to whatever `accesses` imply
-    # For a collective, these are the threads that must reach it together.
+    # For a collective, these are the threads that must reach it together, unless it has a `width`.
     convergence: Level | None = None
     # This is the results' level. Without one, results that are evaluated or read from an array are
     # as uniform as the operands, and any others are taken to vary.
@@ -356,6 +382,14 @@ class Op:
     def guard(self) -> Value | None:
         """The bool on which the operation's accesses depend, if it has one."""
         return self.operands[-1] if self.attrs.get("guarded") else None
+
+    @property
+    def convergence(self) -> Level | None:
+        """The threads that must reach the operation together, if it is a collective."""
+        if self.kind.convergence is None:
+            return None
+        width = self.attrs.get("width") or self.attrs.get("members")
+        return Level.of_group(width) if width else self.kind.convergence
 
     @property
     def arrays(self) -> list[Array]:

@@ -90,6 +90,11 @@ def _shuffle(types: Types, attrs: Attributes) -> Types:
     return types[:1]
 
 
+def _match(types: Types, attrs: Attributes) -> Types:
+    _expect(len(types) == 1 and types[0].is_integer and types[0].bits >= 32, types)
+    return (u64,)
+
+
 def _misalignment(types: Types, attrs: Attributes) -> Types:
     _expect(len(types) == attrs["array"].ndim and _INDEX_TYPES.issuperset(types), types)
     return (i32,)
@@ -248,7 +253,9 @@ BLOCK_SYNC = Kind("block_sync", _fixed([]), Effect.WRITE, Level.BLOCK)
 
 # A lane or mask is taken modulo the subgroup size. An offset is below the subgroup size, and a
 # lane whose partner is past the edge keeps its own value. `broadcast` needs a uniform lane.
-SHUFFLE = _collective("shuffle", _shuffle, Level.VARYING)
+# These, `ballot`, `match` and `subgroup_sync` may have a `width`. Each group of so many lanes then
+# acts as a subgroup of that size.
+SHUFFLE = _collective("shuffle", _shuffle, Level.SUBGROUP)
 SHUFFLE_XOR = _collective("shuffle_xor", _shuffle, Level.VARYING)
 SHUFFLE_UP = _collective("shuffle_up", _shuffle, Level.VARYING)
 SHUFFLE_DOWN = _collective("shuffle_down", _shuffle, Level.VARYING)
@@ -256,6 +263,8 @@ BROADCAST = _collective("broadcast", _shuffle, Level.SUBGROUP)
 BALLOT = _collective("ballot", _fixed([_BOOL], u64), Level.SUBGROUP)
 VOTE_ALL = _collective("vote_all", _fixed([_BOOL], _BOOL), Level.SUBGROUP)
 VOTE_ANY = _collective("vote_any", _fixed([_BOOL], _BOOL), Level.SUBGROUP)
+# `match` gives the bits of the lanes that hold the same 32- or 64-bit integer. It is optional.
+MATCH = _collective("match", _match, Level.VARYING)
 # `reduce` combines 32-bit integers by `op`: add, min, max, and, or, xor. It is optional.
 REDUCE = _collective("reduce", _alike(1, _INTEGER), Level.SUBGROUP)
 

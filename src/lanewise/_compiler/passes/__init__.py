@@ -11,14 +11,16 @@ from functools import cache
 from typing import NamedTuple
 
 from lanewise._compiler.analysis import check_convergence
+from lanewise._compiler.analysis.claims import users_claims, weaken_claims
 from lanewise._compiler.analysis.long_indices import check_long_indices, check_widened
-from lanewise._compiler.ir import Array, Function, verify
+from lanewise._compiler.ir import Array, Builder, Function, verify
 from lanewise._compiler.passes.atomics import widen_atomics
 from lanewise._compiler.passes.bounds import insert_checks
 from lanewise._compiler.passes.dead_code import remove_dead_code
 from lanewise._compiler.passes.dots import find_dot_products
 from lanewise._compiler.passes.flatten import flatten
 from lanewise._compiler.passes.fold import fold_known
+from lanewise._compiler.passes.groups import lower_groups
 from lanewise._compiler.passes.guards import bypass_guards
 from lanewise._compiler.passes.layouts import choose_layouts, shared_bytes
 from lanewise._compiler.passes.legalise import legalise
@@ -30,6 +32,7 @@ from lanewise._compiler.passes.prologue import split_prologue
 from lanewise._compiler.passes.remainders import shortcut_remainders
 from lanewise._compiler.passes.repeats import merge_repeated_loads
 from lanewise._compiler.passes.reports import report_faults
+from lanewise._compiler.passes.rewriter import Rewriter
 from lanewise._compiler.passes.unroll import unroll_short_loops
 from lanewise._compiler.passes.vectors import lower_vectors
 from lanewise._compiler.proofs.obligations import Obligation, Obligations
@@ -45,6 +48,7 @@ _AFTER_LAYOUT = (
     shortcut_remainders,
     bypass_guards,
     report_faults,
+    lower_groups,
     lower_counted_loops,
     legalise,
     remove_dead_code,
@@ -103,7 +107,12 @@ def _finish(function: Function) -> Function:
 
 def prove(function: Function) -> Obligations:
     """Run the passes that all launches share, and find the premises. `function` is not changed."""
-    return Obligations(merge_repeated_loads(unroll_short_loops(validate(function))))
+    function = validate(function)
+    if users_claims(function) and any("width" in op.attrs for op in function.body.walk()):
+        # A claim that is meant for a group of lanes must not be relied on for the whole subgroup.
+        function = Rewriter(function, Builder()).run()
+        weaken_claims(function, check_convergence)
+    return Obligations(merge_repeated_loads(unroll_short_loops(function)))
 
 
 def lower(obligations: Obligations, broken: Collection[Premise] = ()) -> Lowered:

@@ -97,7 +97,7 @@ class _Bypasser(Rewriter):
         for copyable, operations in _segments(region):
             if not (copyable and self.bypass(operations)):
                 for op in operations:
-                    if op.regions and self.lanes.branch_level(op) < Level.VARYING:
+                    if op.regions and self.lanes.branch_level(op) <= Level.SUBGROUP:
                         self.converged.update(op.regions)
                 super().inline(Region(ops=operations))
         return self.new(region.yields)

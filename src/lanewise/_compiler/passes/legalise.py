@@ -20,7 +20,7 @@ from collections.abc import Sequence
 from lanewise import _dtypes as dtypes
 from lanewise._compiler.analysis import Ranges
 from lanewise._compiler.analysis.liveness import count_uses, sources
-from lanewise._compiler.ir import Const, Function, Kind, Op, Region, Term, Value, ops
+from lanewise._compiler.ir import Attributes, Const, Function, Kind, Op, Region, Term, Value, ops
 from lanewise._compiler.passes.conversions import cast
 from lanewise._compiler.passes.rewriter import Rewriter
 from lanewise._dtypes import DType, f32, i32, u8, u16, u32, u64
@@ -70,7 +70,7 @@ class _Legaliser(Rewriter):
             is_native = (op.access.array.dtype.name, op.access.count) in self.target.atomic_adds
             return None if is_native and op.attrs["op"] == "add" else self.retried(op, *operands)
         if kind in ops.SHUFFLES:
-            return self.shuffle(kind, *operands)
+            return self.shuffle(kind, op.attrs, *operands)
         if kind in (ops.VOTE_ALL, ops.VOTE_ANY) and kind.name not in self.target.operations:
             if kind is ops.VOTE_ANY:
                 return self.apply(ops.BALLOT, *operands).differs(0)
@@ -144,7 +144,7 @@ class _Legaliser(Rewriter):
     def cast(self, x: Term, dtype: DType) -> Term:
         return cast(x, dtype, self.target)
 
-    def shuffle(self, kind: Kind, x: Term, source: Term) -> Term:
+    def shuffle(self, kind: Kind, attrs: Attributes, x: Term, source: Term) -> Term:
         """A shuffle of any kind and dtype, from the kinds and the widths that the target has."""
         size, dtype = self.function.target.subgroup_size, x.value.dtype
         if (
@@ -159,11 +159,15 @@ class _Legaliser(Rewriter):
                 source = (partner.cast(u32) < size).select(partner, lane)
             kind = ops.SHUFFLE
         if dtype is dtypes.bool:
-            return self.shuffle(kind, x.cast(u8), source).differs(0)
+            return self.shuffle(kind, attrs, x.cast(u8), source).differs(0)
+
+        def move(part: Term) -> Term:
+            return self.builder.term(self.builder.value(kind, part.value, source.value, **attrs))
+
         if self.target.shuffles_any_width:
-            return self.apply(kind, x, source)
+            return move(x)
         raw = x.bitcast(dtypes.unsigned(dtype.bits))
-        moved = self.apply(kind, raw.cast(i32), source).cast(u32).cast(raw.value.dtype)
+        moved = move(raw.cast(i32)).cast(u32).cast(raw.value.dtype)
         if dtype.bits == 64:
-            moved |= self.apply(kind, (raw >> 32).cast(i32), source).cast(u64) << 32
+            moved |= move((raw >> 32).cast(i32)).cast(u64) << 32
         return moved.bitcast(dtype)

@@ -74,7 +74,7 @@ class _Narrower(Rewriter):
                 bounds = [*map(self.twin, op.bounds)]
             return self.copy_loop(op, bounds)
         if op.kind in ops.SHUFFLES and _is_wide(op.results[0]) and self.fits(op.operands[0]):
-            moved = builder.value(op.kind, self.twin(op.operands[0]), operands[1])
+            moved = builder.value(op.kind, self.twin(op.operands[0]), operands[1], **op.attrs)
             return (builder.cast(moved, op.results[0].dtype),)
         if op.kind is ops.CAST and _is_wide(op.operands[0]):
             (source,), (result,) = op.operands, op.results

@@ -81,6 +81,10 @@ def _publishes(op: Op) -> bool:
     return op.kind in (ops.BLOCK_SYNC, ops.FENCE) or (is_ordered and op.accesses[0].rule.writes)
 
 
+def _convergences(region: Region) -> set[Level]:
+    return {op.convergence for op in region.walk() if op.convergence is not None}
+
+
 class _Reporter(Rewriter):
     def __init__(self, function: Function, checks: Sequence[Op]) -> None:
         super().__init__(function)
@@ -111,8 +115,8 @@ class _Reporter(Rewriter):
         return promote_locals(replace(self.function, body=body, params=params, checks=self.sites))
 
     @cached_property
-    def levels_in_use(self) -> set[Level | None]:
-        return {op.kind.convergence for op in self.function.body.walk()}
+    def levels_in_use(self) -> set[Level]:
+        return _convergences(self.function.body)
 
     def read(self, array: Array) -> Term:
         return self.builder.term(self.builder.value(ops.LOAD, _FIRST, array=array, count=1))
@@ -184,7 +188,7 @@ class _Reporter(Rewriter):
         if not self.unreported:
             return
         builder, site = self.builder, self.read(self.site)
-        if together and Level.SUBGROUP in self.levels_in_use and len(self.unreported) > 1:
+        if together and self.levels_in_use - {Level.BLOCK} and len(self.unreported) > 1:
             # A shuffle may have spread a stray read's zero, so the earliest site goes first.
             def in_turn() -> None:
                 body = Region([Value(i32)])
@@ -261,8 +265,11 @@ class _Reporter(Rewriter):
     def agreement(self) -> Level:
         """Which threads must leave the present loop together, lest a collective miss some."""
         uniform = max(map(self.lanes.branch_level, self.enclosing))
-        needed = (x for x in (Level.BLOCK, Level.SUBGROUP) if x in self.levels_in_use)
-        return next((level for level in needed if level >= uniform), Level.VARYING)
+        # A collective in the loop was proved uniform, even if the passes have since hidden why.
+        uniform = min([uniform, *_convergences(self.enclosing[-1].regions[0])])
+        if not any(level >= uniform for level in self.levels_in_use):
+            return Level.VARYING
+        return uniform if Level.BLOCK in self.levels_in_use else max(uniform, Level.SUBGROUP)
 
     def gives_up(self, level: Level) -> Value:
         """Count an iteration, and now and then look whether this launch has faulted."""
@@ -283,9 +290,12 @@ class _Reporter(Rewriter):
     def agreed(self, seen: Term, level: Level) -> Term:
         """One answer for all the threads that `level` names."""
         builder = self.builder
+        if level is Level.VARYING:
+            return seen
+        if level is Level.SUBGROUP:
+            return builder.term(builder.value(ops.VOTE_ANY, seen.value))
         if level is not Level.BLOCK:
-            vote = builder.value(ops.VOTE_ANY, seen.value) if level is Level.SUBGROUP else None
-            return builder.term(vote) if vote else seen
+            return builder.term(builder.value(ops.BALLOT, seen.value, width=level.width)).differs(0)
         # An element of a shared array is borrowed, since there may be no room for another.
         shared = self.shared_word
         is_leader = builder.term(builder.value(ops.SUBGROUP_ID)).equals(0)

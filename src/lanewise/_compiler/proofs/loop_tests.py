@@ -40,9 +40,7 @@ def find_loop_tests(obligations: Obligations, left: Collection[Obligation]) -> d
             continue
         # Threads that must stay together must choose the same copy. On the CPU, so must lanes.
         level = Level.VARYING if function.target.is_gpu else Level.SUBGROUP
-        level = min(
-            [level, *(op.kind.convergence for op in body if op.kind.convergence is not None)]
-        )
+        level = min([level, *(op.convergence for op in body if op.convergence is not None)])
 
         def is_given(value: Value, loop: Op = loop, level: Level = level) -> bool:
             if not places.is_available(value, loop) or not symbols.ranges[value].fits(i64):

@@ -172,7 +172,7 @@ class SubgroupEmitter(MemoryEmitter):
     def emit_loop(self, op: Op) -> Sequence[Reg]:
         body = op.regions[0]
         proceed, *following = body.yields
-        diverges = self.lanes.branch_level(op) is Level.VARYING
+        diverges = self.lanes.branch_level(op) > Level.SUBGROUP
         carried = [self.merge_slot(param, self.held_lanes(param)) for param in body.params]
         finals = [
             self.merge_slot(x, self.width if diverges else self.held_lanes(x)) for x in op.results

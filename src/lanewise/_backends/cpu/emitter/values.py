@@ -40,7 +40,7 @@ class ValueEmitter(HoistingWriter):
     def _steps(self, value: Value) -> Steps | None:
         """Each lane's distance from lane 0, or None if `value` needs a vector."""
         form = self.lanes[value]
-        return np.zeros(self.width, np.int64) if form.level < Level.VARYING else form.steps
+        return np.zeros(self.width, np.int64) if form.level <= Level.SUBGROUP else form.steps
 
     def _pattern(self, value: Value) -> NDArray[np.integer] | None:
         """The value on each lane, if that is the same constant in every subgroup."""
@@ -51,7 +51,7 @@ class ValueEmitter(HoistingWriter):
         return table[0] if (table == table[0]).all() else None
 
     def is_uniform(self, value: Value) -> bool:
-        return self.lanes[value].level < Level.VARYING
+        return self.lanes[value].level <= Level.SUBGROUP
 
     def held_lanes(self, value: Value) -> int:
         """The length of the vector that holds `value`, or 0 for a scalar."""

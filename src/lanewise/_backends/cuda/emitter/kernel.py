@@ -153,13 +153,25 @@ class NvptxEmitter(AtomicEmitter):
     def register(self, kind: Kind, axis: int) -> Reg:
         return self.call(f"llvm.nvvm.read.ptx.sreg.{_REGISTERS[kind]}.{'xyz'[axis]}", [], "i32")
 
+    def members(self, op: Op) -> Reg:
+        """The mask of the lanes that a collective waits for."""
+        if not (width := op.attrs.get("members")):
+            return _ALL_LANES
+        first_lane = self.binary("and", self.emit_lane_id(op), -width)
+        return self.binary("shl", integer((1 << width) - 1), first_lane)
+
     def shuffle(self, op: Op, x: Reg, source: Reg) -> Reg:
         mode, edge = _SHUFFLES[op.kind]
-        name = f"llvm.nvvm.shfl.sync.{mode}.i32"
-        return self.call(name, [_ALL_LANES, x, source, integer(edge)], "i32")
+        group_bits = self.lanes - op.attrs.get("width", self.lanes)  # of a lane's number
+        operands = [self.members(op), x, source, integer(group_bits << 8 | edge)]
+        return self.call(f"llvm.nvvm.shfl.sync.{mode}.i32", operands, "i32")
+
+    def emit_match(self, op: Op, x: Reg) -> Reg:
+        bits = self.call(f"llvm.nvvm.match.any.sync.{x.element}", [self.members(op), x], "i32")
+        return self.convert("zext", bits, "i64")
 
     def emit_ballot(self, op: Op, predicate: Reg) -> Reg:
-        bits = self.call("llvm.nvvm.vote.ballot.sync", [_ALL_LANES, predicate], "i32")
+        bits = self.call("llvm.nvvm.vote.ballot.sync", [self.members(op), predicate], "i32")
         return self.convert("zext", bits, "i64")
 
     def emit_vote_all(self, op: Op, predicate: Reg) -> Reg:
@@ -177,7 +189,7 @@ class NvptxEmitter(AtomicEmitter):
         self.call("llvm.nvvm.barrier.cta.sync.aligned.all", [integer(0)])
 
     def emit_subgroup_sync(self, op: Op) -> None:
-        self.call("llvm.nvvm.bar.warp.sync", [_ALL_LANES])
+        self.call("llvm.nvvm.bar.warp.sync", [self.members(op)])
 
     def emit_landmark(self, op: Op) -> None:
         self.assembly("// end of the unguarded path", [])
