@@ -78,6 +78,7 @@ if _TYPE_CHECKING:
     from lanewise._language import local as local
     from lanewise._language import misalignment as misalignment
     from lanewise._language import prefetch as prefetch
+    from lanewise._language import ptx as ptx
     from lanewise._language import shared as shared
     from lanewise._language import static as static
     from lanewise._language import store as store
@@ -98,7 +99,9 @@ else:
         "_compiler.frontend": "Array Const func",
         "_jit": "CompiledKernel Kernel kernel",
         "_jit.tuning": "TunedKernel autotune",
-        "_language": "assume_uniform bitcast load local misalignment prefetch shared static store",
+        "_language": (
+            "assume_uniform bitcast load local misalignment prefetch ptx shared static store"
+        ),
         "_runtime": "Device DeviceArray device devices empty synchronize to_device zeros",
         "layout": "Layout Swizzle",
     }

@@ -21,7 +21,7 @@ KINDS = [kind for kind in vars(ops).values() if isinstance(kind, Kind)]
 # The kernel below has these in its source.
 STRUCTURAL = {ops.IF, ops.LOOP, ops.DECLARE}
 # Only libraries and passes make these, and only for a target that names them.
-OPTIONAL = {ops.REDUCE, ops.MATCH, ops.CHECK_INDEX, ops.LANDMARK, ops.PREFETCH, ops.DOT4}
+OPTIONAL = {ops.PTX, ops.REDUCE, ops.MATCH, ops.CHECK_INDEX, ops.LANDMARK, ops.PREFETCH, ops.DOT4}
 OPTIONAL |= {kind for kind in KINDS if kind.name.startswith("fast_")}
 HOST_ONLY = {ops.RESULTS}
 REFUSED = {"amd": {"print"}}
@@ -61,6 +61,7 @@ def attributes(kind, dtype, arrays):
         ops.FENCE: each(order=ORDERS[1:]),
         ops.REDUCE: each(op=INTEGER_UPDATES) * (dtype.bits == 32),
         ops.PRINT: [{"pieces": ("x", "\n")}] * (not dtype._is_narrow_float),  # it widens them
+        ops.PTX: [{"text": "mov.u32 $0, 1;", "dtypes": (lw.u32,), "version": ""}],
         ops.ASSERT: [{"message": "x"}],
     }.get(kind, [{}])
 

@@ -40,8 +40,8 @@ RANDOM = Missing(
     "random numbers in a kernel", "draw them on the host and pass an array, or hash a counter"
 )
 FOREIGN_CODE = Missing(
-    "inline assembly or calls to C",
-    "write it as a `@lw.func`; `lw.math` and `lw.subgroup` have the usual instructions",
+    "calls to C, or inline assembly with effects",
+    "write it as a `@lw.func`, or use `lw.ptx` for pure instructions",
 )
 
 # Each pattern is matched against `module.name`, in lower case and without underscores.

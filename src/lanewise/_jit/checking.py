@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
@@ -97,7 +97,9 @@ class CheckedKernel:
         special = specialise(target, grid, block, arguments)
         known = self._programs.get((target, special))
         if known is None or not known[0].captures.unchanged():
-            traced = trace(self._func, target, special)
+            # The checker cannot interpret PTX, so `lw.ptx` is to call its `otherwise`.
+            without_ptx = replace(target, operations=target.operations - {"ptx"})
+            traced = trace(self._func, without_ptx, special)
             known = self._programs[target, special] = (
                 traced,
                 _checker.PreparedKernel(traced.function),

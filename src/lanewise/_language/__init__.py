@@ -1,5 +1,6 @@
 """The top-level names of the kernel language, and the tools that its library is written with."""
 
+from lanewise._language.assembly import ptx
 from lanewise._language.basics import assume_uniform, bitcast, static
 from lanewise._language.memory import load, local, misalignment, prefetch, shared, store
 
@@ -10,6 +11,7 @@ __all__ = [
     "local",
     "misalignment",
     "prefetch",
+    "ptx",
     "shared",
     "static",
     "store",

@@ -12,7 +12,7 @@ _BANKS = BankModel(lanes=32, banks=32, max_lanes=32, nvidia=True)
 _OPERATIONS: frozenset[OptionalOperation] = frozenset({
     "shuffle_xor", "shuffle_up", "shuffle_down", "vote_all", "vote_any", "landmark", "prefetch",
     "fast_exp2", "fast_log2", "fast_sin", "fast_cos", "fast_tanh", "fast_rsqrt", "fast_div",
-    "dot4", "guarded_load", "match",
+    "dot4", "guarded_load", "match", "ptx",
 })  # fmt: skip
 
 _ATOMIC_ADDS = (("f16", 1), ("f16", 2), ("bf16", 2))

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import re
 
+from lanewise._backends.cuda.snippets import SNIPPET
 from lanewise._backends.cuda.targets import CudaTarget
 from lanewise._backends.llvm.toolchain import LlvmToolchain
 
 # PTX 8.1 raised the room for parameters from 4 KiB to 32 KiB. It also brought vector atomics, and
 # gave sm_89 the 8-bit floats.
 _NEEDS_PTX_81 = re.compile(r"_param_512|cvt\.rn\.\w+\.e[45]m[23]x2|add\.(noftz\.)?v[24]\.")
+_VERSION = re.compile(r"(?<=\.version )\d+\.\d")
 
 # Negating the lowest integer wraps, but NVIDIA's assembler may take `abs` to be non-negative, and
 # runs `neg.s16` in 32 bits. LLVM forms both from any spelling, so they are replaced in the PTX.
@@ -38,12 +40,14 @@ class PtxToolchain(LlvmToolchain):
         return self.assembly(text).encode()
 
     def assembly(self, text: str) -> str:
-        ptx = super().assembly(text)
+        pieces = SNIPPET.split(super().assembly(text))
+        ours, users, versions = pieces[::4], pieces[1::4], [x for x in pieces[2::4] if x]
         for pattern, replacement in _PTX_REWRITES:
-            ptx = re.sub(pattern, replacement, ptx)
+            ours = [re.sub(pattern, replacement, piece) for piece in ours]
+        ptx = "".join(a + b for a, b in zip(ours, [*users, ""], strict=True))
         if _NEEDS_PTX_81.search(ptx):
-            ptx = re.sub(r"\.version (7\.\d|8\.0)\b", ".version 8.1", ptx, count=1)
-        return ptx
+            versions.append("8.1")
+        return _VERSION.sub(lambda found: max([found[0], *versions], key=float), ptx, count=1)
 
     def registers(self, assembly: str) -> int | None:
         from lanewise._backends.cuda.registers import count_registers  # it loads the driver

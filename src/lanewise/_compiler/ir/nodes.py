@@ -117,6 +117,9 @@ class Attributes(TypedDict, total=False):
     backup: bool  # this check runs only where the test before its loop has failed
     guarded: bool  # the last operand is a bool, without which nothing is touched and 0 is read
     pieces: tuple[str, ...]
+    text: str
+    version: str
+    dtypes: tuple[DType, ...]  # of the results
 
 
 @dataclass(frozen=True, kw_only=True)

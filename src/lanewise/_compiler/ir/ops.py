@@ -196,6 +196,10 @@ FAST_TANH = _pure("fast_tanh", _fixed([f32], f32), np.tanh)
 FAST_RSQRT = _pure("fast_rsqrt", _fixed([f32], f32), lambda x: 1 / np.sqrt(x))
 FAST_DIV = _pure("fast_div", _fixed([f32, f32], f32), np.divide)
 
+# The user's pure instructions. In their `text`, `$0` is the first result, and the operands follow
+# the last. They have `dtypes`, and the `version` of PTX that they need, or "". This is optional.
+PTX = Kind("ptx", lambda types, attrs: attrs["dtypes"], Effect.READ)
+
 # These give their operand back, with a fact about it. `bounded` has `low` and `high`, both
 # inclusive. `assume_uniform` has `level`, and `trusted` if the claim is the library's own.
 BOUNDED = _pure("bounded", _alike(1, _INTEGER), lambda x, low, high: x)

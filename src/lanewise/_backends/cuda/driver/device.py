@@ -6,7 +6,7 @@ import ctypes
 from collections.abc import Sequence
 from functools import cached_property
 
-from lanewise._backends.cuda import targets
+from lanewise._backends.cuda import snippets, targets
 from lanewise._backends.cuda.driver.api import (
     DriverResult,
     PrimaryContext,
@@ -139,7 +139,8 @@ def _load_module(ptx: bytes) -> DriverResult:
         )
     except DeviceError as error:
         details = log.split(b"\0")[0].decode(errors="replace")
-        raise DeviceError(f"{error}\n{details}".strip()) from None
+        users_error = snippets.rejection(ptx.decode(), details)
+        raise users_error or DeviceError(f"{error}\n{details}".strip()) from None
 
 
 class _CudaLauncher(StreamLauncher):

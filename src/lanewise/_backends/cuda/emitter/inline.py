@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from lanewise._backends.cuda import snippets
 from lanewise._backends.llvm.gpu import GLOBAL, SHARED, GpuEmitter
-from lanewise._backends.llvm.writer import Reg
+from lanewise._backends.llvm.writer import Reg, element_type
+from lanewise._compiler.ir import Op
 
 _CONSTRAINTS = {
     "i1": "b",
@@ -40,3 +42,27 @@ class InlinePtxEmitter(GpuEmitter):
             return self.compute(instruction, element)
         self.do(instruction)
         return Reg("", element)
+
+    def emit_ptx(self, op: Op, *args: Reg) -> Sequence[Reg]:
+        """Write the user's instructions. PTX keeps an 8-bit number in a 16-bit register."""
+        inputs = [
+            self.convert("sext" if x.dtype.kind == "signed" else "zext", arg, "i16")
+            if arg.element == "i8"
+            else arg
+            for x, arg in zip(op.operands, args, strict=True)
+        ]
+        wanted = [element_type(x.dtype) for x in op.results]
+        outputs = ["i16" if element == "i8" else element for element in wanted]
+        # A result may be set before the last argument is read, so they must not share a register.
+        constraints = [f"=&{_CONSTRAINTS[element]}" for element in outputs]
+        constraints += [_CONSTRAINTS[x.element] for x in inputs]
+        text = snippets.marked(op.attrs["text"], op.attrs["version"]).replace("\n", r"\0A")
+        returns = f"{{{', '.join(outputs)}}}" if len(outputs) > 1 else outputs[0]
+        callee = f'asm "{text}", "{",".join(constraints)}"'
+        call = f"call {returns} {callee}({', '.join(map(str, inputs))})"
+        results = [self.compute(f"{call} memory(none) nounwind willreturn", returns)]
+        if len(outputs) > 1:
+            results = [
+                self.compute(f"extractvalue {results[0]}, {k}", x) for k, x in enumerate(outputs)
+            ]
+        return [self.convert("trunc", *pair) for pair in zip(results, wanted, strict=True)]
