@@ -57,6 +57,7 @@ if _TYPE_CHECKING:
     from lanewise import layout as layout
     from lanewise import math as math
     from lanewise import ops as ops
+    from lanewise import random as random
     from lanewise import subgroup as subgroup
     from lanewise import testing as testing
     from lanewise import viz as viz
@@ -105,7 +106,7 @@ else:
         "_runtime": "Device DeviceArray device devices empty synchronize to_device zeros",
         "layout": "Layout Swizzle",
     }
-    _PACKAGES = "atomic banks block grid layout math ops subgroup testing viz"
+    _PACKAGES = "atomic banks block grid layout math ops random subgroup testing viz"
 
     __all__ = [name for name in globals() if not name.startswith("_")]
     __all__ += " ".join([*_HOMES.values(), _PACKAGES]).split()

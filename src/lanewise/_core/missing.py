@@ -37,7 +37,8 @@ VIEWS = Missing(
 )
 LAUNCHES = Missing("launches from a kernel", "launch it from the host, or make it a `@lw.func`")
 RANDOM = Missing(
-    "random numbers in a kernel", "draw them on the host and pass an array, or hash a counter"
+    "other random numbers in a kernel than those of `lw.random`",
+    "use `lw.random.uniform(seed, counter)`, `normal` or `bits`, with a counter for each draw",
 )
 FOREIGN_CODE = Missing(
     "calls to C, or inline assembly with effects",

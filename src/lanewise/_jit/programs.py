@@ -29,7 +29,17 @@ if TYPE_CHECKING:
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 # Nothing in these shapes the code, other than through the front end's IR.
-_UPSTREAM = {"frontend", "_language", "atomic", "block", "grid", "math", "subgroup", "ops"}
+_UPSTREAM = {
+    "frontend",
+    "_language",
+    "atomic",
+    "block",
+    "grid",
+    "math",
+    "random",
+    "subgroup",
+    "ops",
+}
 _TOOLS = {"_tools", "_checker", "testing", "viz"}
 _SKIPPED = _UPSTREAM | _TOOLS | {"__pycache__"}
 

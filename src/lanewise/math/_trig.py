@@ -30,7 +30,7 @@ from lanewise.math._promotion import promoted
 
 
 @func
-def _sine(r: Scalar, quadrant: Scalar) -> Scalar:
+def sine_in_quadrant(r: Scalar, quadrant: Scalar) -> Scalar:
     """`sin(r + quadrant * pi/2)`."""
     value = where(quadrant & 1, fused(polynomial(COS, r * r), r * r, 1), odd_polynomial(SIN, r))
     return where(quadrant & 2, -value, value)
@@ -38,7 +38,7 @@ def _sine(r: Scalar, quadrant: Scalar) -> Scalar:
 
 @func
 def _sin(x: Scalar) -> Scalar:
-    return where(x == 0, x, _sine(*reduce_angle(x)))
+    return where(x == 0, x, sine_in_quadrant(*reduce_angle(x)))
 
 
 @func
@@ -50,7 +50,7 @@ def sin(x: Real) -> Real:
 @func
 def _cos(x: Scalar) -> Scalar:
     r, quadrant = reduce_angle(x)
-    return _sine(r, quadrant + 1)
+    return sine_in_quadrant(r, quadrant + 1)
 
 
 @func

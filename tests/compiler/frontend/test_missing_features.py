@@ -37,14 +37,14 @@ NAMES = [
     ("lw.subgroup.activemask", "arbitrary set of lanes", "neutral value"),
     ("lw.atomic.add_system", "another GPU", "separate launches"),
     ("lw.grid.sync", "barrier across the grid", "another launch"),
-    ("lw.random", "random numbers", "pass an array"),
-    ("lw.math.rand", "random numbers", "pass an array"),
+    ("lw.random.randint", "random numbers", "lw.random.uniform"),
+    ("lw.math.rand", "random numbers", "lw.random.uniform"),
     ("lw.tex2D", "textures", "pass an array"),
     ("lw.inline_ptx", "inline assembly", "@lw.func"),
 ]
 EXPRESSIONS = [
-    ("random.random()", "random numbers", "pass an array"),
-    ("np.random.rand()", "random numbers", "pass an array"),
+    ("random.random()", "random numbers", "lw.random.uniform"),
+    ("np.random.rand()", "random numbers", "lw.random.uniform"),
     ("cmath.exp(a[1])", "complex numbers", "two arrays"),
     ("complex(a[1], 1)", "complex numbers", "two arrays"),
     ("ml_dtypes.float8_e3m4(a[1])", "8-bit floats", "lw.u8"),

@@ -18,7 +18,8 @@ from lanewise._core.lazy import lazy
 
 # The modules that make up the language. Errors skip their frames, and their globals never change.
 _LIBRARY = tuple(
-    f"lanewise.{name}" for name in ("_builtins", "_language", "atomic", "block", "math", "subgroup")
+    f"lanewise.{name}"
+    for name in ("_builtins", "_language", "atomic", "block", "math", "random", "subgroup")
 )
 
 
