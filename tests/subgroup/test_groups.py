@@ -217,3 +217,18 @@ def test_a_group_leaves_an_endless_loop_together(device):
         lw.synchronize(device)
     ptx = chase.compile("sm_90", 64)(links, out).asm
     assert len(re.findall(r"vote\.sync\.ballot\.b32\s.*, %r\d+;", ptx)) == 1
+
+
+@pytest.mark.parametrize("dtype", ["f16", "bf16"])
+def test_two_halves_share_a_shuffle(any_pipeline_device, dtype):
+    body = """
+        t = block.thread_id()
+        x, y, z = lw.load(a, (t, 0), count=3)
+        x, t, y, z = subgroup.shuffle_xor((x, t, y, z), 1, width=2)
+        lw.store(out, (t ^ 1, 0), (x, y, z))
+    """
+    kernel = make_kernel("a, out", body)
+    a = random_bits(np.random.default_rng(0), DTYPES[dtype], 192).reshape(64, 3)
+    kernel.on(any_pipeline_device)[1, 64](a, out := np.zeros_like(a))
+    assert out.tobytes() == a[np.arange(64) ^ 1].tobytes()
+    assert kernel.compile("sm_90", 64)(a, out).asm.count("shfl.sync") == 3

@@ -12,10 +12,11 @@ from lanewise._compiler.frontend import (
     intrinsic,
 )
 from lanewise._compiler.frontend import typing_rules as rules
+from lanewise._compiler.frontend.flattening import leaves
 from lanewise._compiler.frontend.values import (
     KernelValue,
 )
-from lanewise._compiler.ir import Const, Kind, ops
+from lanewise._compiler.ir import Const, Kind, Value, ops
 from lanewise._language.hints import (
     Alike,
     i32,
@@ -29,9 +30,29 @@ from lanewise._language.toolkit import (
 from lanewise.subgroup._lanes import checked_width, in_groups
 
 
+def _paired_halves(value: KernelValue) -> list[tuple[Value, Value]]:
+    """The 16-bit floats in `value` that can travel two to a word, as a GPU moves whole words."""
+    if current().target.shuffles_any_width:
+        return []
+    numbers = [x for x in leaves(value) if isinstance(x, Value)]
+    by_dtype = ([x for x in numbers if x.dtype is half] for half in (dtypes.f16, dtypes.bf16))
+    return [pair for xs in by_dtype for pair in zip(xs[::2], xs[1::2], strict=False)]
+
+
 def _move(kind: Kind, value: V, lane: KernelValue, width: int | None) -> V:
     source = rules.cast(rules.integer(lane, "a lane"), i32)
-    return moved(lambda part: emit(kind, part, source, **in_groups(width)), value)
+
+    def move(part: Value) -> Value:
+        return emit(kind, part, source, **in_groups(width))
+
+    builder = current().builder
+    arrived: dict[Value, Value] = {}
+    for pair in _paired_halves(value):
+        low, high = (builder.term(x).bitcast(dtypes.u16).cast(dtypes.u32) for x in pair)
+        word = builder.term(move((low | high << 16).value))
+        for half, bits in zip(pair, (word, word >> 16), strict=True):
+            arrived[half] = bits.cast(dtypes.u16).bitcast(half.dtype).value
+    return moved(lambda part: arrived.get(part) or move(part), value)
 
 
 def _shift(kind: Kind, value: V, offset: KernelValue, width: int | None) -> V:
