@@ -1,0 +1,169 @@
+"""Three kernels of language models that memory should limit, each beside its yardstick.
+
+    python benchmarks/language_models.py
+
+| Kernel | Yardstick |
+|---|---|
+| A product of 4-bit weights with an f16 vector | The bandwidth of a copy |
+| Cross-entropy over 50257 words, whose rows are not aligned | The same over 50304, whose rows are |
+| An embedding's gradient in bf16, with Zipf's ids | PyTorch's `index_add_` |
+
+Every result is checked before it is timed, and every time is a median. With no CUDA device, the
+kernels are only checked, at small sizes on the CPU.
+"""
+
+import math
+from functools import partial
+
+import torch
+from timing import gpu_time
+
+import lanewise as lw
+from lanewise import atomic, block
+from lanewise.math import fast_exp2
+
+WEIGHTS_PER_SCALE = 128
+LOG2_E = math.log2(math.e)
+
+
+@lw.func
+def unpack(word, j):
+    """Two weights from -8 to 7, in f16. Under the exponent of 1024, the low bits count in ones.
+
+    A byte's upper weight is left where it lies, and so comes out 16 times too large at first.
+    """
+    mask, unit = (0x00F000F0, lw.f16(1 / 16)) if j % 2 else (0x000F000F, lw.f16(1))
+    halves = lw.bitcast(word >> lw.u32(j // 2 * 8) & lw.u32(mask) | 0x64006400, lw.f16)
+    return tuple(half * unit - (1024 * unit + 8) for half in halves)
+
+
+@lw.kernel
+def int4_product(words, scales, x, out, rows: lw.Const[int]):
+    """A block takes a few rows, so that each load of `x` serves them all."""
+    top, totals = block.id() * rows, lw.local(rows, lw.f32)
+    for r in lw.static(range(rows)):
+        totals[r] = 0
+    for k in range(block.thread_id() * 4, words.shape[1], block.size() * 4):
+        factors = [scales[top + r, 8 * k // WEIGHTS_PER_SCALE] for r in range(rows)]
+        packed = [lw.load(words, (top + r, k), count=4) for r in range(rows)]
+        inputs = lw.load(x, 8 * k, count=32)
+        for r in lw.static(range(rows)):
+            even = odd = lw.f16(0)  # sixteen terms are few enough to add up in f16
+            for j in lw.static(range(16)):
+                low, high = unpack(packed[r][j // 4], j % 4)
+                even, odd = even + low * inputs[2 * j], odd + high * inputs[2 * j + 1]
+            totals[r] += (lw.f32(even) + odd) * factors[r]
+    results = block.reduce(tuple(totals[r] for r in range(rows)))
+    if block.thread_id() == 0:
+        lw.store(out, top, results)
+
+
+@lw.kernel(max_registers=32)  # so that two blocks of 1024 threads share a multiprocessor
+def cross_entropy(logits, labels, losses, gradients):
+    """A block takes a row. It reads it once for the loss, and again for the gradient."""
+    row, label, length = block.id(), labels[block.id()], logits.shape[1]
+    # The row is aligned vectors, between a few elements at its edges, which the last threads take.
+    start = lw.misalignment(logits, (row, 0))
+    stop = start + max(length - start, 0) // 8 * 8
+    columns = start + block.thread_id() * 8, stop, block.size() * 8
+    spare = block.size() - 1 - block.thread_id()
+    edge = spare if spare < start else stop + spare - start
+    edge_z = lw.f32(logits[row, edge]) * LOG2_E if edge < length else -math.inf
+
+    peak = max(edge_z, -1e30)
+    mass = fast_exp2(edge_z - peak)
+    for column in range(*columns):
+        zs = [lw.f32(z) * LOG2_E for z in lw.load(logits, (row, column), count=8)]
+        higher = max(peak, *zs)
+        mass = mass * fast_exp2(peak - higher) + sum(fast_exp2(z - higher) for z in zs)
+        peak = higher
+    highest = block.reduce(peak, "max")
+    log_total = highest + math.log2(block.reduce(mass * fast_exp2(peak - highest)))
+    if block.thread_id() == 0:
+        losses[row] = log_total / LOG2_E - logits[row, label]
+
+    if edge < length:
+        gradients[row, edge] = fast_exp2(edge_z - log_total) - (edge == label)
+    for column in range(*columns):
+        loaded, hit = lw.load(logits, (row, column), count=8), lw.i32(label - column)
+        chances = [fast_exp2(lw.math.fma(lw.f32(z), LOG2_E, -log_total)) for z in loaded]
+        lw.store(gradients, (row, column), tuple(p - (hit == j) for j, p in enumerate(chances)))
+
+
+@lw.kernel
+def embedding_gradient(upstream, ids, table):
+    token = block.id()
+    for column in range(block.thread_id() * 8, table.shape[1], block.size() * 8):
+        atomic.add(table, (ids[token], column), lw.load(upstream, (token, column), count=8))
+
+
+def assert_close(found, wanted, tolerance):
+    assert (found.float() - wanted).abs().max() <= tolerance * wanted.abs().max()
+
+
+def checked_product(height, width, device, rows=4, threads=64):
+    """Return a launch whose result has been checked, and the bytes that it must move."""
+    codes = torch.randint(16, (height, width), dtype=torch.int32, device=device)
+    # Neighbouring weights lie at the same place in the two halves of a word.
+    words = sum(codes[:, j::8] << (j // 2 * 4 + j % 2 * 16) for j in range(8)).view(torch.uint32)
+    scales = torch.rand(height, width // WEIGHTS_PER_SCALE, device=device).half() / 64
+    x, out = torch.randn(width, device=device).half(), scales.new_zeros(height)
+    launch = partial(int4_product[height // rows, threads], words, scales, x, out, rows)
+    launch()
+    weights = (codes - 8) * scales.float().repeat_interleave(WEIGHTS_PER_SCALE, dim=1)
+    assert_close(out, weights @ x.float(), 5e-3)
+    return launch, words.nbytes + scales.nbytes
+
+
+def checked_cross_entropy(tokens, vocabulary, device, threads=1024):
+    logits = (torch.randn(tokens, vocabulary, device=device) * 4).bfloat16()
+    labels = torch.randint(vocabulary, (tokens,), device=device)
+    losses, gradients = torch.zeros(tokens, device=device), torch.zeros_like(logits)
+    launch = partial(cross_entropy[tokens, threads], logits, labels, losses, gradients)
+    launch()
+    exact = logits.float().requires_grad_()
+    wanted = torch.nn.functional.cross_entropy(exact, labels, reduction="none")
+    assert_close(losses, wanted.detach(), 1e-5)
+    assert_close(gradients, torch.autograd.grad(wanted.sum(), exact)[0], 5e-3)
+    return launch, 2 * logits.nbytes
+
+
+def checked_embedding(tokens, vocabulary, width, device, threads=256):
+    """Return our launch and PyTorch's. The addends are small integers, so any order is exact."""
+    frequencies = 1 / torch.arange(1, vocabulary + 1, device=device)
+    ids = torch.multinomial(frequencies, tokens, replacement=True)
+    upstream = torch.randint(-1, 2, (tokens, width), device=device).bfloat16()
+    table = upstream.new_zeros(vocabulary, width)
+    launch = partial(embedding_gradient[tokens, threads], upstream, ids, table)
+    launch()
+    assert torch.equal(table, torch.zeros_like(table).index_add_(0, ids, upstream))
+    return launch, partial(table.index_add_, 0, ids, upstream)
+
+
+def bandwidth(launch, moved):
+    """Ten launches lie between two events, since an event takes a few percent of the shortest."""
+    return 10 * moved / gpu_time(lambda: [launch() for _ in range(10)], repeats=9)
+
+
+def main():
+    torch.manual_seed(0)
+    if not torch.cuda.is_available():
+        checked_product(8, 2560, "cpu")
+        for vocabulary in (3, 1003):
+            checked_cross_entropy(9, vocabulary, "cpu", threads=64)
+        checked_embedding(50, 20, 64, "cpu")
+        print("The results are right. Timing needs a CUDA device.")
+        return
+    source, copy = torch.zeros(2, 1 << 30, dtype=torch.uint8, device="cuda")
+    best = bandwidth(partial(copy.copy_, source), 2 * source.nbytes)
+    print(f"{torch.cuda.get_device_name()}: a copy moves {best / 1e9:.0f} GB/s")
+    product = bandwidth(*checked_product(28672, 8192, "cuda"))
+    print(f"int4 product, 28672 × 8192: {product / best:.0%} of that")
+    odd, even = (bandwidth(*checked_cross_entropy(2048, n, "cuda")) for n in (50257, 50304))
+    print(f"cross-entropy: {odd / best:.0%} at 50257, {even / best:.0%} at 50304")
+    ours, theirs = map(gpu_time, checked_embedding(16384, 128256, 4096, "cuda"))
+    print(f"embedding gradient: {ours * 1e6:.0f} µs; `index_add_` takes {theirs * 1e6:.0f} µs")
+
+
+if __name__ == "__main__":
+    main()
