@@ -98,7 +98,7 @@ def test_overlaps(mock_cuda):
     cases = ([array(), array(), array()] for _ in range(1000))
     kernel = make_kernel("a, b, c", "a[0] = b[0] + c[0]")
     assert compare(mock_cuda, kernel, cases) > 0.95
-    assert len(mock_cuda.modules) == 2
+    assert len(mock_cuda.modules) == 4  # each of `b` and `c` overlaps `a`, or does not
 
 
 def test_pytorch_tensors(mock_cuda, gpu_torch):

@@ -8,6 +8,7 @@ from lanewise._checker.listing import Listing
 from lanewise._compiler import passes
 from lanewise._compiler.analysis.claims import weaken_claims
 from lanewise._compiler.ir import Function
+from lanewise._compiler.proofs.obligations import Obligations
 
 
 class PreparedKernel:
@@ -18,7 +19,7 @@ class PreparedKernel:
     """
 
     def __init__(self, function: Function) -> None:
-        lowered = passes.lower(passes.prove(replace(function, unchecked=True)))
+        lowered = passes.lower(Obligations(passes.prepare(replace(function, unchecked=True))))
         self.function, self.layouts = function, lowered.layouts
         self.checked = self.priced = Listing(function)
         weaken_claims(function, passes.validate)

@@ -100,6 +100,7 @@ class CheckedKernel:
             # The checker cannot interpret PTX, so `lw.ptx` is to call its `otherwise`.
             without_ptx = replace(target, operations=target.operations - {"ptx"})
             traced = trace(self._func, without_ptx, special)
+            traced.tell_multiples(range(len(traced.multiples)))
             known = self._programs[target, special] = (
                 traced,
                 _checker.PreparedKernel(traced.function),

@@ -21,7 +21,7 @@ from lanewise._jit.geometry import USUAL_GRID, Sizes, covering, dim3, stream_han
 from lanewise._jit.native import Shortcuts
 from lanewise._jit.pipeline import Compilation, KernelFunc, Specialisation, specialise, trace
 from lanewise._jit.tables import BoundedTable
-from lanewise._jit.variants import Variants, load_variant
+from lanewise._jit.variants import Variants, find_variants, load_variant, loaded_variant
 from lanewise._runtime import Device, frameworks, registry
 from lanewise._runtime.frameworks import untraced
 from lanewise._runtime.interface import Launcher
@@ -217,13 +217,13 @@ class Kernel:
     def _load(
         self, device: Device, special: Specialisation, grid: Dim3, slots: list[object]
     ) -> _LoadedCode:
+        """Find code that was made for other facts, or by another thread, or else compile."""
         with python_stages:
-            if loaded := self._find(device, special, grid, slots):  # another thread was first
-                return loaded
-            earlier = self._loaded.get((device, special))
-            earlier = earlier if earlier and earlier.captures.unchanged() else None
-            traced = trace(self._func, measured_target(device), special)
-            launcher, variants = load_variant(traced, device, grid, slots, earlier)
+            variants = find_variants(self._loaded.values(), device, special)
+            launcher = variants and loaded_variant(variants, grid, slots)
+            if variants is None or launcher is None:
+                traced = trace(self._func, measured_target(device), special)
+                launcher, variants = load_variant(traced, device, grid, slots, variants)
             self._loaded[device, special] = variants
             return _LoadedCode(launcher, variants.written, variants)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from lanewise._backends.interface import generate, toolchain_for
@@ -11,8 +11,14 @@ from lanewise._builtins import substitute
 from lanewise._compiler.frontend import Context, Func, lower_kernel
 from lanewise._compiler.frontend.captures import Captures
 from lanewise._compiler.frontend.growth import too_deep
+from lanewise._compiler.frontend.values import Names
 from lanewise._compiler.ir import Array, Function
-from lanewise._compiler.ir.footprint import atomic_arrays, orders_global_memory, written_arrays
+from lanewise._compiler.ir.footprint import (
+    atomic_arrays,
+    orders_global_memory,
+    unchanging_arrays,
+    written_arrays,
+)
 from lanewise._core.critical import python_stage
 from lanewise._core.faults import FAULT_SLOTS, FaultSite
 from lanewise._core.lazy import lazy
@@ -20,6 +26,7 @@ from lanewise._core.targets import Dim3, Target
 from lanewise._jit import premises, programs
 from lanewise._jit.arguments import Arguments, Binder, Known
 from lanewise._jit.arguments.interface import slot_code
+from lanewise._jit.arguments.reading import Overlaps
 from lanewise._jit.geometry import check_block, grid_bound
 from lanewise._runtime.host_code.prologue import WithPrologue
 from lanewise._runtime.interface import Device, Executable, Launcher
@@ -38,17 +45,30 @@ class KernelFunc(Func):
 
 
 class Specialisation(NamedTuple):
-    """Everything about a launch, other than its device, that the code depends on."""
+    """Everything about a launch, other than its device, that the code may depend on."""
 
     block: Dim3
     max_grid: Dim3
     arguments: tuple[Known, ...]
-    arrays_disjoint: bool
+    overlaps: Overlaps
 
 
 def specialise(target: Target, grid: Dim3, block: Dim3, arguments: Arguments) -> Specialisation:
-    fields = block, grid_bound(grid, target), arguments.known, arguments.disjoint
+    fields = block, grid_bound(grid, target), arguments.known, arguments.overlaps
     return tuple.__new__(Specialisation, fields)  # in half the time of `Specialisation(...)`
+
+
+class Isolation(NamedTuple):
+    """Which arrays may use a GPU's read-only cache. Arrays are known by their positions."""
+
+    read_only: frozenset[int]  # these may, unless they overlap one of the next
+    changing: frozenset[int]
+    isolated: frozenset[int] = frozenset()  # those that do
+
+    def under(self, overlaps: Overlaps) -> Isolation:
+        """The same kernel's, for a launch with these overlaps."""
+        exposed = (x for pair in overlaps if not self.changing.isdisjoint(pair) for x in pair)
+        return self._replace(isolated=self.read_only.difference(exposed))
 
 
 class Traced(NamedTuple):
@@ -58,6 +78,15 @@ class Traced(NamedTuple):
     arrays: Sequence[Array]  # the array arguments, in order
     captures: Captures
     written: list[bool]  # for each array
+    special: Specialisation
+    isolation: Isolation
+    multiples: Sequence[int]  # what each slot is a multiple of, which `function` is not yet told
+
+    def tell_multiples(self, slots: Iterable[int]) -> None:
+        """Let the passes know what these slots, and no others, are multiples of."""
+        told = set(slots)
+        for slot, param in enumerate(self.function.params):
+            param.multiple_of = self.multiples[slot] if slot in told else 1
 
 
 class Variant(NamedTuple):
@@ -66,26 +95,45 @@ class Variant(NamedTuple):
     launcher: Launcher
     premises: Sequence[int]
     broken: int
+    multiples: programs.Multiples
+
+
+def bind(special: Specialisation, names: Iterable[str]) -> tuple[Binder, Names]:
+    """Declare the slots, and give what each parameter is in the kernel."""
+    binder, named = Binder(), zip(names, special.arguments, strict=True)
+    return binder, {name: binder.bind(known, name) for name, known in named}
+
+
+def _isolate(function: Function, arrays: Sequence[Array], overlaps: Overlaps) -> Isolation:
+    """Fill in `function.isolated`. The CPU's code has no use for it."""
+    function.isolated = [array.address for array in arrays if function.target.is_gpu]
+    read_only = unchanging_arrays(function)
+    changing = set(function.arrays("global")) - read_only if read_only else set()
+    positions = (
+        frozenset(n for n, x in enumerate(arrays) if x in chosen)
+        for chosen in (read_only, changing)
+    )
+    isolation = Isolation(*positions).under(overlaps)
+    function.isolated = [arrays[position].address for position in sorted(isolation.isolated)]
+    return isolation
 
 
 @python_stage
 def trace(func: Func, target: Target, special: Specialisation) -> Traced:
     check_block(special.block, target)
-    binder = Binder()
-    named = zip(func.signature.parameters, special.arguments, strict=True)
-    arguments = {name: binder.bind(known, name) for name, known in named}
+    binder, arguments = bind(special, func.signature.parameters)
     params, arrays = binder.params, binder.arrays
     context = Context(target, special.block, substitute)
     body = lower_kernel(context, func, arguments)
-    function = Function(
-        func.name, target, special.block, special.max_grid, params, body, special.arrays_disjoint
-    )
+    function = Function(func.name, target, special.block, special.max_grid, params, body)
     function.line_info = os.environ.get("LANEWISE_LINE_INFO", "") not in ("", "0")
     function.widened = context.widened
     if target.is_gpu and isinstance(func, KernelFunc):
         function.unchecked, function.max_registers = func.unchecked, func.max_registers
     targets = written_arrays(function)
-    return Traced(function, arrays, context.captures, [array in targets for array in arrays])
+    written = [array in targets for array in arrays]
+    isolation = _isolate(function, arrays, special.overlaps)
+    return Traced(function, arrays, context.captures, written, special, isolation, binder.multiples)
 
 
 class Compilation:
@@ -101,10 +149,28 @@ class Compilation:
 
     @lazy
     @python_stage
-    def obligations(self) -> Obligations:
+    def _prepared(self) -> Function:
         from lanewise._compiler import passes  # a kernel that is in the cache does without them
 
-        return passes.prove(self.traced.function)
+        self.traced.tell_multiples(())
+        return passes.prepare(self.traced.function)
+
+    @lazy
+    @python_stage
+    def heeded(self) -> list[int]:
+        """The slots whose divisibility could change the code."""
+        from lanewise._compiler.analysis.divisibility import heeded_params
+
+        return heeded_params(self._prepared)
+
+    @lazy
+    @python_stage
+    def obligations(self) -> Obligations:
+        from lanewise._compiler.proofs.obligations import Obligations
+
+        prepared = self._prepared
+        self.traced.tell_multiples(self.heeded)
+        return Obligations(prepared)
 
     @property
     def premises(self) -> list[int]:
@@ -148,7 +214,7 @@ class Compilation:
     def load(self, device: Device, choose: Callable[[Sequence[int]], int]) -> Variant:
         """Load the code. `choose` takes the table of premises, and says which are broken."""
         function = self.traced.function
-        code = programs.fetch(function, self, choose)
+        code = programs.fetch(function, self.traced.multiples, self, choose)
         can_fault = any(isinstance(site, FaultSite) for site in code.sites)
         has_fault_slots = can_fault and function.target.is_gpu
         addresses = [function.params.index(array.address) for array in self.traced.arrays]
@@ -171,4 +237,4 @@ class Compilation:
         if code.prologue is not None:
             binary = programs.host_binary(code.prologue.text)
             launcher = WithPrologue(launcher, binary, slots, derived)
-        return Variant(launcher, code.premises, code.broken)
+        return Variant(launcher, code.premises, code.broken, code.multiples)

@@ -43,6 +43,9 @@ _UPSTREAM = {
 _TOOLS = {"_tools", "_checker", "testing", "viz"}
 _SKIPPED = _UPSTREAM | _TOOLS | {"__pycache__"}
 
+# Each slot whose divisibility some code heeds, with what the code takes it to be a multiple of.
+Multiples = list[list[int]]
+
 
 class Prologue(NamedTuple):
     text: str  # LLVM's, since the binary would suit only this host's processor
@@ -59,10 +62,14 @@ class CachedCode(NamedTuple):
     prologue: Prologue | None
     premises: Sequence[int]  # the kernel's table of them
     broken: int  # those that this code does not rely on
+    multiples: Multiples
 
 
 class Source(Protocol):
     """What makes the code when the cache has none."""
+
+    @property
+    def heeded(self) -> Sequence[int]: ...
 
     @property
     def premises(self) -> Sequence[int]: ...
@@ -70,26 +77,39 @@ class Source(Protocol):
     def build(self, broken: int) -> tuple[bytes, Module, Prologue | None]: ...
 
 
-def fetch(function: Function, source: Source, choose: Callable[[Sequence[int]], int]) -> CachedCode:
+def fetch(
+    function: Function,
+    offered: Sequence[int],
+    source: Source,
+    choose: Callable[[Sequence[int]], int],
+) -> CachedCode:
     """The code for `function`, as the front end gave it. `choose` says which premises are broken.
 
-    The first code to be made is stored under the plain key, and so gives later calls the premises.
+    `offered` is what each slot is a multiple of. The first code to be made is stored under the
+    plain key, and so tells later calls which slots are heeded. Likewise, the first for each set of
+    multiples tells them the premises.
     """
     text, spans = signature(function)
     compiler = compiler_digest()
     key = f"{compiler}\n{toolchain_for(function.target)}\n{text}"
     code = _read(key, spans) if compiler else None
+    heeded = [slot for slot, _ in code.multiples] if code else source.heeded
+    multiples = [[slot, offered[slot]] for slot in heeded]
+    longer_key = f"{key}\nmultiples {multiples}"
+    if code and code.multiples != multiples:
+        key = longer_key
+        code = _read(key, spans)
     premises = code.premises if code else source.premises
     broken = choose(premises)
     if code and code.broken != broken:
-        key += f"\nbroken {broken}"
+        key = f"{longer_key}\nbroken {broken}"
         code = _read(key, spans)
     if code:
         return code
     binary, module, prologue = source.build(broken)
     numbers = {span: number for number, span in enumerate(spans)}
     sites = [_describe(op, numbers[op.span]) for op in module.sites]
-    facts = [module.entry, module.scratch_bytes, sites, prologue, premises, broken]
+    facts = [module.entry, module.scratch_bytes, sites, prologue, premises, broken, multiples]
     stored = json.dumps(facts).encode() + b"\n" + binary
     if compiler and _compiler_is_unchanged():
         cache.put(key, stored)
@@ -103,10 +123,10 @@ def _read(key: str, spans: Sequence[Span | None]) -> CachedCode | None:
 
 def _decode(stored: bytes, spans: Sequence[Span | None]) -> CachedCode:
     header, _, binary = stored.partition(b"\n")
-    entry, scratch_bytes, sites, prologue, premises, broken = json.loads(header)
+    entry, scratch_bytes, sites, prologue, *reliance = json.loads(header)
     located = [_site(site, spans) for site in sites]
     prologue = prologue and Prologue(*prologue)
-    return CachedCode(binary, entry, scratch_bytes, located, prologue, premises, broken)
+    return CachedCode(binary, entry, scratch_bytes, located, prologue, *reliance)
 
 
 def host_binary(text: str) -> bytes:

@@ -1,22 +1,35 @@
-"""One specialisation's loaded code, for each set of premises that its launches have broken.
+"""Loaded code, and the launches that it serves.
 
-Most kernels only ever have one variant. A launch that breaks a premise gets another, in which the
-checks that rested on that premise are made as the kernel runs. So it faults only if it truly must.
+Code relies on fewer facts than a launch has: on the divisibility of only some slots, and on only
+some arrays lying apart. Launches whose facts differ in nothing else share it.
+
+That code has a variant for each set of premises that its launches have broken. Most kernels only
+ever have one. A launch that breaks a premise gets another, in which the checks that rested on that
+premise are made as the kernel runs. So it faults only if it truly must.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 from lanewise._compiler.frontend.captures import Captures
 from lanewise._core.targets import Dim3
-from lanewise._jit.pipeline import Compilation, Traced
+from lanewise._jit.pipeline import Compilation, Isolation, Specialisation, Traced, bind
 from lanewise._jit.premises import ALL_BROKEN, Premises
+from lanewise._jit.programs import Multiples
 from lanewise._jit.tables import BoundedTable
 from lanewise._runtime.interface import Device, Launcher
 
 _MOST_VARIANTS = 6  # after these, one that relies on no premise serves every other launch
+
+
+class Reliance(NamedTuple):
+    """The facts that some code was made from."""
+
+    family: Hashable  # the device, and all facts but those of divisibility and overlap
+    multiples: Multiples
+    isolation: Isolation
 
 
 class Variants(NamedTuple):
@@ -24,6 +37,7 @@ class Variants(NamedTuple):
     launchers: dict[int, Launcher]  # by the bits of the premises that a launch breaks
     captures: Captures
     written: list[bool]
+    reliance: Reliance
 
     @property
     def are_direct(self) -> bool:
@@ -31,24 +45,53 @@ class Variants(NamedTuple):
         return getattr(next(iter(self.launchers.values())), "direct", None) is not None
 
 
+def _family(device: Device, special: Specialisation) -> Hashable:
+    arguments = tuple((kind, kind.without_multiples(facts)) for kind, facts in special.arguments)
+    return device, special._replace(arguments=arguments, overlaps=())
+
+
+def find_variants(
+    loaded: Iterable[Variants], device: Device, special: Specialisation
+) -> Variants | None:
+    """Among a kernel's loaded code, that which compiling for `special` would give again."""
+    family = _family(device, special)
+    relatives = {id(x): x for x in loaded if x.reliance.family == family}
+    offered = bind(special, [""] * len(special.arguments))[0].multiples if relatives else []
+    for variants in reversed(relatives.values()):
+        _, multiples, isolation = variants.reliance
+        if (
+            all(offered[slot] == multiple for slot, multiple in multiples)
+            and isolation.under(special.overlaps) == isolation
+            and variants.captures.unchanged()
+        ):
+            return variants
+    return None
+
+
 def load_variant(
     traced: Traced, device: Device, grid: Dim3, slots: Sequence[object], earlier: Variants | None
 ) -> tuple[Launcher, Variants]:
-    """Load the code for a launch, and return it and all the variants that there now are."""
-    launchers: dict[int, Launcher] = BoundedTable()
-    launchers.update(earlier.launchers if earlier else {})
-    is_crowded = len(launchers) >= _MOST_VARIANTS
+    """Load the code for a launch. Return it, and the variants that it has joined or founded."""
+    is_crowded = earlier is not None and len(earlier.launchers) >= _MOST_VARIANTS
 
     def choose(table: Sequence[int]) -> int:
         return ALL_BROKEN if is_crowded else Premises(table).broken(grid, slots)
 
-    if earlier and is_crowded and ALL_BROKEN in launchers:
-        launcher, premises = launchers[ALL_BROKEN], earlier.premises
-    else:
-        launcher, table, broken = Compilation(traced).load(device, choose)
-        premises = Premises(table)
-        if earlier and earlier.premises.table != table:  # the bits would mean something else
-            launchers.clear()
-        launchers[broken] = launcher
-    launchers[premises.broken(grid, slots)] = launcher
-    return launcher, Variants(premises, launchers, traced.captures, traced.written)
+    launcher, table, broken, multiples = Compilation(traced).load(device, choose)
+    reliance = Reliance(_family(device, traced.special), multiples, traced.isolation)
+    variants = earlier
+    # With another table, the bits would mean something else.
+    if variants is None or (variants.premises.table, variants.reliance) != (table, reliance):
+        launchers: dict[int, Launcher] = BoundedTable()
+        variants = Variants(Premises(table), launchers, traced.captures, traced.written, reliance)
+    variants.launchers[broken] = launcher
+    variants.launchers[variants.premises.broken(grid, slots)] = launcher
+    return launcher, variants
+
+
+def loaded_variant(variants: Variants, grid: Dim3, slots: Sequence[object]) -> Launcher | None:
+    """The variant for a launch, unless one must be compiled."""
+    launchers, broken = variants.launchers, variants.premises.broken(grid, slots)
+    if broken not in launchers and len(launchers) >= _MOST_VARIANTS and ALL_BROKEN in launchers:
+        launchers[broken] = launchers[ALL_BROKEN]
+    return launchers.get(broken)

@@ -63,8 +63,9 @@ def text_of(body=BODY, target=("sm_90",), block=64, grid=USUAL_GRID, **changed):
     kernel = make_kernel("a, b, n", body)
     given = {"a": np.zeros(64, "f4"), "b": np.zeros(64, "f4"), "n": 3} | changed
     arguments = Arguments(kernel._signature, kernel._signature.bind((), given))
-    special = Specialisation((block, 1, 1), grid, arguments.known, arguments.disjoint)
-    return signature(trace(kernel._func, back_ends.find(*target), special).function)[0]
+    special = Specialisation((block, 1, 1), grid, arguments.known, arguments.overlaps)
+    traced = trace(kernel._func, back_ends.find(*target), special)
+    return signature(traced.function)[0], *traced.multiples
 
 
 def test_whatever_shapes_the_code_changes_the_key():
@@ -158,4 +159,5 @@ def test_importing_loads_no_compiler_and_no_driver():
         "lanewise._core.errors",
         "lanewise._core.lazy",
         "lanewise._core.missing",
+        "lanewise._core.rounding",
     }

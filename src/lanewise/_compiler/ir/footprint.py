@@ -36,6 +36,7 @@ def unchanging_arrays(function: Function) -> set[Array]:
     Loads from them may be reused, moved across stores, and served by a cache that is not coherent.
     An array that is read atomically is not among them, since that is how one waits for a change.
     """
-    if not function.arrays_disjoint or orders_global_memory(function):
+    if not function.isolated or orders_global_memory(function):
         return set()
-    return {*function.arrays("global")} - written_arrays(function) - atomic_arrays(function)
+    isolated = {array for array in function.arrays("global") if array.address in function.isolated}
+    return isolated - written_arrays(function) - atomic_arrays(function)

@@ -425,7 +425,8 @@ class Function:
     max_grid: Dim3
     params: Sequence[Param]
     body: Region
-    arrays_disjoint: bool = False  # no two array arguments overlap
+    # The addresses of arrays that overlap none which is written, or accessed with atomics.
+    isolated: Sequence[Value | None] = ()
     line_info: bool = False  # the code is to say which Python line each instruction is from
     # The front end has repeated this 32-bit arithmetic in 64 bits, to index an axis beyond 2^31.
     widened: Sequence[Op] = ()

@@ -1,6 +1,6 @@
 """From the front end's IR to what a back end emits.
 
-`prove` and then `lower` give the order of the passes. Each one's module opens with an example, in
+`prepare` and `lower` give the order of the passes. Each one's module opens with an example, in
 the syntax of `ir.format_function` but with `count=1` left out, and with names for earlier values.
 """
 
@@ -39,7 +39,7 @@ from lanewise._compiler.proofs.obligations import Obligation, Obligations
 from lanewise._compiler.proofs.prover import Premise
 from lanewise.banks import Solution
 
-__all__ = ["Lowered", "lower", "prove", "validate"]
+__all__ = ["Lowered", "lower", "prepare", "validate"]
 
 _BEFORE_LAYOUT = (widen_atomics, lower_vectors, fold_known, remove_dead_code)
 _AFTER_LAYOUT = (
@@ -105,14 +105,14 @@ def _finish(function: Function) -> Function:
     return function
 
 
-def prove(function: Function) -> Obligations:
-    """Run the passes that all launches share, and find the premises. `function` is not changed."""
+def prepare(function: Function) -> Function:
+    """Run the passes that all launches share. `function` is not changed."""
     function = validate(function)
     if users_claims(function) and any("width" in op.attrs for op in function.body.walk()):
         # A claim that is meant for a group of lanes must not be relied on for the whole subgroup.
         function = Rewriter(function, Builder()).run()
         weaken_claims(function, check_convergence)
-    return Obligations(merge_repeated_loads(unroll_short_loops(function)))
+    return merge_repeated_loads(unroll_short_loops(function))
 
 
 def lower(obligations: Obligations, broken: Collection[Premise] = ()) -> Lowered:

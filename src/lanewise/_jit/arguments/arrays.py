@@ -175,6 +175,14 @@ class ArrayKind(ArgumentKind[ArrayFacts]):
         binder.arrays.append(array)
         return array
 
+    def without_multiples(self, facts: ArrayFacts) -> ArrayFacts:
+        layout = [*facts.layout]
+        layout[LayoutFact.IS_ALIGNED] = layout[LayoutFact.LAST_SIZE_MULTIPLE] = 0
+        for axis in range(layout[LayoutFact.RANK]):
+            position = facts_before(axis) + AxisFact.STRIDE_MULTIPLE
+            layout[position] = min(layout[position], 1)  # whether it takes a slot still counts
+        return facts._replace(layout=tuple(layout))
+
     def glance_at(self, cls: type) -> Glance | None:
         framework = frameworks.of_class(cls)
         if framework is None:

@@ -54,6 +54,13 @@ class ArgumentKind(ABC, Generic[Facts]):
     def bind(self, facts: Facts, name: str, binder: Binder) -> KernelValue:
         """Declare each slot with `binder.slot`, and return what the parameter is in the kernel."""
 
+    def without_multiples(self, facts: Facts) -> Hashable:
+        """The facts, less those that `bind` uses only as the `multiple_of` of a slot.
+
+        Code that does not heed that slot's divisibility then serves all launches alike.
+        """
+        return facts
+
     def sizes(self, value: Any, facts: Facts) -> Iterable[int]:
         """The integers whose magnitudes may change the best configuration, for the tuner.
 
@@ -91,13 +98,16 @@ class Binder:
 
     def __init__(self) -> None:
         self.params: list[Param] = []
+        # Only the passes learn these, so that the front end's IR is the same whatever they are.
+        self.multiples: list[int] = []
         self.arrays: list[Array] = []  # in the order of `Reading.views`
 
     def slot(
         self, name: str, dtype: DType, multiple_of: int = 1, bounds: tuple[int, int] | None = None
     ) -> Param:
         """The next slot, with what the facts promise of its value."""
-        self.params.append(Param(name, dtype, multiple_of, bounds))
+        self.params.append(Param(name, dtype, bounds=bounds))
+        self.multiples.append(multiple_of)
         return self.params[-1]
 
     def bind(self, known: Known, name: str) -> KernelValue:

@@ -116,6 +116,9 @@ class NumberKind(ArgumentKind[NumberFacts]):
             return param
         return python_numbers.argument(param, MODERATE_EXPONENT if flags & _IS_MODERATE else None)
 
+    def without_multiples(self, facts: NumberFacts) -> NumberFacts:
+        return facts._replace(flags=facts.flags & ~_IS_MULTIPLE)
+
     def sizes(self, value: int, facts: NumberFacts) -> Iterable[int]:
         return [int(value)] if facts.dtype.is_integer else []
 

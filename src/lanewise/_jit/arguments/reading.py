@@ -14,6 +14,9 @@ from lanewise._runtime import frameworks
 from lanewise._runtime.copies.repacking import Repacked
 from lanewise._runtime.views import Extent, NumPyArray, Unsupported, View
 
+# Each pair of arrays whose extents overlap, by their positions.
+Overlaps = tuple[tuple[int, int], ...]
+
 
 class Arguments:
     """One launch's arguments. The kinds fill it in as their `Reading`."""
@@ -21,10 +24,10 @@ class Arguments:
     __slots__ = (
         "_signature",
         "arrays",
-        "disjoint",
         "extents",
         "known",
         "misaligned",
+        "overlaps",
         "repacked",
         "slots",
         "stand_ins",
@@ -71,10 +74,12 @@ class Arguments:
             except Unsupported as error:
                 raise self._refusal(name, error) from None
         self.known: tuple[Known, ...] = tuple(known)
-        self.disjoint, end = True, 0
+        self.overlaps: Overlaps = ()
+        end = 0
         for low, high in sorted(self.extents):
             if low < end:
-                self.disjoint = False
+                self.overlaps = _overlaps(self.extents)
+                break
             end = high
 
     def _refusal(self, name: str, error: Unsupported) -> LaunchError:
@@ -117,6 +122,16 @@ class Arguments:
         """Bring what the kernel wrote in repacked copies back to the caller's arrays."""
         if self.repacked is not None:
             self.repacked.write_back(written)
+
+
+def _overlaps(extents: Sequence[Extent]) -> Overlaps:
+    pairs: Overlaps = ()
+    for second, (low, high) in enumerate(extents):
+        for first in range(second):
+            start, end = extents[first]
+            if low < end and start < high:
+                pairs += ((first, second),)
+    return pairs
 
 
 def _obstacle_to_writing(view: View) -> str | None:

@@ -58,13 +58,12 @@ class Found(enum.IntEnum):
     SLOT_COUNT = 5
     EXTENTS = 6  # for each array, its first address and one past its last
     ARRAY_COUNT = 7
-    OVERLAP = 8
     # The key is these words as bytes, with this list's objects if there are any.
-    FACTS = 9
-    FACT_COUNT = 10
-    OBJECTS = 11
-    OWNERS = 12  # a list, with each array's `View.owner`
-    WORDS = 13
+    FACTS = 8
+    FACT_COUNT = 9
+    OBJECTS = 10
+    OWNERS = 11  # a list, with each array's `View.owner`
+    WORDS = 12
 
 
 def note(found: Word, word: Word) -> Word:
@@ -294,21 +293,24 @@ def _read_layout(
         else:
             high += reach
         is_broadcast |= size > 1 and strides[axis] == 0
-    _add_extent(found, low, high)
+    sharing = _add_extent(found, low, high) << 1 | is_broadcast
     _add_slot(found, address)
     facts = stack(_MAX_LAYOUT_FACTS)
     slots = found[Found.SLOTS] + 8 * found[Found.SLOT_COUNT]
     misalignment = address & (VECTOR_BYTES - 1)
     count = describe_layout(misalignment, high - low, itemsize, rank, shape, strides, facts, slots)
     found[Found.SLOT_COUNT] += count
-    return _note_bytes(found, facts, facts_before(rank)) and note(found, is_broadcast)
+    return _note_bytes(found, facts, facts_before(rank)) and note(found, sharing)
 
 
-def _add_extent(found: Word, low: Word, high: Word) -> None:
+def _add_extent(found: Word, low: Word, high: Word) -> Word:
+    """Return a bit for each earlier array that this one overlaps. There are at most 63."""
+    overlapped = 0
     extents = found[Found.EXTENTS]
     count = found[Found.ARRAY_COUNT]
     for i in range(count):
-        found[Found.OVERLAP] |= low < extents[2 * i + 1] and extents[2 * i] < high
+        overlapped |= (low < extents[2 * i + 1] and extents[2 * i] < high) << i
     extents[2 * count] = low
     extents[2 * count + 1] = high
     found[Found.ARRAY_COUNT] += 1
+    return overlapped

@@ -173,9 +173,14 @@ class Search:
         return run
 
     def _disk_key(self, bucket: Hashable) -> str:
-        """The choice's key. Each candidate's IR holds its helpers, constants, block and facts."""
+        """The choice's key. Each candidate's IR holds its helpers, constants and block."""
         code = [
-            (x.number, signature(x.traced.function)[0], self._space.for_grid_alone(x.number))
+            (
+                x.number,
+                signature(x.traced.function)[0],
+                x.traced.multiples,
+                self._space.for_grid_alone(x.number),
+            )
             for x in self._candidates
         ]
         model = self._device.description, self._device.multiprocessors
