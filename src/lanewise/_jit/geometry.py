@@ -15,8 +15,8 @@ from lanewise._runtime import frameworks
 USUAL_GRID = (1 << 20, 65535, 65535)
 _MAX_BLOCKS = 1 << 62
 # The blocks of `forall`, for one, two and three axes.
-_THREADS = 256
-_BLOCKS = (_THREADS, 1, 1), (32, 8, 1), (32, 4, 2)
+THREADS = 256
+_BLOCKS = (THREADS, 1, 1), (32, 8, 1), (32, 4, 2)
 
 Sizes = SupportsIndex | Sequence[SupportsIndex]
 
@@ -42,10 +42,8 @@ def dim3(sizes: Any, what: str, least: int) -> Dim3:
 
 def covering(n: Sizes, block: Sizes | None) -> tuple[int | Dim3, int | Dim3]:
     """The grid and the block for `forall(n, block)`."""
-    if type(n) is int and n >= 0:
-        threads = _THREADS if block is None else block
-        if type(threads) is int and threads > 0:
-            return -(-n // threads), threads
+    if type(n) is int and type(block) is int and n >= 0 and block > 0:
+        return -(-n // block), block
     counts = dim3(n, "number of threads", 0)
     axes = len(n) if isinstance(n, Sequence) else 1
     sizes = _BLOCKS[axes - 1] if block is None else dim3(block, "block", 1)

@@ -17,7 +17,7 @@ from lanewise._jit import checking
 from lanewise._jit.arguments import Arguments, Signature
 from lanewise._jit.calibration import measured_target
 from lanewise._jit.checking import MAX_STEPS
-from lanewise._jit.geometry import USUAL_GRID, Sizes, covering, dim3, stream_handle
+from lanewise._jit.geometry import THREADS, USUAL_GRID, Sizes, covering, dim3, stream_handle
 from lanewise._jit.native import Shortcuts
 from lanewise._jit.pipeline import Compilation, KernelFunc, Specialisation, specialise, trace
 from lanewise._jit.tables import BoundedTable
@@ -75,7 +75,11 @@ class Kernel:
 
         The kernel must leave out those beyond `n`. A tuple gives a number for each axis.
         """
-        configuration = covering(n, block)
+        configuration: tuple[object, ...]
+        if type(n) is int and block is None and n >= 0:  # the usual case spares a call
+            configuration = (n + THREADS - 1) // THREADS, THREADS
+        else:
+            configuration = covering(n, block)
         if stream is not None:
             return self._configured((*configuration, stream))
         native = self._shortcuts.native  # as in `__getitem__`, which would cost another call
