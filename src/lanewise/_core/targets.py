@@ -14,7 +14,7 @@ BackEndName = Literal["cuda", "amd", "vulkan", "cpu"]
 OptionalOperation = Literal[
     "shuffle_xor", "shuffle_up", "shuffle_down", "vote_all", "vote_any", "reduce", "match",
     "fast_exp2", "fast_log2", "fast_sin", "fast_cos", "fast_tanh", "fast_rsqrt", "fast_div",
-    "dot4", "prefetch", "landmark", "guarded_load", "ptx",
+    "dot4", "prefetch", "landmark", "guarded_load", "ptx", "min_nan", "max_nan",
 ]  # fmt: skip
 
 MAX_BLOCK_THREADS = 1024
@@ -53,6 +53,7 @@ class Target:
     rounds_to_bf16: bool = False  # in one instruction
     converts_fp8: bool = False  # to f16 and from f32, in one instruction each
     # It adds, subtracts and multiplies these 16-bit floats as they are, and may fuse them too.
+    # With `max_nan`, it also takes their minima and maxima.
     half_arithmetic: tuple[str, ...] = ()
     # The dtypes and counts that it adds atomically at once, besides one of 32 or 64 bits.
     atomic_adds: tuple[tuple[str, int], ...] = ()

@@ -175,3 +175,33 @@ def test_dot_products_of_bytes(device, widen, left, right):
     out[0] = 7
     run_on_one_thread(function, {"a": a, "b": b, "out": out})
     assert out[0] == want[0]
+
+
+EXTREMES = {  # the instruction, and what NumPy calls it
+    "max(p, q)": ("max", np.fmax),
+    "min(abs(p), q)": ("min", lambda p, q: np.fmin(abs(p), q)),
+    "p.dtype(math.nan) if (p != p) | (q != q) else max(p, q)": ("max.NaN", np.maximum),
+    "p.dtype(math.nan) if p != p else min(p, 0)": ("min.NaN", lambda p, q: np.minimum(p, 0)),
+    "p.dtype(math.nan) if p != p else max(p, q)": (
+        "max",
+        lambda p, q: np.where(p != p, p, np.fmax(p, q)),
+    ),
+}
+
+
+@pytest.mark.parametrize("expression", EXTREMES)
+@pytest.mark.parametrize("name", [*HALVES, "f32"])
+def test_minima_and_maxima_take_one_instruction(device, ptxas, name, expression):
+    instruction, reference = EXTREMES[expression]
+    special = np.float32([np.nan, -np.inf, -2, -(2.0**-20), 0, 2.0**-24, 1.5, np.inf])
+    p, q = (x.ravel() for x in np.meshgrid(special, special))
+    a, b, out = (x.astype(HALVES.get(name, np.float32)) for x in (p, q, q))
+    kernel = make_kernel("a, b, out", ELEMENTWISE.format(expression))
+    kernel.on(device)[1, 8](a, b, out)
+    np.testing.assert_array_equal(out.astype(np.float32), reference(p, q))
+    for target in ("sm_75", "sm_80"):
+        ptxas(compiled := kernel.compile(target, 8)(a, b, out))
+    form, wanted = (f"{name}x2", 4) if name in HALVES else (name, 8)
+    if "NaN" in instruction or "nan" not in expression:
+        assert count(f"{instruction}.{form}", compiled) == wanted
+    assert ("NaN" in compiled.asm) == ("NaN" in instruction)

@@ -14,6 +14,7 @@ _OPERATIONS: frozenset[OptionalOperation] = frozenset({
     "fast_exp2", "fast_log2", "fast_sin", "fast_cos", "fast_tanh", "fast_rsqrt", "fast_div",
     "dot4", "guarded_load", "match", "ptx",
 })  # fmt: skip
+_AMPERE_OPERATIONS: frozenset[OptionalOperation] = frozenset({"reduce", "min_nan", "max_nan"})
 
 _ATOMIC_ADDS = (("f16", 1), ("f16", 2), ("bf16", 2))
 _HOPPER_ATOMIC_ADDS = (
@@ -40,7 +41,7 @@ def _architecture(capability: int, *, ptx: int, shared_kib: int, products: str) 
         max_block=(1024, 1024, 64),
         max_grid=(MAX_GRID, 65535, 65535),
         banks=_BANKS,
-        operations=_OPERATIONS | {"reduce"} if capability >= 80 else _OPERATIONS,
+        operations=_OPERATIONS | _AMPERE_OPERATIONS if capability >= 80 else _OPERATIONS,
         rounds_to_bf16=capability >= 80,
         converts_fp8=capability >= 89,
         half_arithmetic=("f16", "bf16") if capability >= 80 else ("f16",),

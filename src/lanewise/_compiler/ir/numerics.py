@@ -42,6 +42,10 @@ def maximum(a: Table, b: Table) -> Table:
     return np.where((a > b) | (b != b) | ((a == b) & np.signbit(b)), a, b)
 
 
+def keeping_nan(extreme: Callable[[Table, Table], Table]) -> Callable[[Table, Table], Table]:
+    return lambda a, b: np.where(a != a, a, np.where(b != b, b, extreme(a, b)))
+
+
 def shift(ufunc: np.ufunc) -> Callable[[Table, Table], Table]:
     def evaluate(x: Table, amount: Table) -> Table:
         count = amount.astype(x.dtype) & x.dtype.type(8 * x.dtype.itemsize - 1)

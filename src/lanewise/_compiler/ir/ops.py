@@ -58,6 +58,11 @@ def _fixed(operands: Types, *results: DType) -> TypeRule:
     return infer
 
 
+def _short_floats(types: Types, attrs: Attributes) -> Types:
+    _expect(all(dtype.bits <= 32 for dtype in types), types)
+    return _alike(2, _FLOAT)(types, attrs)
+
+
 def _shift(types: Types, attrs: Attributes) -> Types:
     _expect(len(types) == 2 and all(dtype.is_integer for dtype in types), types)
     return types[:1]
@@ -154,6 +159,9 @@ ABS = _pure("abs", _alike(1, ("signed", "float")), np.abs)
 # Between floats, these skip a single NaN and put -0 below +0.
 MIN = _pure("min", _alike(2, _NUMBER), numerics.minimum, commutative=True)
 MAX = _pure("max", _alike(2, _NUMBER), numerics.maximum, commutative=True)
+# These give a NaN if either operand is one. They are optional, and take floats of 16 or 32 bits.
+MIN_NAN = _pure("min_nan", _short_floats, numerics.keeping_nan(numerics.minimum), commutative=True)
+MAX_NAN = _pure("max_nan", _short_floats, numerics.keeping_nan(numerics.maximum), commutative=True)
 
 AND = _pure("and", _alike(2, _BITS), np.bitwise_and, commutative=True)
 OR = _pure("or", _alike(2, _BITS), np.bitwise_or, commutative=True)

@@ -26,7 +26,9 @@ from lanewise._compiler.passes.rewriter import Rewriter
 from lanewise._dtypes import DType, f32, i32, u8, u16, u32, u64
 
 _MOVES = (ops.SELECT, ops.BITCAST)
-_HALF_ARITHMETIC = (ops.ADD, ops.SUB, ops.MUL, ops.NEG)
+_HALF_ARITHMETIC = (ops.ADD, ops.SUB, ops.MUL, ops.NEG, ops.ABS)
+_KEEPING_NAN = {ops.MIN: ops.MIN_NAN, ops.MAX: ops.MAX_NAN}
+_EXTREMES = (*_KEEPING_NAN, *_KEEPING_NAN.values())
 
 
 def legalise(function: Function) -> Function:
@@ -45,6 +47,23 @@ def _is_total(value: Value) -> bool:
             pending += {*sources(value)} - seen
             seen.update(pending)
     return False
+
+
+def _is_nan(value: Value) -> bool:
+    return isinstance(value, Const) and value.number != value.number
+
+
+def _extreme_keeping_nan(select: Op) -> Op | None:
+    """The `max` or `min` in `nan if a != a or b != b else max(a, b)`, which is NumPy's maximum."""
+    condition, then, otherwise = select.operands
+    extreme = otherwise.made_by(*_KEEPING_NAN)
+    if extreme is None or not _is_nan(then) or then.dtype.bits > 32:
+        return None
+    either = condition.made_by(ops.OR)
+    tests = [x.made_by(ops.NE) for x in (either.operands if either else [condition])]
+    tested = {test.operands[0] if test and len({*test.operands}) == 1 else None for test in tests}
+    doubtful = {x for x in extreme.operands if not isinstance(x, Const) or _is_nan(x)}
+    return extreme if tested == doubtful else None
 
 
 class _Legaliser(Rewriter):
@@ -75,7 +94,12 @@ class _Legaliser(Rewriter):
             if kind is ops.VOTE_ANY:
                 return self.apply(ops.BALLOT, *operands).differs(0)
             return self.apply(ops.BALLOT, self.apply(ops.NOT, *operands)).equals(0)
-        is_native = kind in _HALF_ARITHMETIC and dtype.name in self.target.half_arithmetic
+        has_extremes = "max_nan" in self.target.operations
+        if kind is ops.SELECT and has_extremes and (extreme := _extreme_keeping_nan(op)):
+            sides = map(self.builder.term, self.new(extreme.operands))
+            return self.apply(_KEEPING_NAN[extreme.kind], *sides)
+        has_half_form = kind in _HALF_ARITHMETIC or (kind in _EXTREMES and has_extremes)
+        is_native = has_half_form and dtype.name in self.target.half_arithmetic
         if dtype._is_narrow_float and kind.evaluate and kind not in _MOVES and not is_native:
             result = self.apply(kind, *(self.cast(operand, f32) for operand in operands))
             return self.cast(result, op.results[0].dtype)

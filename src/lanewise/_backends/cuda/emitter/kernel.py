@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from lanewise import _dtypes as dtypes
-from lanewise._backends.cuda.emitter import permutes, unrolled
+from lanewise._backends.cuda.emitter import pairs, permutes, unrolled
 from lanewise._backends.cuda.emitter.atomics import AtomicEmitter
 from lanewise._backends.cuda.emitter.guarded import predicated_load
 from lanewise._backends.cuda.emitter.lines import LineTable
@@ -146,7 +146,8 @@ class NvptxEmitter(AtomicEmitter):
 
     def optional_arithmetic(self, kind: Kind, args: Sequence[Reg]) -> Reg:
         operands = ", ".join(f"${i}" for i in range(len(args) + 1))
-        return self.assembly(f"{_APPROXIMATIONS[kind]} {operands};", args, "float", pure=True)
+        name = _APPROXIMATIONS.get(kind) or f"{pairs.EXTREMES[kind]}.f32"
+        return self.assembly(f"{name} {operands};", args, "float", pure=True)
 
     # Ids and collectives
 

@@ -9,11 +9,12 @@ from lanewise._backends.cuda.emitter.inline import InlinePtxEmitter
 from lanewise._backends.llvm.gpu import Field
 from lanewise._backends.llvm.writer import HALVES, Reg
 from lanewise._compiler.analysis.places import cut_from
-from lanewise._compiler.ir import Kind, Op, Value, ops
+from lanewise._compiler.ir import Const, Kind, Op, Value, ops
 from lanewise._compiler.ir.builder import all_constant
-from lanewise._dtypes import DType
+from lanewise._dtypes import DType, u16, u32
 
 _HALVES, _BYTES = (0, 16), (0, 8, 16, 24)
+_SIXTEEN = Const(u32, 16)
 
 
 class PackedEmitter(InlinePtxEmitter):
@@ -25,6 +26,10 @@ class PackedEmitter(InlinePtxEmitter):
             words = (self.side_by_side(op.operands[k : k + 4], _BYTES) for k in (1, 5))
             text = f"dp4a.{'.'.join(signs)} $0, $1, $2, $3;"
             return (self.assembly(text, [*words, args[0]], "i32", pure=True),)
+        if op.kind is ops.BITCAST and isinstance(held := self.values.get(op.operands[0]), Field):
+            return (held,)
+        if op.kind is ops.SHL and (upper := self.as_upper_half(op)):
+            return (upper,)
         if not pairs.can_pair(op):
             return super().operation(op, args)
         source, dtype = op.operands[0].dtype, op.results[0].dtype
@@ -34,6 +39,20 @@ class PackedEmitter(InlinePtxEmitter):
             return (Field(self.from_fp8(source, self.convert("zext", args[0], "i16")), 0),)
         halves = [self.convert("bitcast", x, HALVES[dtype]) for x in args]
         return (self.convert("bitcast", self.on_halves(op.kind, dtype, halves), "i16"),)
+
+    def as_upper_half(self, shift: Op) -> Reg | None:
+        """`u32(half) << 16`, as when a bf16 widens, straight from the word that holds the half.
+
+        LLVM might first take the word apart, at the cost of another instruction.
+        """
+        widening = shift.operands[0].made_by(ops.CAST)
+        if not widening or widening.operands[0].dtype is not u16 or shift.operands[1] != _SIXTEEN:
+            return None
+        if not isinstance(held := self.values.get(widening.operands[0]), Field):
+            return None
+        if held.shift:
+            return self.binary("and", held.word, -1 << 16)
+        return self.binary("shl", held.word, 16)
 
     def emit_pair(self, op: Op, *args: Reg) -> Sequence[Field]:
         source, dtype, count = op.operands[0].dtype, op.results[0].dtype, len(args) // 2
@@ -54,7 +73,14 @@ class PackedEmitter(InlinePtxEmitter):
         return [Field(word, shift) for shift in _HALVES]
 
     def on_halves(self, kind: Kind, dtype: DType, args: Sequence[Reg]) -> Reg:
-        return self.arithmetic(ops.FMA if kind is ops.MULADD else kind, dtype, dtype, args)
+        if kind not in pairs.EXTREMES:
+            return self.arithmetic(ops.FMA if kind is ops.MULADD else kind, dtype, dtype, args)
+        if args[0].lanes:
+            text = f"{pairs.EXTREMES[kind]}.{dtype}x2 $0, $1, $2;"
+            both = self.assembly(text, [*map(self.as_word, args)], "i32", pure=True)
+            return self.as_halves(both, dtype)
+        bits = [self.convert("bitcast", x, "i16") for x in args]
+        return self.assembly(f"{pairs.EXTREMES[kind]}.{dtype} $0, $1, $2;", bits, "i16", pure=True)
 
     def as_halves(self, word: Reg, dtype: DType) -> Reg:
         return self.compute(f"bitcast {word} to <2 x {HALVES[dtype]}>", HALVES[dtype], 2)

@@ -21,7 +21,10 @@ from lanewise._compiler.analysis.places import Place, Places
 from lanewise._compiler.ir import Const, Effect, Function, Kind, Op, Region, Value, ops
 from lanewise._dtypes import u32
 
-ARITHMETIC = {kind.name: kind for kind in (ops.ADD, ops.SUB, ops.MUL, ops.NEG, ops.MULADD)}
+EXTREMES = {ops.MIN: "min", ops.MAX: "max", ops.MIN_NAN: "min.NaN", ops.MAX_NAN: "max.NaN"}
+ARITHMETIC = {
+    kind.name: kind for kind in (ops.ADD, ops.SUB, ops.MUL, ops.NEG, ops.ABS, ops.MULADD, *EXTREMES)
+}
 # Takes the operands of the lower operation and then of the higher, whose name is `op`.
 PAIR = Kind("pair", lambda types, attrs: [attrs.get("dtype", types[0])] * 2)
 # A loop carries a pair of 16-bit values as one word, which these make and take apart.
