@@ -59,9 +59,10 @@ def load_module(source, prelude=PRELUDE):
     return module
 
 
-def make_kernel(parameters, body, helpers=""):
+def make_kernel(parameters, body, helpers="", **options):
     body = textwrap.indent(textwrap.dedent(body).strip("\n"), "    ")
-    source = f"{textwrap.dedent(helpers)}\n@lw.kernel\ndef kernel({parameters}):\n{body}\n"
+    decorator = f"@lw.kernel(**{options})" if options else "@lw.kernel"
+    source = f"{textwrap.dedent(helpers)}\n{decorator}\ndef kernel({parameters}):\n{body}\n"
     return load_module(source).kernel
 
 

@@ -150,7 +150,7 @@ def test_running_out_of_device_memory_is_an_error(cuda):
 
 def test_a_device_fault_is_an_error_each_time(cuda, output_of):
     source = """
-    @lw.kernel
+    @lw.kernel(unchecked=True)
     def stray(a):
         a[1 << 29] = 1
 

@@ -4,9 +4,14 @@ import itertools
 import math
 import os
 import re
+import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
+from backends.amd.toolbox import label
+from backends.amd.wave_model import ModelledDevice, pass_llvm_ir
 from random_programs.strays import BLOCKS, PLANTS, THREADS, Program
 from support import make_kernel
 
@@ -124,3 +129,43 @@ def test_no_proof_holds_for_an_array_one_element_too_short(seed):
             arguments[position] = np.delete(whole, 0, axis)
             assert site is low or (site.name, axis) in checked_axes()
             arguments[position] = whole
+
+
+@pytest.mark.parametrize("kind", PLANTS)
+@pytest.mark.parametrize("target", [("gfx942", 64), ("gfx1100", 32)], ids=label)
+def test_a_planted_stray_is_named_on_the_model_of_amd(target, kind, monkeypatch):
+    pass_llvm_ir(monkeypatch)
+    test_a_planted_stray_is_named_and_touches_nothing(ModelledDevice(*target), target[1], kind)
+
+
+def launch_on_tensors(unchecked):
+    """Run faulty kernels on PyTorch's tensors, and PyTorch after each."""
+    import torch
+
+    for kind, seed in itertools.product(PLANTS, range(PROGRAMS // len(PLANTS) or 4)):
+        program, _ = planted(seed, kind)
+        kernel = make_kernel(program.parameters, program.body(), unchecked=unchecked)
+        arguments = host_arguments(program)
+        tensors = [x if isinstance(x, int) else torch.from_numpy(x).cuda() for x in arguments]
+        with pytest.raises(lw.LaunchError, match="out of bounds"):
+            kernel[BLOCKS, THREADS](*tensors)
+            lw.synchronize()
+        assert torch.arange(100, device="cuda").sum().item() == 4950
+
+
+@pytest.mark.parametrize("unchecked", [False, True])
+def test_nvidias_sanitizer_finds_an_invalid_access_only_without_checks(cuda, torch, unchecked):
+    if not shutil.which("compute-sanitizer"):
+        pytest.skip("compute-sanitizer is not installed")
+    environment = os.environ | {
+        "PYTHONPATH": os.pathsep.join([os.path.dirname(__file__), *sys.path]),
+        "PYTORCH_NO_CUDA_MEMORY_CACHING": "1",  # so that the sanitizer knows each tensor's ends
+    }
+    source = f"import test_random_strays as tests; tests.launch_on_tensors({unchecked})"
+    command = ["compute-sanitizer", "--report-api-errors", "no", sys.executable, "-c", source]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300)
+    if unchecked:
+        assert re.search(r"Invalid __\w+__ (read|write|atomic)", done.stdout), done.stdout
+    else:
+        assert done.returncode == 0, done.stderr
+        assert "SUMMARY: 0 errors" in done.stdout, done.stdout

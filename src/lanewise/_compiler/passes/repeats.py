@@ -1,6 +1,7 @@
 """Loading an element once, where nothing is written between two loads of it.
 
-This is for the CPU. On a GPU, the pipeline of LLVM or of the driver does it.
+On a GPU, LLVM or the driver does that later. There this pass takes only the integers of global
+arrays, so that a test of `ids[k]` proves something about the next `ids[k]`.
 
     before                      after
     %0: f32 = load %i @x        %0: f32 = load %i @x
@@ -17,10 +18,15 @@ from lanewise._compiler.passes.rewriter import Rewriter
 
 
 def merge_repeated_loads(function: Function) -> Function:
-    if function.target.is_gpu:
-        return function
-    loads = [_key(op, op.operands) for op in function.body.walk() if op.kind is ops.LOAD]
+    loads = [_key(op, op.operands) for op in function.body.walk() if _is_mergeable(op, function)]
     return _LoadMerger(function).run() if len(set(loads)) < len(loads) else function
+
+
+def _is_mergeable(op: Op, function: Function) -> bool:
+    if op.kind is not ops.LOAD:
+        return False
+    array = op.access.array
+    return not function.target.is_gpu or (array.space == "global" and array.dtype.is_integer)
 
 
 def _key(load: Op, indices: Sequence[Value]) -> Hashable:
@@ -48,7 +54,7 @@ class _LoadMerger(Rewriter):
         return yields
 
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Value]:
-        if op.kind is ops.LOAD:
+        if _is_mergeable(op, self.function):
             key = self.epoch, _key(op, operands)
             if key not in self.loaded:
                 self.loaded[key] = super().rewrite(op, operands)

@@ -193,7 +193,7 @@ class Prover:
             return None
         symbol = max([x for x in goal.symbols if not self._is_given(x)], default=None)
         if symbol is None:
-            return self._as_premise(goal, scope)
+            return self._as_premise(goal, scope, used)
         best = None
         for proof in self._attempts(goal, symbol, scope, used):
             best = self._either(best, proof)
@@ -211,8 +211,17 @@ class Prover:
                 return None
         return proof
 
-    def _as_premise(self, goal: Polynomial, scope: Scope) -> Proof | None:
+    def _as_premise(
+        self, goal: Polynomial, scope: Scope, used: Sequence[Polynomial]
+    ) -> Proof | None:
         symbols, intervals = goal.symbols, self.symbols.intervals
+        # Some, such as `2 * (n // 2) <= n`, follow from what a quotient is.
+        if (
+            symbols
+            and self.symbols.meanings[last := max(symbols)].quotient
+            and PROVED in self._attempts(goal, last, scope, used)
+        ):
+            return PROVED
         goal = goal.divided((goal - goal.constant).content)
         for margin in scope.margins:
             if (

@@ -56,7 +56,7 @@ class Meaning:
 def _inputs(op: Op) -> Iterable[Value]:
     """The integers whose polynomials must be known before those of `op`'s own values."""
     if op.kind is ops.LOOP:
-        sources = op.bounds
+        sources = op.operands
     elif op.kind is ops.IF:
         sources = [*op.regions[0].yields, *op.regions[1].yields]
     else:
