@@ -106,7 +106,7 @@ def test_the_library_takes_them(device, fp8):
     for expression, dtype, want in [
         ("lw.math.sqrt(abs(a))", np.float32, np.sqrt(abs(wide))),
         ("max(a, a)", np.float32, wide),
-        ("lw.math.copysign(1, a)", np.float32, np.copysign(np.float32(1), wide)),
+        ("lw.math.copysign(a, -1)", np.float32, -abs(wide)),
         ("lw.f32(a < 1000)", np.float32, (wide < 1000).astype(np.float32)),
         ("subgroup.reduce(a, 'max')", np.float32, np.nanmax(rows, 1).repeat(lanes)),
         ("subgroup.shuffle_xor(a, 1)", fp8, a[np.arange(256) ^ 1]),

@@ -47,12 +47,14 @@ class Field(NamedTuple):
 def _while_test(body: Region) -> Op | None:
     """Find the `if` that a `while` loop turns into, if this loop's body has one.
 
-    Its condition also decides whether the loop repeats, and only arithmetic follows it.
+    The loop repeats only where its condition holds, and only arithmetic follows it.
     """
     last = next(
         (op for op in reversed(body.ops) if op.kind.effect is not Effect.NONE or op.regions), None
     )
-    return last if last and last.kind is ops.IF and last.operands[0] is body.yields[0] else None
+    proceed = body.yields[0]
+    needed = [proceed, *(both.operands if (both := proceed.made_by(ops.AND)) else ())]
+    return last if last and last.kind is ops.IF and last.operands[0] in needed else None
 
 
 class _Packing(NamedTuple):
@@ -229,9 +231,18 @@ class GpuEmitter(LlvmWriter, ABC):
             return [*map(self.get, body.yields[1:])]
 
         self.region(Region(ops=body.ops[:position]))
-        with self.when(self.get(body.yields[0]), then_go_to=head):
+        (condition,), proceeds = test.operands, body.yields[0]
+        if condition is proceeds:
+            with self.when(self.get(condition), then_go_to=head):
+                self.fill(slots, finish(test.regions[0]))
+            return finish(test.regions[1])
+        done = self.fresh("done")
+        with self.when(self.get(condition), then_go_to=done):
             self.fill(slots, finish(test.regions[0]))
-        return finish(test.regions[1])
+            self.jump_if(self.get(proceeds), head)
+        self.fill(slots, finish(test.regions[1]))
+        self.enter(done)
+        return self.reload(slots, op.carried)
 
     # Ids
 
