@@ -122,7 +122,12 @@ class Program:
         if step == "32" and sign == "+":
             start, stop = rng.choice(["t", "i", "4 * t", "0"]), "n"
         inner = [*names, counter]
-        if kind == "for":
+        if walks := rng.random() < 0.4:
+            inner.insert(-1, walker := self.fresh())
+            self.add(depth, f"{walker} = {self.number(names, 1)}{rng.choice(['', ' % n'])}")
+        if kind == "while" and rng.random() < 0.3:
+            self.bisection(inner, counters, depth)
+        elif kind == "for":
             if carries := rng.random() < 0.3:
                 inner.append(carried := self.fresh())
                 self.add(depth, f"{carried} = {self.number(names, 1)}")
@@ -137,6 +142,22 @@ class Program:
             self.add(depth, f"while {counter} {'<' if sign == '+' else '>'} {stop}:")
             self.block(inner, [*counters, counter], divergent, depth + 1)
             self.add(depth + 1, f"{counter} {sign}= {step}")
+        if walks:
+            other = self.number([*names, walker], 1)
+            moves = [f"{other} % n", f"{other} & 7", f"min({walker} + 3, n)", f"{walker} // 2"]
+            moves += [f"max({walker} - m, 0)", f"({walker} + 1 if {walker} + 1 < n else 0)"]
+            self.add(depth + 1, f"{walker} = {rng.choice(moves)}")
+
+    def bisection(self, names, counters, depth):
+        rng, names = self.rng, names[:-1]
+        low, middle, high = (self.fresh().replace("v", "w") for _ in range(3))
+        test, below = rng.choice([("<", middle), ("<=", f"{middle} - 1")])
+        self.add(depth, f"{low}, {high} = {rng.choice(['0', 'm', '-3'])}, n")
+        self.add(depth, f"while {low} {test} {high}:")
+        self.add(depth + 1, f"{middle} = ({low} + {high}) // 2")
+        self.block([*names, low, high, middle], [*counters, middle], True, depth + 1)
+        self.add(depth + 1, f"if {middle} < 2 * t - 9: {low} = {middle} + 1")
+        self.add(depth + 1, f"else: {high} = {below}")
 
     def site(self, names, counters, divergent, depth):
         rng = self.rng

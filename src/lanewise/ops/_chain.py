@@ -78,12 +78,18 @@ def read_ahead(chain: Chain, matrix: KernelArray, span: int, tiles: int) -> None
 
 
 @lw.func
+def _place(state: KernelArray, node: int, words: int) -> int:
+    """Where a node of so many words starts."""
+    return 1 + teams.known_below(node * words, len(state) - words)
+
+
+@lw.func
 def _publish(state: KernelArray, node: int, total: Scalar) -> None:
     """Write a node's total, for the later tiles that wait for it."""
     words = lw.bitcast(total, lw.u32) if total.dtype.bits == 64 else (lw.bitcast(total, lw.u32),)
     if subgroup.invocation_id() == 0:
         for k, word in enumerate(words):
-            atomic.store(state, 1 + node * len(words) + k, lw.u64(word) | _PUBLISHED)
+            atomic.store(state, _place(state, node, len(words)) + k, lw.u64(word) | _PUBLISHED)
 
 
 @lw.func
@@ -91,7 +97,7 @@ def _peek(state: KernelArray, node: int, needed: bool, dtype: lw.DType) -> Scala
     """A node's words as they stand. One that is not needed reads as a published zero."""
     count = dtype.bits // 32
     return tuple(
-        atomic.load(state, 1 + node * count + k) if needed else lw.u64(_PUBLISHED)
+        atomic.load(state, _place(state, node, count) + k) if needed else lw.u64(_PUBLISHED)
         for k in range(count)
     )
 

@@ -51,6 +51,7 @@ def _compact(
     home, kept = subgroup.id() * team.size * per_thread, 0
     for v in lw.static(range(team.vectors)):
         position = home + kept + through[v] - counts[v]
+        position = teams.known_below(position, packed.size - team.width + 1)
         for flag, x in zip(flags[v], vectors[v], strict=True):
             if flag != 0:
                 packed[position] = x
@@ -64,7 +65,9 @@ def _compact(
     early = lw.i32(first % team.size)
     for position in range(lane - early, kept, team.size):
         if position >= 0:
-            lw.store(out, first + position, (packed[home + position],))
+            lw.store(
+                out, first + position, (packed[teams.known_below(home + position, packed.size)],)
+            )
     if tile == grid.size() - 1 and block.thread_id() == block.size() - 1:
         count[0] = first + kept
 

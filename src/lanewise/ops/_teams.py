@@ -136,3 +136,12 @@ def reduce(team: Team, x: Alike, op: str | Callable[[Alike, Alike], Alike] = "ad
     if team.size > subgroup.group_size():
         return block.reduce(x, op)
     return subgroup.reduce(x, op, team.size)
+
+
+@lw.func
+def known_below(index: int, limit: int) -> int:
+    """An index that is in `range(limit)` by design, in a form from which the compiler sees so.
+
+    One instruction here spares the kernel a check, and all the code that would report its failure.
+    """
+    return int(min(lw.u32(index), limit - 1))

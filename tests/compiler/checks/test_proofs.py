@@ -36,6 +36,10 @@ def places(body, target="sm_90"):
         "k = i\nwhile k < len(a):\n  a[k] = 1\n  k += 64",
         "for k in range(len(ids)):\n  if 0 <= ids[k] < len(a): a[ids[k]] = 1",
         "s = lw.shared(64, lw.f32)\ns[block.thread_id() ^ 5] = s[n % 64]",
+        "lo, hi = 0, len(a)\nwhile lo < hi:\n  mid = (lo + hi) // 2\n"
+        "  lo, hi = (mid + 1, hi) if a[mid] < 3 else (lo, mid)\nlw.store(ids, 0, (lo,))",
+        "k = len(a) - 1\nwhile k > 0 and a[k - 1] > 0:\n  a[k] = a[k - 1]\n  k -= 1",
+        "if len(a):\n  h = n % len(a)\n  while a[h]:\n    a[h], h = 0, (h + 1) % len(a)",
         "lw.store(a, n, lw.load(m, (n, i), 4))",
         "if n > 0: lw.store(ids, 0, (i // n,))",
         "assert i >= 0",

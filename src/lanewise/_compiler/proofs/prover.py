@@ -18,7 +18,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from typing import TypeAlias
 
-from lanewise._compiler.ir import Const, Undef, Value, ops
+from lanewise._compiler.ir import Const, Op, Param, Undef, Value, ops
 from lanewise._compiler.proofs.conditions import (
     COMPARISONS,
     Places,
@@ -40,6 +40,7 @@ _MAX_STEPS = 120  # for one goal
 _MAX_PREMISES = 6
 _MAX_ALTERNATIVES = 3
 _MAX_NESTED_INDUCTIONS = 3
+_MAX_HELPING_INDUCTIONS = 24  # in all, for one other
 _MAX_CONDITION_DEPTH = 8
 # No launch is likely to meet a premise that comes from a wider interval, such as all of i32.
 _WIDEST_TELLING_EDGE = 1 << 16
@@ -85,7 +86,7 @@ class Prover:
         self._accepts = is_given
         self._is_given = cache(self._can_be_tested)
         self._inductor = inductor or self
-        self._steps = 0
+        self._steps = self._helping = 0
         self._hypotheses: set[Polynomial] = set()
         self._inductions: dict[Polynomial, Proof | None] = {}
         self._tightened = cache(self._tighten)
@@ -229,6 +230,9 @@ class Prover:
                 and (goal - margin).interval(intervals)[0] >= 0
             ):
                 return PROVED
+        are_arguments = all(isinstance(self.symbols.meanings[x].value, Param) for x in symbols)
+        if are_arguments and goal.interval(intervals).high <= 1:
+            return None  # only an array of under two elements would meet it
         goal -= max(goal.constant - _MAX_COEFFICIENT, 0)  # which asks for more, and so is safe
         return ((goal,),) if _is_small(goal) else None
 
@@ -250,9 +254,10 @@ class Prover:
             if proof == PROVED or abs(edge) <= _WIDEST_TELLING_EDGE:
                 yield proof
             for margin, validity in self._inductor._invariants(symbol, sign):
-                if margin not in used:
+                if used.count(margin) < 2:  # `low + high` needs the bound on `high` for both
                     step = self._eliminate(goal, symbol, weight, sign, Fact(margin), scope, used)
                     yield both(validity, step)
+            yield self._inductor._by_induction(goal, symbol)
         if meaning.cases:
             yield self._by_cases(goal, symbol, scope, used)
 
@@ -307,15 +312,22 @@ class Prover:
 
     # Loops' variables
 
-    def _invariants(self, symbol: Symbol, sign: int) -> Iterator[tuple[Polynomial, Proof]]:
-        """If a loop carries `symbol`, margins that bound it from below (`sign` is 1) or above."""
-        symbols, variable = self.symbols, self.symbols.meanings[symbol].value
+    def _as_carried(self, symbol: Symbol) -> tuple[Op, Polynomial, Polynomial] | None:
+        """The loop that carries `symbol`, with the first value and each following one."""
+        variable = self.symbols.meanings[symbol].value
         loop = variable.made_by(ops.LOOP) if variable else None
         if loop is None or variable not in loop.carried:
+            return None
+        slot = loop.carried.index(variable)
+        first, following = loop.initial[slot], loop.regions[0].yields[1 + slot]
+        return loop, self.symbols[first], self.symbols[following]
+
+    def _invariants(self, symbol: Symbol, sign: int) -> Iterator[tuple[Polynomial, Proof]]:
+        """If a loop carries `symbol`, margins that bound it from below (`sign` is 1) or above."""
+        if not (carried := self._as_carried(symbol)):
             return
-        body, slot = loop.regions[0], loop.carried.index(variable)
-        present, first = Polynomial.of_symbol(symbol), symbols[loop.initial[slot]]
-        following = symbols[body.yields[1 + slot]]
+        (loop, first, following), symbols = carried, self.symbols
+        body, present = loop.regions[0], Polynomial.of_symbol(symbol)
         if loop.bounds and (stride := symbols[loop.bounds[2]].number):
             change = following - present
             if all(self.places.is_fixed_in(x, loop) for x in change.symbols):
@@ -323,14 +335,32 @@ class Prover:
                 yield (present - first - change * trips) * sign, PROVED
                 return
         margin = (present - first) * sign
-        proof = PROVED if margin in self._hypotheses else self._inductions.get(margin)
-        is_new = proof is None and margin not in self._inductions
-        if is_new and len(self._hypotheses) < _MAX_NESTED_INDUCTIONS:
-            self._hypotheses.add(margin)
-            repeating = self.places.scopes[body].where(body.yields[0])
-            proof = self.at_least_zero((following - first) * sign, repeating)
-            self._hypotheses.remove(margin)
-            if proof is None or not self._hypotheses:  # otherwise it rests on one that may fail
-                self._inductions[margin] = proof
-        if proof is not None:
+        if (proof := self._by_induction(margin, symbol)) is not None:
             yield margin, proof
+
+    def _by_induction(self, margin: Polynomial, symbol: Symbol) -> Proof | None:
+        """Prove that `margin` is at least zero on every iteration of the loop of `symbol`."""
+        if margin in self._hypotheses:
+            return PROVED
+        if margin in self._inductions or len(self._hypotheses) >= _MAX_NESTED_INDUCTIONS:
+            return self._inductions.get(margin)
+        if not (carried := self._as_carried(symbol)):
+            return None
+        (loop, first, following), places = carried, self.places
+        if not all(places.is_fixed_in(x, loop) for x in margin.symbols - {symbol}):
+            return None
+        self._helping = self._helping + 1 if self._hypotheses else 0
+        if self._helping > _MAX_HELPING_INDUCTIONS:
+            return None
+        proof = self.at_least_zero(margin.substituted({symbol: first}), places.around[loop])
+        if proof is not None:
+            body = loop.regions[0]
+            repeating = places.scopes[body].where(body.yields[0])
+            assumed = Scope(self.symbols, repeating, lambda: [margin])
+            self._hypotheses.add(margin)
+            step = self.at_least_zero(margin.substituted({symbol: following}), assumed)
+            self._hypotheses.remove(margin)
+            proof = both(proof, step)
+        if proof is None or not self._hypotheses:  # otherwise it rests on one that may fail
+            self._inductions[margin] = proof
+        return proof

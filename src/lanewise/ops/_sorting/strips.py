@@ -78,6 +78,7 @@ def _deal_by_shuffles(entries: Entries, run: int) -> Entries:
 def _ends_before(team: Team, lasts: Tiles, a: int, b: int) -> bool:
     """Whether the last entry of the strip `a` precedes that of the strip `b`."""
     row = block.thread_id() // team.size
+    a, b = teams.known_below(a, team.size), teams.known_below(b, team.size)
     return precedes(tuple(x[row, a] for x in lasts), tuple(x[row, b] for x in lasts))
 
 

@@ -166,6 +166,5 @@ class LoopWatcher(Reporter):
 
     @cached_property
     def shared_word(self) -> Array:
-        return next(iter(self.function.arrays("shared")), None) or one_element(
-            "word", u32, "shared"
-        )
+        existing = self.function.arrays("shared")
+        return next(iter(existing)) if existing else one_element("word", u32, "shared")
