@@ -271,6 +271,20 @@ def roots_of_trees():
 
 
 @job
+def union_of_sets():
+    def kernel(parents, out):
+        """As above, but other threads shorten the paths meanwhile."""
+        me = node = lw.i32(grid.thread_id())
+        parent = atomic.load(parents, node)
+        while parent != node:
+            node, parent = parent, atomic.load(parents, parent)
+        atomic.store(parents, me, node)
+        out[me] = node
+
+    return roots_of_trees()._replace(function=kernel)
+
+
+@job
 def convolution():
     def kernel(image, taps, out):
         x, y, total = grid.thread_id(0), grid.thread_id(1), lw.f32(0)

@@ -65,9 +65,8 @@ def _compact(
     early = lw.i32(first % team.size)
     for position in range(lane - early, kept, team.size):
         if position >= 0:
-            lw.store(
-                out, first + position, (packed[teams.known_below(home + position, packed.size)],)
-            )
+            value = packed[teams.known_below(home + position, packed.size)]
+            lw.store(out, first + position, (value,))
     if tile == grid.size() - 1 and block.thread_id() == block.size() - 1:
         count[0] = first + kept
 

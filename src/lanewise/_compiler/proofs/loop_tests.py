@@ -15,7 +15,7 @@ from lanewise._compiler.analysis import Lanes
 from lanewise._compiler.ir import TRUE, Builder, Const, Level, Op, Term, Value, ops
 from lanewise._compiler.proofs.obligations import Obligation, Obligations
 from lanewise._compiler.proofs.polynomials import Polynomial, Symbol
-from lanewise._compiler.proofs.prover import Proof, Prover, both
+from lanewise._compiler.proofs.prover import Premise, Proof, Prover, both
 from lanewise._compiler.proofs.symbols import Symbols
 from lanewise._dtypes import i64
 
@@ -105,5 +105,10 @@ def emit_test(
         smaller, larger = _sides(margin)
         return total(smaller) <= total(larger)
 
-    premises = (reduce(or_, map(holds, premise)) for premise in proof)
+    def worth_testing(premise: Premise) -> Premise:
+        """Where `stop <= len(a)` will do, finding the last counter would cost more than it saves."""
+        plain = [x for x in premise if not any(symbols.meanings[s].quotient for s in x.symbols)]
+        return tuple(plain) if any(x.constant >= 0 for x in plain) else premise
+
+    premises = (reduce(or_, map(holds, worth_testing(premise))) for premise in proof)
     return reduce(and_, premises, builder.term(TRUE)).value
