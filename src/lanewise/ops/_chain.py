@@ -27,7 +27,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import lanewise as lw
-from lanewise import atomic, block, subgroup
+from lanewise import atomic, block, grid, subgroup
 from lanewise.ops import _teams as teams
 from lanewise.ops._host import KernelArray, Operand, Scalar, Scalars
 from lanewise.ops._sizes import ceil_div, log2
@@ -56,8 +56,7 @@ def claim(chain: Chain, state: KernelArray) -> int:
     turn = 0
     if block.thread_id() == 0:
         turn = lw.i32(atomic.add(state, 0, 1))
-    tile: int = lw.i64(block.broadcast(turn) & lw.i32.max)  # the mask tells the compiler its sign
-    return tile
+    return teams.known_below(block.broadcast(turn), grid.size())
 
 
 @lw.func
@@ -78,18 +77,12 @@ def read_ahead(chain: Chain, matrix: KernelArray, span: int, tiles: int) -> None
 
 
 @lw.func
-def _place(state: KernelArray, node: int, words: int) -> int:
-    """Where a node of so many words starts."""
-    return 1 + teams.known_below(node * words, len(state) - words)
-
-
-@lw.func
 def _publish(state: KernelArray, node: int, total: Scalar) -> None:
     """Write a node's total, for the later tiles that wait for it."""
     words = lw.bitcast(total, lw.u32) if total.dtype.bits == 64 else (lw.bitcast(total, lw.u32),)
     if subgroup.invocation_id() == 0:
         for k, word in enumerate(words):
-            atomic.store(state, _place(state, node, len(words)) + k, lw.u64(word) | _PUBLISHED)
+            atomic.store(state, 1 + node * len(words) + k, lw.u64(word) | _PUBLISHED)
 
 
 @lw.func
@@ -97,7 +90,7 @@ def _peek(state: KernelArray, node: int, needed: bool, dtype: lw.DType) -> Scala
     """A node's words as they stand. One that is not needed reads as a published zero."""
     count = dtype.bits // 32
     return tuple(
-        atomic.load(state, _place(state, node, count) + k) if needed else lw.u64(_PUBLISHED)
+        atomic.load(state, 1 + node * count + k) if needed else lw.u64(_PUBLISHED)
         for k in range(count)
     )
 
@@ -174,7 +167,8 @@ def run(
         launch(Chain(ALONE, dtype), matrix)
     elif machine.blocks_can_wait:
         levels = ceil_div((tiles - 1).bit_length(), log2(machine.lanes))
-        nodes = rows * 2 * tiles  # a tree has under two nodes for each leaf
+        # A tree has under two nodes for each leaf. With room for one more, no index needs a check.
+        nodes = (rows + 1) * 2 * tiles
         words_of_a_node = dtype.bits // 32
         launch(Chain(WAIT, dtype, levels), matrix.zeros(1 + nodes * words_of_a_node, lw.u64))
     else:

@@ -208,6 +208,10 @@ class GpuEmitter(LlvmWriter, ABC):
             merged |= {position: Field(word, shift) for shift, position in fields.items()}
         return [merged[position] for position in range(len(op.results))]
 
+    def loop_metadata(self, loop: Op) -> str:
+        """What to attach to the jump that repeats a loop."""
+        return ""
+
     def emit_loop(self, op: Op, *initial: Reg) -> list[Reg]:
         slots = [self.slot(value.type) for value in initial]
         self.fill(slots, initial)
@@ -218,7 +222,7 @@ class GpuEmitter(LlvmWriter, ABC):
             self.region(body)
             proceed, *following = map(self.get, body.yields)
             self.fill(slots, following)
-            self.jump_if(proceed, head)
+            self.jump_if(proceed, head, self.loop_metadata(op))
             return following
 
         # Joining the arms would keep each variable's old value in a register beside its new one.

@@ -228,10 +228,10 @@ class LlvmWriter:
         self.begin(label)
         return label
 
-    def jump_if(self, condition: Reg, label: str) -> None:
+    def jump_if(self, condition: Reg, label: str, metadata: str = "") -> None:
         """Go to `label` if `condition` holds, and otherwise carry on."""
         onward = self.fresh("next")
-        self.do(f"br {condition}, label %{label}, label %{onward}")
+        self.do(f"br {condition}, label %{label}, label %{onward}{metadata}")
         self.begin(onward)
 
     @contextmanager

@@ -78,7 +78,6 @@ def _deal_by_shuffles(entries: Entries, run: int) -> Entries:
 def _ends_before(team: Team, lasts: Tiles, a: int, b: int) -> bool:
     """Whether the last entry of the strip `a` precedes that of the strip `b`."""
     row = block.thread_id() // team.size
-    a, b = teams.known_below(a, team.size), teams.known_below(b, team.size)
     return precedes(tuple(x[row, a] for x in lasts), tuple(x[row, b] for x in lasts))
 
 
@@ -92,11 +91,13 @@ def _search(
     left, limit, step = max(first, middle - remaining), min(middle, strip), run
     while step:
         probe = min(left + step, limit)
-        if probe > left and _ends_before(team, lasts, probe - 1, probe - 1 + remaining):
+        opposite = teams.known_below(probe - 1 + remaining, team.size)
+        if (probe > left) & _ends_before(team, lasts, max(probe - 1, first), opposite):
             left = probe
         step //= 2
     right = left + remaining - 1
     before, after = max(left - 1, first), min(right + 1, end - 1)
+    before, after = teams.known_below(before, team.size), teams.known_below(after, team.size)
     after_went_last = (after > right) & (
         (before == left) | _ends_before(team, lasts, before, after)
     )

@@ -1,9 +1,50 @@
-"""Loads under a predicate, which need no branch and so can overlap with those around them."""
+"""Guarded loads that need no branch, and so can overlap with those around them."""
 
 from __future__ import annotations
 
+from lanewise._backends.llvm.gpu import GLOBAL
 from lanewise._backends.llvm.writer import LlvmWriter, Reg
-from lanewise._compiler.ir import ArrayAccess
+from lanewise._compiler.ir import ArrayAccess, Function, Op, ops
+from lanewise._core.targets import VECTOR_BYTES
+
+_MOST_UNROLLED = 64  # operations in a loop's body
+_UNROLLING = '!{!"llvm.loop.unroll.count", i32 4}'
+_FIRST_NODE = 1 << 24  # above the numbers of the line table's metadata
+
+
+def _is_counted(loop: Op) -> bool:
+    """Whether it was a `for`. The pass `loops` leaves bounds on the counter."""
+    body = loop.regions[0]
+    return any(op.kind is ops.BOUNDED and op.operands[0] in body.params for op in body.ops)
+
+
+def unrolling_hint(writer: LlvmWriter, loop: Op) -> str:
+    """Metadata for a short loop with guarded loads, which the assembler would unroll too little."""
+    body = loop.regions[0].ops
+    is_plain = all(not op.regions and op.convergence is None for op in body)
+    is_short = len(body) <= _MOST_UNROLLED
+    if not (is_short and is_plain and any(op.guard for op in body) and _is_counted(loop)):
+        return ""
+    node = f"!{_FIRST_NODE + len(writer.globals)}"
+    writer.globals[f"{node} = distinct !{{{node}, {_UNROLLING}}}"] = None
+    return f", !llvm.loop {node}"
+
+
+def loads_to_redirect(function: Function) -> set[Op]:
+    """The global loads of `while` loops, where the assembler would turn a predicate into a jump."""
+    loops = (op for op in function.body.walk() if op.kind is ops.LOOP and not _is_counted(op))
+    guarded = (op for loop in loops for op in loop.regions[0].walk() if op.guard)
+    return {op for op in guarded if op.access.array.space == "global"}
+
+
+def redirected_load(writer: LlvmWriter, access: ArrayAccess, address: Reg, guard: Reg) -> Reg:
+    """The same as `predicated_load`, by reading from a constant where `guard` is false."""
+    zeros = f"internal addrspace(1) constant [{VECTOR_BYTES} x i8] zeroinitializer"
+    writer.globals[f"@$zeros = {zeros}, align {VECTOR_BYTES}"] = None
+    size = access.count * access.array.dtype.itemsize
+    chosen = writer.select(guard, address, Reg("@$zeros", GLOBAL))
+    words = size // 4 if size > 4 else 0
+    return writer.load(chosen, f"i{8 * min(size, 4)}", words, f", align {size}")
 
 
 def predicated_load(

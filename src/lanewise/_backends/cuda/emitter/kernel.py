@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from lanewise import _dtypes as dtypes
-from lanewise._backends.cuda.emitter import pairs, permutes, unrolled
+from lanewise._backends.cuda.emitter import guarded, pairs, permutes, unrolled
 from lanewise._backends.cuda.emitter.atomics import AtomicEmitter
-from lanewise._backends.cuda.emitter.guarded import predicated_load
 from lanewise._backends.cuda.emitter.lines import LineTable
 from lanewise._backends.cuda.targets import most_registers
 from lanewise._backends.interface import Module, symbol
@@ -59,6 +58,10 @@ class NvptxEmitter(AtomicEmitter):
     @cached_property
     def ends_of_long_sums(self) -> set[Op]:
         return unrolled.ends_of_long_sums(self.function)
+
+    @cached_property
+    def redirected_loads(self) -> set[Op]:
+        return guarded.loads_to_redirect(self.function)
 
     def module(self) -> Module:
         if (slots := len(self.function.params)) > _MOST_SLOTS:
@@ -201,8 +204,15 @@ class NvptxEmitter(AtomicEmitter):
     # Memory
 
     def read_guarded(self, access: ArrayAccess, guard: Reg) -> Reg:
-        is_unchanging = access.array in self.unchanging
-        return predicated_load(self, access, self.address(access), guard, is_unchanging)
+        address = self.address(access)
+        if access.op in self.redirected_loads:
+            return guarded.redirected_load(self, access, address, guard)
+        return guarded.predicated_load(
+            self, access, address, guard, access.array in self.unchanging
+        )
+
+    def loop_metadata(self, loop: Op) -> str:
+        return guarded.unrolling_hint(self, loop)
 
     def emit_prefetch(self, op: Op, wanted: Reg, address: Reg) -> None:
         with self.when(wanted):
