@@ -106,7 +106,7 @@ def emit_test(
         return total(smaller) <= total(larger)
 
     def worth_testing(premise: Premise) -> Premise:
-        """Where `stop <= len(a)` will do, finding the last counter would cost more than it saves."""
+        """Where `stop <= len(a)` will do, finding the last counter costs more than it saves."""
         plain = [x for x in premise if not any(symbols.meanings[s].quotient for s in x.symbols)]
         return tuple(plain) if any(x.constant >= 0 for x in plain) else premise
 

@@ -92,7 +92,7 @@ def _search(
     while step:
         probe = min(left + step, limit)
         opposite = teams.known_below(probe - 1 + remaining, team.size)
-        if (probe > left) & _ends_before(team, lasts, max(probe - 1, first), opposite):
+        if probe > left and _ends_before(team, lasts, probe - 1, opposite):
             left = probe
         step //= 2
     right = left + remaining - 1
