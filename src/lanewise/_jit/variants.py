@@ -15,7 +15,8 @@ from typing import NamedTuple
 
 from lanewise._compiler.frontend.captures import Captures
 from lanewise._core.targets import Dim3
-from lanewise._jit.pipeline import Compilation, Isolation, Specialisation, Traced, bind
+from lanewise._jit.arguments.interface import multiples_of, without_multiples
+from lanewise._jit.pipeline import Compilation, Isolation, Specialisation, Traced
 from lanewise._jit.premises import ALL_BROKEN, Premises
 from lanewise._jit.programs import Multiples
 from lanewise._jit.tables import BoundedTable
@@ -46,8 +47,7 @@ class Variants(NamedTuple):
 
 
 def _family(device: Device, special: Specialisation) -> Hashable:
-    arguments = tuple((kind, kind.without_multiples(facts)) for kind, facts in special.arguments)
-    return device, special._replace(arguments=arguments, overlaps=())
+    return device, special._replace(arguments=without_multiples(special.arguments), overlaps=())
 
 
 def find_variants(
@@ -56,7 +56,7 @@ def find_variants(
     """Among a kernel's loaded code, that which compiling for `special` would give again."""
     family = _family(device, special)
     relatives = {id(x): x for x in loaded if x.reliance.family == family}
-    offered = bind(special, [""] * len(special.arguments))[0].multiples if relatives else []
+    offered = multiples_of(special.arguments) if relatives else []
     for variants in reversed(relatives.values()):
         _, multiples, isolation = variants.reliance
         if (

@@ -172,6 +172,18 @@ def test_sizes_share_a_choice_between_powers_of_two(clock):
     assert len(clock.searches) == 4
 
 
+def test_multiples_are_tuned_apart_only_if_some_configuration_heeds_them(clock):
+    def launch_each(configurations, lengths):
+        kernel, before = tuned(configurations=configurations), len(clock.searches)
+        for n in lengths:
+            kernel(numbers(n), numbers(n))
+        return len(clock.searches) - before
+
+    assert launch_each([{"block": n, "items": 1} for n in (32, 64)], (64, 68, 69)) == 1
+    assert launch_each(CONFIGURATIONS, (64, 68, 69, 80, 71)) == 3
+    assert launch_each(CONFIGURATIONS, (101, 100, 96)) == 0, "they are all on disk"
+
+
 def test_a_repeated_launch_is_told_from_one_of_another_kind(clock):
     torch = needs("torch")
 

@@ -116,6 +116,18 @@ class Binder:
         return kind.bind(facts, name, self)
 
 
+def without_multiples(arguments: Iterable[Known]) -> tuple[Known, ...]:
+    return tuple((kind, kind.without_multiples(facts)) for kind, facts in arguments)
+
+
+def multiples_of(arguments: Iterable[Known]) -> list[int]:
+    """What each slot is known to be a multiple of."""
+    binder = Binder()
+    for known in arguments:
+        binder.bind(known, "")
+    return binder.multiples
+
+
 def slot_code(param: Param) -> str:
     """The `struct` code of a slot. Floats narrower than f64 are passed as their bits."""
     if param.dtype is f64:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import json
 import warnings
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
@@ -19,7 +20,7 @@ from lanewise._jit.calibration import measured_target
 from lanewise._jit.geometry import dim3
 from lanewise._jit.kernel import Kernel
 from lanewise._jit.pipeline import Compilation, Traced, specialise, trace
-from lanewise._jit.programs import compiler_digest
+from lanewise._jit.programs import Multiples, compiler_digest
 from lanewise._jit.timer import median_seconds
 from lanewise._jit.tuning.space import Space, Values
 from lanewise._jit.tuning.stand_ins import StandIns
@@ -43,6 +44,7 @@ class Choice(NamedTuple):
     settings: Values
     captures: Captures  # of the code and settings of all that it was chosen from
     lasts: bool  # whether it stands for later launches like this one
+    multiples: Multiples  # and those launches must agree on these
 
 
 class Search:
@@ -63,6 +65,7 @@ class Search:
         supervisor = checking.supervisor
         self._target = supervisor.target_for(device) if supervisor else measured_target(device)
         self._candidates = []
+        self._heeded: Iterable[int] | None = None  # the slots whose divisibility counts, if not all
         for number in range(len(space.settings)):
             try:
                 self._candidates.append(self._trace(number))
@@ -77,7 +80,28 @@ class Search:
         for settings in self._space.settings:
             with suppress(CompileError):  # a setting that only `grid` takes may be an array
                 captures.adopt(settings)  # so that a list among them is watched
-        return Choice(self._space.settings[best.number], captures, lasts)
+        return Choice(self._space.settings[best.number], captures, lasts, self._multiples())
+
+    def _multiples(self) -> Multiples:
+        offered = self._candidates[0].traced.multiples
+        heeded = range(len(offered)) if self._heeded is None else self._heeded
+        return [[slot, offered[slot]] for slot in heeded]
+
+    def _recall(self, key: str) -> tuple[Candidate | None, str]:
+        """The choice that is on disk, if any, and the key under which it belongs.
+
+        As with code, the first choice has the plain key, and tells later ones what is heeded.
+        """
+        for _ in range(2):
+            try:
+                number, multiples = json.loads(cache.get(key) or b"")
+            except (TypeError, ValueError):
+                break
+            self._heeded = [slot for slot, _ in multiples]
+            if multiples == self._multiples():
+                return next((x for x in self._candidates if x.number == number), None), key
+            key += f"\nmultiples {self._multiples()}"
+        return None, key
 
     def _trace(self, number: int) -> Candidate:
         space, settings = self._space, self._space.settings[number]
@@ -104,11 +128,10 @@ class Search:
         """The candidate to launch, and whether it stands for later launches like this one."""
         if checking.supervisor is not None:
             return self._first_that_compiles(), False
-        candidates, key = self._candidates, self._disk_key(bucket)
-        stored = cache.get(key)
-        for candidate in candidates:
-            if stored == str(candidate.number).encode():
-                return candidate, True
+        candidates = self._candidates
+        stored, key = self._recall(self._disk_key(bucket))
+        if stored is not None:
+            return stored, True
         streams = {stream or 0, *(view.stream for view in self._arguments.views)}
         if any(map(self._device._is_capturing, streams)) or any(0 in x.grid for x in candidates):
             return self._first_that_compiles(), False
@@ -122,10 +145,12 @@ class Search:
             self._warn(f"is not tuned, because its outputs cannot be copied: {error}")
             return self._first_that_compiles(), True
         winner, faults = self._race(stand_ins)
+        ran = (x for x in candidates if x.number not in self._failures)
+        self._heeded = sorted({slot for x in ran for slot in Compilation(x.traced).heeded})
         for number in faults:
             self._warn(f"failed with {self._space.describe(number)}: {self._failures[number]}")
         if not faults:  # they may be down to this launch's data, or to the device's state
-            cache.put(key, str(winner.number).encode())
+            cache.put(key, json.dumps([winner.number, self._multiples()]).encode())
         return winner, True
 
     def _race(self, stand_ins: StandIns) -> tuple[Candidate, list[int]]:
@@ -178,7 +203,6 @@ class Search:
             (
                 x.number,
                 signature(x.traced.function)[0],
-                x.traced.multiples,
                 self._space.for_grid_alone(x.number),
             )
             for x in self._candidates

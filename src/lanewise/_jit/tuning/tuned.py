@@ -11,6 +11,7 @@ from lanewise._core.errors import LaunchError
 from lanewise._core.targets import Dim3
 from lanewise._jit import checking
 from lanewise._jit.arguments import Arguments
+from lanewise._jit.arguments.interface import multiples_of, without_multiples
 from lanewise._jit.geometry import Sizes, dim3, stream_handle
 from lanewise._jit.kernel import Kernel
 from lanewise._jit.tables import BoundedTable
@@ -28,7 +29,7 @@ class TunedKernel:
         functools.update_wrapper(self, kernel._func.function)
         self.__signature__ = space.signature.declared
         self._kernel, self._space, self._unbound = kernel, space, self
-        self._choices: dict[Hashable, Choice] = BoundedTable()
+        self._choices: dict[Hashable, list[Choice]] = BoundedTable()
         # The same choices, by what a glance at the arguments shows.
         self._recent: dict[Hashable, Choice] = BoundedTable()
         self._glances = Glances(space.signature)
@@ -86,8 +87,8 @@ class TunedKernel:
         own_key = None if space.key is None else as_text(space.key(given))
         glanced = self._glances.key(given)
         seen = self._kernel._device, own_key, glanced, threads and _buckets(threads)
-        choice = self._recalled(self._recent, seen)
-        if choice is None:
+        choice = self._recent.get(seen)
+        if choice is None or not _stands(choice):
             choice = self._choice(given, threads, stream)
             if choice.lasts and glanced is not None:
                 self._recent[seen] = choice
@@ -112,20 +113,21 @@ class TunedKernel:
         bucket = as_text(space.key(arguments.values)) if space.key else size_buckets(arguments)
         if threads is not None:
             bucket = bucket, "forall", None if space.key else _buckets(threads)
-        key = device, arguments.known, bucket
+        key = device, without_multiples(arguments.known), bucket
+        offered = multiples_of(arguments.known)
         with python_stages:  # which also keeps two searches from spoiling each other's times
-            choice = self._recalled(self._choices, key)
-            if choice is None:
-                choice = Search(kernel, space, device, arguments, threads).choice(bucket, stream)
-                if choice.lasts:
-                    self._choices[key] = choice
+            standing = [*filter(_stands, self._choices.get(key, ()))]
+            for choice in standing:
+                if all(offered[slot] == multiple for slot, multiple in choice.multiples):
+                    return choice
+            choice = Search(kernel, space, device, arguments, threads).choice(bucket, stream)
+            if choice.lasts:
+                self._choices[key] = [*standing, choice]
             return choice
 
-    @staticmethod
-    def _recalled(table: dict[Hashable, Choice], key: Hashable) -> Choice | None:
-        choice = table.get(key)
-        stands = choice is not None and choice.captures.unchanged()
-        return choice if stands and checking.supervisor is None else None
+
+def _stands(choice: Choice) -> bool:
+    return choice.captures.unchanged() and checking.supervisor is None
 
 
 def _buckets(threads: Dim3) -> Hashable:
