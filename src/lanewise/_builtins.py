@@ -3,23 +3,32 @@
 from __future__ import annotations
 
 import builtins
+import itertools
+import math
 import operator
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
+from dataclasses import replace
 from functools import reduce
 
+from lanewise import _runtime
 from lanewise._compiler.frontend import (
     arithmetic,
     counters,
     current,
+    elementwise,
     func,
     generators,
     intrinsic,
+    iteration,
     literals,
     python_integers,
+    sizes,
     static,
 )
 from lanewise._compiler.frontend import python_numbers as python
 from lanewise._compiler.frontend import typing_rules as rules
+from lanewise._compiler.frontend.cells import List
+from lanewise._compiler.frontend.iteration import Lockstep
 from lanewise._compiler.frontend.known import (
     describe,
     is_static,
@@ -29,6 +38,7 @@ from lanewise._compiler.frontend.known import (
     to_python,
 )
 from lanewise._compiler.frontend.values import (
+    Complex,
     FormattedText,
     KernelValue,
     Operator,
@@ -37,10 +47,11 @@ from lanewise._compiler.frontend.values import (
     is_literal,
     is_number,
 )
-from lanewise._compiler.ir import Array, Kind, Value, ops
+from lanewise._compiler.ir import Kind, Value, ops
 from lanewise._core import rounding
 from lanewise._core.errors import CompileError
 from lanewise._dtypes import f32, i32, i64
+from lanewise._language import memory
 from lanewise._language.hints import (
     Scalar,
 )
@@ -84,10 +95,7 @@ def abs(x: KernelValue) -> KernelValue:
 
 @intrinsic
 def len(x: KernelValue) -> KernelValue:
-    if isinstance(x, Array):
-        require(x.ndim > 0, f"{describe(x)} has no axes", "read it as `a[()]`")
-        return python.size(x.shape[0])
-    return builtins.len(static.unroll(x))
+    return iteration.length(x)
 
 
 @intrinsic
@@ -181,21 +189,49 @@ def to_tuple(iterable: KernelValue = ()) -> KernelValue:
 
 
 @intrinsic
+def to_list(iterable: KernelValue = ()) -> KernelValue:
+    return List.of(counters.unroll(iterable))
+
+
+@intrinsic
+def product(*iterables: KernelValue, repeat: KernelValue = 1) -> KernelValue:
+    columns, times = [*map(counters.unroll, iterables)], static_int(repeat, "`repeat`")
+    count = math.prod(map(builtins.len, columns))
+    if not 0 <= times <= 64 or count**times > static.MAX_UNROLL:
+        raise sizes.too_large()
+    return generators.iterator(lambda: itertools.product(*columns, repeat=times))
+
+
+def _are_live(*iterables: KernelValue) -> builtins.bool:
+    return not current().in_library and builtins.any(map(iteration.is_live, iterables))
+
+
+@intrinsic
 def enumerate(iterable: KernelValue, start: KernelValue = 0) -> KernelValue:
-    items, first = counters.unroll(iterable), static_int(start, "`start`")
+    first = static_int(start, "`start`")
+    if _are_live(iterable):
+        return replace(Lockstep.over(iterable), first=first)
+    items = counters.unroll(iterable)
     numbers = counters.unroll(builtins.range(first, first + builtins.len(items)))
-    return generators.iterator(builtins.zip(numbers, items, strict=True))
+    return generators.iterator(lambda: builtins.zip(numbers, items, strict=True))
 
 
 @intrinsic
 def zip(*iterables: KernelValue, strict: KernelValue = False) -> KernelValue:
+    if _are_live(*iterables):
+        together = Lockstep.over(*iterables)
+        if strict:
+            together.require_equal_lengths()
+        return together
     columns = [*map(counters.unroll, iterables)]
     rows = static.evaluate(lambda: (*builtins.zip(*columns, strict=builtins.bool(strict)),))
-    return generators.iterator(static.unroll(rows))
+    return generators.iterator(lambda: static.unroll(rows))
 
 
 @intrinsic
 def reversed(iterable: KernelValue) -> KernelValue:
+    if _are_live(iterable):
+        return replace(Lockstep.over(iterable), bare=True, backwards=True)
     iterable = to_python(iterable) if isinstance(iterable, Range) else iterable
     if isinstance(iterable, Range):
         raise CompileError("a run-time range cannot be reversed", "give it a negative step")
@@ -210,6 +246,17 @@ def print(*items: KernelValue, sep: KernelValue = " ", end: KernelValue = "\n") 
     def write(item: KernelValue) -> None:
         if isinstance(item, FormattedText):
             join(item.pieces, "")
+        elif elementwise.is_array(item):
+            array = elementwise.read(item)
+            enclose(
+                "[]" * builtins.bool(array.shape),
+                array.items() if array.shape else array.values,
+                " ",
+            )
+        elif isinstance(item, Complex):
+            enclose("()", (item.real, " + ", item.imag, "j"), "")
+        elif isinstance(item, List):
+            enclose("[]", item, ", ")
         elif is_static(item):
             pieces[-1] += str(static.evaluate(str, to_python(item)))
         elif isinstance(item, tuple):
@@ -221,6 +268,11 @@ def print(*items: KernelValue, sep: KernelValue = " ", end: KernelValue = "\n") 
             value = rules.concrete(item)
             operands.append(rules.cast(value, f32) if value.dtype._is_narrow_float else value)
             pieces.append("")
+
+    def enclose(brackets: str, items: Values, separator: str) -> None:
+        write(brackets[:1])
+        join(items, separator)
+        write(brackets[1:])
 
     def join(items: Values, separator: KernelValue) -> None:
         for position, part in builtins.enumerate(items):
@@ -247,7 +299,7 @@ _SUBSTITUTES: dict[object, Callable[..., object]] = {
     builtins.float: float,
     builtins.int: int,
     builtins.len: len,
-    builtins.list: to_tuple,
+    builtins.list: to_list,
     builtins.max: max,
     builtins.min: min,
     builtins.pow: pow,
@@ -258,14 +310,37 @@ _SUBSTITUTES: dict[object, Callable[..., object]] = {
     builtins.sum: sum,
     builtins.tuple: to_tuple,
     builtins.zip: zip,
+    itertools.product: product,
+    _runtime.empty: memory.empty,
+    _runtime.zeros: memory.zeros,
     rounding.cdiv: cdiv,
 }
 
 
 def substitute(callee: object) -> Callable[..., object] | None:
-    """What stands in for one of Python's own functions or operators on run-time values."""
-    if getattr(callee, "__module__", None) in ("math", "_operator"):
-        from lanewise.math._python import SUBSTITUTES  # large, and most kernels need none of it
+    """What stands in for a function of Python or NumPy, or an operator, on run-time values.
 
-        return SUBSTITUTES.get(callee)
-    return _SUBSTITUTES.get(callee) if isinstance(callee, Hashable) else None
+    The key `(complex, f)` asks for the form of `f` that takes complex numbers. The larger tables
+    are imported only when they are needed.
+    """
+    try:
+        hash(callee)
+    except TypeError:
+        return None
+    owners = callee, type(callee), getattr(callee, "__objclass__", None)
+    homes = {str(getattr(owner, "__module__", None)).partition(".")[0] for owner in owners}
+    if isinstance(callee, tuple) or callee is complex or "cmath" in homes:
+        from lanewise.math import _complex
+
+        if isinstance(callee, tuple):
+            return _complex.OVERLOADS.get(callee[1])
+        return _complex.SUBSTITUTES.get(callee)
+    if homes & {"math", "_operator"}:
+        from lanewise.math import _python
+
+        return _python.SUBSTITUTES.get(callee)
+    if "numpy" in homes:
+        from lanewise import _numpy
+
+        return _numpy.SUBSTITUTES.get(callee)
+    return _SUBSTITUTES.get(callee)

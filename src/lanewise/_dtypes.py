@@ -19,7 +19,7 @@ from lanewise._core.lazy import lazy
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-Category = Literal["bool", "signed", "unsigned", "float"]
+Category = Literal["bool", "signed", "unsigned", "float", "complex"]
 
 FP8_NAN = 0x7F  # the bits of the NaN that a cast to either 8-bit float gives
 
@@ -81,6 +81,16 @@ class DType:
     def _is_fp8(self) -> builtins.bool:
         """Whether it is an 8-bit float. A cast to one saturates, and arithmetic on it gives f32."""
         return self.is_float and self.bits == 8
+
+    @lazy
+    def _is_complex(self) -> builtins.bool:
+        """Whether it is a pair of floats. Only the front end has those: the IR sees their parts."""
+        return self.kind == "complex"
+
+    @lazy
+    def _part(self) -> DType:
+        """The type of a number's `.real`."""
+        return (f32 if self.bits == 64 else f64) if self._is_complex else self
 
     @lazy
     def itemsize(self) -> int:
@@ -150,6 +160,8 @@ f32 = DType("f32", "float", 32, ForeignNames("float32", 2), FloatFormat(8, 23))
 f64 = DType("f64", "float", 64, ForeignNames("float64", 2), FloatFormat(11, 52))
 
 ALL = tuple(x for x in globals().values() if isinstance(x, DType))
+c64 = DType("c64", "complex", 64, ForeignNames("complex64", 5))
+c128 = DType("c128", "complex", 128, ForeignNames("complex128", 5))
 _BY_NUMPY = {dtype.numpy: dtype for dtype in ALL if dtype._foreign.in_numpy}
 _BY_NAME = {name: dtype for dtype in ALL for name in (dtype.name, dtype._foreign.name)}
 _INTEGERS = {(dtype.kind, dtype.bits): dtype for dtype in ALL if dtype.is_integer}

@@ -212,11 +212,13 @@ def test_a_block_may_wait_for_one_that_has_started(device):
     np.testing.assert_array_equal(totals, a.sum(1).cumsum())
 
 
-@pytest.mark.parametrize("expression", ["x + v", "x * 2", "2 * x", "x[:2] + v[2:]", "x + (1, 2)"])
-def test_arithmetic_on_loaded_elements_is_refused(expression):
+@pytest.mark.parametrize("expression", ["x + v", "x * 2", "x[:2] + v[2:]", "x + (1, 2, 3, 4)"])
+def test_arithmetic_on_loaded_elements_is_numpys(expression):
     body = f"x, v = lw.load(a, 0, 4), lw.load(a, 4, 4)\nlw.store(a, 0, {expression})"
-    with pytest.raises(lw.CompileError, match=r"(?s)`lw.load`.*zip"):
-        make_kernel("a", body)[1, 1](np.ones(8, np.float32))
+    a = np.arange(8, dtype=np.float32)
+    expected = eval(expression, {"x": a[:4].copy(), "v": a[4:]})
+    make_kernel("a", body)[1, 1](a)
+    np.testing.assert_array_equal(a[: len(expected)], expected)
 
 
 def test_loaded_elements_join_by_unpacking(device):

@@ -19,6 +19,9 @@ _RACE_FIXES = (
     "barriers do not order blocks; give each block its own elements, use atomics for both "
     "accesses, publish with a release and read with an acquire, or use two launches",
 )
+_GUARD_OR_SKIP = (
+    "guard the access, or use `lw.load` and `lw.store`, which skip what is out of range"
+)
 
 
 def span_of(op: Op) -> Span:
@@ -103,7 +106,7 @@ class Faults:
     ) -> None:
         thread, *index = outside.at(0, [outside.batch.threads, *indices])
         axis = next(axis for axis, size in enumerate(shape) if not 0 <= index[axis] < size)
-        fix = "guard the access, or use `lw.load` and `lw.store`, which skip what is out of range"
+        fix = _GUARD_OR_SKIP
         if access.array.space == "local" or access.rule.atomic:
             fix = "guard the access, or correct the index"
         self.add(
@@ -114,6 +117,21 @@ class Faults:
             "indices do not wrap in a kernel; " * (index[axis] < 0) + fix,
             len(outside.threads),
             array_name(access.array),
+        )
+
+    def outside_view(self, check: Op, outside: Selection, indices: Table, sizes: Table) -> None:
+        """Report an index or a slice that is beyond the extents of a view or a small array."""
+        thread, index, size = outside.at(0, [outside.batch.threads, indices, sizes])
+        name, count = check.attrs["name"], check.attrs.get("count", 1)
+        taken = f"the index {index}" if count == 1 else f"the slice {index}:{index + count}"
+        self.add(
+            "out_of_bounds",
+            [check],
+            f"{outside.batch.name(thread)} takes {taken} of `{name}`, "
+            f"but axis {check.attrs['axis']} has size {size}",
+            "indices do not wrap in a kernel; " * (index < 0) + _GUARD_OR_SKIP,
+            len(outside.threads),
+            name.removesuffix("[...]"),
         )
 
     def uninitialized(

@@ -141,12 +141,18 @@ class WatchedMemory:
         if count > 1:
             indices[-1] = indices[-1] + np.arange(count).reshape(-1, 1, 1, 1)
         offsets, active = storage.offsets(indices), mask
-        inside = EVERYBODY
-        for index, size in zip(indices, storage.shape, strict=True):
-            inside = inside & (index.view(np.uint64) < size)
+        allowed = np.asarray(operands[-1]) if access.op.guard else EVERYBODY
+        vouched = access.op.attrs.get("vouched", ())
+        # Even an index that is vouched for may stray, on an idle thread or in a rehearsal.
+        inside = allowed & (offsets.view(np.uint64) < storage.span) if vouched else allowed
+        for axis, (index, size) in enumerate(zip(indices, storage.shape, strict=True)):
+            if axis not in vouched:
+                inside = inside & (index.view(np.uint64) < size)
+        if len(vouched) == len(indices) > 1:
+            indices = storage.unravelled(indices)
         if clipped := not inside.all():
             offsets, active = np.where(inside, offsets, 0), mask & inside
-            if access.rule.out_of_bounds == "fault" and (outside := mask & ~inside).any():
+            if access.rule.out_of_bounds == "fault" and (outside := mask & allowed & ~inside).any():
                 strays = Selection(self.batch, outside, count)
                 self.faults.out_of_bounds(access, strays, indices, storage.shape)
         if self.costs is not None:

@@ -62,7 +62,8 @@ class Operations:
     def run_store(self, op: Op, operands: Tables, mask: Table) -> None:
         self.memory.write_elements(op.access, operands, mask, operands[op.access.data_operands])
 
-    run_load_vector, run_store_vector = run_load, run_store
+    run_load_vector = run_load_slice = run_load
+    run_store_vector = run_store_slice = run_store
 
     def run_atomic(self, op: Op, operands: Tables, mask: Table) -> Tables:
         return self.memory.access_atomically(op.access, operands, mask)
@@ -102,7 +103,10 @@ class Operations:
 
     def run_check_index(self, op: Op, operands: Tables, mask: Table) -> Tables:
         index, size = operands
-        return ((index >= 0) & (index <= size - op.attrs.get("count", 1)),)
+        inside = (index >= 0) & (index <= size - op.attrs.get("count", 1))
+        if (outside := mask & ~inside).any():
+            self.memory.faults.outside_view(op, Selection(self.batch, outside), index, size)
+        return (inside,)
 
     def run_print(self, op: Op, operands: Tables, mask: Table) -> None:
         if self.memory.is_rehearsal:

@@ -34,11 +34,25 @@ class Storage:
     first_cell: int = 0
     cells_per_element: int = 1
 
+    @property
+    def span(self) -> int:
+        """How many elements one copy of the array reaches over."""
+        return len(self.data) // np.size(self.copy_start)
+
     def offsets(self, indices: Sequence[Table]) -> Table:
         total: Table = np.array(self.origin, np.int64)[()]
         for index, stride in zip(indices, self.strides, strict=True):
             total = total + (index if stride == 1 else index * stride)
         return total
+
+    def unravelled(self, indices: Sequence[Table]) -> list[Table]:
+        """For messages, the usual indices of what a reshaped view finds past a row's end."""
+        found = [*indices]
+        for axis in range(len(found) - 1, 0, -1):
+            if self.strides[axis - 1] == self.shape[axis] * self.strides[axis] != 0:
+                rows, found[axis] = np.divmod(found[axis], self.shape[axis])
+                found[axis - 1] = found[axis - 1] + rows
+        return found
 
     def address(self, offsets: Table) -> Table:
         distances: Table = offsets * self.data.itemsize

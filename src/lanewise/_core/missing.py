@@ -24,16 +24,9 @@ MATRICES = Missing(
     "tensor cores or matrix products",
     "write the loop, or use cuBLAS, CUTLASS or Triton for a large product",
 )
-COMPLEX = Missing(
-    "complex numbers",
-    "keep the real and imaginary parts in a tuple, and in two arrays or a view as floats",
-)
 CLASSES = Missing(
-    "structured dtypes or classes in a kernel", "use tuples, and an array for each field"
-)
-VIEWS = Missing(
-    "slices, views or whole-array functions in a kernel",
-    "make the view on the host, or loop over the elements",
+    "classes in a kernel, other than records",
+    "use a NamedTuple or a frozen dataclass, with `@lw.func` methods",
 )
 LAUNCHES = Missing("launches from a kernel", "launch it from the host, or make it a `@lw.func`")
 RANDOM = Missing(
@@ -59,12 +52,17 @@ _BY_NAME = {
     r"(valueand|custom)?(grad|vjp|jvp)|gradient|backward|auto(diff|grad)|jacobian|tape": Missing(
         "automatic differentiation", "write the backward kernel, and register both with PyTorch"
     ),
-    r"complex\d*|c(32|64|128)|cfloat|cdouble|conj(ugate)?|real|imag": COMPLEX,
+    r"complex\d*|c32|chalf|cfloat|cdouble": Missing(
+        "complex numbers of that name", "use `lw.c64` or `lw.c128`"
+    ),
     r"(b?f|fp|float)8\w*|e4m3\w*|e5m2\w*": Missing(
         "8-bit floats of that name", "use `lw.f8e4m3` or `lw.f8e5m2`, or decode a view as `lw.u8`"
     ),
     r"struct(ure)?|record|dataclass|jitclass": CLASSES,
-    r"slice|(sub)?view|reshape|ravel|flatten|(un)?squeeze|permute|arange": VIEWS,
+    r"vec(tor)?[234]\w*|mat[234]{2}\w*|float[234]|slice|(sub)?view|reshape|arange": Missing(
+        "vector types or array functions of its own",
+        "write NumPy's, as in `np.array([x, y, z])` and `a[i].reshape(2, 2)`",
+    ),
     r"(dyn(amic)?|extern)(shared|smem|local)\w*|shareddyn\w*|malloc|alloca": Missing(
         "shared or local arrays of a run-time size", "make the size a `lw.Const`"
     ),

@@ -13,6 +13,7 @@ import numpy as np
 from lanewise._compiler.frontend import Func
 from lanewise._core.errors import LaunchError
 from lanewise._core.targets import Dim3, Target
+from lanewise._jit import lengths
 from lanewise._jit.arguments import Arguments, Signature
 from lanewise._jit.geometry import Sizes, covering, dim3
 from lanewise._jit.pipeline import Specialisation, Traced, specialise, trace
@@ -96,10 +97,11 @@ class CheckedKernel:
             )
         special = specialise(target, grid, block, arguments)
         known = self._programs.get((target, special))
-        if known is None or not known[0].captures.unchanged():
+        is_current = known is not None and lengths.hold(known[0].lengths, arguments.slots)
+        if known is None or not (is_current and known[0].captures.unchanged()):
             # The checker cannot interpret PTX, so `lw.ptx` is to call its `otherwise`.
             without_ptx = replace(target, operations=target.operations - {"ptx"})
-            traced = trace(self._func, without_ptx, special)
+            traced = trace(self._func, without_ptx, special, arguments.slots)
             traced.tell_multiples(range(len(traced.multiples)))
             known = self._programs[target, special] = (
                 traced,

@@ -13,7 +13,7 @@ from lanewise._core import back_ends, targets
 from lanewise._core.critical import python_stages
 from lanewise._core.errors import CompileError, LaunchError
 from lanewise._core.targets import Dim3
-from lanewise._jit import checking
+from lanewise._jit import checking, lengths
 from lanewise._jit.arguments import Arguments, Signature
 from lanewise._jit.calibration import measured_target
 from lanewise._jit.checking import MAX_STEPS
@@ -57,7 +57,7 @@ class Kernel:
         self._device: Device | None = None
         self._place: Device | str | None = None  # what `on` was given
         # These three are shared with the copies that `on` makes.
-        self._loaded: dict[tuple[Device, Specialisation], Variants] = BoundedTable()
+        self._loaded: dict[tuple[object, ...], Variants] = BoundedTable()
         self._checked: checking.Programs = BoundedTable()
         self._shortcuts = Shortcuts(self._signature, _resume)
 
@@ -119,7 +119,7 @@ class Kernel:
         def compile_for(*args: object, **kwargs: object) -> CompiledKernel:
             arguments = Arguments(self._signature, self._signature.bind(args, kwargs))
             special = specialise(found, USUAL_GRID, threads, arguments)
-            return CompiledKernel(Compilation(trace(self._func, found, special)))
+            return CompiledKernel(Compilation(trace(self._func, found, special, arguments.slots)))
 
         return compile_for
 
@@ -213,6 +213,9 @@ class Kernel:
         self, device: Device, special: Specialisation, grid: Dim3, slots: list[object]
     ) -> _LoadedCode | None:
         variants = self._loaded.get((device, special))
+        if variants and variants.lengths and not lengths.hold(variants.lengths, slots):
+            own = tuple((slot, slots[slot]) for slot, _ in variants.lengths)
+            variants = self._loaded.get((device, special, own))
         if variants is None or not variants.captures.unchanged():
             return None
         launcher = variants.launchers.get(variants.premises.broken(grid, slots))
@@ -223,11 +226,13 @@ class Kernel:
     ) -> _LoadedCode:
         """Find code that was made for other facts, or by another thread, or else compile."""
         with python_stages:
-            variants = find_variants(self._loaded.values(), device, special)
+            variants = find_variants(self._loaded.values(), device, special, slots)
             launcher = variants and loaded_variant(variants, grid, slots)
             if variants is None or launcher is None:
-                traced = trace(self._func, measured_target(device), special)
+                traced = trace(self._func, measured_target(device), special, slots)
                 launcher, variants = load_variant(traced, device, grid, slots, variants)
+            if variants.lengths:  # so that it is found again after a launch with other lengths
+                self._loaded[device, special, variants.lengths] = variants
             self._loaded[device, special] = variants
             return _LoadedCode(launcher, variants.written, variants)
 

@@ -23,11 +23,12 @@ from lanewise._core.critical import python_stage
 from lanewise._core.faults import FAULT_SLOTS, FaultSite
 from lanewise._core.lazy import lazy
 from lanewise._core.targets import Dim3, Target
-from lanewise._jit import premises, programs
+from lanewise._jit import lengths, premises, programs
 from lanewise._jit.arguments import Arguments, Binder, Known
 from lanewise._jit.arguments.interface import slot_code
 from lanewise._jit.arguments.reading import Overlaps
 from lanewise._jit.geometry import check_block, grid_bound
+from lanewise._jit.lengths import Lengths
 from lanewise._runtime.host_code.prologue import WithPrologue
 from lanewise._runtime.interface import Device, Executable, Launcher
 
@@ -81,6 +82,7 @@ class Traced(NamedTuple):
     special: Specialisation
     isolation: Isolation
     multiples: Sequence[int]  # what each slot is a multiple of, which `function` is not yet told
+    lengths: Lengths
 
     def tell_multiples(self, slots: Iterable[int]) -> None:
         """Let the passes know what these slots, and no others, are multiples of."""
@@ -119,11 +121,14 @@ def _isolate(function: Function, arrays: Sequence[Array], overlaps: Overlaps) ->
 
 
 @python_stage
-def trace(func: Func, target: Target, special: Specialisation) -> Traced:
+def trace(
+    func: Func, target: Target, special: Specialisation, slots: Sequence[object] = ()
+) -> Traced:
     check_block(special.block, target)
     binder, arguments = bind(special, func.signature.parameters)
     params, arrays = binder.params, binder.arrays
     context = Context(target, special.block, substitute)
+    context.lengths = lengths.offer(arrays, params, slots)
     body = lower_kernel(context, func, arguments)
     function = Function(func.name, target, special.block, special.max_grid, params, body)
     function.line_info = os.environ.get("LANEWISE_LINE_INFO", "") not in ("", "0")
@@ -133,7 +138,10 @@ def trace(func: Func, target: Target, special: Specialisation) -> Traced:
     targets = written_arrays(function)
     written = [array in targets for array in arrays]
     isolation = _isolate(function, arrays, special.overlaps)
-    return Traced(function, arrays, context.captures, written, special, isolation, binder.multiples)
+    fixed = lengths.fix(context.fixed_lengths, params)
+    return Traced(
+        function, arrays, context.captures, written, special, isolation, binder.multiples, fixed
+    )
 
 
 class Compilation:

@@ -32,6 +32,7 @@ _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 _UPSTREAM = {
     "frontend",
     "_language",
+    "_numpy",
     "atomic",
     "block",
     "grid",

@@ -15,7 +15,9 @@ from typing import NamedTuple
 
 from lanewise._compiler.frontend.captures import Captures
 from lanewise._core.targets import Dim3
+from lanewise._jit import lengths
 from lanewise._jit.arguments.interface import multiples_of, without_multiples
+from lanewise._jit.lengths import Lengths
 from lanewise._jit.pipeline import Compilation, Isolation, Specialisation, Traced
 from lanewise._jit.premises import ALL_BROKEN, Premises
 from lanewise._jit.programs import Multiples
@@ -39,6 +41,7 @@ class Variants(NamedTuple):
     captures: Captures
     written: list[bool]
     reliance: Reliance
+    lengths: Lengths
 
     @property
     def are_direct(self) -> bool:
@@ -51,7 +54,7 @@ def _family(device: Device, special: Specialisation) -> Hashable:
 
 
 def find_variants(
-    loaded: Iterable[Variants], device: Device, special: Specialisation
+    loaded: Iterable[Variants], device: Device, special: Specialisation, slots: Sequence[object]
 ) -> Variants | None:
     """Among a kernel's loaded code, that which compiling for `special` would give again."""
     family = _family(device, special)
@@ -62,6 +65,7 @@ def find_variants(
         if (
             all(offered[slot] == multiple for slot, multiple in multiples)
             and isolation.under(special.overlaps) == isolation
+            and lengths.hold(variants.lengths, slots)
             and variants.captures.unchanged()
         ):
             return variants
@@ -83,7 +87,9 @@ def load_variant(
     # With another table, the bits would mean something else.
     if variants is None or (variants.premises.table, variants.reliance) != (table, reliance):
         launchers: dict[int, Launcher] = BoundedTable()
-        variants = Variants(Premises(table), launchers, traced.captures, traced.written, reliance)
+        variants = Variants(
+            Premises(table), launchers, traced.captures, traced.written, reliance, traced.lengths
+        )
     variants.launchers[broken] = launcher
     variants.launchers[variants.premises.broken(grid, slots)] = launcher
     return launcher, variants

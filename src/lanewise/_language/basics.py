@@ -2,32 +2,33 @@
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Iterator
-from functools import reduce
+from dataclasses import replace
 from typing import Any
 
 from lanewise import _dtypes as dtypes
 from lanewise._compiler.frontend import (
-    current,
+    elementwise,
     intrinsic,
+    iteration,
 )
 from lanewise._compiler.frontend import typing_rules as rules
+from lanewise._compiler.frontend.bits import reinterpreted
 from lanewise._compiler.frontend.counters import unroll
 from lanewise._compiler.frontend.flattening import leaves, map_leaves
+from lanewise._compiler.frontend.iteration import Lockstep
 from lanewise._compiler.frontend.known import (
     is_static,
     static_value,
 )
+from lanewise._compiler.frontend.small import Small
 from lanewise._compiler.frontend.values import (
     KernelValue,
     PythonNumber,
     Range,
     is_number,
 )
-from lanewise._compiler.ir import Level, Term, Value, ops
+from lanewise._compiler.ir import Level, Value, ops
 from lanewise._core.errors import CompileError
-from lanewise._dtypes import DType
 from lanewise._language.toolkit import (
     V,
     emit,
@@ -44,6 +45,10 @@ def static(value: Any) -> Any:
     `for x in static(iterable)` unrolls, `if static(condition)` compiles only the arm taken, and
     `assert static(condition)` is checked by the compiler.
     """
+    if iteration.is_live(value):
+        if isinstance(value, tuple | Small):  # a loop over one is always unrolled
+            return value
+        return replace(Lockstep.over(value), bare=True, unrolled=True)
     if isinstance(value, range | Range | tuple):
         return unroll(value)
     known = static_value(value, "the argument of `lw.static`")
@@ -72,7 +77,7 @@ def bitcast(x: KernelValue, dtype: object) -> Any:
     bits make more than one `dtype`.
     """
     dtype = dtypes.require(dtype, CompileError)
-    values = [rules.as_reported(leaf) for leaf in leaves(x)]
+    values = [rules.as_reported(leaf) for leaf in leaves(elementwise.detached(x))]
     is_python = is_number(x) and not isinstance(x, Value) and not rules.is_bool(x)
     if is_python and dtype.bits == 64 and values[0].dtype.bits < 64:  # it has all 64 bits to give
         values = [rules.cast(x, dtypes.f64 if rules.is_float(x) else dtypes.i64)]
@@ -86,22 +91,5 @@ def bitcast(x: KernelValue, dtype: object) -> Any:
         raise CompileError(
             f"{bits} bits do not make a whole number of {dtype}", "cast to the right width first"
         )
-    words = [word.bitcast(dtype).value for word in _repacked(values, dtypes.unsigned(dtype.bits))]
-    return tuple(words) if len(words) > 1 else words[0]
-
-
-def _repacked(values: list[Value], word: DType) -> Iterator[Term]:
-    """The bits of `values` laid end to end, lowest first, and cut into words of this type."""
-    builder = current().builder
-    pieces: list[Term] = []  # of the present word, each shifted into place
-    position = 0  # of the value's lowest bit in the present word; negative if in an earlier one
-    for value in values:
-        raw = builder.term(value).bitcast(dtypes.unsigned(value.dtype.bits))
-        while position + value.dtype.bits > 0:
-            piece = (raw >> -position if position < 0 else raw).cast(word)
-            pieces.append(piece << position if position > 0 else piece)
-            if position + value.dtype.bits < word.bits:
-                break
-            yield reduce(operator.or_, pieces)
-            pieces, position = [], position - word.bits
-        position += value.dtype.bits
+    words = reinterpreted(values, dtype)
+    return words if len(words) > 1 else words[0]

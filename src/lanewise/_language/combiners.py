@@ -8,12 +8,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from lanewise._compiler.frontend import Inlined, arithmetic, func, intrinsic
+from lanewise._compiler.frontend import arithmetic, elementwise, func, intrinsic
 from lanewise._compiler.frontend import python_numbers as python
 from lanewise._compiler.frontend import typing_rules as rules
-from lanewise._compiler.frontend.flattening import leaves, map_leaves, parts, zip_leaves
+from lanewise._compiler.frontend.flattening import copied, leaves, map_leaves, parts, zip_leaves
 from lanewise._compiler.frontend.known import describe
-from lanewise._compiler.frontend.values import KernelValue, Operator
+from lanewise._compiler.frontend.values import Complex, KernelValue, Operator
 from lanewise._compiler.ir import Const, Value
 from lanewise._core.errors import CompileError
 from lanewise._core.targets import MAX_BLOCK_THREADS
@@ -33,6 +33,11 @@ _NAMED: dict[str, Operator] = {
     "or": operator.or_,
     "xor": operator.xor,
 }
+
+
+def named(op: Combiner) -> Combiner:
+    """`op`, or its name if it is a function of Python's that has one, such as `operator.add`."""
+    return next((name for name, function in _NAMED.items() if function is op), op)
 
 
 def _zip_numbers(
@@ -57,7 +62,7 @@ def _zip_numbers(
 @intrinsic
 def _compares_tuples(op: Combiner, x: KernelValue) -> bool:
     """Whether `op` chooses one of two whole values, and does not work number by number."""
-    return op in ("min", "max") and isinstance(x, tuple)
+    return named(op) in ("min", "max") and isinstance(x, tuple)
 
 
 @intrinsic
@@ -67,7 +72,7 @@ def commutes(op: Combiner, x: KernelValue) -> bool:
     Tuples that compare equal may yet differ, in a zero's sign, and then the first one wins.
     """
     has_floats = any(map(rules.is_float, leaves(x)))
-    return isinstance(op, str) and not (_compares_tuples(op, x) and has_floats)
+    return isinstance(named(op), str) and not (_compares_tuples(op, x) and has_floats)
 
 
 def _stays_narrow(x: KernelValue, op: Combiner) -> bool:
@@ -78,14 +83,24 @@ def _stays_narrow(x: KernelValue, op: Combiner) -> bool:
     return isinstance(op, str) and op != "mul"
 
 
+def _has_complex(x: KernelValue) -> bool:
+    return isinstance(x, Complex) or any(map(_has_complex, parts(x) or ()))
+
+
 @intrinsic
 def accumulator(x: V, op: Combiner) -> V:
     """`x` in the types that `op` accumulates in."""
-    if not (isinstance(op, Inlined) or (isinstance(op, str) and op in _NAMED)):
+    op = named(op)
+    if not (op in _NAMED if isinstance(op, str) else callable(op)):
         raise CompileError(
             f"{describe(op)} is not an operator",
-            f"use a `@lw.func`, or one of {', '.join(map(repr, _NAMED))}",
+            f"use a function, or one of {', '.join(map(repr, _NAMED))}",
         )
+    require(
+        op == "add" or not isinstance(op, str) or not _has_complex(x),
+        f'"{op}" does not apply to complex numbers',
+        "pass a function, such as `lambda a, b: a * b`",
+    )
 
     def widen(leaf: KernelValue) -> Value:
         dtype = held(leaf).dtype
@@ -111,7 +126,7 @@ def finish(total: KernelValue, x: V, op: Combiner) -> V:
 
     def narrow(original: KernelValue, leaf: KernelValue) -> KernelValue:
         if isinstance(original, Value) and original.dtype._is_narrow_float:
-            stays_wide = op in ("add", "mul") or original.dtype._is_fp8
+            stays_wide = named(op) in ("add", "mul") or original.dtype._is_fp8
             return leaf if stays_wide else rules.cast(leaf, original.dtype)
         return like_number(original, leaf)
 
@@ -121,7 +136,11 @@ def finish(total: KernelValue, x: V, op: Combiner) -> V:
 @intrinsic
 def _conform(x: KernelValue, like: V, what: str) -> V:
     """`x` in the form and the types of `like`."""
-    return _zip_numbers(lambda model, leaf: rules.assign(leaf, rules.type_of(model)), like, x, what)
+
+    def assign(model: KernelValue, leaf: KernelValue) -> Value:
+        return rules.assign(leaf, rules.type_of(model))
+
+    return _zip_numbers(assign, like, elementwise.detached(x), what)
 
 
 @func
@@ -149,7 +168,14 @@ _FUNCTIONS = {name: _number_by_number(op) for name, op in _NAMED.items()}
 
 @intrinsic
 def _as_function(op: Combiner) -> Callable[[Numbers, Numbers], Numbers]:
+    op = named(op)
     return _FUNCTIONS[op] if isinstance(op, str) else op
+
+
+@intrinsic
+def _own(x: V) -> V:
+    """`x`, for a function that may change its operands in place."""
+    return in_form_of(x, copied(x))
 
 
 @func
@@ -157,7 +183,7 @@ def combine(op: Combiner, earlier: Alike, later: Alike) -> Alike:
     """`op(earlier, later)`, for two accumulators."""
     if _compares_tuples(op, earlier):
         return select(_beats(flatten(later), flatten(earlier), op == "max"), later, earlier)
-    return _conform(_as_function(op)(earlier, later), earlier, "the operator's result")
+    return _conform(_as_function(op)(_own(earlier), _own(later)), earlier, "the operator's result")
 
 
 def _named_identity(op: str, dtype: DType) -> Const:
@@ -173,7 +199,8 @@ def identity_of(op: Combiner, given: KernelValue, total: V, x: KernelValue) -> V
     """What an exclusive scan of `x` starts from, in the types of its accumulator `total`."""
     if given is not None:
         return _conform(given, total, "`identity`")
-    if not isinstance(op, str):
+    name = named(op)
+    if not isinstance(name, str):
         raise CompileError(
             "an exclusive scan with your own operator needs its identity", "pass `identity=`"
         )
@@ -182,6 +209,6 @@ def identity_of(op: Combiner, given: KernelValue, total: V, x: KernelValue) -> V
         # A Python number's `.dtype` may be narrower than its accumulator, and then sets the limit.
         dtype, reported = rules.type_of(leaf), rules.type_of(original)
         follows_reported = reported.kind == dtype.kind and reported.bits == 32
-        return rules.cast(_named_identity(op, reported if follows_reported else dtype), dtype)
+        return rules.cast(_named_identity(name, reported if follows_reported else dtype), dtype)
 
     return _zip_numbers(identity, total, x, "the result")

@@ -1,14 +1,16 @@
 """The types with which our own kernel-language code is annotated, so that mypy checks it.
 
-They describe what a `@lw.func` sees, and mean nothing to the compiler. The plain Python that runs
-during compilation sees the front end's values instead, whose types are in `frontend/values.py`.
+They describe what a `@lw.func` sees. The plain Python that runs during compilation sees the front
+end's values instead, whose types are in `frontend/values.py`. Two mean something to the compiler:
+an array that a user passes for `Numbers` or `Alike` is read at the call, into a small array.
 
 | Annotation | Stands for |
 |---|---|
 | `Scalar` | A number whose `.dtype` may be read, such as an element of an array |
 | `float` | Any number at all: a literal, a Python number or a `Scalar` |
 | `int`, `bool` | Any integer, such as an index or an id; any condition |
-| `Scalars` | A tuple of them, such as the result of `lw.load` |
+| `Scalars` | A tuple of them |
+| `Elements` | A small array, a view, or whatever NumPy would make an array of |
 | `Numbers` | A number, or nested tuples of numbers, as a shuffle or a collective takes |
 | `KernelArray` | A global, shared or local array |
 
@@ -18,7 +20,7 @@ followed by `x = 0`. So an element, whose type is a dtype, is `Any` to users, ju
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Protocol, TypeAlias, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar, cast
 
 from lanewise import _dtypes as dtypes
 from lanewise._dtypes import DType
@@ -75,6 +77,7 @@ else:
 
 Scalars: TypeAlias = tuple[Scalar, ...]
 Numbers: TypeAlias = float | tuple["Numbers", ...]
+Elements: TypeAlias = Any
 Index: TypeAlias = int | tuple[int, ...]
 
 # For a function whose result has the form of its argument, as a shuffle's or a reduction's has.

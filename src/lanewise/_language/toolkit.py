@@ -18,7 +18,6 @@ from lanewise._compiler.frontend import (
     ir_values,
     literals,
     python_integers,
-    static,
 )
 from lanewise._compiler.frontend import python_numbers as python
 from lanewise._compiler.frontend import typing_rules as rules
@@ -119,11 +118,11 @@ def accumulate(op: Operator, iterable: KernelValue, start: KernelValue) -> Kerne
     """`sum` or `math.prod`, whose total is a variable that starts as `start`."""
     total = literals.starting(start) if is_number(start) else start
     for item in counters.unroll(iterable):
-        if is_number(total) or is_number(item):
+        if is_number(total) and is_number(item):
             total = arithmetic.binary(op, total, item)
         else:
-            total = static.binary(op, total, item)
-    return literals.settled(total) if is_number(total) else total
+            total = current().frame.operate(op, total, item)
+    return literals.settled(total)
 
 
 @intrinsic

@@ -6,29 +6,34 @@ An element is `Any` to mypy here, for the reason that `_language/hints.py` gives
 from __future__ import annotations
 
 import builtins
-import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from functools import partial
 from typing import Any, cast
 
 from lanewise import _dtypes as dtypes
 from lanewise._compiler.frontend import (
-    arithmetic,
     arrays,
+    current,
+    elements,
     func,
     intrinsic,
 )
-from lanewise._compiler.frontend import python_numbers as python
 from lanewise._compiler.frontend import typing_rules as rules
 from lanewise._compiler.frontend.known import (
     describe,
 )
+from lanewise._compiler.frontend.shaped import Shaped
+from lanewise._compiler.frontend.values import Complex, KernelValue
+from lanewise._compiler.frontend.views import View
 from lanewise._compiler.ir import Attributes, Kind, ops
 from lanewise._language import bitcast
 from lanewise._language.hints import (
+    Elements,
     Index,
     KernelArray,
     Scalar,
 )
+from lanewise._language.places import at_each
 from lanewise._language.toolkit import (
     primitive,
     require,
@@ -52,37 +57,55 @@ def _checked_order(kind: Kind, order: str) -> str:
 
 
 def _access(
-    kind: Kind, a: KernelArray, index: Index, *data: float, order: str, op: str = ""
-) -> Scalar:
-    array = arrays.require_array(a)
-    require(array.space != "local", "a local array is private to its thread", "update it directly")
-    require(
-        array.dtype.bits >= (16 if array.dtype.is_float else 32),
-        f"atomics need f16, bf16, or 32- or 64-bit elements, but {describe(array)} holds "
-        f"{array.dtype}",
-        "accumulate in a wider array",
-    )
-    operands = [*arrays.indices(array, index), *(rules.assign(x, array.dtype) for x in data)]
-    attrs: Attributes = {"array": array, "order": _checked_order(kind, order)}
+    kind: Kind, a: KernelArray, index: Index, *data: Elements, order: str, op: str = ""
+) -> Any:
+    attrs: Attributes = {"order": _checked_order(kind, order)}
     if op:
         attrs["op"] = op
-    return primitive(kind, *operands, **attrs)
+
+    def on_element(view: View, *numbers: KernelValue) -> KernelValue:
+        if view.dtype._is_complex and op == "add":
+            halves = zip((False, True), elements.as_complex(*numbers).parts(), strict=True)
+            return Complex(*(on_element(view.component(half), x) for half, x in halves))
+        origin, dtype, builder = view.origin, view.dtype, current().builder
+        root = origin.root
+        require(
+            root.space != "local", "a local array is private to its thread", "update it directly"
+        )
+        require(
+            dtype.bits >= (16 if dtype.is_float else 32) and not dtype._is_complex,
+            f"atomics need f16, bf16, or 32- or 64-bit elements, but {describe(root)} "
+            f"holds {dtype}",
+            "accumulate in a wider array",
+        )
+        only_moves = op in ("", "exchange") or (
+            op not in ("min", "max") and dtype.is_integer and root.dtype.is_integer
+        )
+        require(
+            dtype is root.dtype or (dtype.bits == root.dtype.bits >= 32 and only_moves),
+            f"this atomic cannot take {describe(root)}, which holds {root.dtype}, as {dtype}",
+            "make that view on the host",
+        )
+        given = (builder.bitcast(rules.assign(x, dtype), root.dtype) for x in numbers)
+        results = origin.emit(kind, origin.indices(), *given, **attrs)
+        return builder.bitcast(results[0], dtype) if results else None
+
+    return at_each(on_element, cast(KernelValue, a), index, *data)
 
 
-@intrinsic
-def _holds_floats(array: KernelArray) -> bool:
-    return arrays.require_array(array).dtype.is_float
+def _dtype_of(array: KernelArray) -> dtypes.DType:
+    given = cast(KernelValue, array)
+    return given.dtype if isinstance(given, Shaped) else arrays.require_array(given).dtype
 
 
 @intrinsic
 def _word_of(array: KernelArray) -> dtypes.DType:
-    return dtypes.unsigned(builtins.max(arrays.require_array(array).dtype.bits, 8))
+    return dtypes.unsigned(builtins.max(_dtype_of(array).bits, 8))
 
 
-@intrinsic
-def _integer_update(op: str, array: KernelArray, index: Index, value: float, order: str) -> Scalar:
+def _integer_update(op: str, array: KernelArray, index: Index, value: Elements, order: str) -> Any:
     require(
-        not _holds_floats(array),
+        not _dtype_of(array).is_float,
         f"an atomic `{op}` needs integers, but {describe(array)} holds floats",
         "use an integer array",
     )
@@ -91,55 +114,44 @@ def _integer_update(op: str, array: KernelArray, index: Index, value: float, ord
 
 @func
 def _extreme(
-    pick: Callable[[Scalar, Scalar], Scalar],
-    array: KernelArray,
-    index: Index,
-    value: float,
-    order: str,
+    pick: Callable[[Scalar, Scalar], Scalar], order: str, element: KernelArray, value: float
 ) -> Scalar:
     """An atomic minimum or maximum of floats. No GPU has one that skips NaN, so this is a loop."""
-    word = _word_of(array)
-    old: Scalar = load(array, index)
+    word = _word_of(element)
+    old: Scalar = load(element, ())
     while True:
-        seen = compare_exchange(array, index, old, pick(old, array.dtype(value)), order)
+        seen = compare_exchange(element, (), old, pick(old, element.dtype(value)), order)
         if bitcast(seen, word) == bitcast(old, word):
             return old
         old = seen
 
 
+def _bound(op: str, array: KernelArray, index: Index, value: Elements, order: str) -> Any:
+    if not _dtype_of(array).is_float:
+        return _integer_update(op, array, index, value, order)
+    update = partial(current().frame.call, _extreme, getattr(builtins, op), order)
+    return at_each(update, cast(KernelValue, array), index, value)
+
+
 @intrinsic
-def add(
-    array: KernelArray, index: Index, value: float | Sequence[float], order: str = "relaxed"
-) -> Any:
+def add(array: KernelArray, index: Index, value: Elements, order: str = "relaxed") -> Any:
     """Add `value` to `array[index]`, and return the old value.
 
     Several values go to consecutive elements along the last axis. Each addition is atomic.
     """
-    if not isinstance(value, Sequence) or isinstance(value, str):
-        return _access(ops.ATOMIC, array, index, value, order=order, op="add")
-    *leading, last = index if isinstance(index, tuple) and index else (index,)
-    start = python.of(rules.require_integer(last, "an index"))
-    places = ((*leading, arithmetic.binary(operator.add, start, k)) for k in range(len(value)))
-    return tuple(
-        _access(ops.ATOMIC, array, cast(Index, place), x, order=order, op="add")
-        for place, x in zip(places, value, strict=True)
-    )
+    return _access(ops.ATOMIC, array, index, value, order=order, op="add")
 
 
-@func
+@intrinsic
 def min(array: KernelArray, index: Index, value: float, order: str = "relaxed") -> Any:
     """Lower `array[index]` to `value`, skipping NaN, and return the old value."""
-    if _holds_floats(array):
-        return _extreme(builtins.min, array, index, value, order)
-    return _integer_update("min", array, index, value, order)
+    return _bound("min", array, index, value, order)
 
 
-@func
+@intrinsic
 def max(array: KernelArray, index: Index, value: float, order: str = "relaxed") -> Any:
     """Raise `array[index]` to `value`, skipping NaN, and return the old value."""
-    if _holds_floats(array):
-        return _extreme(builtins.max, array, index, value, order)
-    return _integer_update("max", array, index, value, order)
+    return _bound("max", array, index, value, order)
 
 
 @intrinsic

@@ -3,8 +3,10 @@
 An ulp is the gap between floats at the exact result. The bounds hold for f32 and f64; f16 and bf16
 compute in f32 and round once more, and integers become f32. Special cases follow C99, and a domain
 error gives NaN. The `fast_` functions are the hardware's approximations, where it has them.
+Each function takes small arrays too, element by element.
 """
 
+from lanewise._compiler.frontend.functions import take_arrays as _take_arrays
 from lanewise._core.missing import explain_unknown_names as _explain_unknown_names
 from lanewise.math._erf import erf, erfc
 from lanewise.math._exact import ceil, copysign, floor, fma, isfinite, isinf, isnan, rint, trunc
@@ -79,4 +81,5 @@ __all__ = [
     "trunc",
 ]
 
+_take_arrays(*map(globals().get, __all__))
 _explain_unknown_names(globals())

@@ -22,6 +22,7 @@ from lanewise._language.combiners import (
     commutes,
     finish,
     identity_of,
+    named,
 )
 from lanewise._language.hints import (
     Alike,
@@ -44,13 +45,12 @@ from lanewise.subgroup._votes import lane_bits, lanemask_le
 def _has_instruction(x: KernelValue, op: Combiner) -> bool:
     """Whether the target reduces `x` over a whole subgroup in one instruction."""
     is_word = isinstance(x, Value) and x.dtype in (i32, u32)
-    return is_word and is_native("reduce") and isinstance(op, str) and op != "mul"
+    return is_word and is_native("reduce") and isinstance(named(op), str) and named(op) != "mul"
 
 
 @intrinsic
 def _by_instruction(x: KernelValue, op: Combiner) -> Value:
-    assert isinstance(op, str)
-    return emit(ops.REDUCE, x, op=op)
+    return emit(ops.REDUCE, x, op=str(named(op)))
 
 
 @func

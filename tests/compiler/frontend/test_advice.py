@@ -15,9 +15,7 @@ def refusal(expression):
 @pytest.mark.parametrize(
     ("expression", "fix"),
     [
-        ("np.sqrt(a[1])", "write `math.sqrt`"),
-        ("np.arctan2(a[1], 1)", "write `math.atan2`"),
-        ("np.clip(a[1], 0, 1)", "write `min(max(x, low), high)`"),
+        ("np.nextafter(a[1], 0)", "write `math.nextafter`"),
         ("np.finfo(a.dtype).max", "write `x.dtype.max`"),
         ("np.median(a)", "call it outside the kernel and pass the result in"),
         ("math.rsqrt(a[1])", "did you mean `lw.math.rsqrt`?"),
@@ -32,5 +30,5 @@ def test_a_habit_from_elsewhere_is_told_our_spelling(expression, fix):
 
 
 def test_the_traceback_leaves_out_the_descent_through_the_kernel():
-    frames = [entry.name for entry in refusal("1 + (2 * np.sqrt(a[1]))").traceback]
+    frames = [entry.name for entry in refusal("1 + (2 * np.median(a[1]))").traceback]
     assert not [name for name in frames if name.startswith("visit")]

@@ -102,7 +102,7 @@ def test_tuples_of_two_classes_meet_as_a_plain_one(other):
 
 
 def test_a_property_needs_the_whole_tuple_at_compile_time():
-    with pytest.raises(lw.CompileError, match=r"(?s)no attribute `length`.*read a field"):
+    with pytest.raises(lw.CompileError, match=r"(?s)length` is plain Python.*@lw.func"):
         per_thread(CHOSEN + "out[i] = span.length")
     unrolled = "span = SHORT\nfor j in lw.static(range(2)):\n out[i] += span.length\n span = LONG"
     assert (per_thread(unrolled) == 2 + 40).all()

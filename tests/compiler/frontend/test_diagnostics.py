@@ -9,7 +9,7 @@ from lanewise import subgroup
 
 HELPERS = """
 import numpy as np
-TABLE = np.zeros(4)
+TABLE = np.zeros(1 << 14)
 
 def plain(x):
     return x
@@ -56,7 +56,7 @@ def marked(message):
         ("subgroup.reduce(x, width=n)", "subgroup.reduce(x, width=n)", "compile time"),
         ("subgroup.reduce(x, 'sum')", "subgroup.reduce(x, 'sum')", "not an operator"),
         ("subgroup.reduce(x, pair)", "subgroup.reduce(x, pair)", "operator's result"),
-        ("subgroup.reduce(a)", "subgroup.reduce(a)", "expected a number"),
+        ("subgroup.reduce(None)", "subgroup.reduce(None)", "expected a number"),
         ("block.reduce()", "block.reduce()", "missing a required argument"),
         ("subgroup.shuffle(x, x)", "subgroup.shuffle(x, x)", "must be an integer"),
         ("subgroup.shuffle_up(x, -1)", "subgroup.shuffle_up(x, -1)", "negative"),
@@ -76,14 +76,11 @@ def marked(message):
         ("y = 2 ** 10 ** 10", "2 ** 10 ** 10", "too large"),
         ("ints[0] = x", "ints[0] = x", "lw.i32(value)"),
         ("ints[0] = 2**31", "ints[0] = 2**31", "does not fit in i32"),
-        ("y = a[-1]", "a[-1]", "do not wrap"),
+        ("k = -1\ny = a[k]", "a[k]", "written in the subscript"),
         ("y = a[x]", "a[x]", "index must be an integer"),
         ("y = a[0, 0]", "a[0, 0]", "rank 1"),
-        ("y = a[1:]", "a[1:]", "sliced"),
-        ("y = a + 1", "a + 1", "expected a number"),
-        ("y = (1, 2)[i]", "(1, 2)[i]", "lw.local"),
         ("y = (1, 2)[2]", "(1, 2)[2]", "out of range"),
-        ("y = [1, 2]\ny[0] = 3", "y[0] = 3", "lw.local"),
+        ("y = [1, 2]\ny[i] = 3", "y[i] = 3", "lw.local"),
         ("y, z = pair(1, 2), 3, 4", "y, z = pair(1, 2), 3, 4", "3 values"),
         ("if x > 0:\n    y = 1\na[0] = y", "y", "may be unset"),
         ("for k in range(n):\n    y = k\na[0] = y", "y", "may be unset"),
@@ -92,21 +89,21 @@ def marked(message):
         ("if x > 0:\n    i = x\na[0] = i", "i", "an integer and a float"),
         ("for k in range(n):\n    i = i + x", "i", "an integer and a float"),
         ("y = i if x > 0 else 0.5", "i if x > 0 else 0.5", "an integer and a float"),
-        ("y = a if x > 0 else ints", "a if x > 0 else ints", "only numbers"),
+        ("y = a if x > 0 else ints", "a if x > 0 else ints", "one kind of value"),
         ("y = sometimes(x)", "sometimes(x)", "None on"),
         ("for k in lw.static(range(n)):\n    pass", "lw.static(range(n))", "compile time"),
         ("if lw.static(x > 0):\n    pass", "lw.static(x > 0)", "compile time"),
         ("for k in lw.static(range(10**9)):\n    pass", "lw.static(range(10**9))", "65536"),
         ("for k in range(x):\n    pass", "range(x)", "must be an integer"),
         ("for k in range(0, n, 0):\n    pass", "range(0, n, 0)", "cannot be zero"),
-        ("for v in a:\n    pass", "for v in a:", "range(len(a))"),
+        ("for v in x:\n    pass", "for v in x:", "cannot be iterated"),
         ("assert lw.static(a.ndim == 2), 'need a matrix'", "assert", "need a matrix"),
         ("y = min()", "min()", "of nothing"),
         ("y = plain(x)", "plain(x)", "@lw.func"),
-        ("y = np.sqrt(x)", "np.sqrt(x)", "cannot be called in a kernel"),
+        ("y = np.median(a)", "np.median(a)", "cannot be called in a kernel"),
         ("y = TABLE[0]", "TABLE", "as an argument"),
         ("y = forever(x)", "forever(x)", "48 deep"),
-        ("y = lambda: 1", "lambda: 1", "not supported"),
+        ("y = {1: 2}", "{1: 2}", "not supported"),
         ("try:\n    pass\nfinally:\n    pass", "try:", "not supported"),
         ("return x", "return x", "cannot return a value"),
         ("s = lw.shared(n, lw.f32)", "lw.shared(n, lw.f32)", "compile time"),

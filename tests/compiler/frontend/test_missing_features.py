@@ -9,7 +9,7 @@ from support import make_kernel
 import lanewise as lw
 
 PRELUDE = """
-import cmath, ctypes, random
+import ctypes, random
 import ml_dtypes
 import numpy as np
 
@@ -28,10 +28,10 @@ NAMES = [
     ("lw.cp_async", "asynchronous copies", "lw.load"),
     ("lw.block.cluster_id", "clusters", "another launch"),
     ("lw.grad", "automatic differentiation", "backward kernel"),
-    ("lw.complex64", "complex numbers", "two arrays"),
+    ("lw.complex64", "complex numbers", "lw.c64"),
     ("lw.float8_e4m3fn", "8-bit floats", "lw.f8e4m3"),
-    ("lw.struct", "structured dtypes", "tuples"),
-    ("lw.reshape", "views", "on the host"),
+    ("lw.struct", "classes", "NamedTuple"),
+    ("lw.vec3", "vector types", "np.array"),
     ("lw.dynamic_shared", "run-time size", "lw.Const"),
     ("lw.subgroup.match_all", "`match_all`", "subgroup.all_equal"),
     ("lw.subgroup.activemask", "arbitrary set of lanes", "neutral value"),
@@ -45,14 +45,9 @@ NAMES = [
 EXPRESSIONS = [
     ("random.random()", "random numbers", "lw.random.uniform"),
     ("np.random.rand()", "random numbers", "lw.random.uniform"),
-    ("cmath.exp(a[1])", "complex numbers", "two arrays"),
-    ("complex(a[1], 1)", "complex numbers", "two arrays"),
     ("ml_dtypes.float8_e3m4(a[1])", "8-bit floats", "lw.u8"),
-    ("a[1] * 1j", "complex numbers", "two arrays"),
-    ("lw.local(4, np.complex64)[0]", "complex numbers", "two arrays"),
-    ("a.reshape(2, 2)", "views", "on the host"),
     ("c_function()", "calls to C", "@lw.func"),
-    ("Point(a[1])", "classes", "tuples"),
+    ("Point(a[1])", "classes", "NamedTuple"),
     ("other(a)", "launches from a kernel", "from the host"),
     ("other[1, 1](a)", "launches from a kernel", "from the host"),
     ("match_all(a[1])", "`match_all`", "subgroup.all_equal"),

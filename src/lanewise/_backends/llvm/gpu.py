@@ -103,6 +103,10 @@ class GpuEmitter(LlvmWriter, ABC):
     def atomic(self, op: Op, data: Sequence[Reg]) -> Sequence[Reg]:
         """Write an atomic update, compare-and-exchange, load or store."""
 
+    def table_space(self, lookup: Op) -> int:
+        """The address space for a table: constant memory, unless a back end knows better."""
+        return 4
+
     def parameters(self) -> str:
         """Bind the arguments, each 8 bytes wide, and return their declarations."""
         arrays: dict[Value | None, Array] = {a.address: a for a in self.function.arrays("global")}
@@ -162,6 +166,9 @@ class GpuEmitter(LlvmWriter, ABC):
         if op.attrs.get("no_wrap"):
             signed = op.results[0].dtype.kind == "signed"
             return (self.binary("add nsw" if signed else "add", *args),)
+        if kind is ops.LOOKUP:
+            table = self.table(op.attrs["table"], self.table_space(op))
+            return (self.load(self.offset(table, "i32", args[0]), "i32"),)
         if kind.evaluate is not None:
             return (self.arithmetic(kind, op.operands[0].dtype, op.results[0].dtype, args),)
         if kind in _REGISTERS:

@@ -6,10 +6,13 @@ of its width.
 
 from __future__ import annotations
 
+import hashlib
 import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple, SupportsInt
+
+import numpy as np
 
 from lanewise._compiler.ir import Const, Kind, Value, ops
 from lanewise._dtypes import DType, bf16, f16, f32, f64, i64
@@ -261,6 +264,15 @@ class LlvmWriter:
             return self.intrinsic(_INTRINSICS[kind][column], *args)
         row: Callable[..., Reg] = getattr(self, f"compute_{kind.name}")
         return row(dtype, result, *args)
+
+    def table(self, words: bytes, space: int = 0) -> Reg:
+        """The pointer to a constant table of 32-bit words, in this address space."""
+        name = f"@$table{space}_{hashlib.sha256(words).hexdigest()[:16]}"
+        qualifier = f" addrspace({space})" * bool(space)
+        numbers = ", ".join(f"i32 {x}" for x in np.frombuffer(words, "<i4").tolist())
+        storage = f"internal{qualifier} constant [{len(words) // 4} x i32] [{numbers}], align 4"
+        self.globals[f"{name} = {storage}"] = None
+        return Reg(name, f"ptr{qualifier}")
 
     def compute_neg(self, dtype: DType, result: DType, x: Reg) -> Reg:
         if dtype.is_float:

@@ -13,7 +13,7 @@ def _is_portable(op: Op) -> bool:
     if op.regions:
         short = op.kind is ops.IF or (op.span is not None and op.span.in_library)
         return short and all(_is_portable(x) for region in op.regions for x in region.ops)
-    return op.kind.evaluate is not None and not op.kind.optional
+    return op.kind.evaluate is not None and not op.kind.optional and op.kind is not ops.LOOKUP
 
 
 def _inputs(op: Op) -> Iterable[Value]:

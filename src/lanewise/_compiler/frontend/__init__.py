@@ -2,7 +2,14 @@
 
 from lanewise._compiler.frontend.annotations import Array, Const
 from lanewise._compiler.frontend.context import Context, current
-from lanewise._compiler.frontend.functions import Func, Inlined, func, intrinsic, intrinsic_giving
+from lanewise._compiler.frontend.functions import (
+    Func,
+    Inlined,
+    Intrinsic,
+    func,
+    intrinsic,
+    intrinsic_giving,
+)
 from lanewise._compiler.frontend.statements import lower_kernel
 
 __all__ = [
@@ -11,6 +18,7 @@ __all__ = [
     "Context",
     "Func",
     "Inlined",
+    "Intrinsic",
     "current",
     "func",
     "intrinsic",

@@ -6,8 +6,6 @@ import math
 from importlib import import_module
 from types import ModuleType
 
-import numpy as np
-
 from lanewise._compiler.frontend.captures import reveal
 from lanewise._compiler.frontend.known import describe
 from lanewise._core import missing as _missing
@@ -24,20 +22,8 @@ _OUR_NAMES = {
     "sum": "subgroup.reduce(x)` or `block.reduce(x)",
     "cdiv": "lw.cdiv",
 }
-_FOR_NUMPY = {
-    "absolute": "abs(x)",
-    "clip": "min(max(x, low), high)",
-    "empty": "lw.local(shape, dtype)",
-    "finfo": "x.dtype.max",
-    "iinfo": "x.dtype.max",
-    "maximum": "max(x, y)",
-    "minimum": "min(x, y)",
-    "power": "x ** y",
-    "where": "x if condition else y",
-    "zeros": "lw.local(shape, dtype)",
-}
+_FOR_NUMPY = {"finfo": "x.dtype.max", "iinfo": "x.dtype.max"}
 _MISSING_PACKAGES = {
-    "cmath": _missing.COMPLEX,
     "ctypes": _missing.FOREIGN_CODE,
     "_cffi_backend": _missing.FOREIGN_CODE,
     "numpy.random": _missing.RANDOM,
@@ -45,7 +31,6 @@ _MISSING_PACKAGES = {
     "_random": _missing.RANDOM,
     "secrets": _missing.RANDOM,
 }
-_ARRAY_ATTRIBUTES = "it has `shape`, `dtype`, `ndim`, `size`"
 
 
 def lacking(what: str, missing: _missing.Missing) -> CompileError:
@@ -78,12 +63,9 @@ def _is_kernel(value: object) -> bool:
 
 def no_array_attribute(name: str) -> CompileError:
     cause = f"an array has no attribute `{name}` in a kernel"
-    missing = _missing.find(name)
-    if missing is None and (callable(getattr(np.ndarray, name, None)) or name in ("T", "flat")):
-        missing = _missing.VIEWS
-    if missing is None:
-        return CompileError(cause, _ARRAY_ATTRIBUTES)
-    return CompileError(f"{cause}: {missing.cause}", f"{missing.instead}; {_ARRAY_ATTRIBUTES}")
+    if missing := _missing.find(name):
+        return CompileError(f"{cause}: {missing.cause}", missing.instead)
+    return CompileError(cause, "docs/arrays.md lists those that it has")
 
 
 def no_attribute(owner: object, name: str) -> CompileError:
@@ -119,7 +101,7 @@ def _missing_callee(callee: object, name: str, homes: list[str]) -> _missing.Mis
         if any(f"{home}.".startswith(f"{package}.") for home in homes):
             return missing
     packages = {home.split(".")[0] for home in homes}
-    if packages & {"numpy", "ml_dtypes", "torch"} or callee is complex:
+    if packages & {"numpy", "ml_dtypes", "torch"}:
         return _missing.find(name)
     if "lanewise" in packages:
         return _missing.LAUNCHES if _is_kernel(callee) else None

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from functools import reduce
 
-from lanewise._compiler.frontend import advice
 from lanewise._compiler.frontend import python_numbers as python
+from lanewise._compiler.frontend import subscripts
 from lanewise._compiler.frontend import typing_rules as rules
 from lanewise._compiler.frontend.context import current
 from lanewise._compiler.frontend.known import describe
-from lanewise._compiler.frontend.values import KernelValue
+from lanewise._compiler.frontend.values import KernelValue, Values
 from lanewise._compiler.ir import Array, Const, Value, ops
 from lanewise._compiler.ir.nodes import is_long
 from lanewise._core.errors import CompileError
 from lanewise._dtypes import i64, u64
 
-_SLICING = frozenset({slice, type(...), type(None)})
+ATTRIBUTES = ("dtype", "ndim", "shape", "size")
 _WIDENED = (ops.ADD, ops.SUB, ops.MUL, ops.NEG)
 _MOST_WIDENED = 12  # operations deep; `check_long_indices` refuses what may wrap beyond
 
@@ -45,28 +45,25 @@ def _widened(index: Value, depth: int = _MOST_WIDENED) -> Value:
     return builder.cast(index, i64)
 
 
-def indices(array: Array, index: KernelValue, allow_negative: bool = False) -> list[Value]:
+def reaching(index: Value, size: Value) -> Value:
+    """An index into an axis of this size, with no 32-bit wrap on its way if the axis is long."""
+    return _widened(index) if is_long(size) else index
+
+
+def require_one_per_axis(array: KernelValue, rank: int, index: Values) -> None:
+    if len(index) != rank:
+        raise subscripts.wrong_count(array, rank, len(index))
+
+
+def indices(array: Array, index: KernelValue) -> list[Value]:
     """The subscript `index` as one i64 for each axis of `array`."""
     parts = index if isinstance(index, tuple) else (index,)
-    if not _SLICING.isdisjoint(map(type, parts)):
-        raise CompileError(
-            "an array cannot be sliced in a kernel",
-            "index one element, or use `lw.load` and `lw.store` for several",
-        )
-    if len(parts) != array.ndim:
-        raise CompileError(
-            f"{describe(array)} has rank {array.ndim}, but is given {len(parts)} "
-            + ("index" if len(parts) == 1 else "indices"),
-            "give one index per axis, as in `a[row, col]`",
-        )
+    require_one_per_axis(array, array.ndim, parts)
     given = zip((rules.integer(part, "an index") for part in parts), array.shape, strict=True)
-    values = [_widened(x) if is_long(size) else rules.cast(x, i64) for x, size in given]
+    values = [rules.cast(reaching(x, size), i64) for x, size in given]
     for value in values:
-        if isinstance(value, Const) and value.number < 0 and not allow_negative:
-            raise CompileError(
-                f"the index {value.number} is negative, and indices do not wrap in a kernel",
-                f"count from the end yourself, as in `a[a.shape[0] - {-value.number}]`",
-            )
+        if isinstance(value, Const):
+            subscripts.require_not_negative(value.number)
     return values
 
 
@@ -80,14 +77,13 @@ def store(array: Array, index: KernelValue, x: KernelValue) -> None:
 
 
 def attribute(array: Array, name: str) -> KernelValue:
+    """One of the `ATTRIBUTES`, which need no view."""
     if name == "dtype":
         return array.dtype
     if name == "ndim":
         return array.ndim
     if name == "shape":
         return tuple(map(python.size, array.shape))
-    if name == "size":
-        builder = current().builder
-        one: Value = Const(i64, 1)
-        return python.size(reduce(lambda a, b: builder.value(ops.MUL, a, b), array.shape, one))
-    raise advice.no_array_attribute(name)
+    builder = current().builder
+    one: Value = Const(i64, 1)
+    return python.size(reduce(lambda a, b: builder.value(ops.MUL, a, b), array.shape, one))

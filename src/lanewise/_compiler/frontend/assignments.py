@@ -4,33 +4,67 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Protocol
 
-from lanewise._compiler.frontend import arrays, counters, literals, syntax
+from lanewise._compiler.frontend import (
+    counters,
+    indexing,
+    literals,
+    operators,
+    subscripts,
+    syntax,
+)
+from lanewise._compiler.frontend.cells import List
 from lanewise._compiler.frontend.flattening import USUAL_LEAVES, parts
 from lanewise._compiler.frontend.known import is_static
-from lanewise._compiler.frontend.values import Composite, KernelValue, Names, Range, Values
+from lanewise._compiler.frontend.small import Small
+from lanewise._compiler.frontend.values import (
+    KernelValue,
+    Names,
+    Range,
+    Values,
+    is_number,
+)
+from lanewise._compiler.frontend.views import View
 from lanewise._compiler.ir import Array
 from lanewise._core.errors import CompileError
 
-Evaluate = Callable[[ast.expr, Names], KernelValue]
+
+class Evaluator(Protocol):
+    """The frame in which targets and comprehensions are evaluated."""
+
+    def evaluate(self, node: ast.expr, names: Names) -> KernelValue: ...
+    def condition(self, node: ast.expr, names: Names) -> KernelValue: ...
+    def iterable(self, node: ast.expr, names: Names) -> KernelValue: ...
+    def index(self, node: ast.expr, container: KernelValue, names: Names) -> KernelValue: ...
+    def fresh(self, x: KernelValue) -> KernelValue: ...
+    def update(self, names: Names) -> None: ...
+    def sealing(self, place: str) -> AbstractContextManager[None]: ...
+    def inside(self, comprehension: ast.expr, names: Names) -> AbstractContextManager[Names]: ...
 
 
-def bind(target: ast.expr, value: KernelValue, names: Names, evaluate: Evaluate) -> None:
+def bind(target: ast.expr, value: KernelValue, names: Names, frame: Evaluator) -> None:
     """Lower `target = value`."""
     if isinstance(target, ast.Name):
         if type(value) not in USUAL_LEAVES:
+            value = frame.fresh(value)
             _name_arrays(value, target.id)
         names[target.id] = value
     elif isinstance(target, (ast.Tuple, ast.List)):
-        targets = target.elts
-        for inner, item in zip(targets, _unpacked(targets, counters.unroll(value)), strict=True):
-            bind(inner.value if isinstance(inner, ast.Starred) else inner, item, names, evaluate)
+        targets, items = target.elts, counters.unroll(frame.fresh(value))
+        for inner, item in zip(targets, _unpacked(targets, items), strict=True):
+            bind(inner.value if isinstance(inner, ast.Starred) else inner, item, names, frame)
     else:
-        store(*element(target, names, evaluate), value)
+        container, index = element(target, names, frame)
+        indexing.store(container, index, frame.fresh(value))
+        frame.update(names)
 
 
 def _name_arrays(value: KernelValue, name: str) -> None:
     """Give each new array in `value` the name by which messages know it."""
+    if isinstance(value, View):
+        value = value.origin.root
     if isinstance(value, Array):
         value.name = value.name or name
     elif isinstance(value, Range) and not is_static(value):
@@ -41,11 +75,11 @@ def _name_arrays(value: KernelValue, name: str) -> None:
 
 
 def _unpacked(targets: list[ast.expr], items: Values) -> Values:
-    """One value for each target. A starred one gets a tuple of those that are left over."""
+    """One value for each target. A starred one gets a list of those that are left over."""
     for position, target in enumerate(targets):
         if isinstance(target, ast.Starred) and len(items) >= len(targets) - 1:
             end = position + len(items) - len(targets) + 1
-            items = (*items[:position], items[position:end], *items[end:])
+            items = (*items[:position], List.of(items[position:end]), *items[end:])
     if len(items) != len(targets):
         raise CompileError(
             f"{len(items)} values cannot be unpacked into {len(targets)} targets",
@@ -54,28 +88,26 @@ def _unpacked(targets: list[ast.expr], items: Values) -> Values:
     return items
 
 
-def element(
-    target: ast.expr, names: Names, evaluate: Evaluate
-) -> tuple[Array | Composite, KernelValue]:
+def element(target: ast.expr, names: Names, frame: Evaluator) -> tuple[KernelValue, KernelValue]:
     """The container and the index of a target that is no variable."""
-    if isinstance(target, ast.Subscript):
-        container = evaluate(target.value, names)
-        if isinstance(container, Composite):
-            return container, evaluate(target.slice, names)
-        if not isinstance(container, tuple):
-            return arrays.require_array(container), evaluate(target.slice, names)
-    raise CompileError(
-        "only variables and array elements can be assigned to",
-        "tuples and lists do not change in a kernel; use `lw.local` for values that do",
-    )
-
-
-def store(container: Array | Composite, index: KernelValue, value: KernelValue) -> None:
-    """Lower `container[index] = value`."""
-    if isinstance(container, Array):
-        arrays.store(container, index, value)
+    if not isinstance(target, ast.Subscript):
+        raise CompileError(
+            "an attribute cannot be assigned to in a kernel",
+            "for an array, write `a.field[...] = x`; for a number, make a new record with "
+            "`_replace` or `dataclasses.replace`",
+        )
+    outer: Values = ()
+    if isinstance(target.value, ast.Subscript):
+        container, index = element(target.value, names, frame)
+        # A row that a run-time index picks from a small array is a copy, so take `m[i][j]` whole.
+        if isinstance(container, Small) and is_number(index) and len(container.shape) > 1:
+            outer = (index,)
+        else:
+            container = operators.subscript(container, index)
     else:
-        container.store(index, value)
+        container = frame.evaluate(target.value, names)
+    index = frame.index(target.slice, container, names)
+    return frame.fresh(container), (*outer, *subscripts.entries(index)) if outer else index
 
 
 def updated(
@@ -89,5 +121,5 @@ def updated(
     if not originals:
         return evaluate()
     value = evaluate()
-    names.update(originals)
+    names.update(originals)  # each is about to be assigned
     return literals.settled(value)

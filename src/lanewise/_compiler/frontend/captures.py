@@ -20,7 +20,7 @@ from lanewise import _dtypes as dtypes
 from lanewise._compiler.frontend.fingerprints import ATOMS, Contents, addresses, fingerprint
 from lanewise._compiler.frontend.flattening import USUAL_LEAVES, refilled
 from lanewise._compiler.frontend.foreign import Foreign, hide
-from lanewise._compiler.frontend.values import KernelValue
+from lanewise._compiler.frontend.values import Complex, KernelValue
 from lanewise._compiler.ir import Const
 from lanewise._core.errors import CompileError
 
@@ -33,6 +33,7 @@ MISSING = _Absence.MISSING  # what a name or an attribute that does not exist is
 
 # What has more items than this, at all depths, stays foreign, so that only what is read is watched.
 MAX_ITEMS = 1 << 18
+MAX_TABLE_BYTES = 1 << 16
 _LIST_ITEM_COST, _LIST_COST = 4, 64  # in items; every launch looks at all that a list holds
 
 _OUR_PACKAGES = tuple(f"lanewise.{name}" for name in ("_dtypes", "_compiler", "layout"))
@@ -62,7 +63,9 @@ def reveal(x: object) -> Any:
 def _redefines(kind: type, names: frozenset[str]) -> bool:
     """Whether any of these special methods of `kind` is written outside Python's own classes."""
     methods = (x for base in kind.__mro__ for name, x in vars(base).items() if name in names)
-    return any(getattr(x, "__module__", None) not in (None, "collections", "enum") for x in methods)
+    # One that is a `@lw.func` is the kernel's to call.
+    hosts = (x for x in methods if not is_ours(x))
+    return any(getattr(x, "__module__", None) not in (None, "collections", "enum") for x in hosts)
 
 
 def is_ours(x: object) -> bool:
@@ -108,7 +111,9 @@ def _as_tuple(sequence: Sequence[Any], lists: list[Sequence[object]]) -> KernelV
         lists.append(sequence)
     elif type(sequence) is tuple and _UNCHANGING.issuperset(map(type, sequence)):
         return sequence
-    items = [_as_tuple(x, lists) if _is_sequence(x) else adopt(x) for x in sequence]
+    items = [
+        _as_tuple(x, lists) if _is_sequence(x) and not is_ours(x) else adopt(x) for x in sequence
+    ]
     return refilled(sequence, items)
 
 
@@ -134,16 +139,21 @@ def adopt(value: Any, lists: list[Sequence[object]] | None = None) -> KernelValu
         return unchanged
     if _is_sequence(value):
         return _as_tuple(value, [] if lists is None else lists) if _fits(value) else hide(value)
+    if isinstance(value, np.complex64 | np.complex128):
+        return Complex(adopt(value.real), adopt(value.imag))
+    if kind is complex:
+        return Complex(value.real, value.imag)
     if isinstance(value, np.generic) and (dtype := dtypes.from_numpy(value.dtype)):
         return Const(dtype, value)
     if isinstance(value, np.str_):
         return str(value)
     if isinstance(value, int | float | str):
         return hide(value) if _redefines(kind, _OPERATORS) else value
-    if hasattr(kind, "__dlpack__"):
+    if hasattr(kind, "__dlpack__") and not (kind is np.ndarray and value.nbytes <= MAX_TABLE_BYTES):
         raise CompileError(
-            "an array cannot be a compile-time value",
-            "pass it to the kernel as an argument, or make it a tuple",
+            f"an array cannot be a compile-time value, unless it is NumPy's and has at most "
+            f"{MAX_TABLE_BYTES} bytes",
+            "pass it to the kernel as an argument",
         )
     return unchanged if _is_trusted_function(value) else dtypes.find(value) or hide(value)
 
@@ -160,6 +170,8 @@ def failure(error: Exception) -> CompileError:
 
 def _same_answer(new: object, old: object) -> bool:
     """Whether a question's answer is as before. The two are compared as they both stand now."""
+    if type(new) is bytes:
+        return new == old and type(old) is bytes
     if type(new) is tuple and type(old) is tuple and addresses(new) == addresses(old):
         return True
     return fingerprint(new) == fingerprint(old)

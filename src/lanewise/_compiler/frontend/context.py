@@ -5,17 +5,46 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable
 from contextvars import ContextVar, copy_context
+from typing import Protocol, cast
 
 from lanewise._compiler.frontend.captures import Captures
+from lanewise._compiler.frontend.cells import Cell, Contents
 from lanewise._compiler.frontend.foreign import recording
 from lanewise._compiler.frontend.growth import Growth
 from lanewise._compiler.frontend.precedents import Precedents
-from lanewise._compiler.frontend.values import KernelValue
-from lanewise._compiler.ir import Builder, Op
+from lanewise._compiler.frontend.values import KernelValue, Operator
+from lanewise._compiler.ir import Array, Builder, Op, Param, Value
 from lanewise._core.targets import Dim3, Target
 
 # Gives what stands in for one of Python's own functions and operators on run-time values.
 Substitute = Callable[[object], Callable[..., object] | None]
+
+
+class Frame(Protocol):
+    """What values and intrinsics may ask of the function that is being lowered."""
+
+    @property
+    def written(self) -> object:
+        """This is true once the function has changed a list or a small array."""
+
+    def call(
+        self, callee: KernelValue, /, *args: KernelValue, **kwargs: KernelValue
+    ) -> KernelValue:
+        """Lower a call."""
+
+    def operate(self, op: Operator, *operands: KernelValue) -> KernelValue:
+        """Lower one of Python's operators, on any values."""
+
+    def change(self, cell: Cell, contents: Contents | None) -> None:
+        """Change a list or a small array in place."""
+
+    def fresh(self, x: KernelValue) -> KernelValue:
+        """An operand as it is now, though it was evaluated earlier in this statement."""
+
+    def unified(
+        self, a: KernelValue, b: KernelValue, before: int
+    ) -> tuple[KernelValue, KernelValue]:
+        """The two in one form, if they have one. It names no array made after `before`."""
 
 
 class Context:
@@ -26,6 +55,8 @@ class Context:
         self.block = block
         self.substitute = substitute
         self.builder = Builder()
+        self.start = Builder()  # of what goes before all the rest
+        self.hoisted: set[Value] = set()  # the results of that
         self.captures = Captures()
         self.growth = Growth()
         self.precedents = Precedents()  # of the loops inside the present one
@@ -33,6 +64,14 @@ class Context:
         # What each mention of a global or of its attribute gave. It gives the same all through.
         self.globals: dict[ast.expr, KernelValue] = {}
         self.loop_depth = 0  # run-time loops around what is being lowered
+        self.frame = cast(Frame, None)  # the innermost one, once the kernel's has begun
+        # The cells that a change has taken for no aliases. A loop's later iterations may differ.
+        self.taken_apart: dict[tuple[Cell, Cell], None] = {}
+        self.lengths: dict[Param, int] = {}  # of the arguments' axes, in the launch that compiles
+        self.fixed_lengths: dict[Param, int] = {}  # those that the code depends on
+        self.tables: dict[object, KernelValue] = {}  # for each of the host's arrays that was read
+        self.constant_cells: list[Cell] = []  # of those tables
+        self.declared: dict[Array, int] = {}  # the serial number at which each was made
 
     @property
     def in_library(self) -> bool:

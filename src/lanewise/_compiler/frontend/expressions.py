@@ -7,13 +7,16 @@ from __future__ import annotations
 
 import ast
 import math
+import operator
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import NoReturn
 
 from lanewise._compiler.frontend import (
     calls,
+    closures,
     comprehensions,
     counters,
     generators,
@@ -21,30 +24,37 @@ from lanewise._compiler.frontend import (
     literals,
     operators,
     static,
+    syntax,
 )
 from lanewise._compiler.frontend import typing_rules as rules
-from lanewise._compiler.frontend.captures import MISSING
+from lanewise._compiler.frontend.annotations import Annotation
+from lanewise._compiler.frontend.captures import MISSING, adopt
+from lanewise._compiler.frontend.cells import List
+from lanewise._compiler.frontend.closures import Closure
 from lanewise._compiler.frontend.context import current
 from lanewise._compiler.frontend.flow import RESULT, Exit, Flow, choose, leave
 from lanewise._compiler.frontend.functions import Func
 from lanewise._compiler.frontend.generators import Generated
+from lanewise._compiler.frontend.iteration import Lockstep
 from lanewise._compiler.frontend.known import is_counted, is_static, to_python
+from lanewise._compiler.frontend.mutation import Log
+from lanewise._compiler.frontend.operators import OPERATORS
 from lanewise._compiler.frontend.rehearsals import counted_branch
+from lanewise._compiler.frontend.subscripts import FromEnd
 from lanewise._compiler.frontend.values import (
+    Composite,
     FormattedText,
     KernelValue,
     Names,
-    Operator,
     Unusable,
     Values,
 )
-from lanewise._compiler.ir import Value
+from lanewise._compiler.ir import Array, Const
 from lanewise._core.errors import CompileError, Span
+from lanewise._dtypes import DType
 
 # How an error names each of these, and what to write instead.
 _UNSUPPORTED: dict[type[ast.AST], tuple[str, str]] = {
-    ast.Lambda: ("`lambda`", "define a `@lw.func` outside the kernel"),
-    ast.FunctionDef: ("a nested `def`", "define a `@lw.func` outside the kernel"),
     ast.NamedExpr: ("`:=`", "assign in a statement of its own"),
     ast.Dict: ("a dict", "use a tuple, or build the dict outside the kernel"),
     ast.Set: ("a set", "use a tuple"),
@@ -59,6 +69,9 @@ _CONSUMERS = (tuple, list, sum, min, max, sorted, math.fsum, math.prod)
 _CONVERSIONS = {ord("r"): repr, ord("s"): str, ord("a"): ascii}  # as in f"{x!r}"
 _NOT_PLAIN = frozenset({Unusable, Generated, type(MISSING)})  # reading such a variable takes more
 
+_IS_ITERATED = "_lanewise_is_iterated"  # marks a call whose result a loop takes at once
+_MAY_BE_SKIPPED = "in a conditional expression, or after `and` or `or`"
+
 Operand = Callable[[Names], KernelValue]  # evaluates an expression with these variables
 
 
@@ -69,8 +82,10 @@ def refuse(frame: object, node: ast.AST, names: Names) -> NoReturn:
     raise CompileError(f"{what} is not supported in a kernel", fix)
 
 
-class Expressions:
+class Expressions(Log):
     """Evaluates the expressions of one inlined call. A `visit_` method takes one kind of node."""
+
+    has_closures = False
 
     def __init__(self, func: Func, caller: Span | None) -> None:
         context = current()
@@ -78,8 +93,16 @@ class Expressions:
         self.builder, self.growth, self.globals = context.builder, context.growth, context.globals
 
     @abstractmethod
-    def inline(self, func: Func, arguments: Names) -> KernelValue:
-        """Lower the body of `func` here, and give its result."""
+    def inline(self, func: Func, arguments: Names, closure: Closure | None = None) -> KernelValue:
+        """Lower the body of `func`, or of a closure inside it, and give its result."""
+
+    def call(
+        self, callee: KernelValue, /, *args: KernelValue, **kwargs: KernelValue
+    ) -> KernelValue:
+        return calls.call(callee, args, kwargs, self)
+
+    operate = staticmethod(operators.operate)
+    unified = staticmethod(operators.unified)
 
     def evaluate(self, node: ast.expr, names: Names) -> KernelValue:
         # Most nodes are of these three kinds, which can neither fail nor emit, and so need no span.
@@ -88,15 +111,18 @@ class Expressions:
             if type(value) not in _NOT_PLAIN:
                 return value
         elif type(node) is ast.Constant:
-            constant: KernelValue = node.value
-            return constant
+            constant: KernelValue = node.value  # type: ignore[assignment]
+            return adopt(constant) if type(constant) is complex else constant
         if node in self.globals:
             return self.globals[node]
         builder = self.builder
         outer = builder.span
         builder.span = span = self.func.source.span(node, self.caller)
         try:
-            return _VISITORS.get(type(node), refuse)(self, node, names)
+            value = _VISITORS.get(type(node), refuse)(self, node, names)
+            if self.pending:
+                self.update(names)
+            return value
         except CompileError as error:
             error._locate(span)
             raise
@@ -117,47 +143,66 @@ class Expressions:
 
     def visit_Attribute(self, node: ast.Attribute, names: Names) -> KernelValue:
         value = operators.attribute(self.func, self.evaluate(node.value, names), node.attr)
-        if node.value in self.globals:
+        if node.value in self.globals and is_static(value):
             self.globals[node] = value
         return value
 
     # Operators
 
-    def binary(self, op: ast.operator, a: KernelValue, b: KernelValue) -> KernelValue:
-        return operators.binary(op, a, b, self._apply_from_library)
-
-    def _apply_from_library(self, op: Operator, a: Value, b: Value) -> Value:
-        return rules.concrete(calls.call(op, (a, b), {}, self.inline))
-
     def visit_BinOp(self, node: ast.BinOp, names: Names) -> KernelValue:
         a, b = self.evaluate(node.left, names), self.evaluate(node.right, names)
-        return self.binary(node.op, a, b)
+        return operators.binary(OPERATORS[type(node.op)], self.fresh(a) if self.pending else a, b)
 
     def visit_UnaryOp(self, node: ast.UnaryOp, names: Names) -> KernelValue:
         if isinstance(node.op, ast.Not):
             return operators.negation(self.condition(node.operand, names))
-        return operators.unary(node.op, self.evaluate(node.operand, names))
+        return operators.unary(OPERATORS[type(node.op)], self.evaluate(node.operand, names))
 
     def visit_Compare(self, node: ast.Compare, names: Names) -> KernelValue:
         operands = [self.evaluate(node.left, names)]
-        if len(node.ops) == 1:
-            right = self.evaluate(node.comparators[0], names)
-            return operators.compare(node.ops[0], operands[0], right)
 
         def link(op: ast.cmpop, right: ast.expr, names: Names) -> KernelValue:
             operands.append(self.evaluate(right, names))
-            return operators.compare(op, *operands[-2:])
+            return operators.comparison(op, self.fresh(operands[-2]), operands[-1])
 
+        if len(node.ops) == 1:
+            return link(node.ops[0], node.comparators[0], names)
         links = [partial(link, *pair) for pair in zip(node.ops, node.comparators, strict=True)]
-        return _short_circuit(links, names, is_and=True, are_bools=True)
+        return self._short_circuit(links, names, is_and=True, are_bools=True)
 
     def visit_Subscript(self, node: ast.Subscript, names: Names) -> KernelValue:
-        container, index = self.evaluate(node.value, names), self.evaluate(node.slice, names)
-        return operators.subscript(container, index)
+        container = self.evaluate(node.value, names)
+        index = self.index(node.slice, container, names)
+        return operators.subscript(self.fresh(container), index)
+
+    def index(self, node: ast.expr, container: KernelValue, names: Names) -> KernelValue:
+        """A subscript. In that of an array, the negative literals are marked."""
+        if isinstance(container, tuple | str) or not isinstance(container, Array | Composite):
+            return self.evaluate(node, names)
+
+        def entry(node: ast.expr | None) -> KernelValue:
+            if (number := syntax.negative_literal(node)) is not None:
+                return FromEnd(number)
+            if type(node) is ast.Slice:
+                return self._slice(node, entry)
+            return self.evaluate(node, names) if node else None
+
+        if type(node) is not ast.Tuple or any(type(x) is ast.Starred for x in node.elts):
+            return entry(node)
+        return tuple(map(self.fresh, [*map(entry, node.elts)]))
+
+    def _slice(self, node: ast.Slice, bound: Callable[[ast.expr | None], KernelValue]) -> slice:
+        start = bound(node.lower)
+        if syntax.has_fixed_length(node) and type(start) is not FromEnd:
+            # With the start evaluated once, `ids[i]:ids[i] + 8` plainly has 8 elements.
+            assert isinstance(node.upper, ast.BinOp)
+            stop = operators.binary(operator.add, start, bound(node.upper.right))
+        else:
+            stop = bound(node.upper)
+        return slice(*map(to_python, (start, stop, bound(node.step))))
 
     def visit_Slice(self, node: ast.Slice, names: Names) -> KernelValue:
-        bounds = node.lower, node.upper, node.step
-        return slice(*(to_python(self.evaluate(x, names)) if x else None for x in bounds))
+        return self._slice(node, lambda x: self.evaluate(x, names) if x else None)
 
     # Conditions
 
@@ -167,15 +212,60 @@ class Expressions:
             return operators.truth(self.evaluate(node, names))
         tests = [partial(self.condition, value) for value in node.values]
         is_and = isinstance(node.op, ast.And)
-        return operators.truth(_short_circuit(tests, names, is_and, are_bools=True))
+        return operators.truth(self._short_circuit(tests, names, is_and, are_bools=True))
 
     def visit_BoolOp(self, node: ast.BoolOp, names: Names) -> KernelValue:
         operands = [partial(self.evaluate, value) for value in node.values]
-        return _short_circuit(operands, names, isinstance(node.op, ast.And), are_bools=False)
+        return self._short_circuit(operands, names, isinstance(node.op, ast.And), are_bools=False)
 
     def visit_IfExp(self, node: ast.IfExp, names: Names) -> KernelValue:
         then, otherwise = partial(self.evaluate, node.body), partial(self.evaluate, node.orelse)
-        return _choose(self.condition(node.test, names), then, otherwise, names, site=self.func)
+        return self._choose(
+            self.condition(node.test, names), then, otherwise, names, site=self.func
+        )
+
+    def _short_circuit(
+        self, operands: Sequence[Operand], names: Names, is_and: bool, are_bools: bool
+    ) -> KernelValue:
+        """`and` or `or`. If the operands `are_bools`, a skipped one has no say in the type."""
+        first = operands[0](names)
+        if len(operands) == 1:
+            return first
+
+        def go_on(names: Names) -> KernelValue:
+            return self._short_circuit(operands[1:], names, is_and, are_bools)
+
+        def stop(names: Names) -> KernelValue:
+            return first
+
+        truth = operators.truth(first)
+        then, otherwise = (go_on, stop) if is_and else (stop, go_on)
+        if are_bools and is_counted(truth):
+            chosen = then(names) if to_python(truth) else otherwise(names)
+            return literals.counted(to_python(chosen)) if is_static(chosen) else chosen
+        return self._choose(truth, then, otherwise, names, site=None)
+
+    def _choose(
+        self,
+        truth: KernelValue,
+        then: Operand,
+        otherwise: Operand,
+        names: Names,
+        site: Hashable | None,
+    ) -> KernelValue:
+        """`then if truth else otherwise`. `site` is as for `counted_branch`."""
+        if not is_counted(truth):
+            condition = rules.truth(truth)
+            with nullcontext() if isinstance(condition, Const) else self.sealing(_MAY_BE_SKIPPED):
+                return choose(condition, partial(then, names), partial(otherwise, names))
+
+        def arm(operand: Operand, names: Names) -> Flow:
+            return leave(Exit.NEXT, {RESULT: operand(names)})
+
+        arms = partial(arm, then), partial(arm, otherwise)
+        with self.sealing(_MAY_BE_SKIPPED):
+            flow, _ = counted_branch(bool(to_python(truth)), *arms, names, (RESULT,), site)
+        return flow[Exit.NEXT].names[RESULT]
 
     # Tuples and comprehensions
 
@@ -187,15 +277,16 @@ class Expressions:
                 values += counters.unroll(self.consumed(node.value, names))
             else:
                 values.append(self.evaluate(node, names))
-        return tuple(values)
+        return tuple(map(self.fresh, values) if self.pending else values)
 
-    def visit_Tuple(self, node: ast.Tuple | ast.List, names: Names) -> KernelValue:
+    def visit_Tuple(self, node: ast.Tuple, names: Names) -> KernelValue:
         return static.bounded(self._spread(node.elts, names))
 
-    visit_List = visit_Tuple
+    def visit_List(self, node: ast.List, names: Names) -> KernelValue:
+        return List.of(static.bounded(self._spread(node.elts, names)))
 
     def visit_ListComp(self, node: ast.ListComp, names: Names) -> KernelValue:
-        return comprehensions.items(self, node, names)
+        return List.of(comprehensions.items(self, node, names))
 
     def visit_GeneratorExp(self, node: ast.GeneratorExp, names: Names) -> KernelValue:
         items = partial(comprehensions.items, self, node, names)
@@ -206,6 +297,50 @@ class Expressions:
         if isinstance(node, ast.GeneratorExp):
             return comprehensions.items(self, node, names)
         return self.evaluate(node, names)
+
+    def iterable(self, node: ast.expr, names: Names) -> KernelValue:
+        """What a loop goes through. `zip` and its like then take each item only in its turn."""
+        calls = [node]
+        for call in calls:
+            if isinstance(call, ast.Call):
+                vars(call)[_IS_ITERATED] = True
+                calls += call.args
+        return self.evaluate(node, names)
+
+    # Nested functions
+
+    def visit_Lambda(self, node: ast.Lambda, names: Names) -> KernelValue:
+        return self.closure(syntax.as_definition(node), names)
+
+    def closure(self, node: ast.FunctionDef, names: Names) -> Closure:
+        if node.args.kwarg:
+            raise CompileError("`**` is not supported in a kernel", "name each parameter")
+        parameters = syntax.signature_of(node).parameters.items()
+        defaults = {
+            name: self.evaluate(x.default, names)
+            for name, x in parameters
+            if x.default is not x.empty
+        }
+        hints = {x.arg: x.annotation for x in ast.walk(node.args) if isinstance(x, ast.arg)}
+        hints["return"] = getattr(node, "returns", None)
+        annotations = {name: self.annotation(hint, names) for name, hint in hints.items() if hint}
+        scope: object = self
+        for comprehension, _ in self.enclosing:
+            if syntax.own_names(comprehension) & {*syntax.free_names(node)}:
+                scope = comprehension
+        self.has_closures = True
+        return Closure(node, self.func, self, scope, defaults, annotations)
+
+    def annotation(self, node: ast.expr, names: Names) -> Annotation:
+        """The dtype that an annotation inside a function names, if it names one."""
+        found = self.evaluate(node, names) if isinstance(node, ast.Name | ast.Attribute) else None
+        return found if isinstance(found, DType) else None
+
+    def closed(self, x: KernelValue, names: Names, final: bool = False) -> KernelValue:
+        """`x`, with this frame's closures holding the variables that they read, as they are now."""
+        inner = [*(outer for _, outer in self.enclosing), names]
+        scopes = dict(zip([self, *(node for node, _ in self.enclosing)], inner, strict=True))
+        return closures.closed(x, self, scopes, final)
 
     # Text
 
@@ -244,7 +379,16 @@ class Expressions:
             if keyword.arg is None:
                 raise CompileError("`**` is not supported in a call", "name each argument")
             kwargs[keyword.arg] = self.evaluate(keyword.value, names)
-        return calls.call(callee, args, kwargs, self.inline)
+        if self.pending:
+            callee, args = self.fresh(callee), tuple(map(self.fresh, args))
+            kwargs = {name: self.fresh(x) for name, x in kwargs.items()}
+        if self.has_closures:
+            callee, args = self.closed(callee, names), tuple(self.closed(x, names) for x in args)
+            kwargs = {name: self.closed(x, names) for name, x in kwargs.items()}
+        result = calls.call(callee, args, kwargs, self)
+        if type(result) is Lockstep and _IS_ITERATED not in vars(node):
+            return result.kept()
+        return closures.opened(result, self) if self.has_closures else result
 
 
 _VISITORS: dict[type, Callable[..., KernelValue]] = {
@@ -252,40 +396,3 @@ _VISITORS: dict[type, Callable[..., KernelValue]] = {
     for name, method in vars(Expressions).items()
     if name.startswith("visit_")
 }
-
-
-def _short_circuit(
-    operands: Sequence[Operand], names: Names, is_and: bool, are_bools: bool
-) -> KernelValue:
-    """`and` or `or`. If the operands `are_bools`, one that is skipped has no say in the type."""
-    first = operands[0](names)
-    if len(operands) == 1:
-        return first
-
-    def go_on(names: Names) -> KernelValue:
-        return _short_circuit(operands[1:], names, is_and, are_bools)
-
-    def stop(names: Names) -> KernelValue:
-        return first
-
-    truth = operators.truth(first)
-    then, otherwise = (go_on, stop) if is_and else (stop, go_on)
-    if are_bools and is_counted(truth):
-        chosen = then(names) if to_python(truth) else otherwise(names)
-        return literals.counted(to_python(chosen)) if is_static(chosen) else chosen
-    return _choose(truth, then, otherwise, names, site=None)
-
-
-def _choose(
-    truth: KernelValue, then: Operand, otherwise: Operand, names: Names, site: Hashable | None
-) -> KernelValue:
-    """`then if truth else otherwise`. `site` is as for `counted_branch`."""
-    if not is_counted(truth):
-        return choose(rules.truth(truth), partial(then, names), partial(otherwise, names))
-
-    def arm(operand: Operand, names: Names) -> Flow:
-        return leave(Exit.NEXT, {RESULT: operand(names)})
-
-    arms = partial(arm, then), partial(arm, otherwise)
-    flow, _ = counted_branch(bool(to_python(truth)), *arms, names, (RESULT,), site)
-    return flow[Exit.NEXT].names[RESULT]

@@ -16,11 +16,18 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import starmap
 from typing import TypeVar
 
+from lanewise._compiler.frontend.cells import (
+    ArrayOrTuple,
+    Cell,
+    List,
+    ListOrTuple,
+    Meeting,
+    Mutable,
+)
 from lanewise._compiler.frontend.fingerprints import ATOMS, fingerprint
 from lanewise._compiler.frontend.values import (
     Composite,
     KernelValue,
-    Loaded,
     Planned,
     PythonNumber,
     Values,
@@ -64,35 +71,45 @@ def rebuilt(like: KernelValue, new_parts: Iterable[KernelValue]) -> KernelValue:
         return like
     if isinstance(like, Composite):
         return like.rebuilt(items)
-    return Loaded(items) if type(like) is Loaded else refilled(old, items)
+    return like.changed(items) if isinstance(like, List) else refilled(old, items)
 
 
 def zip_parts(a: KernelValue, b: KernelValue) -> Iterator[tuple[KernelValue, KernelValue]] | None:
     """The parts of two values in pairs, or None unless both have parts that correspond."""
     if isinstance(a, tuple):
+        if isinstance(b, Composite) and b.is_sequence():
+            b = b.parts()
         return zip(a, b, strict=True) if isinstance(b, tuple) and len(a) == len(b) else None
-    if isinstance(a, Composite) and type(b) is type(a) and a.matches(b):
+    if not isinstance(a, Composite):
+        return None
+    if type(b) is type(a) and a.matches(b):
         return zip_parts(a.parts(), b.parts())
-    return None
+    return zip_parts(a.parts(), b) if isinstance(b, tuple) and a.is_sequence() else None
 
 
 def same_class(a: KernelValue, b: KernelValue) -> bool:
     """Whether two values whose parts correspond also have the same fields and attributes."""
     if type(a) is not type(b):
         return False
-    if not isinstance(a, tuple) or not hasattr(a, "__dict__"):
+    if not isinstance(a, tuple) or not hasattr(a, "__dict__") or isinstance(a, List):
         return True
     return vars(a) is vars(b) or fingerprint(vars(a)) == fingerprint(vars(b))
 
 
-def common_form(a: KernelValue, b: KernelValue) -> KernelValue:
+def common_form(a: KernelValue, b: KernelValue, meeting: Meeting | None) -> KernelValue:
     """A value to rebuild in place of either of two whose parts correspond.
 
     It promises only what both do. A `Point` and a plain pair give a plain pair, with no fields.
+    With no `meeting`, it is only to describe types, and its cell means nothing.
     """
-    if same_class(a, b) or type(a) is Loaded:
-        return a
-    return b if type(b) is Loaded else tuple(parts(a) or ())
+    if isinstance(a, Mutable) and type(b) is type(a):
+        return a.met(b, meeting) if meeting else a.covering(b)
+    if isinstance(a, Mutable) or isinstance(b, Mutable):
+        cells = [x.cell if isinstance(x, Mutable) else None for x in (a, b)]
+        has_array = any(isinstance(x, Composite | ArrayOrTuple) for x in (a, b))
+        mixed = ArrayOrTuple if has_array else ListOrTuple
+        return mixed.of(parts(a) or (), meeting and meeting.cell(*cells))
+    return a if same_class(a, b) else tuple(parts(a) or ())
 
 
 def leaves(x: KernelValue) -> Sequence[KernelValue]:
@@ -103,6 +120,30 @@ def leaves(x: KernelValue) -> Sequence[KernelValue]:
     if USUAL_LEAVES.issuperset(map(type, items)):
         return items
     return [leaf for item in items for leaf in leaves(item)]
+
+
+def mutables(x: KernelValue) -> Iterator[Mutable]:
+    """The lists and small arrays in `x`, at any depth."""
+    if isinstance(x, Mutable):
+        yield x
+    items = parts(x)
+    if items and not USUAL_LEAVES.issuperset(map(type, items)):
+        for item in items:
+            yield from mutables(item)
+
+
+def has_mutables(x: KernelValue) -> bool:
+    return isinstance(x, _HAVE_PARTS) and next(mutables(x), None) is not None
+
+
+def copied(x: KernelValue) -> KernelValue:
+    """`x`, with each list and small array in it an alias of nothing."""
+    if isinstance(x, Mutable):
+        x = x.in_cell(Cell(x.cell.row_major))
+    items = parts(x)
+    if not items or USUAL_LEAVES.issuperset(map(type, items)):
+        return x
+    return rebuilt(x, map(copied, items))
 
 
 def leaf_types(x: KernelValue) -> set[type]:

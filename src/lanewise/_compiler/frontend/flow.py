@@ -20,6 +20,7 @@ from typing import NamedTuple
 
 from lanewise._compiler.frontend import ir_values, meetings
 from lanewise._compiler.frontend.captures import MISSING
+from lanewise._compiler.frontend.cells import Meeting
 from lanewise._compiler.frontend.context import current
 from lanewise._compiler.frontend.values import KernelValue, Names, Number, NumberType, Unusable
 from lanewise._compiler.ir import FALSE, TRUE, Const, Region, Undef, Value
@@ -105,10 +106,10 @@ class _Arms:
 
     def merge(self, then: Path, otherwise: Path) -> Path:
         """The path out of the `if`, for an exit that both arms have."""
-        absent, names = unset(), then.names | otherwise.names
+        absent, names, meeting = unset(), then.names | otherwise.names, Meeting()
         for name in _differing(then.names, otherwise.names):
             other = otherwise.names.get(name, absent)
-            names[name] = meetings.meet(then.names[name], other, self.combine)
+            names[name] = meetings.meet(then.names[name], other, self.combine, meeting)
         if len(names) > len(then.names):
             for name in otherwise.names.keys() - then.names.keys():
                 names[name] = absent
@@ -170,6 +171,14 @@ def choose(
     if isinstance(result, Unusable):
         raise replace(result, origin=None).error("this expression")
     return result
+
+
+def only_if(condition: Value, make: Callable[[], KernelValue]) -> KernelValue:
+    """What `make` gives, lowered for the threads where `condition` holds. Only they may use it."""
+    flow = branch(
+        condition, lambda: leave(Exit.NEXT, {RESULT: make()}), lambda: leave(Exit.BREAK, {}), {}
+    )
+    return flow[Exit.NEXT].names[RESULT]
 
 
 def sequence(flow: Flow, steps: Iterable[Step]) -> Flow:

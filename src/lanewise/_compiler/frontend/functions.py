@@ -11,7 +11,7 @@ from typing import Any, Generic, ParamSpec, TypeVar
 
 from lanewise._compiler.frontend import context
 from lanewise._compiler.frontend.annotations import Annotation, interpret
-from lanewise._compiler.frontend.source import Source
+from lanewise._compiler.frontend.source import LIBRARY, Source
 from lanewise._compiler.frontend.values import KernelValue, Names
 from lanewise._core.errors import CompileError
 from lanewise._core.lazy import lazy
@@ -60,6 +60,7 @@ class KernelCallable(Generic[P, R]):
     __name__: str
     __qualname__: str
     __wrapped__: Callable[P, R]
+    _is_elementwise = False  # it takes numbers, and is applied to each element of arrays
 
     def __init__(self, function: Callable[P, R]) -> None:
         functools.update_wrapper(self, function)
@@ -76,6 +77,13 @@ class KernelCallable(Generic[P, R]):
         needed = [p for p in parameters if p.default is p.empty and p.kind != p.VAR_POSITIONAL]
         usable = all(p.name in names for p in needed)
         return names, range(len(needed), len(names) + 1 if usable else 0)
+
+    @lazy
+    def _by_value(self) -> frozenset[str]:
+        """The library's parameters that take numbers in any form, and so an array's elements."""
+        function = self.__wrapped__
+        hints = function.__annotations__.items() if function.__module__.startswith(LIBRARY) else ()
+        return frozenset(name for name, hint in hints if str(hint).startswith(("Alike", "Numbers")))
 
     def _check_call(self, args: Sequence[KernelValue], kwargs: Names) -> None:
         """Refuse a call whose arguments do not fit the parameters."""
@@ -113,6 +121,12 @@ class Inlined(KernelCallable[P, R]):
     @lazy
     def _signature(self) -> inspect.Signature:
         return self._func.signature
+
+    @lazy
+    def _is_method(self) -> bool:
+        """Whether it was defined in the body of a class."""
+        *outer, _ = self.__qualname__.split(".")
+        return bool(outer) and outer[-1] != "<locals>"
 
     def __repr__(self) -> str:
         return f"<lanewise.func {self.__qualname__}>"
@@ -162,3 +176,10 @@ class _HostAndKernel(Intrinsic[P, R]):
 def host_and_kernel(function: Callable[P, R]) -> Callable[P, R]:
     """An intrinsic that ordinary Python may call too."""
     return _HostAndKernel(function)
+
+
+def take_arrays(*functions: object) -> None:
+    """Have these functions of numbers take arrays too, element by element."""
+    for function in functions:
+        assert isinstance(function, KernelCallable)
+        function._is_elementwise = True

@@ -8,8 +8,10 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Iterable
 
+from lanewise._compiler.frontend import syntax
+from lanewise._compiler.frontend.closures import Closure
 from lanewise._compiler.frontend.context import current
-from lanewise._compiler.frontend.flattening import same
+from lanewise._compiler.frontend.flattening import has_mutables, same
 from lanewise._compiler.frontend.values import KernelValue, Names, Unusable, Values
 from lanewise._compiler.ir import Region
 from lanewise._core.errors import CompileError
@@ -21,6 +23,7 @@ class Generated(tuple[KernelValue, ...]):
     """The items of a generator, and what must still hold where they are used."""
 
     read: Names  # the variables that it reads, as they were
+    sources: Values = ()  # the lists and arrays that an iterator goes through
     reads_memory: bool
     writes_before: int  # in the kernel so far
     loop_depth: int
@@ -30,30 +33,45 @@ def generate(
     node: ast.GeneratorExp, names: Names, items: Callable[[], Iterable[KernelValue]]
 ) -> Generated:
     """Evaluate the `items` of a generator that is not used up on the spot."""
-    context = current()
-    builder = context.builder
+    builder = current().builder
     length, writes = len(builder.region.ops), builder.writes
     generated = Generated(items())
     if builder.writes != writes:
         raise CompileError("a generator that has effects must be used up where it stands", _FIX)
     # Python evaluates the first iterable at once, and looks up all other names when it runs.
+    # It also reads the items of that iterable only then.
     early = set(map(id, ast.walk(node.generators[0].iter)))
-    mentions = [x for x in ast.walk(node) if isinstance(x, ast.Name) and id(x) not in early]
+    mentions = [
+        x
+        for x in ast.walk(node)
+        if isinstance(x, ast.Name) and (id(x) not in early or has_mutables(names.get(x.id)))
+    ]
     own = {x.id for x in mentions if isinstance(x.ctx, ast.Store)}
-    generated.read = {x.id: names[x.id] for x in mentions if x.id in names and x.id not in own}
-    emitted = Region(ops=builder.region.ops[length:])
-    generated.reads_memory = any(access.rule.reads for access in emitted.accesses())
-    generated.writes_before, generated.loop_depth = writes, context.loop_depth
-    return generated
+    read = [x.id for x in mentions if x.id in names and x.id not in own]
+    for name in read:  # a nested function reads its own variables only when it is called
+        if isinstance(function := names[name], Closure):
+            read += (names.keys() & syntax.free_names(function.definition)).difference(read)
+    generated.read = {name: names[name] for name in read}
+    return _stamped(generated, length)
 
 
-def iterator(items: Iterable[KernelValue]) -> Values:
+def iterator(items: Callable[[], Iterable[KernelValue]], sources: Values = ()) -> Values:
     """The result of `zip` or `enumerate`, whose items are settled but can be taken only once."""
-    if current().in_library:
-        return tuple(items)
-    generated = Generated(items)
-    generated.read, generated.reads_memory = {}, False
-    generated.loop_depth = current().loop_depth
+    context = current()
+    if context.in_library:
+        return tuple(items())
+    length = len(context.builder.region.ops)
+    generated = Generated(items())
+    generated.read, generated.sources = {}, sources
+    return _stamped(generated, length)
+
+
+def _stamped(generated: Generated, length: int) -> Generated:
+    """Note when a generator was evaluated. The present region had `length` operations before."""
+    context = current()
+    emitted = Region(ops=context.builder.region.ops[length:])
+    generated.reads_memory = any(access.rule.reads for access in emitted.accesses())
+    generated.writes_before, generated.loop_depth = context.builder.writes, context.loop_depth
     return generated
 
 

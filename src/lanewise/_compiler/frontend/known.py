@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from lanewise._compiler.frontend.cells import List
 from lanewise._compiler.frontend.fingerprints import ATOMS
 from lanewise._compiler.frontend.flattening import leaf_types, leaves, map_leaves, rebuilt
 from lanewise._compiler.frontend.values import (
@@ -84,7 +85,7 @@ def describe(x: object) -> str:
     if isinstance(x, Composite):
         return x.describe()
     if isinstance(x, tuple):
-        return f"a tuple of {len(x)}"
+        return f"a {'list' if type(x) is List else 'tuple'} of {len(x)}"
     if isinstance(x, int) and x.bit_length() > 128:  # Python refuses to print a very long one
         return f"an integer of {x.bit_length()} bits"
     text = repr(x)

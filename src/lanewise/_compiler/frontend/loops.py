@@ -13,10 +13,12 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from lanewise._compiler.frontend import ir_values, plans, syntax
+from lanewise._compiler.frontend.carrying import BeginAgain, Carrying, placed_like
 from lanewise._compiler.frontend.context import current
-from lanewise._compiler.frontend.flattening import leaves, map_leaves
+from lanewise._compiler.frontend.flattening import has_mutables, leaves, map_leaves
 from lanewise._compiler.frontend.flow import (
     Exit,
     Flow,
@@ -45,17 +47,21 @@ class _Body:
     """A loop's body, lowered under one set of plans."""
 
     def __init__(
-        self, names: Names, planned: Names, counter: DType | None, iteration: Iteration
+        self, carrying: Carrying, planned: Names, counter: DType | None, iteration: Iteration
     ) -> None:
         self.since = next_serial()
         self.plans = planned
-        self.entered = {name: map_leaves(_enter, plan) for name, plan in planned.items()}
+        names = carrying.names
+        self.entered = {
+            name: placed_like(map_leaves(_enter, plan), names[name])
+            for name, plan in planned.items()
+        }
         self.region = Region([Value(counter)] if counter else [])
         with current().builder.inside(self.region):
             flow = iteration(names | self.entered, self.region.params[0] if counter else None)
             self.flow = redirect(flow, Exit.CONTINUE, Exit.NEXT)
             self.repeating = self.flow.get(Exit.NEXT)
-            self.ended = self.repeating.names if self.repeating else self.entered
+            self.ended = carrying.ended(self.repeating.names) if self.repeating else self.entered
             self.revised = plans.revise(planned, self.entered, self.ended)
 
 
@@ -107,28 +113,30 @@ class _Loop:
         return carried_out(inner, self.before, self.body.since, result)
 
 
+def _settled(node: ast.stmt, carrying: Carrying, lower: Callable[[Names], _Body]) -> _Body:
+    while True:
+        with suppress(BeginAgain):
+            return settle(node, carrying.names, carrying.changing, lower, hides_values=True)
+
+
 def lower_loop(node: ast.stmt, names: Names, bounds: Sequence[Value], iteration: Iteration) -> Flow:
     """A loop over `range(*bounds)`, or with no bounds one that ends only by an exit."""
     context, assigned = current(), syntax.assigned_names(node)
     counter = bounds[0].dtype if bounds else None
-    changing = [name for name in names if name in assigned]
+    carrying = Carrying(node, names)
     context.growth.check_loop_depth(context.loop_depth + 1)
     context.loop_depth += 1
     try:
-        body = settle(
-            node,
-            names,
-            changing,
-            lambda planned: _Body(names, planned, counter, iteration),
-            hides_values=True,
+        body = _settled(
+            node, carrying, lambda planned: _Body(carrying, planned, counter, iteration)
         )
     finally:
         context.loop_depth -= 1
 
-    loop, repeating = _Loop(body, names), body.repeating
+    loop, repeating = _Loop(body, carrying.names), body.repeating
     proceed = repeating.taken if repeating else FALSE
     body.region.yields.append(proceed)
-    exhausted = names | {name: loop.carry_variable(name) for name in changing}
+    exhausted = names | {name: loop.carry_variable(name) for name in carrying.changing}
     flow: Flow = {
         way: Path(loop.carry(FALSE, path.taken), loop.export(path.names))
         for way, path in body.flow.items()
@@ -140,6 +148,8 @@ def lower_loop(node: ast.stmt, names: Names, bounds: Sequence[Value], iteration:
         fresh = [name for name in assigned if isinstance(exhausted.get(name, unset()), Unusable)]
         if runs and repeating:
             last = repeating.names
+            if any(has_mutables(last.get(name)) for name in fresh):  # which may have aliases
+                fresh += [name for name in carrying.changing if has_mutables(last[name])]
             exhausted |= loop.export({name: last[name] for name in fresh if name in last})
         else:
             exhausted |= {name: unset() for name in fresh if name not in exhausted}

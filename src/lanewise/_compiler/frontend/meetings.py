@@ -8,6 +8,7 @@ from lanewise import _dtypes as dtypes
 from lanewise._compiler.frontend import escapes, python_floats, python_integers
 from lanewise._compiler.frontend import python_numbers as python
 from lanewise._compiler.frontend import typing_rules as rules
+from lanewise._compiler.frontend.cells import Meeting
 from lanewise._compiler.frontend.context import current
 from lanewise._compiler.frontend.flattening import common_form, rebuilt, same, zip_parts
 from lanewise._compiler.frontend.known import describe, is_static
@@ -30,32 +31,43 @@ from lanewise._dtypes import DType, f32, f64, u64
 Combine = Callable[[Number, Number, NumberType], KernelValue]
 
 
-def meet(a: KernelValue, b: KernelValue, combine: Combine) -> KernelValue:
-    """A variable that is `a` on one path and `b` on another. It is `Unusable` if they clash."""
+def meet(
+    a: KernelValue, b: KernelValue, combine: Combine, meeting: Meeting | None = None
+) -> KernelValue:
+    """A variable that is `a` on one path and `b` on another. It is `Unusable` if they clash.
+
+    `meeting` is as for `common_form`.
+    """
     if a is b:
         return a
     if (pairs := zip_parts(a, b)) is not None:
-        return joined(a, b, [meet(x, y, combine) for x, y in pairs])
+        return joined(a, b, [meet(x, y, combine, meeting) for x, y in pairs], meeting)
     if same(a, b):
         return a
     for side in (a, b):
         if isinstance(side, Unusable):
             return side
-    reason, fix = "", "only numbers, and tuples of them, can depend on a run-time condition"
+    reason, fix = "", "give it one kind of value on every path: arrays of one shape, for example"
     if is_number(a) and is_number(b):
         try:
             return combine(a, b, _meeting_type(a, b))
         except CompileError as error:
             reason, fix = f": {error._cause}", error._fix or fix
+    elif meeting:
+        alike = current().frame.unified(a, b, meeting.born)
+        if zip_parts(*alike) is not None:
+            return meet(*alike, combine, meeting)
     problem = f"is {describe(a)} on one path and {describe(b)} on another{reason}"
     return Unusable(problem, fix, current().builder.span)
 
 
-def joined(a: KernelValue, b: KernelValue, met: Iterable[KernelValue]) -> KernelValue:
+def joined(
+    a: KernelValue, b: KernelValue, met: Iterable[KernelValue], meeting: Meeting | None = None
+) -> KernelValue:
     """What stands for `a` and `b`, given their parts once `met`. One clash spoils the whole."""
     items = tuple(met)
     clash = next((item for item in items if isinstance(item, Unusable)), None)
-    return clash or rebuilt(common_form(a, b), items)
+    return clash or rebuilt(common_form(a, b, meeting), items)
 
 
 def _meeting_type(a: Number, b: Number) -> NumberType:
@@ -71,7 +83,7 @@ def _meeting_type(a: Number, b: Number) -> NumberType:
             )
     fixed, other = (a, b) if rules.is_fixed(a) else (b, a)
     dtype = _fixed_type(fixed.dtype, other) if rules.is_fixed(fixed) else None
-    return dtype or _python_type(python.type_of(a), python.type_of(b))
+    return dtype or python_type(python.type_of(a), python.type_of(b))
 
 
 def _may_become_float(x: Number) -> bool:
@@ -98,7 +110,7 @@ def _fixed_type(fixed: DType, x: Number) -> DType | None:
     return rules.beside(fixed, python.placeholder(kind._replace(open=Open.NO)))
 
 
-def _python_type(a: PythonType, b: PythonType) -> PythonType:
+def python_type(a: PythonType, b: PythonType) -> PythonType:
     if a.storage.is_float or b.storage.is_float:
         kind = python_floats.either(python.float_type(a), python.float_type(b))
     else:

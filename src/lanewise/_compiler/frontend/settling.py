@@ -57,6 +57,8 @@ def _plans_that_stand(precedent: Precedent, most: Change, starts: Names) -> Name
 
     standing = {}
     for name, start in starts.items():
+        if name not in precedent.plans:
+            continue
         plan = precedent.plans[name]
         starts_alike = change(precedent.inputs[name], start) is Change.NONE
         if starts_alike and (most < Change.TYPE or _has_fixed_types(plan)):
@@ -75,7 +77,7 @@ class _Search(Generic[A]):
     def attempt(self, planned: Names) -> A:
         # A variable that turns out never to change may be a literal again, which narrows types.
         narrows = any(
-            plans.count_numbers(planned[name]) < plans.count_numbers(plan)
+            plans.count_numbers(planned.get(name, plan)) < plans.count_numbers(plan)
             for name, plan in self.plans.items()
         )
         self.plans = planned
@@ -135,8 +137,8 @@ def settle(
     """
     precedents = current().precedents
     site = precedents.reach(loop)
-    inputs = {name: names[name] for name in syntax.mentioned_names(loop) if name in names}
     starts = {name: names[name] for name in changing}
+    inputs = {name: names[name] for name in syntax.mentioned_names(loop) if name in names} | starts
     guesses = {name: plans.first_guess(start) for name, start in starts.items()}
 
     found = precedents.find(site, inputs)

@@ -17,20 +17,31 @@ from lanewise._core.errors import CompileError, Span
 from lanewise._core.lazy import lazy
 
 # The modules that make up the language. Errors skip their frames, and their globals never change.
-_LIBRARY = tuple(
+LIBRARY = tuple(
     f"lanewise.{name}"
-    for name in ("_builtins", "_language", "atomic", "block", "math", "random", "subgroup")
+    for name in (
+        "_builtins",
+        "_language",
+        "_numpy",
+        "atomic",
+        "block",
+        "math",
+        "random",
+        "subgroup",
+    )
 )
 
 
 def assigned_names(node: ast.AST) -> Collection[str]:
-    """The variables that `node` assigns, in order. Those of a comprehension are its own."""
+    """The variables that `node` assigns, in order. An inner scope has its own."""
     found: dict[str, None] = {}
-    pending = [node]
+    top, pending = node, [node]
     while pending:
         node = pending.pop()
         if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
             found[node.id] = None
+        elif isinstance(node, ast.FunctionDef) and node is not top:
+            found[node.name] = None
         elif not isinstance(node, ast.expr) or isinstance(getattr(node, "ctx", None), ast.Store):
             pending += ast.iter_child_nodes(node)
     return found
@@ -42,7 +53,7 @@ class Source:
     def __init__(self, function: FunctionType) -> None:
         self._code = code = function.__code__
         self._places: dict[ast.AST, tuple[object, ...]] = {}
-        self.in_library = str(function.__module__).startswith(_LIBRARY)
+        self.in_library = str(function.__module__).startswith(LIBRARY)
         self._globals = function.__globals__
         if self.in_library:
             self._texts = [Text(linecache.getlines(code.co_filename, self._globals), True)]

@@ -7,33 +7,51 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
-from lanewise._compiler.frontend import assignments, counters, generators, operators, static, syntax
+from lanewise._compiler.frontend import (
+    assignments,
+    calls,
+    counters,
+    generators,
+    indexing,
+    iteration,
+    literals,
+    mutation,
+    operators,
+    static,
+    syntax,
+)
 from lanewise._compiler.frontend import typing_rules as rules
+from lanewise._compiler.frontend.carrying import changed_names
+from lanewise._compiler.frontend.cells import List, Mutable
+from lanewise._compiler.frontend.closures import Closure
 from lanewise._compiler.frontend.context import Context, current
 from lanewise._compiler.frontend.expressions import Expressions, refuse
 from lanewise._compiler.frontend.flow import RESULT, Exit, Flow, branch, leave, redirect, sequence
-from lanewise._compiler.frontend.functions import Func, Intrinsic
+from lanewise._compiler.frontend.functions import Func, Intrinsic, func
 from lanewise._compiler.frontend.generators import Generated
 from lanewise._compiler.frontend.growth import too_deep
 from lanewise._compiler.frontend.known import is_counted, to_python
 from lanewise._compiler.frontend.loops import certainly_runs, lower_loop
+from lanewise._compiler.frontend.mutation import Log
+from lanewise._compiler.frontend.operators import OPERATORS
 from lanewise._compiler.frontend.rehearsals import as_if_met, counted_branch
-from lanewise._compiler.frontend.unrolling import unrolled_loop
+from lanewise._compiler.frontend.unrolling import Items, Iteration, unrolled_loop
 from lanewise._compiler.frontend.values import KernelValue, Names, Range, Unusable
+from lanewise._compiler.frontend.views import View
 from lanewise._compiler.ir import Region, Value, ops
+from lanewise._compiler.ir.nodes import next_serial
 from lanewise._core.errors import CompileError, Span
-from lanewise._dtypes import DType
 
 
 def lower_kernel(context: Context, kernel: Func, arguments: Mapping[str, KernelValue]) -> Region:
     """The body of `kernel`, given a front-end value for each parameter."""
     try:
-        context.run(lambda: _Frame(kernel, None, ()).run(dict(arguments)))
+        context.run(lambda: _Frame(kernel, None, ()).run(kernel.source.tree, dict(arguments)))
     except RecursionError:
         raise too_deep(kernel.source.span(kernel.source.tree, None)) from None
     except CompileError as error:
         raise error.with_traceback(None) from error.__cause__  # which has dozens of our frames
-    return context.builder.region
+    return Region(ops=context.start.region.ops + context.builder.region.ops)
 
 
 class _Frame(Expressions):
@@ -43,28 +61,47 @@ class _Frame(Expressions):
     and every thread goes on to the next statement.
     """
 
-    def __init__(self, func: Func, caller: Span | None, inlined: tuple[Func, ...]) -> None:
+    def __init__(self, func: Func, caller: Span | None, inlined: tuple[object, ...]) -> None:
         super().__init__(func, caller)
         self.inlined = inlined  # the functions on the way here from the kernel, this one included
         # What it would return, but for an unrolled loop's counter.
         self.unreached: list[KernelValue] = []
+        self.lent: Names = {}
 
-    def run(self, arguments: Names) -> KernelValue:
+    def run(self, definition: ast.FunctionDef, arguments: Names) -> KernelValue:
         """Lower the function's body, and give its result."""
-        flow = self.block(self.func.source.tree.body, arguments)
-        if Exit.NEXT in flow:
-            flow[Exit.NEXT] = flow[Exit.NEXT]._replace(names={RESULT: None})
-        returned = redirect(flow, Exit.NEXT, Exit.RETURN).get(Exit.RETURN)
+        context, since = current(), next_serial()
+        caller, context.frame = context.frame, self
+        self.lent = mutation.lend(arguments)
+        try:
+            flow = self.block(definition.body, arguments | self.lent)
+            if Exit.NEXT in flow:
+                ended = flow[Exit.NEXT]
+                flow[Exit.NEXT] = ended._replace(names=self._returning(None, ended.names))
+            returned = redirect(flow, Exit.NEXT, Exit.RETURN).get(Exit.RETURN)
+        finally:
+            context.frame = caller
         result = returned.names[RESULT] if returned else None
         if isinstance(result, Unusable):
-            raise result.error(f"the result of `{self.func.name}`")
+            raise result.error(f"the result of `{definition.name}`")
+        if returned and self.written and isinstance(caller, Log):
+            caller.take_back(self, since, self.lent, returned.names)
         for other in self.unreached:
             result = as_if_met(result, other)
         return result
 
-    def inline(self, func: Func, arguments: Names) -> KernelValue:
-        self.growth.count_call(func, self.inlined)
-        return _Frame(func, self.builder.span, (*self.inlined, func)).run(arguments)
+    def _returning(self, result: KernelValue, names: Names) -> Names:
+        """What leaves the function: its result, and what has become of all that it was lent."""
+        leaving = {RESULT: result, **{name: names[name] for name in self.lent}}
+        if self.has_closures:
+            return {name: self.closed(x, names, final=True) for name, x in leaving.items()}
+        return leaving
+
+    def inline(self, func: Func, arguments: Names, closure: Closure | None = None) -> KernelValue:
+        definition = closure.definition if closure else func.source.tree
+        self.growth.count_call(definition, self.inlined)
+        frame = _Frame(func, self.builder.span, (*self.inlined, definition))
+        return frame.run(definition, arguments)
 
     def block(self, body: Sequence[ast.stmt], names: Names) -> Flow:
         """Lower `body`. `names` is left as it was."""
@@ -86,6 +123,8 @@ class _Frame(Expressions):
 
     def _statement(self, node: ast.stmt, names: Names) -> Flow | None:
         self.growth.count_statement()
+        if self.pending:
+            self.begin_statement()
         builder = self.builder
         outer = builder.span
         builder.span = span = self.func.source.span(node, self.caller)
@@ -111,27 +150,53 @@ class _Frame(Expressions):
         evaluate = self.consumed if unpacks else self.evaluate
         value = self._updated(node, names, partial(evaluate, node.value, names))
         for target in node.targets:
-            assignments.bind(target, value, names, self.evaluate)
+            assignments.bind(target, value, names, self)
 
     def visit_AnnAssign(self, node: ast.AnnAssign, names: Names) -> None:
         if node.value is None:
             return
         value = self.evaluate(node.value, names)
-        if isinstance(node.annotation, ast.Name | ast.Attribute):
-            dtype = self.evaluate(node.annotation, names)
-            value = rules.assign(value, dtype) if isinstance(dtype, DType) else value
-        assignments.bind(node.target, value, names, self.evaluate)
+        value = calls.annotated("", value, self.annotation(node.annotation, names))
+        assignments.bind(node.target, value, names, self)
 
     def visit_AugAssign(self, node: ast.AugAssign, names: Names) -> None:
-        def combined(old: KernelValue) -> KernelValue:
-            return self.binary(node.op, old, self.evaluate(node.value, names))
-
-        if isinstance(node.target, ast.Name):
-            new = self._updated(node, names, lambda: combined(self.evaluate(node.target, names)))
-            names[node.target.id] = new
+        op, target = OPERATORS[type(node.op)], node.target
+        if not isinstance(target, ast.Name):
+            self._update_item(*assignments.element(target, names, self), node, names)
+        elif indexing.is_updated_in_place(names.get(target.id)):
+            other = self.evaluate(node.value, names)
+            indexing.update(self.evaluate(target, names), op, other)
         else:
-            container, index = assignments.element(node.target, names, self.evaluate)
-            assignments.store(container, index, combined(operators.subscript(container, index)))
+
+            def combined() -> KernelValue:
+                old, other = self.evaluate(target, names), self.evaluate(node.value, names)
+                return operators.binary(op, self.fresh(old), other)
+
+            names[target.id] = self._updated(node, names, combined)
+        self.update(names)
+
+    def _update_item(
+        self, container: KernelValue, index: KernelValue, node: ast.AugAssign, names: Names
+    ) -> None:
+        op, old = OPERATORS[type(node.op)], operators.subscript(container, index)
+        other = self.evaluate(node.value, names)
+        container, old = self.fresh(container), self.fresh(old)
+        if not indexing.is_updated_in_place(old):
+            start = literals.starting(old) if isinstance(container, Mutable) else old
+            new = literals.settled(operators.binary(op, start, other))
+            indexing.store(container, index, new)
+        elif isinstance(container, List) or (
+            isinstance(old, View) and type(container) is not tuple
+        ):
+            indexing.update(old, op, other)
+        else:
+            indexing.store(container, index, indexing.combined(old, op, other))
+
+    def visit_FunctionDef(self, node: ast.FunctionDef, names: Names) -> None:
+        for decorator in node.decorator_list:
+            if self.evaluate(decorator, names) is not func:
+                raise CompileError("a nested function takes no decorator", "remove it")
+        names[node.name] = self.closure(node, names)
 
     # Simple statements
 
@@ -162,7 +227,7 @@ class _Frame(Expressions):
         value = self.evaluate(node.value, names) if node.value else None
         if value is not None and not self.inlined:
             raise CompileError("a kernel cannot return a value", "write it to an array argument")
-        return leave(Exit.RETURN, {RESULT: value})
+        return leave(Exit.RETURN, self._returning(value, names))
 
     def visit_Break(self, node: ast.Break, names: Names) -> Flow:
         return leave(Exit.BREAK, names)
@@ -179,7 +244,7 @@ class _Frame(Expressions):
             return branch(
                 rules.truth(truth), partial(then, names), partial(otherwise, names), names
             )
-        assigned = [*syntax.assigned_names(node)]
+        assigned = [*changed_names(node, names)]
         if self.inlined and syntax.may_return(node):
             assigned.append(RESULT)
         holds = bool(to_python(truth))
@@ -191,36 +256,67 @@ class _Frame(Expressions):
     def visit_While(self, node: ast.While, names: Names) -> Flow:
         _refuse_else(node)
 
-        def iteration(names: Names, counter: Value | None) -> Flow:
+        def run_body(names: Names, counter: Value | None) -> Flow:
+            self.begin_statement()
             goes_on = rules.truth(self.condition(node.test, names))
             body, stop = partial(self.block, node.body, names), partial(leave, Exit.BREAK, names)
             return branch(goes_on, body, stop, names)
 
-        return lower_loop(node, names, (), iteration)
+        return lower_loop(node, names, (), run_body)
 
     def visit_For(self, node: ast.For, names: Names) -> Flow:
         _refuse_else(node)
-        iterable = self.evaluate(node.iter, names)
+        iterable = self.iterable(node.iter, names)
 
-        def iteration(names: Names, item: KernelValue) -> Flow:
+        def run_body(names: Names, item: KernelValue) -> Flow:
             names = dict(names)
+            self.begin_statement()
             if type(iterable) is Generated:
                 generators.require_current(iterable, names)
-            assignments.bind(node.target, item, names, self.evaluate)
+            assignments.bind(node.target, item, names, self)
             return redirect(self.block(node.body, names), Exit.CONTINUE, Exit.NEXT)
 
-        if not isinstance(iterable, (range, Range)):
-            return unrolled_loop(node, names, static.unroll(iterable), iteration)
-        kind, bounds = counters.counter_type(iterable), counters.loop_bounds(iterable)
+        if isinstance(iterable, (range, Range)):
+            numbers = iterable
+        elif iteration.stays_a_loop(iterable):
+            numbers = Range(0, iteration.length(iterable), 1)
+        else:
+            return _unrolled(node, names, iterable, run_body)
+        kind, bounds = counters.counter_type(numbers), counters.loop_bounds(numbers)
         if certainly_runs(bounds):
             renewed = syntax.renewed_names(node)
             names = {name: value for name, value in names.items() if name not in renewed}
 
         def counted_iteration(names: Names, value: Value | None) -> Flow:
             assert value is not None
-            return iteration(names, counters.counter(kind, value))
+            counter = counters.counter(kind, value)
+            return run_body(
+                names, counter if numbers is iterable else indexing.load(iterable, counter)
+            )
 
         return lower_loop(node, names, bounds, counted_iteration)
+
+
+def _unrolled(node: ast.For, names: Names, iterable: KernelValue, body: Iteration) -> Flow:
+    """A `for` over something whose length is known."""
+    if not iteration.is_live(iterable):
+        items = static.unroll(iterable)
+        taken = Items(len(items), items[0] if items else None, lambda _, k: items[k])
+        return unrolled_loop(node, names, taken, body)
+    # A hidden variable follows what the body does to it.
+    hidden, count = f"<iterable {id(node)}>", iteration.static_length(iterable)
+
+    def take(names: Names, position: int) -> KernelValue:
+        present = names[hidden]
+        if isinstance(present, Unusable):
+            raise present.error("what this loop goes through")
+        return iteration.take(present, position, count)
+
+    first = iterable[0] if isinstance(iterable, tuple) and iterable else None
+    flow = unrolled_loop(node, names | {hidden: iterable}, Items(count, first, take), body)
+    for path in flow.values():
+        path.names.pop(hidden, None)
+    return flow
 
 
 _VISITORS: dict[type, Callable[..., Flow | None]] = {

@@ -5,14 +5,25 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Collection, Mapping
+from typing import TypeGuard
+
+import numpy as np
 
 from lanewise._compiler.frontend import advice, sizes
 from lanewise._compiler.frontend.captures import adopt, failure, is_inert, reveal
+from lanewise._compiler.frontend.cells import List
 from lanewise._compiler.frontend.context import current
 from lanewise._compiler.frontend.fingerprints import has_value
 from lanewise._compiler.frontend.foreign import Foreign
 from lanewise._compiler.frontend.known import describe, is_static, static_range, to_python
-from lanewise._compiler.frontend.values import KernelValue, Operator, Range, Values
+from lanewise._compiler.frontend.values import (
+    Complex,
+    Composite,
+    KernelValue,
+    Operator,
+    Range,
+    Values,
+)
 from lanewise._compiler.ir import Array
 from lanewise._core.errors import CompileError, LayoutError
 from lanewise._dtypes import DType
@@ -52,6 +63,11 @@ def _in_layout_module(x: object) -> bool:
 def is_layout(x: object) -> bool:
     """Whether `x` is a layout or a swizzle, which a kernel may call on run-time integers."""
     return _in_layout_module(type(x)) and callable(x)
+
+
+def is_host_array(x: object) -> TypeGuard[Foreign]:
+    """Whether `x` is a NumPy array that the kernel has found in a global or the like."""
+    return isinstance(x, Foreign) and type(x.hidden) is np.ndarray
 
 
 def is_pure(function: object) -> bool:
@@ -107,7 +123,7 @@ def evaluate(function: Callable[..., object], /, *args: object, **kwargs: object
         work = sizes.check_call(function, args, kwargs)
         result = _run(function, *args, **kwargs)
     made = result.hidden if isinstance(result, Foreign) else result
-    if isinstance(made, complex):
+    if isinstance(made, Complex):
         raise CompileError("the result is a complex number", "keep the operands real")
     is_lookup = function is operator.getitem and not isinstance(args[1], slice)
     if not is_lookup and getattr(function, "__name__", "") not in _READING_A_MAPPING:
@@ -132,6 +148,13 @@ def bounded(items: Values) -> Values:
 def identical(a: KernelValue, b: KernelValue) -> bool:
     """`a is b`. Equal containers and records share code, so their identities are not known."""
     first, second = (x.hidden if isinstance(x, Foreign) else x for x in (a, b))
+    if isinstance(a, Composite | List | Array) and isinstance(b, Composite | List | Array):
+        if isinstance(a, List) and isinstance(b, List) and a.cell is b.cell:
+            return True
+        if not (isinstance(a, Array) and isinstance(b, Array)):
+            raise CompileError(
+                f"`is` cannot compare {describe(a)} with {describe(b)}", "compare their contents"
+            )
     is_record = isinstance(a, tuple | Foreign) and has_value(first)
     if is_record and type(first) is type(second):
         raise CompileError(
@@ -156,7 +179,7 @@ def subscript(container: KernelValue, index: KernelValue) -> KernelValue:
     bounds = (index.start, index.stop, index.step) if isinstance(index, slice) else ()
     if not is_static(bounds or index):
         raise CompileError(
-            "a tuple's index must be known at compile time",
+            "this index must be known at compile time",
             "loop with `lw.static(range(...))`, or keep the values in a `lw.local` array",
         )
     if not is_inert(bounds):
@@ -187,10 +210,10 @@ def unroll(iterable: object) -> Values:
         return iterable
     if isinstance(iterable, Range):
         iterable = static_range(iterable)
-    if isinstance(iterable, Array):
-        raise CompileError(
-            f"{describe(iterable)} cannot be iterated over", "loop over `range(len(a))`"
-        )
+    if isinstance(iterable, Composite):
+        return iterable.items()
+    if isinstance(iterable, Array) or is_host_array(iterable):
+        return unroll(current().frame.operate(operator.getitem, iterable, ...))
     if isinstance(iterable, Foreign) and isinstance(iterable.hidden, Collection):
         iterable = _unroll_foreign(iterable)
     if not isinstance(iterable, tuple | range | str):

@@ -7,12 +7,12 @@ from functools import lru_cache
 from typing import SupportsFloat, TypeGuard
 
 from lanewise import _dtypes as dtypes
-from lanewise._compiler.frontend import advice
 from lanewise._compiler.frontend import python_numbers as python
 from lanewise._compiler.frontend.captures import reveal
 from lanewise._compiler.frontend.context import current
 from lanewise._compiler.frontend.known import describe, is_static, known_number, to_python
 from lanewise._compiler.frontend.values import (
+    Complex,
     Composite,
     KernelValue,
     Number,
@@ -22,7 +22,6 @@ from lanewise._compiler.frontend.values import (
     is_number,
 )
 from lanewise._compiler.ir import FALSE, TRUE, Const, Value, ops
-from lanewise._core import missing
 from lanewise._core.errors import CompileError
 from lanewise._dtypes import DType, f32, i32, i64, u64
 
@@ -31,12 +30,14 @@ def require_number(x: object) -> Number:
     """`x`, which must be a number."""
     if is_number(x):
         return x
-    if isinstance(x, complex):
-        raise advice.lacking(describe(x), missing.COMPLEX)
     fix = "pass a number"
     if isinstance(reveal(x), SupportsFloat) and not hasattr(reveal(x), "__len__"):
         fix = "convert it with `int()` or `float()`"
-    elif hasattr(reveal(x), "__len__") or hasattr(x, "ndim"):
+    elif isinstance(x, Complex):
+        fix = "take its `.real`, `.imag` or `abs()`"
+    elif hasattr(x, "shape"):
+        fix = "index it to get one element, or use NumPy's function, such as `np.maximum` for `max`"
+    elif hasattr(reveal(x), "__len__"):
         fix = "index it to get one element"
     raise CompileError(f"expected a number, not {describe(x)}", fix)
 
@@ -153,6 +154,8 @@ def as_reported(x: KernelValue) -> Value:
 
 def truth(x: KernelValue) -> Value:
     """`bool(x)`."""
+    if isinstance(x, Complex):
+        return current().builder.value(ops.OR, truth(x.real), truth(x.imag))
     if isinstance(x, Composite):
         return truth(x.operate(operator.truth, x))
     if isinstance(x, PythonNumber):

@@ -14,15 +14,24 @@ from typing import NamedTuple
 
 from lanewise import _dtypes as dtypes
 from lanewise._compiler.frontend import literals, plans, syntax
+from lanewise._compiler.frontend.carrying import changed_names
 from lanewise._compiler.frontend.context import current
 from lanewise._compiler.frontend.flattening import map_leaves, zip_leaves
 from lanewise._compiler.frontend.flow import Exit, Flow, Path, leave, redirect, sequence
 from lanewise._compiler.frontend.rehearsals import as_if_met, lower_aside, unknown
 from lanewise._compiler.frontend.settling import settle
-from lanewise._compiler.frontend.values import KernelValue, Names, Planned, PythonNumber, Values
+from lanewise._compiler.frontend.values import KernelValue, Names, Planned, PythonNumber
 
 # Lowers one iteration, given the variables and the item.
 Iteration = Callable[[Names, KernelValue], Flow]
+
+
+class Items(NamedTuple):
+    """What a loop runs over. An item is taken only when its turn comes, as it may change."""
+
+    size: int
+    first: KernelValue  # as far as it is known ahead of the loop
+    take: Callable[[Names, int], KernelValue]
 
 
 class _Replan(Exception):
@@ -39,13 +48,14 @@ class _Unrolled(NamedTuple):
     revised: Names | None = None
 
 
-def unrolled_loop(node: ast.For, names: Names, items: Values, iteration: Iteration) -> Flow:
+def unrolled_loop(node: ast.For, names: Names, items: Items, iteration: Iteration) -> Flow:
     """Lower the body of `node` once for each item."""
     context, renewed = current(), syntax.renewed_names(node)
-    carried = [x for x in syntax.assigned_names(node) if x in names and x not in renewed]
-    if context.in_library or not carried:
+    changed = () if context.in_library else changed_names(node, names)
+    carried = [name for name in changed if name in names and name not in renewed]
+    if not carried:
         return _unroll(names, items, iteration)
-    if not items or not isinstance(items[0], PythonNumber):  # no plain loop could run over these
+    if not isinstance(items.first, PythonNumber):  # no plain loop could run over these
         return _unroll(names, items, partial(_from_literals, carried, iteration))
     undo = context.builder.checkpoint(), context.growth.checkpoint()
 
@@ -56,7 +66,7 @@ def unrolled_loop(node: ast.For, names: Names, items: Values, iteration: Iterati
         followed = {name: plan for name, plan in planned.items() if plans.count_numbers(plan)}
         try:
             if syntax.has_jump(node):
-                _rehearse_whole(followed, iteration, names, items[0])
+                _rehearse_whole(followed, iteration, names, items.first)
             return _Unrolled(_unroll(names, items, partial(_as_planned, followed, iteration)))
         except _Replan as replan:
             return _Unrolled({}, planned | replan.revised)
@@ -64,14 +74,14 @@ def unrolled_loop(node: ast.For, names: Names, items: Values, iteration: Iterati
     return settle(node, names, carried, attempt, hides_values=False).flow
 
 
-def _unroll(names: Names, items: Values, iteration: Iteration) -> Flow:
-    with current().growth.unrolling(len(items)) as begin_iteration:
+def _unroll(names: Names, items: Items, iteration: Iteration) -> Flow:
+    with current().growth.unrolling(items.size) as begin_iteration:
 
-        def step(item: KernelValue, names: Names) -> Flow:
+        def step(position: int, names: Names) -> Flow:
             begin_iteration()
-            return iteration(names, item)
+            return iteration(names, items.take(names, position))
 
-        flow = sequence(leave(Exit.NEXT, names), (partial(step, item) for item in items))
+        flow = sequence(leave(Exit.NEXT, names), (partial(step, k) for k in range(items.size)))
     return redirect(flow, Exit.BREAK, Exit.NEXT)
 
 
@@ -94,7 +104,7 @@ def _from_literals(
     return flow
 
 
-def _in_planned_type(plan: KernelValue, x: KernelValue) -> KernelValue:
+def _in_planned_type(x: KernelValue, plan: KernelValue) -> KernelValue:
     if not isinstance(plan, Planned) or plan.type is dtypes.bool:
         return x
     return plans.conform(x, plan.type)
@@ -103,7 +113,7 @@ def _in_planned_type(plan: KernelValue, x: KernelValue) -> KernelValue:
 def _rehearse_whole(planned: Names, iteration: Iteration, names: Names, item: KernelValue) -> None:
     """Test the plans on statements that the counter may skip, by a jump, in every iteration."""
     entered = {
-        name: map_leaves(unknown, zip_leaves(_in_planned_type, plan, names[name]))
+        name: map_leaves(unknown, zip_leaves(_in_planned_type, names[name], plan))
         for name, plan in planned.items()
     }
     flow = lower_aside(lambda names: iteration(names, unknown(item)), names | entered)
@@ -116,7 +126,7 @@ def _as_planned(planned: Names, iteration: Iteration, names: Names, item: Kernel
     """One iteration, which begins and ends with the variables in their planned types."""
 
     def conform(name: str, value: KernelValue) -> KernelValue:
-        return zip_leaves(_in_planned_type, planned[name], value)
+        return zip_leaves(_in_planned_type, value, planned[name])
 
     def conform_at_break(name: str, value: KernelValue) -> KernelValue:
         return as_if_met(value, map_leaves(unknown, entered[name]))

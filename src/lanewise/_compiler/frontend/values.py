@@ -5,9 +5,10 @@
 | A number of a fixed type, such as `a[i]` | An `ir.Value` |
 | A literal, such as `2.5` | That `int` or `float` |
 | Any other Python number, such as `i + 1` | A `PythonNumber` |
-| An array | An `ir.Array` |
-| A tuple, a list or a NamedTuple | A tuple of any of these |
-| Anything else that has parts, such as `f"{x}"` | A `Composite` |
+| An argument, or a shared or local array | An `ir.Array` |
+| A view of one, or a small array | A `Shaped`, which is a `Composite` |
+| A tuple, a NamedTuple or a list | A tuple of any of these. A list is a `cells.List` |
+| Anything else that has parts, such as a closure or a complex number | A `Composite` |
 | A global, a function or a dtype | A `HostValue`, as `captures.adopt` gives it |
 
 `flattening` takes values apart and rebuilds them, and `known` reads what is known of them.
@@ -121,6 +122,18 @@ class Composite:
         """The value of an operator, a comparison or `bool`, of whose `operands` this is one."""
         raise self._refusal("takes no operators")
 
+    def items(self) -> tuple[KernelValue, ...]:
+        """What iterating over it gives, all at once."""
+        raise self._refusal("cannot be iterated over")
+
+    def length(self) -> Number:
+        """The value of `len(self)`."""
+        return len(self.items())
+
+    def is_sequence(self) -> bool:
+        """Whether its parts are its items, so that it may meet a tuple."""
+        return False
+
     def _refusal(self, problem: str) -> CompileError:
         return CompileError(f"{self.describe()} {problem}", "use the values that it is made of")
 
@@ -144,10 +157,24 @@ class FormattedText(Composite):
         return "an f-string of run-time values"
 
 
-class Loaded(tuple["KernelValue", ...]):
-    """The elements from `lw.load`. Arithmetic on them is refused, as it would not be NumPy's."""
+@dataclass(frozen=True, eq=False)
+class Complex(Composite):
+    """A complex number. It has a fixed type if both its parts do."""
 
-    __slots__ = ()
+    real: KernelValue
+    imag: KernelValue
+
+    def parts(self) -> tuple[KernelValue, KernelValue]:
+        return self.real, self.imag
+
+    def rebuilt(self, parts: tuple[KernelValue, ...]) -> Self:
+        return type(self)(*parts)
+
+    def matches(self, other: Self) -> bool:
+        return True
+
+    def describe(self) -> str:
+        return "a complex number"
 
 
 @dataclass(frozen=True, eq=False)
@@ -170,9 +197,10 @@ class Unusable:
     problem: str
     fix: str
     origin: Span | None
+    note: str = "The paths part here:"
 
     def error(self, subject: str) -> CompileError:
-        notes = [("The paths part here:", self.origin)] if self.origin else []
+        notes = [(self.note, self.origin)] if self.origin else []
         return CompileError(f"{subject} {self.problem}", self.fix, notes=notes)
 
 
@@ -188,7 +216,6 @@ Number: TypeAlias = Value | PythonNumber | int | float
 HostValue: TypeAlias = (
     str
     | bytes
-    | complex
     | range
     | slice
     | EllipsisType

@@ -116,6 +116,10 @@ class Attributes(TypedDict, total=False):
     fault: FaultKind
     backup: bool  # this check runs only where the test before its loop has failed
     guarded: bool  # the last operand is a bool, without which nothing is touched and 0 is read
+    # The axes whose indices need no check, since the guard keeps the access within the array. Such
+    # an index into a global array may run on past its row, into the following ones.
+    vouched: tuple[int, ...]
+    table: bytes
     pieces: tuple[str, ...]
     text: str
     version: str

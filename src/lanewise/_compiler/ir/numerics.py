@@ -83,6 +83,11 @@ def mulhi(a: Table, b: Table) -> Table:
     return high
 
 
+def lookup(index: Table, table: bytes) -> Table:
+    words: Table = np.frombuffer(table, "<u4").take(index, mode="clip")
+    return words
+
+
 def dot4(total: Table, *factors: Table) -> Table:
     for a, b in zip(factors[:4], factors[4:], strict=True):
         total = total + a.astype(np.int32) * b.astype(np.int32)

@@ -17,7 +17,7 @@ import numpy as np
 from lanewise import _dtypes as dtypes
 from lanewise._compiler.ir import numerics
 from lanewise._compiler.ir.nodes import AccessRule, Attributes, Effect, Kind, Level, Table
-from lanewise._dtypes import DType, f32, i32, i64, u64
+from lanewise._dtypes import DType, f32, i32, i64, u32, u64
 
 Types = Sequence[DType]
 TypeRule = Callable[[Types, Attributes], Types]
@@ -192,6 +192,9 @@ FMA = _pure("fma", _alike(3, _FLOAT), numerics.fma)
 # This is fused or not, whichever the machine does faster.
 MULADD = _pure("muladd", _alike(3, _FLOAT), numerics.fma)
 
+# Gives a word of the constant `table`, which has little-endian u32. The index must be in range.
+LOOKUP = _pure("lookup", _fixed([u32], u32), numerics.lookup)
+
 # Adds to an i32 the products of four bytes with four more. It is optional.
 DOT4 = _pure("dot4", _dot4, numerics.dot4)
 
@@ -227,8 +230,12 @@ DECLARE = Kind("declare", _fixed([]), Effect.WRITE, arrays=("array",))
 # aligned to their total size, unless the target `has_unaligned_vectors`.
 LOAD = memory_operation("load", AccessRule(reads=True, gives="count"))
 STORE = memory_operation("store", AccessRule(writes=True, takes="count"))
+# These move contiguous elements of a global array, at any alignment. The pass `vectors` turns them,
+# and the next two, into the two above.
+LOAD_SLICE = memory_operation("load_slice", AccessRule(reads=True, gives="count"))
+STORE_SLICE = memory_operation("store_slice", AccessRule(writes=True, takes="count"))
 # These take any stride and alignment. An element out of bounds reads as the operand after the
-# indices, or is not stored. The pass `vectors` turns them into the two above.
+# indices, or is not stored.
 LOAD_VECTOR = memory_operation(
     "load_vector", AccessRule(reads=True, takes=1, gives="count", out_of_bounds="skip")
 )

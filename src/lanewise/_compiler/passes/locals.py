@@ -36,7 +36,7 @@ def _moves_known_element(op: Op) -> bool:
     if op.kind not in (ops.LOAD, ops.STORE):
         return False
     access = op.access
-    if access.array.space != "local" or access.count > 1 or op.guard:
+    if access.array.space != "local" or access.count > 1:
         return False
     axes = zip(access.indices, access.array.static_shape, strict=True)
     return all(isinstance(index, Const) and 0 <= index.number < size for index, size in axes)
@@ -69,11 +69,15 @@ class _Promoter(Rewriter):
             return self.builder.emit(op.kind, operands, op.attrs)
         if op.kind is ops.DECLARE:
             self.held[array] = {}
-        elif op.kind is ops.STORE:
-            self.held[array][tuple(op.access.indices)] = operands[-1]
-        else:
-            return self.read([(array, tuple(op.access.indices))])
-        return ()
+            return ()
+        element = [(array, tuple(op.access.indices))]
+        (old,), stores = self.read(element), op.kind is ops.STORE
+        value, otherwise = (operands[array.ndim], old) if stores else (old, Const(array.dtype, 0))
+        if op.guard:
+            value = self.builder.value(ops.SELECT, operands[-1], value, otherwise)
+        if stores:
+            self.write(element, [value])
+        return () if stores else [value]
 
     def construct(self, op: Op, operands: list[Value]) -> Sequence[Value]:
         """Copy an `if` or a loop, with one more result for each element that it may store to."""

@@ -1,7 +1,7 @@
-"""Lowering `lw.load` and `lw.store` to the widest accesses that are in range and aligned.
+"""Lowering slices, `lw.load` and `lw.store` to the widest accesses that are in range and aligned.
 
-They promise neither, and a machine's wide instructions need both. What the analyses cannot prove
-is tested at run time, with single elements as the last resort.
+A machine's wide instructions need both. A slice is in range, and the other two promise neither.
+What the analyses cannot prove is tested at run time, with single elements as the last resort.
 
     before                                               after
     %0: f32, %1: f32 = load_vector %i, 0.0 @x count=2    %0: f32, %1: f32 = if %inside_and_aligned
@@ -32,7 +32,8 @@ from lanewise._core.targets import VECTOR_BYTES
 from lanewise._dtypes import i32, i64
 
 _NARROWEST_TESTED_BYTES = 4  # below this, a run-time test costs more than it saves
-_LOWERED = (ops.LOAD_VECTOR, ops.STORE_VECTOR, ops.MISALIGNMENT)
+_SLICES = (ops.LOAD_SLICE, ops.STORE_SLICE)
+_LOWERED = (*_SLICES, ops.LOAD_VECTOR, ops.STORE_VECTOR, ops.MISALIGNMENT)
 
 
 def lower_vectors(function: Function) -> Function:
@@ -119,7 +120,9 @@ class _VectorLowering(Rewriter):
         widest = min(_floor_power_of_two(count), widest_vector(array))
         proved = min(widest, proved_alignment(array, op.access.indices, self.lanes))
         narrowest = max(2 * proved, min(widest, _NARROWEST_TESTED_BYTES // array.dtype.itemsize))
-        return [w for w in (16, 8, 4, 2) if narrowest <= w <= widest], proved
+        tested = [w for w in (16, 8, 4, 2) if narrowest <= w <= widest]
+        # Neighbouring threads' rows of three differ in alignment, so a test would only diverge.
+        return [w for w in tested if op.kind not in _SLICES or count % w == 0], proved
 
     def in_range(self, array: Array, indices: Sequence[Term], count: int) -> Term:
         """Whether `count` elements, from `indices` on, all lie within the array."""
@@ -131,8 +134,8 @@ class _VectorLowering(Rewriter):
         return reduce(and_, tests, self.builder.term(TRUE))
 
     def vector(self, op: Op, indices: Sequence[Term], data: Sequence[Value]) -> Sequence[Value]:
-        """Lower one access. `data` is the values to store, or the one that fills in for a load."""
-        array, count, loading = op.access.array, op.access.count, op.kind is ops.LOAD_VECTOR
+        """Lower one access. `data` is what to store, or what fills in, and any guard."""
+        array, count, loading = op.access.array, op.access.count, op.access.rule.reads
 
         def at(position: int) -> list[Term]:
             return [*indices[:-1], indices[-1] + position]
@@ -140,7 +143,8 @@ class _VectorLowering(Rewriter):
         def access(position: int, width: int) -> Sequence[Value]:
             operands = [index.value for index in at(position)]
             operands += [] if loading else data[position : position + width]
-            attrs: Attributes = {"array": array, "count": width}
+            operands += data[-1:] if op.guard else []
+            attrs: Attributes = {**op.attrs, "count": width}
             return self.builder.emit(ops.LOAD if loading else ops.STORE, operands, attrs)
 
         def whole(width: int) -> Sequence[Value]:
@@ -155,14 +159,17 @@ class _VectorLowering(Rewriter):
             return results
 
         tested, proved = self.widths(op)
-        inside = self.in_range(array, indices, count)
-        # A piece that starts on a multiple of its length, in a row of such a length, is never cut.
-        zeros = min(self.lanes[x].trailing_zeros for x in (op.access.indices[-1], array.shape[-1]))
-        uncut = math.gcd(1 << zeros, count, proved)
         # The branches are built from the last resort outwards, so that the widest is tried first.
-        rest: Callable[[], Sequence[Value]] = partial(piecewise, uncut)
-        if proved > 1 and uncut < count:
-            rest = partial(self.branch, inside.value, partial(whole, proved), rest)
+        rest: Callable[[], Sequence[Value]] = partial(whole, proved)
+        inside = self.builder.term(TRUE)
+        if op.kind not in _SLICES:
+            inside = self.in_range(array, indices, count)
+            # A piece that starts on a multiple of its length, in a row of such, is never cut.
+            ends = op.access.indices[-1], array.shape[-1]
+            uncut = math.gcd(1 << min(self.lanes[x].trailing_zeros for x in ends), count, proved)
+            rest = partial(piecewise, uncut)
+            if proved > 1 and uncut < count:
+                rest = partial(self.branch, inside.value, partial(whole, proved), rest)
         for width in reversed(tested):
             aligned = (self.address(array, indices) % (width * array.dtype.itemsize)).equals(0)
             rest = partial(self.branch, (inside & aligned).value, partial(whole, width), rest)

@@ -75,12 +75,12 @@ class Obligations:
             for access in op.accesses:
                 if access.rule.out_of_bounds == "skip":
                     continue
-                array, guard = access.array, op.guard
+                array, guard, vouched = access.array, op.guard, op.attrs.get("vouched", ())
                 if guard is not None and guard not in guarded:
                     guarded[guard] = scope.where(guard)
                 for axis, (index, size) in enumerate(zip(access.indices, array.shape, strict=True)):
                     count = access.count if axis == array.ndim - 1 else 1
-                    if not self._fits(index, count, size):
+                    if axis not in vouched and not self._fits(index, count, size):
                         yield Obligation(op, guarded[guard], index, size, count, array.name, axis)
 
     def _fits(self, index: Value, count: int, size: Value) -> bool:

@@ -6,10 +6,11 @@ rest: states of the frameworks and of the arrays in which the plain path does mo
 
 from __future__ import annotations
 
+import itertools
 import struct
 from collections.abc import Sequence
 
-from lanewise._jit.native.records import LaunchPlan
+from lanewise._jit.native.records import MAX_CHAINED_PLANS, LaunchPlan
 from lanewise._jit.variants import Variants
 from lanewise._runtime import frameworks
 from lanewise._runtime.frameworks.interface import Autograd, ForeignArray
@@ -20,8 +21,11 @@ from lanewise._runtime.streams.lifetimes import GpuMemory
 from lanewise._runtime.views import View
 
 
-def make_plan(variants: Variants, views: Sequence[View]) -> LaunchPlan:
-    """A plan for launches whose arrays have owners of the same classes as those of `views`."""
+def make_plan(variants: Variants, views: Sequence[View], earlier: LaunchPlan | None) -> LaunchPlan:
+    """A plan for launches whose arrays have owners of the same classes as those of `views`.
+
+    It falls back on the `earlier` plan for the same key, where that is for other lengths.
+    """
     launchers, table = dict(variants.launchers), variants.premises.table
     directs: dict[int, DirectLaunch] = {n: getattr(x, "direct") for n, x in launchers.items()}  # noqa: B009
     launcher = next(iter(launchers.values()))
@@ -51,6 +55,8 @@ def make_plan(variants: Variants, views: Sequence[View]) -> LaunchPlan:
         return not any(map(device._is_capturing, others))
 
     signs = frameworks.signs(platform, device._ordinal, [view.owner for view in views])
+    words = [len(variants.lengths), *itertools.chain(*variants.lengths)]
+    lengths = struct.pack(f"{len(words)}q", *words)
     return LaunchPlan(
         premises=struct.pack(f"{len(table)}q", *table),
         directs={broken: struct.pack(f"{len(x)}Q", *x) for broken, x in directs.items()},
@@ -60,4 +66,14 @@ def make_plan(variants: Variants, views: Sequence[View]) -> LaunchPlan:
         review=review,
         marks=tuple((autograd.write_marker(), tuple(outputs[autograd])) for autograd in outputs),
         launchers=launchers,
+        lengths=lengths,
+        other=_without(lengths, earlier, MAX_CHAINED_PLANS - 1),
     )
+
+
+def _without(lengths: bytes, plan: LaunchPlan | None, most: int) -> LaunchPlan | None:
+    """A chain of at most so many plans, less the one for these lengths."""
+    if plan is None or not most:
+        return None
+    rest = _without(lengths, plan.other, most - 1)
+    return rest if plan.lengths == lengths else plan._replace(other=rest)

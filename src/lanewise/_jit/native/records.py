@@ -11,6 +11,7 @@ from lanewise._runtime.frameworks.interface import ForeignArray, Sign
 from lanewise._runtime.views import View
 
 MAX_PARAMETERS = 64
+MAX_CHAINED_PLANS = 32  # for one key, each for other lengths of short axes
 
 
 Reader = bytes | Callable[[ForeignArray], View]  # the bytes are a packed `TensorLayout`
@@ -41,6 +42,8 @@ class LaunchPlan(NamedTuple):
     # For each autograd, its function that marks arrays as written, and the arrays to give it.
     marks: tuple[tuple[Callable[[list[ForeignArray]], None], tuple[int, ...]], ...]
     launchers: object  # which keep the code loaded
+    lengths: bytes  # packed: a count, and then each slot with the length that it must hold
+    other: LaunchPlan | None  # the plan to try if one does not
 
 
 class Native(NamedTuple):

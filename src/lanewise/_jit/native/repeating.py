@@ -5,7 +5,7 @@ from __future__ import annotations
 from lanewise._core.faults import NEXT_TICKET
 from lanewise._jit.native.objects import LENGTH, gives, item, new_reference
 from lanewise._jit.native.reading import UNKNOWN, Found
-from lanewise._jit.native.records import LaunchPlan
+from lanewise._jit.native.records import MAX_CHAINED_PLANS, LaunchPlan
 from lanewise._jit.native.translation import Word, c, int32, positions_in, stack
 from lanewise._jit.premises import FIRST_VARIABLES, broken_premises
 from lanewise._runtime.interface import DirectLaunch
@@ -18,14 +18,30 @@ def follow(plan: Word, found: Word) -> Word:
     if found[Found.STREAM] == UNKNOWN:
         found[Found.STREAM] = 0
     launched = False
-    direct = _choose(plan, found)
-    if direct and _holds(plan, found) and _mark_written(plan, found):
+    fitting = _for_lengths(plan, found)
+    direct = fitting and _choose(fitting, found)
+    if direct and _holds(fitting, found) and _mark_written(fitting, found):
         _add_slots(direct, found)
         thread = c.PyEval_SaveThread()  # the driver blocks while its queue is full
         launched = _enqueue_in_context(direct, found)
         c.PyEval_RestoreThread(thread)
     c.Py_DecRef(plan)
     return launched
+
+
+def _for_lengths(plan: Word, found: Word) -> Word:
+    """The first in a chain of plans whose code is for the lengths of this launch's short axes."""
+    for _link in range(MAX_CHAINED_PLANS):
+        if plan == c._Py_NoneStruct:
+            return 0
+        lengths = c.PyBytes_AsString(item(plan, _PLAN.lengths))
+        fits = True
+        for i in range(lengths[0]):
+            fits &= found[Found.SLOTS][lengths[2 * i + 1]] == lengths[2 * i + 2]
+        if fits:
+            return plan
+        plan = item(plan, _PLAN.other)
+    return 0
 
 
 def _choose(plan: Word, found: Word) -> Word:

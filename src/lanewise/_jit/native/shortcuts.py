@@ -72,7 +72,7 @@ class Shortcuts:
             if type(value) not in _readers and (framework := frameworks.of(value)):
                 _readers[type(value)] = _reader(framework, type(value))
         if key is not None:
-            native.plans[key] = make_plan(variants, arguments.views)
+            native.plans[key] = make_plan(variants, arguments.views, native.plans.get(key))
 
     def _prepare(self) -> Native | None:
         with python_stages:

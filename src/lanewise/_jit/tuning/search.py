@@ -110,7 +110,7 @@ class Search:
         block = dim3(settings[0], "block", 1)
         all_arguments = Arguments(self._kernel._signature, space.kernel_values(values))
         special = specialise(self._target, grid, block, all_arguments)
-        traced = trace(self._kernel._func, self._target, special)
+        traced = trace(self._kernel._func, self._target, special, all_arguments.slots)
         all_arguments.check_writable(traced.written)
         return Candidate(number, grid, block, traced)
 

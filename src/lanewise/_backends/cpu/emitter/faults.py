@@ -54,10 +54,12 @@ class FaultEmitter(ArithmeticEmitter):
     def check_index(self, op: Op) -> None:
         """Comparisons are unsigned, so that a negative index counts as too large."""
         index, size = op.operands
-        limit, steps = self.held(size), self.steps(index)
+        # The extent of a view may differ from lane to lane.
+        limit = self.held(size) if self.is_uniform(size) else self.vector(size)
+        steps = self.steps(index)
         if spare := op.attrs.get("count", 1) - 1:
-            limit = self.intrinsic("usub.sat", limit, integer(spare, limit.element))
-        if steps is None or np.ptp(steps) >= MAX_SPREAD:
+            limit = self.intrinsic("usub.sat", limit, integer(spare, limit.element, limit.lanes))
+        if limit.lanes or steps is None or np.ptp(steps) >= MAX_SPREAD:
             self.check_each_lane(op, self.vector(index), limit)
         elif self.is_uniform(index):
             with self.when(self.binary("icmp uge", self.held(index), limit), then_go_to=STOP):
@@ -75,15 +77,19 @@ class FaultEmitter(ArithmeticEmitter):
 
     def check_each_lane(self, op: Op, indices: Reg, limit: Reg) -> None:
         def stray_lanes() -> Reg:
-            return self.bits(self.active(self.binary("icmp uge", indices, self.splat(limit))))
+            limits = limit if limit.lanes else self.splat(limit)
+            return self.bits(self.active(self.binary("icmp uge", indices, limits)))
 
-        if self.mask is None:  # the largest index is cheaper to find than a mask
+        if (
+            self.mask is None and not limit.lanes
+        ):  # the largest index is cheaper to find than a mask
             name = f"llvm.vector.reduce.umax.{mangled(indices.element, indices.lanes)}"
             fails = self.binary("icmp uge", self.call(name, [indices], indices.element), limit)
         else:
             fails = self.binary("icmp ne", stray_lanes(), 0)
         with self.when(fails, then_go_to=STOP):
-            self.report(op, self.extract(indices, self.lowest_lane(stray_lanes())))
+            lane = self.lowest_lane(stray_lanes())
+            self.report(op, self.extract(indices, lane), lane)
 
     def check_ends(self, op: Op, first: Reg, last: Reg, limit: Reg) -> None:
         """Check two lanes' indices, between which all the others lie, with a single branch."""
@@ -92,8 +98,15 @@ class FaultEmitter(ArithmeticEmitter):
             first_is_stray = self.binary("icmp uge", first, limit)
             self.report(op, self.select(first_is_stray, first, last))
 
-    def report(self, op: Op, index: Reg) -> None:
-        size = self.held(op.operands[1]) if op.kind is ops.CHECK_INDEX else integer(0)
+    def report(self, op: Op, index: Reg, lane: Reg | int = 0) -> None:
+        size = integer(0)
+        if op.kind is ops.CHECK_INDEX:
+            extent = op.operands[1]
+            size = (
+                self.held(extent)
+                if self.is_uniform(extent)
+                else self.extract(self.vector(extent), lane)
+            )
         words = [self.convert("sext", x, "i64") for x in (index, size)]
         args = ", ".join(map(str, [STATE, self.site(op), *words, self.block_number]))
         self.do(f"call void @lanewise.report({args})")

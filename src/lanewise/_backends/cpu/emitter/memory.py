@@ -80,6 +80,14 @@ class MemoryEmitter(FaultEmitter):
     def emit_load(self, op: Op) -> Sequence[Reg]:
         return self.read_elements(op.access)
 
+    def emit_lookup(self, op: Op) -> Sequence[Reg]:
+        (index,), table = op.operands, self.table(op.attrs["table"])
+        if self.is_uniform(index):
+            return [self.load(self.offset(table, "i32", self.held(index)), "i32")]
+        pointers = self.offset(table, "i32", self.vector(index))
+        zeros = Reg("zeroinitializer", "i32", self.width)
+        return [self.masked_load(pointers, self.mask or self.full_mask(), zeros)]
+
     def emit_store(self, op: Op) -> None:
         self.write_elements(op.access, [*map(self.vector, op.access.data)])
 

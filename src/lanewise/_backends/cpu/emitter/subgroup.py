@@ -15,7 +15,7 @@ import numpy as np
 from lanewise._backends.cpu.emitter.memory import MemoryEmitter
 from lanewise._backends.llvm.writer import Reg, element_type, integer, integers, vector_type
 from lanewise._compiler.analysis.lanes import thread_table
-from lanewise._compiler.ir import Effect, Function, Kind, Level, Op, Region, Undef, Value
+from lanewise._compiler.ir import Effect, Function, Kind, Level, Op, Region, Undef, Value, ops
 
 PRINT = Reg("%print", "ptr")
 
@@ -30,7 +30,7 @@ class SubgroupEmitter(MemoryEmitter):
     def run(self, operations: Sequence[Op]) -> None:
         for op in operations:
             results: Sequence[Reg]
-            if op.kind.evaluate is not None:
+            if op.kind.evaluate is not None and op.kind is not ops.LOOKUP:
                 results = [self.pure(op)]
             else:
                 results = getattr(self, f"emit_{op.kind.name}")(op) or ()

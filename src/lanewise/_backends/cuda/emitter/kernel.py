@@ -13,10 +13,13 @@ from lanewise._backends.cuda.targets import most_registers
 from lanewise._backends.interface import Module, symbol
 from lanewise._backends.llvm.gpu import GLOBAL, SHARED, Field
 from lanewise._backends.llvm.writer import Reg, integer
-from lanewise._compiler.ir import ArrayAccess, Kind, Op, Region, Value, ops
+from lanewise._compiler.analysis import Lanes
+from lanewise._compiler.ir import ArrayAccess, Kind, Level, Op, Region, Value, ops
 from lanewise._core.errors import CompileError
+from lanewise._core.lazy import lazy
 from lanewise._core.targets import VECTOR_BYTES, place_shared
 
+_CONSTANT_BYTES = 1 << 16  # of constant memory, for all of a module's tables
 _STATIC_SHARED_LIMIT = 48 * 1024  # above this, shared memory must be dynamic and opted in to
 _MOST_SLOTS = 32764 // 8  # of parameters; above 4 KiB, the driver must be for CUDA 12.1
 _ALL_LANES = integer(-1)
@@ -131,6 +134,19 @@ class NvptxEmitter(AtomicEmitter):
         if isinstance(held, Field):
             return held
         return Field(self.convert("zext", self.get(value), "i32"), 0)
+
+    @lazy
+    def constant_lookups(self) -> set[Op]:
+        """The constant cache serves one address at a time, so it is for uniform indices alone."""
+        lanes = Lanes(self.function)
+        lookups = (op for op in self.function.body.walk() if op.kind is ops.LOOKUP)
+        uniform = {op for op in lookups if lanes[op.operands[0]].level < Level.VARYING}
+        fits = sum(map(len, {op.attrs["table"] for op in uniform})) <= _CONSTANT_BYTES
+        return uniform if fits else set()
+
+    def table_space(self, lookup: Op) -> int:
+        """Any other table is in global memory, and is read through the read-only cache."""
+        return 4 if lookup in self.constant_lookups else 1
 
     def allocate_shared(self) -> int:
         """Place the shared arrays, and return how many bytes the launch must provide for them."""

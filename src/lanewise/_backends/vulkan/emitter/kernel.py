@@ -203,7 +203,7 @@ class SpirvEmitter(MemoryWriter):
 
     def operation(self, op: Op, args: list[Id]) -> Sequence[Id]:
         self.global_memory_in_use |= self.needs_ordering(op)
-        if op.kind.evaluate is not None:
+        if op.kind.evaluate is not None and op.kind is not ops.LOOKUP:
             return (self.arithmetic(op, args),)
         if op.kind in ops.SHUFFLES:
             return (self.shuffle(op, *args),)

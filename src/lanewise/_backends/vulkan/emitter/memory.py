@@ -7,7 +7,10 @@ unsigned words, so that moving a float cannot change it.
 from __future__ import annotations
 
 import enum
+import hashlib
 from collections.abc import Sequence
+
+import numpy as np
 
 from lanewise import _dtypes as dtypes
 from lanewise._backends.vulkan.emitter.arithmetic import ArithmeticWriter
@@ -15,6 +18,7 @@ from lanewise._backends.vulkan.emitter.writer import Id
 from lanewise._compiler.ir import Array, ArrayAccess, Function, Op, ops
 from lanewise._compiler.ir.footprint import unchanging_arrays
 from lanewise._compiler.passes.peephole import split_constant
+from lanewise._core.errors import CompileError
 from lanewise._core.targets import place_shared
 from lanewise._dtypes import DType, i32, u16, u32, u64
 
@@ -36,6 +40,7 @@ _GLOBAL = "PhysicalStorageBuffer"
 _ALIASED_SHARED = "workgroupMemoryExplicitLayout"
 # An access to global memory of so many bits needs this capability. Wider ones need none.
 _NARROW_ACCESS = {8: "StorageBuffer8BitAccess", 16: "StorageBuffer16BitAccess"}
+_MOST_CONSTITUENTS = 65532  # an instruction has at most 65535 words
 _FLOAT_ADD = "SPV_EXT_shader_atomic_float_add"
 
 
@@ -158,6 +163,27 @@ class MemoryWriter(ArithmeticWriter):
 
     def emit_load(self, op: Op, offset: Id) -> list[Id]:
         return self.read_elements(op.access)
+
+    def emit_lookup(self, op: Op, index: Id) -> Id:
+        """A table is a private variable that nothing writes. Drivers keep those as constants."""
+        table, word = op.attrs["table"], self.type(u32)
+        name, type = (
+            f"table_{hashlib.sha256(table).hexdigest()[:16]}",
+            self.array(word, len(table) // 4),
+        )
+        if len(table) // 4 > _MOST_CONSTITUENTS:
+            raise CompileError(
+                f"a constant table has at most {_MOST_CONSTITUENTS} entries on Vulkan",
+                "pass it as an argument",
+                op.span,
+            )
+        numbers = " ".join(map(self.number, np.frombuffer(table, "<u4").tolist()))
+        words = self.declare(f"{name}_words", f"OpConstantComposite {type} {numbers}")
+        variable = self.declare(name, f"OpVariable {self.pointer('Private', type)} Private {words}")
+        if variable not in self.variables:
+            self.variables.append(variable)
+        pointer = self.compute("AccessChain", self.pointer("Private", word), variable, index)
+        return self.compute("Load", u32, pointer)
 
     def emit_store(self, op: Op, offset: Id, *data: Id) -> None:
         self.write_elements(op.access, data)

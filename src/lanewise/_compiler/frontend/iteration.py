@@ -1,0 +1,139 @@
+"""Going through arrays and lists an item at a time, since a loop may change the later ones."""
+
+from __future__ import annotations
+
+import operator
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from typing import Self
+
+from lanewise._compiler.frontend import counters, extents, generators, indexing, static
+from lanewise._compiler.frontend import python_numbers as python
+from lanewise._compiler.frontend.cells import List
+from lanewise._compiler.frontend.context import current
+from lanewise._compiler.frontend.elementwise import as_shaped, is_array
+from lanewise._compiler.frontend.flattening import has_mutables
+from lanewise._compiler.frontend.shaped import Shaped
+from lanewise._compiler.frontend.values import Composite, KernelValue, Number, PythonNumber, Values
+
+
+def is_live(x: KernelValue) -> bool:
+    """Whether the items of `x` may change while something goes through them."""
+    return is_array(x) or isinstance(x, List | Lockstep) or has_mutables(x)
+
+
+@dataclass(frozen=True, eq=False)
+class Lockstep(Composite):
+    """What `zip`, `enumerate`, `reversed` or `lw.static` gives for what `is_live`."""
+
+    columns: Values
+    bare: bool = False  # an item is that of the only column, and no tuple
+    first: int | None = None  # the number that comes before the first item
+    backwards: bool = False
+    unrolled: bool = False
+
+    @classmethod
+    def over(cls, *iterables: KernelValue) -> Self:
+        columns = (x if is_live(x) else counters.unroll(x) for x in iterables)
+        return cls(tuple(as_shaped(x) if is_array(x) else x for x in columns))
+
+    def parts(self) -> Values:
+        return self.columns
+
+    def rebuilt(self, parts: Values) -> Self:
+        return replace(self, columns=parts)
+
+    def matches(self, other: Self) -> bool:
+        return True  # only the loop that goes through it holds one
+
+    def describe(self) -> str:
+        return "an iterator"
+
+    def length(self) -> Number:
+        return reduce(partial(extents.compute, min), map(length, self.columns))
+
+    def load(self, index: KernelValue) -> KernelValue:
+        assert isinstance(index, int | PythonNumber)
+        place = extents.minus(extents.minus(self.length(), 1), index) if self.backwards else index
+        return self._item(index, [indexing.load(column, place) for column in self.columns])
+
+    def _item(self, index: Number, row: list[KernelValue]) -> KernelValue:
+        if self.first is None:
+            return row[0] if self.bare else tuple(row)
+        number = extents.plus(index, self.first)
+        if isinstance(number, int):
+            kind = counters.counter_type(range(self.first, self.first + static_length(self)))
+            number = python.make(kind, number)
+        return number, row[0]
+
+    def items(self) -> Values:
+        count = static_length(self)
+        cut = (x.load(slice(count)) if isinstance(x, Shaped) else x for x in self.columns)
+        rows = [*zip(*map(static.unroll, cut), strict=False)][:: -1 if self.backwards else 1]
+        return tuple(self._item(k, [*row]) for k, row in enumerate(rows))
+
+    def require_equal_lengths(self) -> None:
+        for column in self.columns[1:]:
+            equal = extents.holds(operator.eq, length(column), length(self.columns[0]))
+            extents.require(equal, "the arguments of `zip` differ in length", "make them equal")
+
+    def kept(self) -> Values:
+        """Its items as they are now, for a use that comes later."""
+        return generators.iterator(self.items, self.columns)
+
+
+def length(x: KernelValue) -> Number:
+    """`len(x)`."""
+    if is_array(x):
+        x = as_shaped(x)
+    return (
+        x.length()
+        if isinstance(x, Composite)
+        else len(x if isinstance(x, tuple) else static.unroll(x))
+    )
+
+
+def static_length(x: KernelValue) -> int:
+    """How many items `x` has, for a use that needs it at compile time."""
+    if isinstance(x, Lockstep):
+        return min(map(static_length, x.columns))
+    size = length(x)
+    if is_array(x):
+        return as_shaped(x).static_extent(0)
+    return size if isinstance(size, int) else len(static.unroll(x))
+
+
+def stays_a_loop(x: KernelValue) -> bool:
+    """Whether `for` over `x` is a run-time loop, as it is over all but short arrays in memory."""
+    if isinstance(x, Lockstep):
+        return not x.unrolled and all(map(stays_a_loop, x.columns))
+    if not is_array(x) or has_mutables(x):
+        return False
+    size = length(x)
+    return not isinstance(size, int) or size > extents.MAX_SHORT_AXIS
+
+
+class Taker:
+    """Gives an iterable's items in turn. All are read at once, and again if they may be stale."""
+
+    def __init__(self, iterable: KernelValue) -> None:
+        self.items = counters.unroll(iterable)
+        self._iterable, self._writes = iterable, current().builder.writes
+
+    def __getitem__(self, position: int) -> KernelValue:
+        if not is_live(self._iterable):
+            return self.items[position]
+        context = current()
+        present = context.frame.fresh(self._iterable)
+        if present is self._iterable and context.builder.writes == self._writes:
+            return self.items[position]
+        return take(present, position, len(self.items))
+
+
+def take(iterable: KernelValue, position: int, count: int) -> KernelValue:
+    """One item of what had `count` of them when the loop over it began."""
+    unchanged = extents.holds(operator.eq, static_length(iterable), count)
+    extents.require(
+        unchanged, "a list changes its length inside a loop over it", "loop over a copy"
+    )
+    return indexing.load(iterable, position)
