@@ -29,7 +29,7 @@ def add_squares(shard, total):
 
 def norm(shard):
     total = shard.new_zeros(1, dtype=torch.float64)
-    blocks = min(-(-len(shard) // THREADS), 1024)
+    blocks = min(lw.cdiv(len(shard), THREADS), 1024)
     add_squares[blocks, THREADS](shard, total)  # runs where the tensors are, on the current stream
     dist.all_reduce(total)  # so this sees the kernel's result
     return total.sqrt().item()

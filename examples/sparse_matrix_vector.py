@@ -5,8 +5,6 @@ import numpy as np
 import lanewise as lw
 from lanewise import grid, subgroup
 
-THREADS = 128
-
 
 @lw.kernel
 def multiply(row_starts, columns, values, x, y):
@@ -33,8 +31,8 @@ def main():
     x, y = rng.standard_normal(width, np.float32), np.empty(rows, np.float32)
 
     device = lw.device()  # the best one present; `on` copies NumPy's arrays there and back
-    blocks = -(-rows * device.subgroup_size // THREADS)
-    multiply.on(device)[blocks, THREADS](row_starts, columns, dense[row_of, columns], x, y)
+    launch = multiply.on(device).forall(rows * device.subgroup_size)
+    launch(row_starts, columns, dense[row_of, columns], x, y)
 
     np.testing.assert_allclose(y, dense.astype(np.float64) @ x, atol=1e-4)
     print(f"{rows} rows and {len(columns):,} entries on {device}: agrees with NumPy")

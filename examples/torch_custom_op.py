@@ -8,8 +8,6 @@ import torch
 import lanewise as lw
 from lanewise import grid
 
-THREADS = 256
-
 
 @lw.func
 def sigmoid(x):
@@ -37,8 +35,7 @@ def launch(kernel, *tensors):
     """One thread for each element. The outputs are contiguous, so `reshape` does not copy them."""
     if any(tensor.shape != tensors[0].shape for tensor in tensors):
         raise ValueError("the tensors must have the same shape")
-    blocks = -(-tensors[0].numel() // THREADS)
-    kernel[blocks, THREADS](*(tensor.reshape(-1) for tensor in tensors))
+    kernel.forall(tensors[0].numel())(*(tensor.reshape(-1) for tensor in tensors))
 
 
 # `torch.compile` does not look inside a custom operator. It learns shapes from the fake one.
