@@ -10,20 +10,20 @@ THREADS = 128
 
 @lw.kernel
 def layer_norm(x, weight, bias, out, eps=1e-5):
-    row, first, width = block.id(), block.thread_id(), x.shape[1]
+    row, first, width = x[block.id()], block.thread_id(), x.shape[1]
 
     total = 0.0  # it becomes f32 for 16-bit and 32-bit rows, and f64 for f64 ones
     for column in range(first, width, block.size()):
-        total += x[row, column]
+        total += row[column]
     mean = block.reduce(total) / width  # every thread gets the result
 
     squares = 0.0
     for column in range(first, width, block.size()):
-        squares += (x[row, column] - mean) ** 2
+        squares += (row[column] - mean) ** 2
     scale = lw.math.rsqrt(block.reduce(squares) / width + eps)
 
     for column in range(first, width, block.size()):
-        out[row, column] = (x[row, column] - mean) * scale * weight[column] + bias[column]
+        out[block.id(), column] = (row[column] - mean) * scale * weight[column] + bias[column]
 
 
 def reference(x, weight, bias):
