@@ -83,6 +83,8 @@ class _Inserter(Rewriter):
         if passed != TRUE:
             operands.append(passed)
             attrs["guarded"] = True
+            if self.backed_up:
+                attrs["backup"] = True
         return builder.emit(op.kind, operands, attrs)
 
     def check(self, obligation: Obligation) -> Value:

@@ -8,7 +8,6 @@ from lanewise._compiler.ir import ArrayAccess, Function, Op, ops
 from lanewise._core.targets import VECTOR_BYTES
 
 _MOST_UNROLLED = 64  # operations in a loop's body
-_UNROLLING = '!{!"llvm.loop.unroll.count", i32 4}'
 _FIRST_NODE = 1 << 24  # above the numbers of the line table's metadata
 
 
@@ -18,15 +17,23 @@ def _is_counted(loop: Op) -> bool:
     return any(op.kind is ops.BOUNDED and op.operands[0] in body.params for op in body.ops)
 
 
-def unrolling_hint(writer: LlvmWriter, loop: Op) -> str:
-    """Metadata for a short loop with guarded loads, which the assembler would unroll too little."""
+def _unrolling(loop: Op) -> str | None:
     body = loop.regions[0].ops
-    is_plain = all(not op.regions and op.convergence is None for op in body)
+    if any(op.attrs.get("backup") for op in body):
+        return '"llvm.loop.unroll.disable"'  # it seldom runs, so compiling it should be quick
     is_short = len(body) <= _MOST_UNROLLED
-    if not (is_short and is_plain and any(op.guard for op in body) and _is_counted(loop)):
+    is_plain = all(not op.regions and op.convergence is None for op in body)
+    if is_short and is_plain and any(op.guard for op in body) and _is_counted(loop):
+        return '"llvm.loop.unroll.count", i32 4'  # the assembler would overlap too few loads
+    return None
+
+
+def unrolling_hint(writer: LlvmWriter, loop: Op) -> str:
+    """The metadata for a loop, if it has guarded loads."""
+    if not (hint := _unrolling(loop)):
         return ""
     node = f"!{_FIRST_NODE + len(writer.globals)}"
-    writer.globals[f"{node} = distinct !{{{node}, {_UNROLLING}}}"] = None
+    writer.globals[f"{node} = distinct !{{{node}, !{{!{hint}}}}}"] = None
     return f", !llvm.loop {node}"
 
 
