@@ -57,6 +57,7 @@ def _compact(
                 packed[position] = x
             position += lw.i32(flag != 0)
         kept += totals[v]
+    kept = teams.known_below(kept, team.size * per_thread + 1)
 
     first = chains.total_before(chain, state, 0, tile, grid.size(), chain.dtype(kept))
     if chain.method == chains.COUNT:
@@ -65,8 +66,7 @@ def _compact(
     early = lw.i32(first % team.size)
     for position in range(lane - early, kept, team.size):
         if position >= 0:
-            value = packed[teams.known_below(home + position, packed.size)]
-            lw.store(out, first + position, (value,))
+            lw.store(out, first + position, (packed[home + position],))
     if tile == grid.size() - 1 and block.thread_id() == block.size() - 1:
         count[0] = first + kept
 
