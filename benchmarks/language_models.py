@@ -15,6 +15,7 @@ kernels are only checked, at small sizes on the CPU.
 import math
 from functools import partial
 
+import numpy as np
 import torch
 from timing import gpu_time
 
@@ -23,39 +24,34 @@ from lanewise import atomic, block
 from lanewise.math import fast_exp2
 
 WEIGHTS_PER_SCALE = 128
+# A word holds four pairs of weights. A byte's upper one is left where it lies, 16 times too large.
+SHIFTS, MASKS = np.uint32([0, 0, 8, 8]), np.uint32([0x000F000F, 0x00F000F0] * 2)
+UNITS = np.float16([1, 1, 1 / 16, 1 / 16] * 2)
 LOG2_E = math.log2(math.e)
 
 
 @lw.func
-def unpack(word, j):
-    """Two weights from -8 to 7, in f16. Under the exponent of 1024, the low bits count in ones.
-
-    A byte's upper weight is left where it lies, and so comes out 16 times too large at first.
-    """
-    mask, unit = (0x00F000F0, lw.f16(1 / 16)) if j % 2 else (0x000F000F, lw.f16(1))
-    halves = lw.bitcast(word >> lw.u32(j // 2 * 8) & lw.u32(mask) | 0x64006400, lw.f16)
-    return tuple(half * unit - (1024 * unit + 8) for half in halves)
+def unpack(words):
+    """Weights from -8 to 7, in f16. Under the exponent of 1024, the lowest bits count in ones."""
+    halves = (words[:, :, None] >> SHIFTS & MASKS | 0x64006400).view(lw.f16)
+    return halves * UNITS - (1024 * UNITS + 8)
 
 
-@lw.kernel
+@lw.kernel(max_registers=80)  # or the assembler delays half of the loads, to save registers
 def int4_product(words, scales, x, out, rows: lw.Const[int]):
     """A block takes a few rows, so that each load of `x` serves them all."""
-    top, totals = block.id() * rows, lw.local(rows, lw.f32)
-    for r in lw.static(range(rows)):
-        totals[r] = 0
+    top, totals = block.id() * rows, np.zeros(rows, lw.f32)
     for k in range(block.thread_id() * 4, words.shape[1], block.size() * 4):
-        factors = [scales[top + r, 8 * k // WEIGHTS_PER_SCALE] for r in range(rows)]
-        packed = [lw.load(words, (top + r, k), count=4) for r in range(rows)]
-        inputs = lw.load(x, 8 * k, count=32)
-        for r in lw.static(range(rows)):
-            even = odd = lw.f16(0)  # sixteen terms are few enough to add up in f16
-            for j in lw.static(range(16)):
-                low, high = unpack(packed[r][j // 4], j % 4)
-                even, odd = even + low * inputs[2 * j], odd + high * inputs[2 * j + 1]
-            totals[r] += (lw.f32(even) + odd) * factors[r]
-    results = block.reduce(tuple(totals[r] for r in range(rows)))
+        scale = scales[top : top + rows, 8 * k // WEIGHTS_PER_SCALE].copy()
+        weights = unpack(words[top : top + rows, k : k + 4]).reshape(rows, 16, 2)
+        inputs = x[8 * k : 8 * k + 32].copy().reshape(16, 2)
+        pairs = np.zeros((rows, 2), lw.f16)  # sixteen terms are few enough to add up in f16
+        for j in lw.static(range(16)):
+            pairs += weights[:, j] * inputs[j]
+        totals += pairs.astype(lw.f32).sum(axis=1) * scale
+    totals = block.reduce(totals)
     if block.thread_id() == 0:
-        lw.store(out, top, results)
+        out[top : top + rows] = totals
 
 
 @lw.kernel(max_registers=32)  # so that two blocks of 1024 threads share a multiprocessor
@@ -73,10 +69,9 @@ def cross_entropy(logits, labels, losses, gradients):
     peak = max(edge_z, -1e30)
     mass = fast_exp2(edge_z - peak)
     for column in range(*columns):
-        zs = [lw.f32(z) * LOG2_E for z in lw.load(logits, (row, column), count=8)]
-        higher = max(peak, *zs)
-        mass = mass * fast_exp2(peak - higher) + sum(fast_exp2(z - higher) for z in zs)
-        peak = higher
+        z = logits[row, column : column + 8].astype(lw.f32) * LOG2_E
+        higher = max(peak, z.max())
+        peak, mass = higher, mass * fast_exp2(peak - higher) + fast_exp2(z - higher).sum()
     highest = block.reduce(peak, "max")
     log_total = highest + math.log2(block.reduce(mass * fast_exp2(peak - highest)))
     if block.thread_id() == 0:
@@ -85,16 +80,16 @@ def cross_entropy(logits, labels, losses, gradients):
     if edge < length:
         gradients[row, edge] = fast_exp2(edge_z - log_total) - (edge == label)
     for column in range(*columns):
-        loaded, hit = lw.load(logits, (row, column), count=8), lw.i32(label - column)
-        chances = [fast_exp2(lw.math.fma(lw.f32(z), LOG2_E, -log_total)) for z in loaded]
-        lw.store(gradients, (row, column), tuple(p - (hit == j) for j, p in enumerate(chances)))
+        z = logits[row, column : column + 8].astype(lw.f32)
+        chances = fast_exp2(lw.math.fma(z, LOG2_E, -log_total))
+        gradients[row, column : column + 8] = chances - (np.arange(8) == lw.i32(label - column))
 
 
 @lw.kernel
 def embedding_gradient(upstream, ids, table):
     token = block.id()
     for column in range(block.thread_id() * 8, table.shape[1], block.size() * 8):
-        atomic.add(table, (ids[token], column), lw.load(upstream, (token, column), count=8))
+        atomic.add(table, (ids[token], column), upstream[token, column : column + 8])
 
 
 def assert_close(found, wanted, tolerance):

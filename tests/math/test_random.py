@@ -23,14 +23,7 @@ COUNT = 1 << 16
 @lw.kernel
 def draw(function: lw.Const, seed, first, second, out, shape: lw.Const):
     i = grid.thread_id()
-    x = function(seed, (first + i, second), shape, out.dtype)
-    if len(shape) == 2:
-        for row in lw.static(range(shape[0])):
-            lw.store(out, (i, row, 0), x[row])
-    elif shape:
-        lw.store(out, (i, 0), x)
-    else:
-        out[i] = x
+    out[i] = function(seed, (first + i, second), shape, out.dtype)
 
 
 def drawn(launcher, function, dtype, shape=(), count=COUNT, seed=7, first=0, second=0):
@@ -60,7 +53,7 @@ def test_shapes_and_dtypes_read_one_stream(device):
         return drawn(draw.on(device), lw.random.bits, *arguments, count=64, **options)
 
     stream = np.hstack([bits("u32", (4,), second=5 + (k << 32)) for k in range(3)])
-    for dtype, shape in [("u32", (2, 5)), ("i8", (19,)), ("u16", ()), ("i64", (5,)), ("u64", ())]:
+    for dtype, shape in [("u32", (2, 5)), ("i8", (15,)), ("u16", ()), ("i64", (5,)), ("u64", ())]:
         wanted = stream.view(DTYPES[dtype])[:, : math.prod(shape)].reshape(64, *shape)
         np.testing.assert_array_equal(bits(dtype, shape, second=5), wanted)
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
+
 from lanewise import _dtypes as dtypes
 from lanewise._compiler.frontend import func, intrinsic, intrinsic_giving
 from lanewise._compiler.frontend.known import static_int
@@ -67,17 +69,14 @@ def _integers(seed: int, counter: Counter, count: int, dtype: DType) -> Scalars:
 
 @func
 def _shaped(numbers: Scalars, shape: tuple[int, ...]) -> Any:
-    if not shape:
-        return numbers[0]
-    size = len(numbers) // shape[0]
-    return tuple(_shaped(numbers[k * size : (k + 1) * size], shape[1:]) for k in range(shape[0]))
+    return np.array(numbers).reshape(shape) if shape else numbers[0]
 
 
 @func
 def bits(
     seed: int, counter: Counter, shape: int | tuple[int, ...] = (), dtype: object = u32
 ) -> Any:
-    """An integer whose every bit is random, or tuples of them."""
+    """An integer whose every bit is random, or a small array of them."""
     sizes = _checked_shape(shape)
     return _shaped(_integers(seed, counter, math.prod(sizes), _integer_type(dtype)), sizes)
 
@@ -93,7 +92,7 @@ def _fraction(word: Scalar, dtype: Cast) -> Scalar:
 def uniform(
     seed: int, counter: Counter, shape: int | tuple[int, ...] = (), dtype: object = f32
 ) -> Any:
-    """A float that is uniform in [0, 1), or tuples of them."""
+    """A float that is uniform in [0, 1), or a small array of them."""
     sizes, real = _checked_shape(shape), _float_type(dtype)
     drawn = _integers(seed, counter, math.prod(sizes), _word_for(real))
     return _shaped(tuple(_fraction(word, real) for word in drawn), sizes)
@@ -119,7 +118,7 @@ def _box_muller(for_radius: Scalar, for_angle: Scalar) -> tuple[Scalar, Scalar]:
 def normal(
     seed: int, counter: Counter, shape: int | tuple[int, ...] = (), dtype: object = f32
 ) -> Any:
-    """A float from the standard normal distribution, or tuples of them."""
+    """A float from the standard normal distribution, or a small array of them."""
     sizes, real = _checked_shape(shape), _float_type(dtype)
     count = math.prod(sizes)
     drawn = _integers(seed, counter, count + count % 2, u64 if real.bits == 64 else u32)
