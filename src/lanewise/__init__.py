@@ -8,6 +8,8 @@ if _TYPE_CHECKING:
     from lanewise._hints import Const as Const
     from lanewise._hints import bf16 as bf16
     from lanewise._hints import bool as bool
+    from lanewise._hints import c64 as c64
+    from lanewise._hints import c128 as c128
     from lanewise._hints import f8e4m3 as f8e4m3
     from lanewise._hints import f8e5m2 as f8e5m2
     from lanewise._hints import f16 as f16
@@ -32,6 +34,8 @@ from lanewise._core.rounding import cdiv as cdiv
 from lanewise._dtypes import DType as DType
 from lanewise._dtypes import bf16 as bf16
 from lanewise._dtypes import bool as bool
+from lanewise._dtypes import c64 as c64
+from lanewise._dtypes import c128 as c128
 from lanewise._dtypes import f8e4m3 as f8e4m3
 from lanewise._dtypes import f8e5m2 as f8e5m2
 from lanewise._dtypes import f16 as f16

@@ -110,15 +110,15 @@ class DType:
     @lazy
     def min(self) -> Any:
         """The lowest finite value."""
-        if self.is_float:
+        if self.is_float or self._is_complex:
             return -self.max
         return -(1 << self.bits - 1) if self.kind == "signed" else 0
 
     @lazy
     def max(self) -> Any:
         """The highest finite value."""
-        if self._format:
-            return self._format.largest
+        if self._part._format:
+            return self._part._format.largest
         return (1 << self.bits - (self.kind == "signed")) - 1
 
     def __call__(self, value: Any) -> Any:
@@ -159,11 +159,12 @@ bf16 = DType("bf16", "float", 16, ForeignNames("bfloat16", 4, in_numpy=False), F
 f32 = DType("f32", "float", 32, ForeignNames("float32", 2), FloatFormat(8, 23))
 f64 = DType("f64", "float", 64, ForeignNames("float64", 2), FloatFormat(11, 52))
 
-ALL = tuple(x for x in globals().values() if isinstance(x, DType))
+ALL = tuple(x for x in globals().values() if isinstance(x, DType))  # that the IR has
 c64 = DType("c64", "complex", 64, ForeignNames("complex64", 5))
 c128 = DType("c128", "complex", 128, ForeignNames("complex128", 5))
-_BY_NUMPY = {dtype.numpy: dtype for dtype in ALL if dtype._foreign.in_numpy}
-_BY_NAME = {name: dtype for dtype in ALL for name in (dtype.name, dtype._foreign.name)}
+WITH_COMPLEX = (*ALL, c64, c128)
+_BY_NUMPY = {dtype.numpy: dtype for dtype in WITH_COMPLEX if dtype._foreign.in_numpy}
+_BY_NAME = {name: dtype for dtype in WITH_COMPLEX for name in (dtype.name, dtype._foreign.name)}
 _INTEGERS = {(dtype.kind, dtype.bits): dtype for dtype in ALL if dtype.is_integer}
 
 
@@ -202,7 +203,10 @@ def require(spec: object, error: type[Error]) -> DType:
     """Like `find`, but raises `error` for anything that is not a dtype."""
     dtype = find(spec)
     if dtype is None:
-        cause, fix = f"{spec!r} is not a supported dtype", f"use one of {', '.join(map(str, ALL))}"
+        cause, fix = (
+            f"{spec!r} is not a supported dtype",
+            f"use one of {', '.join(map(str, WITH_COMPLEX))}",
+        )
         if missing := _missing.find(str(getattr(spec, "__name__", spec)).removeprefix("torch.")):
             cause, fix = f"{cause}: {missing.cause}", missing.instead
         raise CompileError(cause, fix) if error is CompileError else error(f"{cause}; {fix}")

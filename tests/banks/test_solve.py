@@ -233,7 +233,7 @@ def test_nothing_to_solve_gives_row_major(target):
         ({"shape": "32x32"}, "positive integers"),
         ({"shape": ()}, "1 to 8 axes"),
         ({"shape": (10**9, 10**9)}, "at most 1,048,576 elements"),
-        ({"dtype": "complex64"}, "not a supported dtype"),
+        ({"dtype": "complex256"}, "not a supported dtype"),
         ({"target": "sm_1"}, "no bank model"),
         ({"accesses": ROW}, "a list of Access"),
         ({"accesses": [[(0, 0)]]}, "access 0 must be an Access"),

@@ -340,3 +340,45 @@ def test_on_a_gpu(cuda, torch):
         kernel[2, 32, side](a, one, 41)
         assert not plain.called and not side.query()
         assert a.tolist() == [23] * 41 + [3] * 9 + [0] * 14
+
+
+def test_records_tuples_and_enums(mock_cuda):
+    class Mode(enum.IntEnum):
+        PLAIN = 1
+        TWICE = 2
+
+    module = load_module("""
+        import dataclasses, typing
+
+        class Pair(typing.NamedTuple):
+            out: lw.Array
+            scale: lw.f32
+            count: lw.Const[int]
+
+        @dataclasses.dataclass(frozen=True)
+        class Job:
+            pair: Pair
+            extras: tuple
+    """)
+    rng = random.Random(0)
+    extras = [(), (1,), (2.5, 7), (None, (3, vector(BASE + 4096))), (Mode.PLAIN,), (Mode.TWICE,)]
+
+    def job():
+        out = vector(BASE + rng.choice([0, 4, 256]))
+        return module.Job(module.Pair(out, rng.random(), rng.randrange(2)), rng.choice(extras))
+
+    kernel = make_kernel("job", "job.pair.out[job.pair.count] = job.pair.scale * len(job.extras)")
+    assert compare(mock_cuda, kernel, ([job()] for _ in range(400))) > 0.8
+    assert compare(mock_cuda, kernel, [[module.Job(job().pair, (1,) * 70)]] * 3) == 0
+
+
+def test_it_keeps_a_plan_for_each_length_of_an_axis_that_is_read_whole(mock_cuda):
+    kernel = make_kernel("a", "a[0] *= 2")
+    lengths = [2, 3, 5, 6, 7, 17] * 10
+    cases = [[Elsewhere(BASE, (8, length), (32, 1), lw.f32)] for length in lengths]
+    assert compare(mock_cuda, kernel, cases) > 0.7
+
+
+def test_it_leaves_complex_arrays_to_the_plain_path(mock_cuda):
+    cases = [[Elsewhere(BASE, (64,), (1,), lw.c64)]] * 4
+    assert compare(mock_cuda, make_kernel("a", "a[1] *= 1j"), cases) == 0

@@ -87,7 +87,7 @@ def read_only():
         (np.broadcast_to(np.zeros(4), (4, 4)), "broadcast"),
         (np.lib.stride_tricks.as_strided(np.zeros(4), (4, 4), (0, 8)), "broadcast"),
         (np.zeros((4, 4), ">f4"), "big-endian"),
-        (np.zeros((4, 4), complex), "complex128"),
+        (np.zeros((4, 4), "M8[s]"), "datetime64"),
         (np.zeros((4, 4), object), "object"),
         (np.ma.zeros((4, 4)), "masked"),
         ([[0.0] * 4] * 4, "is a list"),
@@ -201,7 +201,7 @@ def test_an_unversioned_capsule_is_read_only():
 
 @pytest.mark.parametrize(
     ("name", "advice"),
-    [("complex64", "no complex numbers.*`.real`"), ("float8_e4m3fnuz", "only 8-bit floats.*bf16")],
+    [("complex32", "the supported ones are"), ("float8_e4m3fnuz", "only 8-bit floats.*bf16")],
 )
 def test_a_missing_dtype_comes_with_advice(torch, name, advice):
     tensor = torch.zeros(4, 4).to(getattr(torch, name))
@@ -224,7 +224,7 @@ def test_a_device_array_exports_itself_and_outlives_its_name():
         lambda: lw.empty(-1, lw.f32, "cpu"),
         lambda: lw.empty(2.5, lw.f32, "cpu"),
         lambda: lw.empty(1 << 62, lw.f32, "cpu"),
-        lambda: lw.zeros(4, "complex64", "cpu"),
+        lambda: lw.zeros(4, "complex256", "cpu"),
         lambda: lw.to_device([1, 2], "cpu"),
     ],
 )

@@ -71,11 +71,15 @@ def _fill(out: Array, value: Scalar, count: Const[int]) -> None:
 @kernel(unchecked=True)
 def _assign(out: Array, source: Array, count: Const[int]) -> None:
     index = _start_of_piece(out, count)
-    store(out, index, tuple(out.dtype(x) for x in load(source, index, count=count)))
+    store(out, index, out.dtype(load(source, index, count=count)))
 
 
 def fill(device: Device, out: View, value: NumPyArray) -> None:
     """Set every element to `value`, which has no axes, and the dtype of `out`."""
+    if out.dtype._is_complex:
+        for half, part in enumerate((value.real, value.imag)):
+            fill(device, indexing.indexed(out.in_parts(), (..., half)), part)
+        return
     (out,) = _in_memory_order([_as_bits(out)])
     threads, count = _pieces([out])
     _fill.on(device).forall(threads)(Window(out), value.view(out.dtype.numpy)[()], count)
@@ -92,6 +96,7 @@ def assign(device: Device, out: View, source: View) -> None:
 
 def _as_bits(view: View) -> View:
     """The elements as unsigned integers, so that code compiles once for each width."""
+    view = view.in_parts() if view.dtype._is_complex else view
     return view._replace(dtype=dtypes.unsigned(8 * view.dtype.itemsize))
 
 

@@ -234,7 +234,7 @@ def _within(view: Elements, position: tuple[int, ...], offset: int, count: int) 
     *leading, start = position
     inside: bool = (start + offset >= 0) & (start + offset <= view.shape[-1] - count)
     for k, size in zip(leading, view.shape, strict=False):
-        inside &= (k >= 0) & (k < size)
+        inside = inside and (k >= 0) & (k < size)
     return inside
 
 

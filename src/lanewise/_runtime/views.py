@@ -58,6 +58,11 @@ class View(NamedTuple):
     def byte_strides(self) -> tuple[int, ...]:
         return tuple(stride * self.dtype.itemsize for stride in self.strides)
 
+    def in_parts(self) -> View:
+        """Complex elements as their two floats, along one more axis."""
+        strides = (*(2 * stride for stride in self.strides), 1)
+        return self._replace(shape=(*self.shape, 2), strides=strides, dtype=self.dtype._part)
+
     def as_numpy(self) -> NumPyArray:
         """A NumPy array over the same addresses, which keeps the owner alive."""
         itemsize = self.dtype.itemsize
@@ -65,7 +70,7 @@ class View(NamedTuple):
             "version": 3,
             "shape": self.shape,
             "strides": self.byte_strides(),
-            "typestr": f"=u{itemsize}",
+            "typestr": f"=u{itemsize}" if itemsize <= 8 else self.dtype.numpy.str,
             "data": (self.address or itemsize, not self.writable),  # an empty one may be at 0
         }
         holder = SimpleNamespace(__array_interface__=interface, owner=self.owner)
@@ -87,18 +92,13 @@ def unsupported_dtype(dtype: object) -> Unsupported:
         return Unsupported(
             f"holds {order}-endian data; convert it with `a.astype(a.dtype.newbyteorder('='))`"
         )
-    if "complex" in str(dtype):
-        return Unsupported(
-            f"has dtype {dtype}, and kernels have no complex numbers; pass its `.real` and "
-            "`.imag`, which are views of the same memory"
-        )
     if "float8" in str(dtype):
         return Unsupported(
             f"has dtype {dtype}, and the only 8-bit floats are float8_e4m3fn and float8_e5m2; "
             "convert it to one of those or to bf16, or view it as uint8 and decode the bits"
         )
     return Unsupported(
-        f"has dtype {dtype}; the supported ones are {', '.join(map(str, dtypes.ALL))}"
+        f"has dtype {dtype}; the supported ones are {', '.join(map(str, dtypes.WITH_COMPLEX))}"
     )
 
 

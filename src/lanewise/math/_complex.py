@@ -143,7 +143,7 @@ def exp(z: Any) -> Any:
 
 @func
 def rect(r: Any, phi: Any) -> Any:
-    return make(r * _trig.cos(phi), phi if phi == 0 else r * _trig.sin(phi))
+    return make(r * _trig.cos(phi), 0.0 if phi == 0 else r * _trig.sin(phi))
 
 
 @func

@@ -382,7 +382,7 @@ def test_it_is_pickled_by_name():
         (lambda: tuned(key=lambda a: a)(numbers(), numbers()), "not a ndarray"),
         (lambda: tuned(blocks), "must stand above `@lw.kernel`"),
         (lambda: increment[4, 32], r"launch as `increment\(a\)`"),
-        (lambda: increment(np.zeros(3, complex)), "`a` of `increment` has dtype complex"),
+        (lambda: increment(np.zeros(3, object)), "`a` of `increment` has dtype object"),
         (lambda: increment[4], "4 is not a stream"),
         (lambda: increment(numbers(), items=2), "unexpected keyword argument 'items'"),
     ],

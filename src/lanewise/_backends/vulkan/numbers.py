@@ -28,7 +28,7 @@ OPCODES = {
     "GroupNonUniformShuffleDown": 348, "GroupNonUniformIAdd": 349, "GroupNonUniformSMin": 353,
     "GroupNonUniformUMin": 354, "GroupNonUniformSMax": 356, "GroupNonUniformUMax": 357,
     "GroupNonUniformBitwiseAnd": 359, "GroupNonUniformBitwiseOr": 360,
-    "GroupNonUniformBitwiseXor": 361, "AtomicFAddEXT": 6035,
+    "GroupNonUniformBitwiseXor": 361, "AtomicFAddEXT": 6035, "ConstantComposite": 44,
 }
 
 CAPABILITIES = {
@@ -49,7 +49,8 @@ OPERANDS = {
     "DenormPreserve": 4459, "SignedZeroInfNanPreserve": 4461, "RoundingModeRTE": 4462,
     "MaximallyReconvergesKHR": 6023,
     # Storage classes
-    "Input": 1, "Workgroup": 4, "Function": 7, "PushConstant": 9, "PhysicalStorageBuffer": 5349,
+    "Input": 1, "Workgroup": 4, "Private": 6, "Function": 7, "PushConstant": 9,
+    "PhysicalStorageBuffer": 5349,
     # Decorations and built-in variables
     "Block": 2, "ArrayStride": 6, "BuiltIn": 11, "Aliased": 20, "NonWritable": 24, "Offset": 35,
     "NoContraction": 42, "WorkgroupId": 26, "LocalInvocationIndex": 29, "SubgroupId": 40,

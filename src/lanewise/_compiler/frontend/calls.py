@@ -38,6 +38,7 @@ from lanewise._compiler.frontend.known import (
     static_value,
     to_python,
 )
+from lanewise._compiler.frontend.structured import Structured
 from lanewise._compiler.frontend.values import (
     Complex,
     KernelValue,
@@ -243,7 +244,7 @@ def annotated(name: str, value: KernelValue, annotation: Annotation) -> KernelVa
         return elements.assign(value, annotation)
     if isinstance(annotation, ConstSpec):
         static_value(value, f"`{name}`")
-    if isinstance(annotation, ArraySpec):
+    if isinstance(annotation, ArraySpec) and not isinstance(value, Structured):
         array = elementwise.as_shaped(
             value if elementwise.is_array(value) else arrays.require_array(value)
         )

@@ -15,6 +15,7 @@ from lanewise._compiler.frontend.elementwise import as_shaped, is_array
 from lanewise._compiler.frontend.flattening import has_mutables
 from lanewise._compiler.frontend.shaped import Shaped
 from lanewise._compiler.frontend.values import Composite, KernelValue, Number, PythonNumber, Values
+from lanewise._core.errors import CompileError
 
 
 def is_live(x: KernelValue) -> bool:
@@ -127,13 +128,15 @@ class Taker:
         present = context.frame.fresh(self._iterable)
         if present is self._iterable and context.builder.writes == self._writes:
             return self.items[position]
-        return take(present, position, len(self.items))
+        return indexing.load(of_length(present, len(self.items)), position)
 
 
-def take(iterable: KernelValue, position: int, count: int) -> KernelValue:
-    """One item of what had `count` of them when the loop over it began."""
-    unchanged = extents.holds(operator.eq, static_length(iterable), count)
-    extents.require(
-        unchanged, "a list changes its length inside a loop over it", "loop over a copy"
-    )
-    return indexing.load(iterable, position)
+def may_grow(x: KernelValue) -> bool:
+    return any(map(may_grow, x.columns)) if isinstance(x, Lockstep) else isinstance(x, List)
+
+
+def of_length(iterable: KernelValue, count: int) -> KernelValue:
+    """`iterable`, which must still have the `count` of items that a loop over it began with."""
+    if static_length(iterable) != count:
+        raise CompileError("a list changes its length inside a loop over it", "loop over a copy")
+    return iterable

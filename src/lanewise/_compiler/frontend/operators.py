@@ -38,7 +38,7 @@ from lanewise._compiler.frontend.known import (
     to_python,
     without_counts,
 )
-from lanewise._compiler.frontend.records import Member
+from lanewise._compiler.frontend.records import Member, Record
 from lanewise._compiler.frontend.shaped import numpy_attribute
 from lanewise._compiler.frontend.values import (
     RUN_TIME,
@@ -301,5 +301,7 @@ def unified(a: KernelValue, b: KernelValue, before: int) -> tuple[KernelValue, K
         are_numbers = elementwise.is_scalar(a) and elementwise.is_scalar(b)
         first, second = (x if isinstance(x, Complex) else Complex(x, 0.0) for x in (a, b))
         return (first, second) if are_numbers else (a, b)
-    members = Member.of(a), Member.of(b)
-    return (members[0], members[1]) if members[0] and members[1] else (a, b)
+    for form in (Member, Record):
+        if (one := form.of(a)) and (other := form.of(b)):
+            return one, other
+    return a, b

@@ -30,6 +30,14 @@ class Record(Composite):
     cls: type
     values: Values
 
+    @classmethod
+    def of(cls, x: KernelValue) -> Record | None:
+        """`x` in this form, if it is a frozen dataclass of the host's."""
+        if isinstance(x, Foreign) and is_record_class(own := class_of(x)) and own:
+            ask = current().captures.ask
+            return cls(own, tuple(ask(getattr, x, name) for name in fields_of(own)))
+        return x if isinstance(x, Record) else None
+
     def parts(self) -> Values:
         return self.values
 

@@ -6,6 +6,7 @@ spans the inner one. The merged axis moves as the inner one did, and runs on pas
 
 from __future__ import annotations
 
+import itertools
 import operator
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -100,18 +101,21 @@ def _groups(
     old: Sequence[Axis], new: Sequence[Number]
 ) -> Iterator[tuple[Sequence[Axis], Sequence[Number]]]:
     """The shortest runs of old and new axes that are known to hold equally many elements."""
-    if old and new and (len(old) > 1 or len(new) > 1) and same(old[-1].size, new[-1]):
-        yield from _groups(old[:-1], new[:-1])
-        yield old[-1:], new[-1:]
-        return
-    for i in range(1, len(old) + 1):
-        for j in range(1, len(new) + 1):
-            if same(extents.product(x.size for x in old[:i]), extents.product(new[:j])):
-                yield old[:i], new[:j]
-                yield from _groups(old[i:], new[j:])
-                return
+    for i, j in itertools.product(range(1, len(old) + 1), range(1, len(new) + 1)):
+        if _hold_as_many(old[:i], new[:j]):
+            yield old[:i], new[:j]
+            yield from _groups(old[i:], new[j:])
+            return
+        if _hold_as_many(old[-i:], new[-j:]):
+            yield from _groups(old[:-i], new[:-j])
+            yield old[-i:], new[-j:]
+            return
     if old or new:
         yield old, new
+
+
+def _hold_as_many(axes: Sequence[Axis], sizes: Sequence[Number]) -> bool:
+    return same(extents.product(axis.size for axis in axes), extents.product(sizes))
 
 
 def _merging(

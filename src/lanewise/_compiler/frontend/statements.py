@@ -26,18 +26,19 @@ from lanewise._compiler.frontend.cells import List, Mutable
 from lanewise._compiler.frontend.closures import Closure
 from lanewise._compiler.frontend.context import Context, current
 from lanewise._compiler.frontend.expressions import Expressions, refuse
+from lanewise._compiler.frontend.flattening import parts, rebuilt
 from lanewise._compiler.frontend.flow import RESULT, Exit, Flow, branch, leave, redirect, sequence
 from lanewise._compiler.frontend.functions import Func, Intrinsic, func
 from lanewise._compiler.frontend.generators import Generated
 from lanewise._compiler.frontend.growth import too_deep
-from lanewise._compiler.frontend.known import is_counted, to_python
+from lanewise._compiler.frontend.known import is_counted, is_static, to_python
 from lanewise._compiler.frontend.loops import certainly_runs, lower_loop
 from lanewise._compiler.frontend.mutation import Log
 from lanewise._compiler.frontend.operators import OPERATORS
 from lanewise._compiler.frontend.rehearsals import as_if_met, counted_branch
 from lanewise._compiler.frontend.unrolling import Items, Iteration, unrolled_loop
 from lanewise._compiler.frontend.values import KernelValue, Names, Range, Unusable
-from lanewise._compiler.frontend.views import View
+from lanewise._compiler.frontend.views import ComplexArgument, View
 from lanewise._compiler.ir import Region, Value, ops
 from lanewise._compiler.ir.nodes import next_serial
 from lanewise._core.errors import CompileError, Span
@@ -45,13 +46,26 @@ from lanewise._core.errors import CompileError, Span
 
 def lower_kernel(context: Context, kernel: Func, arguments: Mapping[str, KernelValue]) -> Region:
     """The body of `kernel`, given a front-end value for each parameter."""
+
+    def lower() -> None:
+        context.builder.span = kernel.source.span(kernel.source.tree, None)
+        names = {name: _as_argument(value) for name, value in arguments.items()}
+        _Frame(kernel, None, ()).run(kernel.source.tree, names)
+
     try:
-        context.run(lambda: _Frame(kernel, None, ()).run(kernel.source.tree, dict(arguments)))
+        context.run(lower)
     except RecursionError:
         raise too_deep(kernel.source.span(kernel.source.tree, None)) from None
     except CompileError as error:
         raise error.with_traceback(None) from error.__cause__  # which has dozens of our frames
     return Region(ops=context.start.region.ops + context.builder.region.ops)
+
+
+def _as_argument(x: KernelValue) -> KernelValue:
+    if isinstance(x, ComplexArgument):
+        return x.view()
+    items = parts(x)
+    return rebuilt(x, map(_as_argument, items)) if items and not is_static(x) else x
 
 
 class _Frame(Expressions):
@@ -306,14 +320,18 @@ def _unrolled(node: ast.For, names: Names, iterable: KernelValue, body: Iteratio
     # A hidden variable follows what the body does to it.
     hidden, count = f"<iterable {id(node)}>", iteration.static_length(iterable)
 
+    def present(names: Names) -> KernelValue:
+        if isinstance(held := names[hidden], Unusable):
+            raise held.error("what this loop goes through")
+        return iteration.of_length(held, count)
+
     def take(names: Names, position: int) -> KernelValue:
-        present = names[hidden]
-        if isinstance(present, Unusable):
-            raise present.error("what this loop goes through")
-        return iteration.take(present, position, count)
+        return indexing.load(present(names), position)
 
     first = iterable[0] if isinstance(iterable, tuple) and iterable else None
     flow = unrolled_loop(node, names | {hidden: iterable}, Items(count, first, take), body)
+    if Exit.NEXT in flow and iteration.may_grow(iterable):
+        present(flow[Exit.NEXT].names)
     for path in flow.values():
         path.names.pop(hidden, None)
     return flow

@@ -25,10 +25,10 @@ from lanewise._compiler.frontend.flattening import same
 from lanewise._compiler.frontend.known import describe
 from lanewise._compiler.frontend.shaped import Shaped, require_few
 from lanewise._compiler.frontend.small import retyped_shape, spread
-from lanewise._compiler.frontend.values import KernelValue, Number, Values
-from lanewise._compiler.ir import Array, Value
+from lanewise._compiler.frontend.values import Composite, KernelValue, Number, Values
+from lanewise._compiler.ir import TRUE, Array, Value
 from lanewise._core.errors import CompileError
-from lanewise._dtypes import DType
+from lanewise._dtypes import DType, c64, c128, f32
 
 
 @dataclass(eq=False)
@@ -127,7 +127,7 @@ class View(Shaped):
                 continue
             number, axis = next(old)
             name = f"{root.name}[...]"
-            if axis.whole and axis.along is not None:
+            if axis.along is not None and (axis.whole or self._is_argument()):
                 name, number = root.name, axis.along
             if not isinstance(entry, slice):
                 position = subscripts.position(self.exact(entry, axis), axis.size)
@@ -143,6 +143,11 @@ class View(Shaped):
                 origin = origin.moved(axis, taken.start)
                 axes.append(Axis(taken.length, axis.along, extents.times(axis.step, taken.step)))
         return View(self.dtype, origin, tuple(axes))
+
+    def _is_argument(self) -> bool:
+        """Whether this is all of a complex array, which is known by its floats' name."""
+        is_from_start = all(same(start, 0) for start in self.origin.starts)
+        return self.dtype._is_complex and is_from_start and self.origin.inside == TRUE
 
     def exact(self, index: KernelValue, axis: Axis) -> KernelValue:
         """An index of a fixed type as a Python integer, so that the view's own sums cannot wrap."""
@@ -232,3 +237,30 @@ class View(Shaped):
 
     def strides(self) -> tuple[Number, ...]:
         return tuple(reshaping.stride(self.origin, axis) for axis in self.axes)
+
+
+@dataclass(frozen=True, eq=False)
+class ComplexArgument(Composite):
+    """An argument's floats, until the kernel has begun and can view them as complex numbers."""
+
+    floats: Array
+    in_rows: bool  # each two neighbours in a row are a number; otherwise the last axis has two
+
+    def parts(self) -> Values:
+        return ()
+
+    def rebuilt(self, parts: Values) -> Self:
+        return self
+
+    def matches(self, other: Self) -> bool:
+        return self is other
+
+    def describe(self) -> str:
+        return describe(self.floats)
+
+    def view(self) -> View:
+        whole, dtype = View.of(self.floats), c64 if self.floats.dtype is f32 else c128
+        *axes, last = whole.axes
+        if self.in_rows:
+            axes.append(Axis(extents.quotient(last.size, 2), last.along, 2))
+        return View(dtype, reshaping.taking_over(whole.origin, [last]), tuple(axes))

@@ -6,6 +6,7 @@ no code for to the plain path.
 
     interface                     what a description holds
     arrays, numbers, constants    the kinds
+    records                       the kinds that are made of others
     parameters                    the list of kinds, and matching a call to a kernel's signature
     reading                       one launch's arguments
 """

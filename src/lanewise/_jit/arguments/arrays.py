@@ -10,6 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from lanewise._compiler.frontend.annotations import Annotation, ArraySpec
+from lanewise._compiler.frontend.values import KernelValue
+from lanewise._compiler.frontend.views import ComplexArgument
 from lanewise._compiler.ir import Array, Const, Value
 from lanewise._core.targets import VECTOR_BYTES
 from lanewise._dtypes import DType, i64, u64
@@ -19,10 +21,12 @@ from lanewise._jit.arguments.interface import (
     ArgumentKind,
     Binder,
     Glance,
+    OtherKind,
     Reading,
     is_multiple,
     of_no_kind,
 )
+from lanewise._jit.arguments.records import STRUCTURED
 from lanewise._runtime import Device, frameworks
 from lanewise._runtime.views import Misaligned, Unsupported, View
 
@@ -128,18 +132,27 @@ class ArrayKind(ArgumentKind[ArrayFacts]):
             raise Unsupported(f"must be an array, not a {type(value).__name__}")
         try:
             view = framework.view(value)
-        except Misaligned:
-            if not isinstance(value, np.ndarray):
+        except Unsupported as error:
+            if isinstance(value, np.ndarray) and value.dtype.names:
+                raise OtherKind(STRUCTURED) from None
+            if not (isinstance(value, np.ndarray) and isinstance(error, Misaligned)):
                 raise
             # A field of a packed record. This view holds its place until it has been copied.
             placeholder = np.broadcast_to(np.empty((), value.dtype), value.shape)
             view = framework.view(placeholder)._replace(writable=value.flags.writeable)
             into.misaligned[len(into.views)] = value
+        if type(annotation) is ArraySpec and (
+            mismatch := annotation.mismatch(view.dtype, len(view.shape))
+        ):
+            raise Unsupported(mismatch)
+        return self._read_view(view, value, name, into)
+
+    def _read_view(self, view: View, value: object, name: str, into: Reading) -> ArrayFacts:
+        if view.dtype._is_complex:
+            raise OtherKind(_COMPLEX_ROWS if view.strides[-1:] == (1,) else _COMPLEX_PAIRS)
         if into.stand_ins:
             view = into.stand_ins.get(len(into.views), view)
         address, shape, strides, dtype = view[:4]
-        if type(annotation) is ArraySpec and (mismatch := annotation.mismatch(dtype, len(shape))):
-            raise Unsupported(mismatch)
         facts, slots, low, high = _describe(dtype, address % VECTOR_BYTES, shape, strides)
         into.slots.append(address)
         into.slots += slots
@@ -148,7 +161,7 @@ class ArrayKind(ArgumentKind[ArrayFacts]):
         into.arrays.append((name, value))
         return facts
 
-    def bind(self, facts: ArrayFacts, name: str, binder: Binder) -> Array:
+    def bind(self, facts: ArrayFacts, name: str, binder: Binder) -> KernelValue:
         dtype, layout = facts
         rank, is_small = layout[LayoutFact.RANK], bool(layout[LayoutFact.IS_SMALL])
         limit = (SMALL if is_small else _LARGEST) - 1
@@ -190,6 +203,30 @@ class ArrayKind(ArgumentKind[ArrayFacts]):
         return framework.glance or partial(_glance_by_view, framework.view)
 
 
+class ComplexArrayKind(ArrayKind):
+    """An array of complex numbers is passed as one of floats, which the kernel views as complex.
+
+    If its rows are contiguous, they are twice as long. Otherwise it has one more axis, of two.
+    """
+
+    def __init__(self, in_rows: bool) -> None:
+        self._in_rows = in_rows
+
+    def _read_view(self, view: View, value: object, name: str, into: Reading) -> ArrayFacts:
+        floats = view.in_parts()
+        if self._in_rows:
+            shape, strides = (*view.shape[:-1], 2 * view.shape[-1]), (*floats.strides[:-2], 1)
+            floats = floats._replace(shape=shape, strides=strides)
+        elif isinstance(value, np.ndarray) and len(into.views) in into.misaligned:
+            into.misaligned[len(into.views)] = value[..., None].view(floats.dtype.numpy)
+        return super()._read_view(floats, value, name, into)
+
+    def bind(self, facts: ArrayFacts, name: str, binder: Binder) -> KernelValue:
+        floats = super().bind(facts, name, binder)
+        assert isinstance(floats, Array)
+        return ComplexArgument(floats, self._in_rows)
+
+
 def _glance_by_view(read: Callable[[object], View], array: object) -> Hashable:
     view, device = read(array), getattr(array, "device", None)
     place = device if isinstance(device, Device) else view.gpu
@@ -197,3 +234,4 @@ def _glance_by_view(read: Callable[[object], View], array: object) -> Hashable:
 
 
 ARRAY = ArrayKind()
+_COMPLEX_ROWS, _COMPLEX_PAIRS = ComplexArrayKind(in_rows=True), ComplexArrayKind(in_rows=False)

@@ -1,7 +1,8 @@
-"""Compile-time arguments: those of `lw.Const` parameters, and None. They take no slots."""
+"""Compile-time arguments: those of `lw.Const` parameters, enums and None. They take no slots."""
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -50,8 +51,9 @@ _simple_facts = lru_cache(maxsize=1024, typed=True)(_facts)
 
 class ConstantKind(ArgumentKind[ConstantFacts]):
     def takes(self, cls: type, annotation: Annotation) -> bool:
-        is_left_out = cls is NoneType and annotation is None  # as an optional array may be
-        return is_left_out or isinstance(annotation, ConstSpec)
+        # None stands for what is left out, as an optional array may be.
+        is_always_constant = annotation is None and (cls is NoneType or issubclass(cls, enum.Enum))
+        return is_always_constant or isinstance(annotation, ConstSpec)
 
     def read(
         self, value: object, name: str, annotation: Annotation, into: Reading

@@ -77,6 +77,13 @@ class ArgumentKind(ABC, Generic[Facts]):
 Known = tuple[ArgumentKind[Any], Hashable]
 
 
+class OtherKind(Exception):
+    """What `read` raises to hand on a value whose class did not tell its kind."""
+
+    def __init__(self, kind: ArgumentKind[Any]) -> None:
+        self.kind = kind
+
+
 class Reading(Protocol):
     """Where a launch's arguments are collected as they are read."""
 
@@ -137,6 +144,6 @@ def slot_code(param: Param) -> str:
 
 def of_no_kind(value: object) -> Unsupported:
     return Unsupported(
-        f"is a {type(value).__name__}; pass an array or a number, or annotate the parameter "
-        "`lw.Const` to make it a compile-time value"
+        f"is a {type(value).__name__}; pass an array, a number, or a tuple or record of those; or "
+        "annotate the parameter `lw.Const` to make it a compile-time value"
     )

@@ -13,9 +13,10 @@ from lanewise._jit.arguments.arrays import ARRAY
 from lanewise._jit.arguments.constants import CONSTANT
 from lanewise._jit.arguments.interface import ArgumentKind
 from lanewise._jit.arguments.numbers import NUMBER
+from lanewise._jit.arguments.records import COMPLEX, RECORD
 
 # The first kind that takes a value has it. `ARRAY` takes everything, so it stays last.
-KINDS: list[ArgumentKind[Any]] = [CONSTANT, NUMBER, ARRAY]
+KINDS: list[ArgumentKind[Any]] = [CONSTANT, COMPLEX, NUMBER, RECORD, ARRAY]
 
 
 def kind_of(cls: type, annotation: Annotation) -> ArgumentKind[Any]:

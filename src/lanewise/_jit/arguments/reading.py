@@ -8,7 +8,7 @@ from types import MappingProxyType
 
 from lanewise._compiler.frontend.annotations import Annotation
 from lanewise._core.errors import LaunchError
-from lanewise._jit.arguments.interface import Known
+from lanewise._jit.arguments.interface import Known, OtherKind
 from lanewise._jit.arguments.parameters import Signature, kind_of
 from lanewise._runtime import frameworks
 from lanewise._runtime.copies.repacking import Repacked
@@ -73,6 +73,8 @@ class Arguments:
                 known.append((kind, kind.read(value, name, annotation, self)))
             except Unsupported as error:
                 raise self._refusal(name, error) from None
+            except OtherKind:
+                known.append(self.read(value, name, annotation))
         self.known: tuple[Known, ...] = tuple(known)
         self.overlaps: Overlaps = ()
         end = 0
@@ -88,7 +90,10 @@ class Arguments:
     def read(self, value: object, name: str, annotation: Annotation = None) -> Known:
         kind = kind_of(type(value), annotation)
         try:
-            return kind, kind.read(value, name, annotation, self)
+            try:
+                return kind, kind.read(value, name, annotation, self)
+            except OtherKind as other:
+                return other.kind, other.kind.read(value, name, annotation, self)
         except Unsupported as error:
             raise self._refusal(name, error) from None
 

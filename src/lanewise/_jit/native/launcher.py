@@ -79,6 +79,7 @@ def _attempt(request: Word, values: Word, count: Word) -> Word:
     found[Found.SLOT_COUNT] = 0
     found[Found.EXTENTS] = stack(2 * MAX_PARAMETERS)
     found[Found.ARRAY_COUNT] = 0
+    found[Found.VALUE_COUNT] = 0
     found[Found.FACTS] = stack(MAX_FACTS)
     found[Found.FACT_COUNT] = 0
     found[Found.OBJECTS] = c.PyList_New(0)
@@ -89,7 +90,7 @@ def _attempt(request: Word, values: Word, count: Word) -> Word:
         and read_geometry(configuration, sizes)
         and note(found, sizes[3] << 40 | sizes[4] << 20 | sizes[5])  # the block
         and note(found, item(request, 1))  # the device that the kernel is bound to
-        and read_values(found, values, count)
+        and read_values(found, values, count, c.PyBytes_AsString(item(native, NATIVE.roles)), 3)
     )
     key = make_key(found) if readable else 0
     c.Py_DecRef(found[Found.OBJECTS])

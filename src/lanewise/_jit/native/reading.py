@@ -15,8 +15,17 @@ from lanewise._jit.arguments.arrays import LONG_AXIS, describe_layout, facts_bef
 from lanewise._jit.arguments.interface import is_multiple
 from lanewise._jit.arguments.numbers import float_flags, integer_flags
 from lanewise._jit.geometry import USUAL_GRID
-from lanewise._jit.native.objects import LENGTH, NUMBER, TYPE, is_tuple, item, read_int, read_ints
-from lanewise._jit.native.records import MAX_PARAMETERS, Native, Role
+from lanewise._jit.native.objects import (
+    ITEMS,
+    LENGTH,
+    NUMBER,
+    TYPE,
+    is_tuple,
+    item,
+    read_int,
+    read_ints,
+)
+from lanewise._jit.native.records import MAX_PARAMETERS, Form, Native, Role
 from lanewise._jit.native.translation import Word, c, int32, positions_in, stack, to_single
 from lanewise._runtime.frameworks import dlpack_abi
 from lanewise._runtime.frameworks.interface import TensorLayout
@@ -32,7 +41,7 @@ UNKNOWN = -1  # the stream, until an array or the subscript has named one
 # Positions of words in DLPack's table of functions, and of fields in our own records.
 _DESCRIBE = dlpack_abi.EXCHANGE_DESCRIBE // 8
 _CURRENT_STREAM = dlpack_abi.EXCHANGE_CURRENT_STREAM // 8
-NATIVE, _VIEW, _LAYOUT = map(positions_in, (Native, View, TensorLayout))
+NATIVE, _VIEW, _LAYOUT, _FORM = map(positions_in, (Native, View, TensorLayout, Form))
 
 
 class _TensorWord(enum.IntEnum):
@@ -63,7 +72,8 @@ class Found(enum.IntEnum):
     FACT_COUNT = 9
     OBJECTS = 10
     OWNERS = 11  # a list, with each array's `View.owner`
-    WORDS = 12
+    VALUE_COUNT = 12  # the fields of records included
+    WORDS = 13
 
 
 def note(found: Word, word: Word) -> Word:
@@ -127,16 +137,21 @@ def read_geometry(configuration: Word, sizes: Word) -> Word:
     return _read_sizes(item(configuration, 1), sizes + 8 * 3, most, most, most)
 
 
-def read_values(found: Word, values: Word, count: Word) -> Word:
-    """Add each argument's slots, and add its class and its facts to the key."""
+def read_values(found: Word, values: Word, count: Word, roles: Word, role_words: Word) -> Word:
+    """Add each argument's slots, and add its class and its facts to the key.
+
+    `roles` is as in `Native`, with `role_words` from one value's to the next.
+    """
     number = stack(1)
-    roles = c.PyBytes_AsString(item(found[Found.NATIVE], NATIVE.roles))
+    found[Found.VALUE_COUNT] += count
+    if found[Found.VALUE_COUNT] > MAX_PARAMETERS:
+        return False
     for i in range(count):
         value = values[i]
         cls = value[TYPE]
-        role = roles[3 * i]
-        least = roles[3 * i + 1]
-        most = roles[3 * i + 2]
+        role = roles[role_words * i]
+        least = roles[role_words * i + 1]
+        most = roles[role_words * i + 2]
         if role == Role.CONST or value == c._Py_NoneStruct:
             readable = _read_constant(found, value)
         elif not note(found, cls):
@@ -151,10 +166,34 @@ def read_values(found: Word, values: Word, count: Word) -> Word:
         elif _read_numpy_scalar(found, value, number):
             readable = role == Role.ANY and _add_number(found, number[0])
         else:
-            readable = _read_array(found, value)
+            form = c.PyDict_GetItem(item(found[Found.NATIVE], NATIVE.forms), cls)
+            if form:
+                readable = role == Role.ANY and _read_by_form(found, value, form)
+            else:
+                readable = _read_array(found, value)
         if not readable:
             return False
     return True
+
+
+def _read_by_form(found: Word, value: Word, form: Word) -> Word:
+    """Read a tuple, a record or an enum's member."""
+    if form == c._Py_NoneStruct:
+        return _read_constant(found, value)
+    getter = item(form, _FORM.getter)
+    parts = c.PyObject_CallOneArg(getter, value)
+    if not parts:
+        return False
+    roles = item(form, _FORM.roles)
+    step = c.PyLong_AsLongLong(item(form, _FORM.role_words))
+    count = parts[LENGTH]
+    readable = (
+        3 * 8 + step * 8 * (count - 1) <= roles[LENGTH]
+        and note(found, count)
+        and read_values(found, parts + 8 * ITEMS, count, c.PyBytes_AsString(roles), step)
+    )
+    c.Py_DecRef(parts)
+    return readable
 
 
 def _read_constant(found: Word, value: Word) -> Word:

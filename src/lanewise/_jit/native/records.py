@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from lanewise._dtypes import DType
 from lanewise._runtime.frameworks.interface import ForeignArray, Sign
@@ -25,6 +25,14 @@ class Role(enum.IntEnum):
     TYPED = 2  # an array, an integer type or f64
     SINGLE = 3  # a float is rounded to f32
     NARROW = 4  # a float of 16 bits or fewer, which is left to the plain path
+
+
+class Form(NamedTuple):
+    """How to read the parts of a tuple or a record."""
+
+    getter: Callable[[Any], tuple[object, ...]]
+    roles: bytes  # as in `Native`
+    role_words: int  # 3, or 0 if one role serves for any number of parts
 
 
 class LaunchPlan(NamedTuple):
@@ -57,6 +65,7 @@ class Native(NamedTuple):
     complete: int  # as in `Signature`
     roles: bytes  # three words for each parameter: its `Role`, and its lowest and highest int
     readers: dict[type, Reader]
+    forms: dict[type, Form | None]  # None is for an enum, whose members are constants
     # For each class of NumPy's scalars, two words: a mask of the value's bits, and one of its sign.
     scalars: dict[type, bytes]
     fingerprint: Callable[[object], object]  # for a `lw.Const`

@@ -3,26 +3,29 @@
 from __future__ import annotations
 
 import ctypes
+import enum
 import itertools
 import struct
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any
 
 from lanewise import _dtypes as dtypes
 from lanewise._compiler.frontend.annotations import Annotation, ConstSpec
 from lanewise._compiler.frontend.fingerprints import fingerprint
+from lanewise._compiler.frontend.records import fields_of, is_record_class
 from lanewise._core.critical import python_stages
 from lanewise._core.errors import DeviceError
 from lanewise._dtypes import DType
 from lanewise._jit import checking, programs
-from lanewise._jit.arguments import Arguments, Signature
+from lanewise._jit.arguments import Arguments, Known, Signature
 from lanewise._jit.arguments.arrays import ARRAY
 from lanewise._jit.arguments.constants import CONSTANT
 from lanewise._jit.arguments.numbers import NUMBER
+from lanewise._jit.arguments.records import RECORD, PartsFacts, fields
 from lanewise._jit.native.plans import make_plan
-from lanewise._jit.native.records import MAX_PARAMETERS, Native, Reader, Role
+from lanewise._jit.native.records import MAX_PARAMETERS, Form, Native, Reader, Role
 from lanewise._jit.tables import BoundedTable
 from lanewise._jit.variants import Variants
 from lanewise._runtime import frameworks, views
@@ -48,6 +51,7 @@ _SCALARS = {
 
 _launches = itertools.count(1)
 _readers: dict[type, Reader] = {}
+_forms: dict[type, Form | None] = {}
 
 
 class Shortcuts:
@@ -61,7 +65,7 @@ class Shortcuts:
         """Record a launch that has succeeded, and for which `attempt` gave `key`."""
         if self.native is None and next(_launches) < LAUNCHES_BEFORE_BUILDING:
             return
-        if not _READABLE_KINDS.issuperset([kind for kind, _ in arguments.known]):
+        if not _are_readable(arguments.values, arguments.known):
             return
         if not variants.are_direct or any(x.gpu is None or x.borrowed for x in arguments.views):
             return
@@ -79,7 +83,6 @@ class Shortcuts:
             functions = _build()
         if functions is None or len(self._signature.annotations) > MAX_PARAMETERS:
             return None
-        words = [*itertools.chain(*map(_role, self._signature.annotations))]
         subscript, launch, attempt = functions
         return Native(
             subscript=subscript,
@@ -88,8 +91,9 @@ class Shortcuts:
             resume=self._resume,
             plans=BoundedTable(),
             complete=self._signature.complete,
-            roles=struct.pack(f"{len(words)}q", *words),
+            roles=_roles(self._signature.annotations),
             readers=_readers,
+            forms=_forms,
             scalars=_SCALARS,
             fingerprint=fingerprint,
             itemsizes={dtype: dtype.itemsize for dtype in dtypes.ALL},
@@ -97,6 +101,39 @@ class Shortcuts:
             hooks=vars(checking),
             supervisor="supervisor",
         )
+
+
+def _are_readable(values: Iterable[object], known: Iterable[Known]) -> bool:
+    """Whether `reading` has code for these arguments. It is told the form of any new record."""
+    for value, (kind, facts) in zip(values, known, strict=True):
+        cls: type = type(value)
+        if isinstance(value, enum.Enum):
+            _forms[cls] = None
+        if kind is RECORD and isinstance(facts, PartsFacts):
+            _forms[cls] = _forms.get(cls) or _form(cls)
+            if not _are_readable((part for _, part, _ in fields(value)), facts.parts):
+                return False
+        elif kind not in _READABLE_KINDS:
+            return False
+    return True
+
+
+def _form(cls: type) -> Form:
+    if not is_record_class(cls):
+        return Form(tuple, _roles([None]), 0)
+    annotations = fields_of(cls)
+    getter: Callable[[Any], tuple[object, ...]] = tuple
+    if not issubclass(cls, tuple) or cls.__iter__ is not tuple.__iter__:
+
+        def getter(record: Any) -> tuple[object, ...]:
+            return tuple([getattr(record, name) for name in annotations])
+
+    return Form(getter, _roles(annotations.values()), 3)
+
+
+def _roles(annotations: Iterable[Annotation]) -> bytes:
+    words = [*itertools.chain(*map(_role, annotations))]
+    return struct.pack(f"{len(words)}q", *words)
 
 
 def _reader(framework: frameworks.Framework, cls: type) -> Reader:

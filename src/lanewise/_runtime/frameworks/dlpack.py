@@ -73,7 +73,8 @@ def export(
 ) -> object:
     """A capsule that keeps `view`'s owner alive. `device` is DLPack's type and number for it."""
     # NumPy builds the capsule and its deleter, without reading the memory. We correct the rest.
-    words = view._replace(dtype=dtypes.unsigned(8 * view.dtype.itemsize)).as_numpy()
+    same_size = view.dtype if view.dtype._is_complex else dtypes.unsigned(8 * view.dtype.itemsize)
+    words = view._replace(dtype=same_size).as_numpy()
     capsule = words.__dlpack__(max_version=max_version)
     tensor, _ = abi.peek(capsule)
     tensor.code = view.dtype._foreign.dlpack_code

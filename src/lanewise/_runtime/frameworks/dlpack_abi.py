@@ -67,7 +67,9 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 )
 
 
-_DTYPES = {(dtype._foreign.dlpack_code, 8 * dtype.itemsize, 1): dtype for dtype in dtypes.ALL}
+_DTYPES = {
+    (dtype._foreign.dlpack_code, 8 * dtype.itemsize, 1): dtype for dtype in dtypes.WITH_COMPLEX
+}
 
 
 def dtype_of(tensor: DLTensor) -> DType | None:

@@ -40,6 +40,8 @@ def _view(tensor: ForeignArray) -> View:
         raise unsupported_dtype(tensor.dtype)
     if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_neg():
         raise Unsupported("is sparse, nested or lazily negated; pass a plain dense tensor")
+    if dtype._is_complex and tensor.is_conj():
+        raise Unsupported("is lazily conjugated; pass its `.resolve_conj()`")
     if tensor.is_cuda:
         address, ordinal = _address(tensor, dtype.itemsize), tensor.get_device()
         gpu = gpu_name(torch.version.hip, ordinal)

@@ -20,6 +20,11 @@ def read_int(value: SupportsIndex, what: str) -> int:
 
 def read_array(array: ForeignArray, function: str, name: str = "a") -> Operand:
     view = internals.view_of(array, function, name)
+    if view.dtype in (lw.c64, lw.c128):
+        raise lw.LaunchError(
+            f"`{function}` takes no complex numbers, and `{name}` has dtype {view.dtype}; pass its "
+            "`.real` and `.imag`, which are views of the same memory"
+        )
     return Operand(view, internals.device_of(array, view), array)
 
 
