@@ -63,6 +63,8 @@ def attributes(kind, dtype, arrays):
         ops.REDUCE: each(op=INTEGER_UPDATES) * (dtype.bits == 32),
         ops.PRINT: [{"pieces": ("x", "\n")}] * (not dtype._is_narrow_float),  # it widens them
         ops.PTX: [{"text": "mov.u32 $0, 1;", "dtypes": (lw.u32,), "version": ""}],
+        ops.TOGETHER: [{"message": "x", "level": Level.BLOCK}] * dtype.is_integer,
+        ops.CHOICE: [{"name": "copy", "text": "x", "pieces": ()}],
         ops.ASSERT: [{"message": "x"}],
     }.get(kind, [{}])
 
@@ -90,6 +92,8 @@ def emit_everything(kinds, a, shared, local, out, i, lane):
                 signatures = [[i, *[x] * count] for count in sorted(counts)]
             elif kind is ops.CHECK_INDEX:
                 signatures = [[i, a.shape[0]]]
+            elif kind is ops.TOGETHER:
+                signatures = [[lane]]
             elif kind is ops.PREFETCH:
                 signatures = [[flag, a.address]]
             elif kind in ops.SHUFFLES:

@@ -278,7 +278,7 @@ class Interpreter:
         strand = strand or self.at_barriers.popitem()[1]
         step = self.listing.steps[strand.position - 1]
         self.contracts.check(step.op, (), strand.masks[step.region])
-        self.memory.block_barrier(strand.masks[step.region])
+        self.operations.run(step.op, (), strand.masks[step.region])
         return strand
 
     def endless(self, loop: Op, stuck: Table, cause: str, fix: str = "") -> LaunchError:

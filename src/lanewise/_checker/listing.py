@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from lanewise._checker.faults import span_of
 from lanewise._compiler.analysis.liveness import backward_slice, operands_of_effects
 from lanewise._compiler.analysis.per_launch import per_launch_ops
-from lanewise._compiler.ir import Array, Function, Op, Region, ops
+from lanewise._compiler.ir import Function, Op, Region, ops
 from lanewise._dtypes import f64
 
 Action = Literal["run", "enter_if", "leave_then", "leave_else", "enter_loop", "test", "repeat"]
@@ -120,13 +120,9 @@ def _unexpected_f64(function: Function, all_ops: list[Op]) -> set[Op]:
         and op.operands[0].dtype is f64
     }
     if not found or any(
-        array.dtype is f64 and not _is_scratch(array) for op in all_ops for array in op.arrays
+        array.dtype is f64 and not array.is_librarys for op in all_ops for array in op.arrays
     ):
         return set()
     live, _ = backward_slice(function.body, operands_of_effects)
     on_host = Region(ops=per_launch_ops(function)).walk()
     return (found & live).difference(on_host)
-
-
-def _is_scratch(array: Array) -> bool:
-    return array.span is not None and array.span.in_library

@@ -73,12 +73,16 @@ class WatchedMemory:
         distance: Table = -storage.address(storage.offsets(indices)) % VECTOR_BYTES
         return (distance // array.dtype.itemsize).astype(np.int32)
 
-    def block_barrier(self, mask: Table) -> None:
+    def block_barrier(self, mask: Table, private: bool) -> None:
+        """Pass a barrier. A `private` one orders only the library's own arrays."""
         blocks = self.batch.any_in_group(mask, Level.BLOCK).ravel()
-        self.ordering.barrier(self.batch.block_size, blocks)
+        self.ordering.private_barrier(blocks)
+        if not private:
+            self.ordering.barrier(self.batch.block_size, blocks)
         if blocks.all():
             for array, storage in self._storage.items():
-                if array.space == "shared" and storage.shadow is not None:
+                is_ordered = array.space == "shared" and (array.is_librarys or not private)
+                if is_ordered and storage.shadow is not None:
                     storage.shadow.clear()
 
     def subgroup_barrier(self, mask: Table, width: int) -> None:

@@ -73,7 +73,7 @@ class Operations:
     # Barriers and fences
 
     def run_block_sync(self, op: Op, operands: Tables, mask: Table) -> None:
-        self.memory.block_barrier(mask)
+        self.memory.block_barrier(mask, op.attrs.get("private", False))
 
     def run_subgroup_sync(self, op: Op, operands: Tables, mask: Table) -> None:
         self.memory.subgroup_barrier(mask, op.attrs.get("width", self.batch.lanes))
@@ -99,7 +99,7 @@ class Operations:
     def run_assert(self, op: Op, operands: Tables, mask: Table) -> None:
         """Do nothing. `Contracts` tests assertions."""
 
-    run_prefetch = run_assert
+    run_prefetch = run_together = run_choice = run_assert
 
     def run_check_index(self, op: Op, operands: Tables, mask: Table) -> Tables:
         index, size = operands

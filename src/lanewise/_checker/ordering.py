@@ -91,6 +91,10 @@ class Ordering:
         self.group_sizes = sorted({batch.block_size, batch.lanes, *self._widths}, reverse=True)
         # For each size of group, the time of each group's last barrier.
         self._synced = {size: np.zeros(batch.size // size, np.int64) for size in self.group_sizes}
+        # The same for the library's arrays, which have more barriers of the whole block.
+        self._synced_privately = self._synced | {
+            batch.block_size: np.zeros(batch.shape[0], np.int64)
+        }
         if not self.uses_clocks:
             return
         keys_per_thread = len(self.group_sizes) + 1
@@ -105,11 +109,13 @@ class Ordering:
 
     # Queries
 
-    def unordered(self, earlier: Ints, times: NDArray[np.int32], threads: Ints) -> Ints:
+    def unordered(
+        self, earlier: Ints, times: NDArray[np.int32], threads: Ints, private: bool = False
+    ) -> Ints:
         """Find where nothing orders an access by `earlier` at `times` before one by `threads`."""
         batch = self.batch
         found = np.flatnonzero((earlier != threads) & (times > 0))
-        for size, synced in self._synced.items():
+        for size, synced in (self._synced_privately if private else self._synced).items():
             if not len(found):
                 return found
             group = threads[found] // size
@@ -147,8 +153,12 @@ class Ordering:
 
     def barrier(self, size: int, groups: NDArray[np.bool_]) -> None:
         """Note that these of the groups of `size` threads have passed a barrier."""
-        self._synced[size][groups] = self.now
+        self._synced[size][groups] = self._synced_privately[size][groups] = self.now
         self._pool(groups)
+
+    def private_barrier(self, blocks: NDArray[np.bool_]) -> None:
+        """Note that these blocks have passed a barrier that orders the library's arrays."""
+        self._synced_privately[self.batch.block_size][blocks] = self.now
 
     def _pool(self, groups: NDArray[np.bool_]) -> None:
         """Give every thread of these groups what any of them has acquired."""

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Collection
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -60,8 +61,12 @@ class Races(NamedTuple):
 class Shadow:
     """The record of accesses to one piece of memory, which the kernel accesses in these `modes`."""
 
-    def __init__(self, cells: int, modes: Collection[AccessMode], ordering: Ordering) -> None:
+    def __init__(
+        self, cells: int, modes: Collection[AccessMode], ordering: Ordering, private: bool = False
+    ) -> None:
+        """The library's own barriers order the accesses to `private` memory, and to no other."""
         self._ordering = ordering
+        self._unordered = partial(ordering.unordered, private=private)
         # Pages get their room when first touched, so that a vast array costs only what is used.
         self._pages = np.full((cells >> _PAGE_BITS) + 1, -1)
         self._pages_used = 0
@@ -127,7 +132,7 @@ class Shadow:
         ordering = self._ordering
         if self._has_writes:
             writers, times = self._writers[cells], self._write_times[cells]
-            if len(found := ordering.unordered(writers, times, threads)):
+            if len(found := self._unordered(writers, times, threads)):
                 report(Races(found, writers[found], times[found]))
         for other, history in self._histories.items():
             if other in _CONFLICTS[mode]:
@@ -158,7 +163,7 @@ class Shadow:
         settled = [asking] if overwrites else []
         for asker, earlier, times in history.accesses(cells[asking]):
             positions = asking[asker]
-            if len(found := self._ordering.unordered(earlier, times, threads[positions])):
+            if len(found := self._unordered(earlier, times, threads[positions])):
                 report(Races(positions[found], earlier[found], times[found]))
                 settled.append(positions[found])
         for positions in settled:

@@ -110,7 +110,7 @@ def allocate(array: Array, modes: set[AccessMode], batch: Batch, ordering: Order
         row_major_strides(shape),
         copy_start=owners * size,
         is_set=np.zeros(total, bool) if modes else None,
-        shadow=Shadow(total, modes, ordering) if shared and modes else None,
+        shadow=Shadow(total, modes, ordering, array.is_librarys) if shared and modes else None,
     )
 
 

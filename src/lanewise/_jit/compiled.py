@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from lanewise._core.faults import FAULT_SLOTS
 from lanewise._core.lazy import lazy
+from lanewise._jit.choices import Choice, list_choices
 from lanewise._jit.pipeline import Compilation
 
 if TYPE_CHECKING:
@@ -85,11 +86,21 @@ class CompiledKernel:
         return list_checks(self._compilation.lowered)
 
     @property
+    def products(self) -> list[Choice]:
+        """The instruction of each matrix product, by line, and why no faster one serves."""
+        return list_choices(self._compilation.traced.function, "product")
+
+    @property
+    def copies(self) -> list[Choice]:
+        """The instruction of each copy of a tile, by line, and why no faster one serves."""
+        return list_choices(self._compilation.traced.function, "copy")
+
+    @property
     def layouts(self) -> dict[str, Solution]:
         """Each `lw.shared` array's layout, by variable name; repeats are `name#2` and so on."""
         named: dict[str, Solution] = {}
         for array, solution in self._compilation.lowered.layouts.items():
-            if array.span is None or not array.span.in_library:
+            if not array.is_librarys:
                 name = base = array.name or "shared"
                 repeat = 1
                 while name in named:

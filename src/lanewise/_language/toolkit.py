@@ -6,6 +6,7 @@ intrinsics, which work on the front end's values.
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import TypeVar, Unpack, cast
 
 from lanewise._compiler.frontend import (
@@ -136,6 +137,29 @@ def select(condition: KernelValue, a: V, b: V) -> V:
 def known_uniform(x: V, level: Level) -> V:
     """`x`, which the algorithm that computed it makes uniform at `level`."""
     return moved(lambda value: emit(ops.ASSUME_UNIFORM, value, level=level, trusted=True), x)
+
+
+@intrinsic
+def private_sync() -> None:
+    """A block's barrier for the library's own arrays. The user's accesses may not rely on it."""
+    primitive(ops.BLOCK_SYNC, private=True)
+
+
+@intrinsic
+def together(*uniform: KernelValue, what: str = "", level: Level = Level.BLOCK) -> None:
+    """Refuse a kernel whose threads may not all get here, with the same `uniform` values.
+
+    Those may have any form, and may be views. `what` names them in the error: "the corner".
+    """
+    numbers = (leaf for x in uniform for leaf in leaves(x))
+    values = [held(x) for x in numbers if isinstance(x, Value | PythonNumber)]
+    primitive(ops.TOGETHER, *values, message=what, level=Level(level))
+
+
+@intrinsic
+def note_choice(kind: str, instruction: str, reasons: Iterable[str] = ()) -> None:
+    """Record what carries out this line's "product" or "copy", and why nothing faster does."""
+    primitive(ops.CHOICE, name=kind, text=instruction, pieces=tuple(reasons))
 
 
 def checked_axis(axis: KernelValue) -> int:

@@ -82,6 +82,18 @@ class _ConvergenceCheck:
                 if self.branch_level(construct) > needed:
                     together = max(map(self.branch_level, enclosing))
                     raise self._divergence(op, construct, together)
+            if op.kind is ops.TOGETHER:
+                self._require_agreement(op, needed)
+
+    def _require_agreement(self, op: Op, needed: Level) -> None:
+        if any(self.lanes[operand].level > needed for operand in op.operands):
+            raise CompileError(
+                f"{op.attrs['message']} must be the same across the {needed.noun}, but may differ "
+                "between threads",
+                "compute it from uniform values; or, if the threads do agree, wrap what it depends "
+                "on in `lw.assume_uniform(...)`",
+                op.span,
+            )
 
     def _require_whole_subgroups(self, op: Op) -> None:
         threads, lanes = self.function.threads, self.function.target.subgroup_size

@@ -23,6 +23,7 @@ LIBRARY = tuple(
         "_builtins",
         "_language",
         "_numpy",
+        "_tensors",
         "atomic",
         "block",
         "math",

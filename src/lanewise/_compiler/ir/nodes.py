@@ -110,6 +110,7 @@ class Attributes(TypedDict, total=False):
     members: int  # only this lane's group of so many is sure to be here; see the pass `groups`
     level: Level
     trusted: bool
+    private: bool
     counted: bool
     name: str
     message: str
@@ -283,6 +284,11 @@ class Array:
         return len(self.shape)
 
     @property
+    def is_librarys(self) -> bool:
+        """Whether one of the library's `@func`s has declared it, as scratch or as a tile."""
+        return self.span is not None and self.span.in_library
+
+    @property
     def static_shape(self) -> tuple[int, ...]:
         """The shape of a shared or local array."""
         return tuple(size.number for size in self.shape if isinstance(size, Const))
@@ -396,7 +402,7 @@ class Op:
         if self.kind.convergence is None:
             return None
         width = self.attrs.get("width") or self.attrs.get("members")
-        return Level.of_group(width) if width else self.kind.convergence
+        return Level.of_group(width) if width else self.attrs.get("level", self.kind.convergence)
 
     @property
     def arrays(self) -> list[Array]:

@@ -268,7 +268,14 @@ FENCE = Kind("fence", _fixed([]), Effect.WRITE)
 SUBGROUP_FENCE = Kind("subgroup_fence", _fixed([]), Effect.WRITE)
 
 SUBGROUP_SYNC = Kind("subgroup_sync", _fixed([]), Effect.WRITE, Level.SUBGROUP)
+# If it is `private`, the checker lets it order only the arrays that the library has declared.
 BLOCK_SYNC = Kind("block_sync", _fixed([]), Effect.WRITE, Level.BLOCK)
+# The threads of its `level` must reach this together, and agree on its operands, which `message`
+# names. It makes no code: it is dropped as dead, once the convergence check has seen it.
+TOGETHER = Kind("together", _nothing, Effect.READ, Level.BLOCK)
+# Records that a product or a copy, as `name` says, is made by the instruction `text`. Its `pieces`
+# say why no faster one serves. It is dropped as dead too.
+CHOICE = Kind("choice", _fixed([]), Effect.READ)
 
 # A lane or mask is taken modulo the subgroup size. An offset is below the subgroup size, and a
 # lane whose partner is past the edge keeps its own value. `broadcast` needs a uniform lane.
