@@ -1,5 +1,6 @@
 import gc
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -103,7 +104,7 @@ def ptxas(tmp_path):
         command = [
             "ptxas",
             "-v",
-            f"-arch={compiled.target}",
+            "-arch=" + re.search(r"\.target (\w+)", compiled.asm)[1],  # it may be "sm_90a"
             source,
             "-o",
             tmp_path / "kernel.cubin",

@@ -21,7 +21,7 @@ KINDS = [kind for kind in vars(ops).values() if isinstance(kind, Kind)]
 # The kernel below has these in its source.
 STRUCTURAL = {ops.IF, ops.LOOP, ops.DECLARE}
 # Only libraries and passes make these, and only for a target that names them.
-OPTIONAL = {ops.MIN_NAN, ops.MAX_NAN}
+OPTIONAL = {ops.MIN_NAN, ops.MAX_NAN, ops.TENSOR_MAP}
 OPTIONAL |= {ops.PTX, ops.REDUCE, ops.MATCH, ops.CHECK_INDEX, ops.LANDMARK, ops.PREFETCH, ops.DOT4}
 OPTIONAL |= {kind for kind in KINDS if kind.name.startswith("fast_")}
 HOST_ONLY = {ops.RESULTS}

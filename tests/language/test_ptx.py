@@ -73,7 +73,7 @@ def test_the_text_is_left_as_written_and_may_raise_the_version(ptxas):
     assert "@p abs.s32" in compiled(text).asm
     ptxas(compiled(text))
     versions = [re.search(r"\.version (.*)", compiled(text, x).asm)[1] for x in ("7.0", "8.4")]
-    assert versions == ["7.8", "8.4"]
+    assert versions == ["8.0", "8.4"]
 
 
 @pytest.mark.parametrize(

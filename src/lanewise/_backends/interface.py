@@ -11,6 +11,7 @@ from typing import Protocol
 from lanewise._compiler.ir import Function, Op
 from lanewise._core import back_ends
 from lanewise._core.targets import Target
+from lanewise._core.tensor_maps import TensorMap
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Module:
     entry: str
     scratch_bytes: int = 0  # memory that each block needs from the launch
     sites: Sequence[Op] = ()  # the checks and prints, by the number that they report
+    tensor_maps: Sequence[TensorMap] = ()  # the parameters that come before the slots
 
 
 class Toolchain(Protocol):

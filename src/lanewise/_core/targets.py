@@ -15,6 +15,7 @@ OptionalOperation = Literal[
     "shuffle_xor", "shuffle_up", "shuffle_down", "vote_all", "vote_any", "reduce", "match",
     "fast_exp2", "fast_log2", "fast_sin", "fast_cos", "fast_tanh", "fast_rsqrt", "fast_div",
     "dot4", "prefetch", "landmark", "guarded_load", "ptx", "min_nan", "max_nan",
+    "cp_async", "tma", "wgmma",
 ]  # fmt: skip
 
 MAX_BLOCK_THREADS = 1024

@@ -24,6 +24,9 @@ if TYPE_CHECKING:  # every launch reads `supervisor`, but only a check loads the
     from lanewise._checker import PreparedKernel, Report
 
 MAX_STEPS = 200_000
+# The checker cannot interpret these. Without them the library takes its plain forms, and `lw.ptx`
+# calls its `otherwise`.
+_WRITTEN_IN_PTX = {"ptx", "cp_async", "tma", "wgmma"}
 
 Programs = dict[tuple[Target, Specialisation], tuple[Traced, "PreparedKernel"]]
 
@@ -99,8 +102,7 @@ class CheckedKernel:
         known = self._programs.get((target, special))
         is_current = known is not None and lengths.hold(known[0].lengths, arguments.slots)
         if known is None or not (is_current and known[0].captures.unchanged()):
-            # The checker cannot interpret PTX, so `lw.ptx` is to call its `otherwise`.
-            without_ptx = replace(target, operations=target.operations - {"ptx"})
+            without_ptx = replace(target, operations=target.operations - _WRITTEN_IN_PTX)
             traced = trace(self._func, without_ptx, special, arguments.slots)
             traced.tell_multiples(range(len(traced.multiples)))
             known = self._programs[target, special] = (

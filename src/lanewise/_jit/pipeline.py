@@ -23,6 +23,7 @@ from lanewise._core.critical import python_stage
 from lanewise._core.faults import FAULT_SLOTS, FaultSite
 from lanewise._core.lazy import lazy
 from lanewise._core.targets import Dim3, Target
+from lanewise._core.tensor_maps import MAP_BYTES, Regularity
 from lanewise._jit import lengths, premises, programs
 from lanewise._jit.arguments import Arguments, Binder, Known
 from lanewise._jit.arguments.interface import slot_code
@@ -36,6 +37,9 @@ if TYPE_CHECKING:
     from lanewise._backends.interface import Module
     from lanewise._compiler.passes import Lowered
     from lanewise._compiler.proofs.obligations import Obligations
+
+# The slot of each array whose regularity the front end has asked for, with the answer.
+Regularities = frozenset[tuple[int, Regularity]]
 
 
 class KernelFunc(Func):
@@ -83,6 +87,7 @@ class Traced(NamedTuple):
     isolation: Isolation
     multiples: Sequence[int]  # what each slot is a multiple of, which `function` is not yet told
     lengths: Lengths
+    regularities: Regularities
 
     def tell_multiples(self, slots: Iterable[int]) -> None:
         """Let the passes know what these slots, and no others, are multiples of."""
@@ -129,6 +134,7 @@ def trace(
     params, arrays = binder.params, binder.arrays
     context = Context(target, special.block, substitute)
     context.lengths = lengths.offer(arrays, params, slots)
+    context.params, context.regularities = params, binder.regularities
     body = lower_kernel(context, func, arguments)
     function = Function(func.name, target, special.block, special.max_grid, params, body)
     function.line_info = os.environ.get("LANEWISE_LINE_INFO", "") not in ("", "0")
@@ -139,8 +145,10 @@ def trace(
     written = [array in targets for array in arrays]
     isolation = _isolate(function, arrays, special.overlaps)
     fixed = lengths.fix(context.fixed_lengths, params)
+    asked = frozenset((params.index(x), answer) for x, answer in context.fixed_regularities.items())
+    captures = context.captures
     return Traced(
-        function, arrays, context.captures, written, special, isolation, binder.multiples, fixed
+        function, arrays, captures, written, special, isolation, binder.multiples, fixed, asked
     )
 
 
@@ -229,17 +237,19 @@ class Compilation:
         atomics = atomic_arrays(function)
         slots = [*map(slot_code, function.params)]
         derived = code.prologue.derived if code.prologue else 0
+        maps = [f"{MAP_BYTES}s"] * len(code.tensor_maps)
         executable = Executable(
             code.binary,
             code.entry,
             function.block,
             code.scratch_bytes,
             code.sites,
-            [*slots, *["Q"] * derived, *FAULT_SLOTS * has_fault_slots],
+            [*maps, *slots, *["Q"] * derived, *FAULT_SLOTS * has_fault_slots],
             list(zip(addresses, self.traced.written, strict=True)),
             [position for position, array in enumerate(self.traced.arrays) if array in atomics],
             orders_global_memory(function),
             has_fault_slots,
+            code.tensor_maps,
         )
         launcher = device._load(executable)
         if code.prologue is not None:

@@ -21,6 +21,7 @@ from lanewise._compiler.ir.signature import signature
 from lanewise._core.errors import Error, Span
 from lanewise._core.faults import FaultSite
 from lanewise._core.lazy import IMPORTED_AT
+from lanewise._core.tensor_maps import TensorMap
 from lanewise._jit import cache
 from lanewise._runtime.interface import PrintSite
 
@@ -60,6 +61,7 @@ class CachedCode(NamedTuple):
     entry: str
     scratch_bytes: int
     sites: Sequence[PrintSite | FaultSite]
+    tensor_maps: Sequence[TensorMap]
     prologue: Prologue | None
     premises: Sequence[int]  # the kernel's table of them
     broken: int  # those that this code does not rely on
@@ -110,7 +112,8 @@ def fetch(
     binary, module, prologue = source.build(broken)
     numbers = {span: number for number, span in enumerate(spans)}
     sites = [_describe(op, numbers[op.span]) for op in module.sites]
-    facts = [module.entry, module.scratch_bytes, sites, prologue, premises, broken, multiples]
+    reliance = premises, broken, multiples
+    facts = [module.entry, module.scratch_bytes, sites, module.tensor_maps, prologue, *reliance]
     stored = json.dumps(facts).encode() + b"\n" + binary
     if compiler and _compiler_is_unchanged():
         cache.put(key, stored)
@@ -124,10 +127,11 @@ def _read(key: str, spans: Sequence[Span | None]) -> CachedCode | None:
 
 def _decode(stored: bytes, spans: Sequence[Span | None]) -> CachedCode:
     header, _, binary = stored.partition(b"\n")
-    entry, scratch_bytes, sites, prologue, *reliance = json.loads(header)
+    entry, scratch_bytes, sites, maps, prologue, *reliance = json.loads(header)
     located = [_site(site, spans) for site in sites]
     prologue = prologue and Prologue(*prologue)
-    return CachedCode(binary, entry, scratch_bytes, located, prologue, *reliance)
+    maps = [TensorMap._make(tuple(x) if type(x) is list else x for x in row) for row in maps]
+    return CachedCode(binary, entry, scratch_bytes, located, maps, prologue, *reliance)
 
 
 def host_binary(text: str) -> bytes:

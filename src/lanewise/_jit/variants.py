@@ -16,9 +16,9 @@ from typing import NamedTuple
 from lanewise._compiler.frontend.captures import Captures
 from lanewise._core.targets import Dim3
 from lanewise._jit import lengths
-from lanewise._jit.arguments.interface import multiples_of, without_multiples
+from lanewise._jit.arguments.interface import bound, without_multiples
 from lanewise._jit.lengths import Lengths
-from lanewise._jit.pipeline import Compilation, Isolation, Specialisation, Traced
+from lanewise._jit.pipeline import Compilation, Isolation, Regularities, Specialisation, Traced
 from lanewise._jit.premises import ALL_BROKEN, Premises
 from lanewise._jit.programs import Multiples
 from lanewise._jit.tables import BoundedTable
@@ -33,6 +33,7 @@ class Reliance(NamedTuple):
     family: Hashable  # the device, and all facts but those of divisibility and overlap
     multiples: Multiples
     isolation: Isolation
+    regularities: Regularities
 
 
 class Variants(NamedTuple):
@@ -59,11 +60,12 @@ def find_variants(
     """Among a kernel's loaded code, that which compiling for `special` would give again."""
     family = _family(device, special)
     relatives = {id(x): x for x in loaded if x.reliance.family == family}
-    offered = multiples_of(special.arguments) if relatives else []
+    offered = bound(special.arguments if relatives else ())
     for variants in reversed(relatives.values()):
-        _, multiples, isolation = variants.reliance
+        _, multiples, isolation, regularities = variants.reliance
         if (
-            all(offered[slot] == multiple for slot, multiple in multiples)
+            all(offered.multiples[slot] == multiple for slot, multiple in multiples)
+            and all(offered.regularities[offered.params[slot]] == x for slot, x in regularities)
             and isolation.under(special.overlaps) == isolation
             and lengths.hold(variants.lengths, slots)
             and variants.captures.unchanged()
@@ -82,7 +84,8 @@ def load_variant(
         return ALL_BROKEN if is_crowded else Premises(table).broken(grid, slots)
 
     launcher, table, broken, multiples = Compilation(traced).load(device, choose)
-    reliance = Reliance(_family(device, traced.special), multiples, traced.isolation)
+    family = _family(device, traced.special)
+    reliance = Reliance(family, multiples, traced.isolation, traced.regularities)
     variants = earlier
     # With another table, the bits would mean something else.
     if variants is None or (variants.premises.table, variants.reliance) != (table, reliance):

@@ -10,6 +10,7 @@ from typing import NamedTuple, Protocol
 from lanewise._core.errors import DeviceError
 from lanewise._core.faults import FaultSite
 from lanewise._core.targets import Dim3, Target
+from lanewise._core.tensor_maps import TensorMap
 from lanewise._runtime.fault_channel import NOT_RUN, FaultChannel
 from lanewise._runtime.views import View
 
@@ -48,6 +49,8 @@ class Executable:
     orders_memory: bool  # it acquires or releases, and so may take turns with another kernel
     # Its last slots are `faults.FAULT_SLOTS`. A launcher is given all but those, and adds them.
     has_fault_slots: bool = False
+    # Its first parameters are these. A launcher adds them too, and positions do not count them.
+    tensor_maps: Sequence[TensorMap] = ()
 
     @property
     def slot_format(self) -> str:
@@ -82,6 +85,9 @@ class DirectLaunch(NamedTuple):
     fault_number: int = 0
     fault_ticket: int = 0  # the address of the word that holds the last launch's ticket
     fault_word: int = 0  # the host's address of a word that is not zero while a fault is pending
+    encode_map: int = 0  # cuTensorMapEncodeTiled
+    map_table: int = 0  # the address of a row for each of the kernel's tensor maps
+    map_count: int = 0
 
 
 class Allocation(Protocol):

@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import itertools
+import os
 import re
 import sys
 import threading
@@ -45,6 +46,18 @@ class Launch(NamedTuple):
     stream: int
     slots: tuple[int, ...]
     context: int
+    maps: tuple["TensorMap", ...] = ()  # the parameters before the slots
+
+
+class TensorMap(NamedTuple):
+    """What `cuTensorMapEncodeTiled` was given. Types and modes have their names in cuda.h."""
+
+    type: str
+    address: int
+    sizes: tuple[int, ...]
+    strides: tuple[int, ...]  # in bytes
+    box: tuple[int, ...]
+    swizzle: str
 
 
 class Owner:
@@ -86,7 +99,7 @@ class MockCuda:
         self.calls, self.launches, self.native_launches = [], [], 0
         self.failures = {}  # by function, the name of the status that it returns
         self.memory, self.modules, self.events = {}, {}, {}
-        self.pinned = set()
+        self.pinned, self.tensor_maps = set(), {}
         self.registers = 77  # of every kernel
         self.own_streams = set()  # those that Lanewise has made, whose work is not listed below
         self.waits = []  # pairs of streams: the second waits for the first
@@ -313,12 +326,42 @@ class MockCuda:
 
     def cuLaunchKernel(self, function, *rest):
         *geometry, stream, pointers, extra = rest
-        count = re.search(r"\.entry[^(]*\(([^)]*)\)", self.modules[function])[1].count(".param")
+        declared = re.search(r"\.entry[^(]*\(([^)]*)\)", self.modules[function])[1]
+        count = declared.count(".param")
         addresses = (_WORD * count).from_address(pointers) if count else ()
         slots = tuple(_WORD.from_address(address).value for address in addresses)
         assert not extra
         stream = self._stream(stream)
-        self.launches.append(Launch(function, (*geometry,), stream, slots, self.cuCtxGetCurrent()))
+        wide = len(re.match(r"(\s*\.param[^,]*\[128\],)*", declared)[0].split(",")) - 1
+        maps = tuple(self.tensor_maps[ctypes.string_at(x, 128)] for x in addresses[:wide])
+        context = self.cuCtxGetCurrent()
+        self.launches.append(Launch(function, (*geometry,), stream, slots[wide:], context, maps))
+
+    def cuTensorMapEncodeTiled(self, output, kind, rank, address, *rest):
+        sizes, strides, box, steps, interleave, swizzle, promotion, fill = rest
+        if not self.thread.contexts:
+            return "INVALID_CONTEXT"
+        if output % 64 or not 1 <= rank <= 5 or not strides or not address or address % 16:
+            return "INVALID_VALUE"
+        sizes = tuple((_WORD * rank).from_address(sizes))
+        strides = tuple((_WORD * (rank - 1)).from_address(strides))
+        box, steps = (tuple((ctypes.c_uint32 * rank).from_address(x)) for x in (box, steps))
+        kind = self.api.CUtensorMapDataType(kind).name.removeprefix("CU_TENSOR_MAP_DATA_TYPE_")
+        swizzle = self.api.CUtensorMapSwizzle(swizzle).name.removeprefix("CU_TENSOR_MAP_SWIZZLE_")
+        row_bytes = box[0] * int(re.search(r"\d+", kind)[0]) // 8
+        rules = (
+            all(0 < size <= 1 << 32 for size in sizes),
+            all(stride % 16 == 0 and stride < 1 << 40 for stride in strides),
+            all(0 < size <= 256 for size in box) and row_bytes % 16 == 0,
+            swizzle == "NONE" or row_bytes <= int(swizzle.removesuffix("B")),
+            set(steps) == {1} and interleave == fill == 0 and promotion < 4,
+        )
+        if not all(rules):
+            return "INVALID_VALUE"
+        opaque = os.urandom(128)
+        self.tensor_maps[opaque] = TensorMap(kind, address, sizes, strides, box, swizzle)
+        ctypes.memmove(output, opaque, 128)
+        return None
 
     def _find_function(self, name, address, version, flags, status):
         """`cuGetProcAddress`, for the functions that are called as C has them."""
@@ -329,6 +372,9 @@ class MockCuda:
             (status,) = self.api.cuLaunchKernel(*head, stream or _LEGACY, pointers, extra)
             self.native_launches += not status
             return status
+
+        def encode(*args):
+            return self.api.cuTensorMapEncodeTiled(*args)[0]
 
         def returning(function, kind):
             def entry(*args):
@@ -361,6 +407,7 @@ class MockCuda:
             b"cuCtxPushCurrent": (lambda context: api.cuCtxPushCurrent(context)[0], _WORD),
             b"cuCtxPopCurrent": (returning(api.cuCtxPopCurrent, _WORD), _WORD),
             b"cuStreamIsCapturing": (is_capturing, _WORD, _WORD),
+            b"cuTensorMapEncodeTiled": (encode, _WORD, uint, uint, *[_WORD] * 5, *[uint] * 4),
             b"cuEventElapsedTime": (elapsed_time, _WORD, _WORD, _WORD),
             b"cuStreamGetCaptureInfo": (capture_info, *[_WORD] * 6),
             b"cuUserObjectCreate": (create_user_object, _WORD, _WORD, _WORD, uint, uint),

@@ -22,7 +22,7 @@ def count_registers(ptx: str, architecture: str) -> int | None:
             if isinstance(gpu, CudaDevice) and gpu._target.name == architecture:
                 (entry,) = re.findall(r"\.entry\s+([\w$]+)", ptx)
                 return gpu._count_registers(ptx.encode(), entry)
-    return _ask_ptxas(ptx, architecture)
+    return _ask_ptxas(ptx, re.findall(r"\.target (\w+)", ptx)[0])  # it may be "sm_90a"
 
 
 def _ask_ptxas(ptx: str, architecture: str) -> int | None:

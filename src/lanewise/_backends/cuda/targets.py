@@ -14,7 +14,11 @@ _OPERATIONS: frozenset[OptionalOperation] = frozenset({
     "fast_exp2", "fast_log2", "fast_sin", "fast_cos", "fast_tanh", "fast_rsqrt", "fast_div",
     "dot4", "guarded_load", "match", "ptx",
 })  # fmt: skip
-_AMPERE_OPERATIONS: frozenset[OptionalOperation] = frozenset({"reduce", "min_nan", "max_nan"})
+_AMPERE_OPERATIONS: frozenset[OptionalOperation] = frozenset({
+    "reduce", "min_nan", "max_nan", "cp_async",
+})  # fmt: skip
+# Later GPUs have no `wgmma`. They have TMA, but some of their drivers encode small arrays wrongly.
+_HOPPER_OPERATIONS: frozenset[OptionalOperation] = frozenset({"tma", "wgmma"})
 
 _ATOMIC_ADDS = (("f16", 1), ("f16", 2), ("bf16", 2))
 _HOPPER_ATOMIC_ADDS = (
@@ -25,12 +29,14 @@ _HOPPER_ATOMIC_ADDS = (
 @dataclass(frozen=True, kw_only=True)
 class CudaTarget(Target):
     capability: int  # 90 for compute capability 9.0
-    # The oldest PTX that has it, so that old drivers load our code. 7.0 brought `tanh.approx`.
+    # The oldest PTX that has it, so that old drivers load our code. 7.0 brought `tanh.approx`,
+    # and 8.0 brought TMA and `wgmma`.
     ptx_version: int
 
 
 def _architecture(capability: int, *, ptx: int, shared_kib: int, products: str) -> CudaTarget:
     """`shared_kib` is the most shared memory that one block can opt in to."""
+    operations = _OPERATIONS | _AMPERE_OPERATIONS if capability >= 80 else _OPERATIONS
     return CudaTarget(
         name=f"sm_{capability}",
         back_end="cuda",
@@ -41,7 +47,7 @@ def _architecture(capability: int, *, ptx: int, shared_kib: int, products: str) 
         max_block=(1024, 1024, 64),
         max_grid=(MAX_GRID, 65535, 65535),
         banks=_BANKS,
-        operations=_OPERATIONS | _AMPERE_OPERATIONS if capability >= 80 else _OPERATIONS,
+        operations=operations | _HOPPER_OPERATIONS if capability == 90 else operations,
         rounds_to_bf16=capability >= 80,
         converts_fp8=capability >= 89,
         half_arithmetic=("f16", "bf16") if capability >= 80 else ("f16",),
@@ -58,7 +64,7 @@ TARGETS = (
     _architecture(86, ptx=71, shared_kib=99, products=r"a10g?|a40|(rtx)?a[456]000|rtx30[5-9]0"),
     _architecture(87, ptx=74, shared_kib=163, products=r"orin"),
     _architecture(89, ptx=78, shared_kib=99, products=r"ada|l4|l40s?|rtx40[5-9]0"),
-    _architecture(90, ptx=78, shared_kib=227, products=r"hopper|g?h[1248]00|h20"),
+    _architecture(90, ptx=80, shared_kib=227, products=r"hopper|g?h[1248]00|h20"),
     _architecture(100, ptx=86, shared_kib=227, products=r"blackwell|g?b[12]00"),
     _architecture(103, ptx=88, shared_kib=227, products=r"g?b300"),
     _architecture(120, ptx=87, shared_kib=99, products=r"rtx50[5-9]0"),

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 
+from lanewise._backends.cuda.needs import read_needs
 from lanewise._backends.cuda.snippets import SNIPPET
 from lanewise._backends.cuda.targets import CudaTarget
 from lanewise._backends.llvm.toolchain import LlvmToolchain
 
-# PTX 8.1 raised the room for parameters from 4 KiB to 32 KiB. It also brought vector atomics, and
-# gave sm_89 the 8-bit floats.
-_NEEDS_PTX_81 = re.compile(r"_param_512|cvt\.rn\.\w+\.e[45]m[23]x2|add\.(noftz\.)?v[24]\.")
+# PTX 8.1 brought vector atomics, and gave sm_89 the 8-bit floats.
+_NEEDS_PTX_81 = re.compile(r"cvt\.rn\.\w+\.e[45]m[23]x2|add\.(noftz\.)?v[24]\.")
 _VERSION = re.compile(r"(?<=\.version )\d+\.\d")
 
 # Negating the lowest integer wraps, but NVIDIA's assembler may take `abs` to be non-negative, and
@@ -40,8 +41,9 @@ class PtxToolchain(LlvmToolchain):
         return self.assembly(text).encode()
 
     def assembly(self, text: str) -> str:
-        pieces = SNIPPET.split(super().assembly(text))
-        ours, users, versions = pieces[::4], pieces[1::4], [x for x in pieces[2::4] if x]
+        needs = read_needs(text)
+        pieces = SNIPPET.split(LlvmToolchain.assembly(replace(self, cpu=needs.architecture), text))
+        ours, users, versions = pieces[::4], pieces[1::4], [needs.version]
         for pattern, replacement in _PTX_REWRITES:
             ours = [re.sub(pattern, replacement, piece) for piece in ours]
         ptx = "".join(a + b for a, b in zip(ours, [*users, ""], strict=True))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar, copy_context
 from typing import Protocol, cast
 
@@ -15,6 +15,7 @@ from lanewise._compiler.frontend.precedents import Precedents
 from lanewise._compiler.frontend.values import KernelValue, Operator
 from lanewise._compiler.ir import Array, Builder, Op, Param, Value
 from lanewise._core.targets import Dim3, Target
+from lanewise._core.tensor_maps import Regularity
 
 # Gives what stands in for one of Python's own functions and operators on run-time values.
 Substitute = Callable[[object], Callable[..., object] | None]
@@ -69,6 +70,9 @@ class Context:
         self.taken_apart: dict[tuple[Cell, Cell], None] = {}
         self.lengths: dict[Param, int] = {}  # of the arguments' axes, in the launch that compiles
         self.fixed_lengths: dict[Param, int] = {}  # those that the code depends on
+        self.params: Sequence[Param] = ()
+        self.regularities: dict[Param, Regularity] = {}  # of each array argument, by its address
+        self.fixed_regularities: dict[Param, Regularity] = {}  # those that the code depends on
         self.tables: dict[object, KernelValue] = {}  # for each of the host's arrays that was read
         self.constant_cells: list[Cell] = []  # of those tables
         self.declared: dict[Array, int] = {}  # the serial number at which each was made

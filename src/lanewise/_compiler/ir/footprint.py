@@ -7,7 +7,9 @@ from lanewise._compiler.ir import Array, Function, ops
 
 def written_arrays(function: Function) -> set[Array]:
     """The arrays that the kernel may write."""
-    return {access.array for access in function.body.accesses() if access.rule.writes}
+    stored = {access.array for access in function.body.accesses() if access.rule.writes}
+    maps = (op.attrs for op in function.body.walk() if op.kind is ops.TENSOR_MAP)
+    return stored | {attrs["array"] for attrs in maps if attrs["map"].writes}
 
 
 def atomic_arrays(function: Function) -> set[Array]:

@@ -25,6 +25,7 @@ from lanewise import _dtypes as dtypes
 from lanewise._core.errors import Span
 from lanewise._core.faults import FaultKind
 from lanewise._core.targets import Dim3, OptionalOperation, Target
+from lanewise._core.tensor_maps import TensorMap
 from lanewise._dtypes import DType
 
 if TYPE_CHECKING:
@@ -121,6 +122,7 @@ class Attributes(TypedDict, total=False):
     # an index into a global array may run on past its row, into the following ones.
     vouched: tuple[int, ...]
     table: bytes
+    map: TensorMap
     pieces: tuple[str, ...]
     text: str
     version: str

@@ -245,6 +245,9 @@ STORE_VECTOR = memory_operation(
 # Counts the elements from the one indexed to the next 16-byte boundary. It takes a shared array to
 # be row-major.
 MISALIGNMENT = Kind("misalignment", _misalignment, arrays=("array",))
+# Gives the generic address of the descriptor `map`, through which TMA reaches a global array. If
+# `map.writes`, the array counts as written. Only a target with "tma" has it.
+TENSOR_MAP = Kind("tensor_map", _fixed([], u64), level=Level.BLOCK, arrays=("array",))
 # If the flag holds, brings the line at a global address into the cache. It is optional.
 PREFETCH = Kind("prefetch", _fixed([_BOOL, u64]), Effect.WRITE)
 # Gives whether `count` elements from an index lie within a size, and is a fault if they do not. It

@@ -14,6 +14,7 @@ from lanewise._compiler.frontend.values import KernelValue
 from lanewise._compiler.frontend.views import ComplexArgument
 from lanewise._compiler.ir import Array, Const, Value
 from lanewise._core.targets import VECTOR_BYTES
+from lanewise._core.tensor_maps import STRIDE_LIMIT, Regularity
 from lanewise._dtypes import DType, i64, u64
 from lanewise._jit.arguments.interface import (
     DIVISOR,
@@ -41,7 +42,8 @@ class LayoutFact(enum.IntEnum):
     IS_ALIGNED = 1  # to `VECTOR_BYTES`
     IS_SMALL = 2  # every size and offset is below `SMALL`
     LAST_SIZE_MULTIPLE = 3
-    COUNT = 4
+    REGULARITY = 4
+    COUNT = 5
 
 
 class AxisFact(enum.IntEnum):
@@ -75,6 +77,7 @@ def describe_layout(
     per_vector = VECTOR_BYTES // itemsize
     is_small = span < SMALL * itemsize
     slot_count = rank
+    regularity = Regularity.REGULAR if misalignment == 0 else Regularity.ODD_ADDRESS
     for axis in range(rank):
         size = shape[axis]
         slots[axis] = size
@@ -82,9 +85,15 @@ def describe_layout(
         stride = strides[axis]
         if size == 1 or span == 0:  # the stride is never used, so take the best one
             stride = 1 if axis == rank - 1 else 0
+        elif regularity == Regularity.REGULAR and (
+            stride <= 0 or stride >= STRIDE_LIMIT // itemsize
+        ):
+            regularity = Regularity.WAYWARD_STRIDE
         multiple = 0
         if stride != 1:
             multiple = per_vector if is_multiple(stride, per_vector) else 1
+            if multiple != per_vector and regularity > Regularity.ODD_STRIDE:
+                regularity = Regularity.ODD_STRIDE
             slots[slot_count] = stride
             slot_count += 1
         facts[facts_before(axis) + AxisFact.STRIDE_MULTIPLE] = multiple
@@ -97,6 +106,7 @@ def describe_layout(
     facts[LayoutFact.IS_ALIGNED] = misalignment == 0
     facts[LayoutFact.IS_SMALL] = is_small
     facts[LayoutFact.LAST_SIZE_MULTIPLE] = last_multiple
+    facts[LayoutFact.REGULARITY] = regularity
     return slot_count
 
 
@@ -186,11 +196,13 @@ class ArrayKind(ArgumentKind[ArrayFacts]):
             name, dtype, "global", shape, strides=strides, address=address, small=is_small
         )
         binder.arrays.append(array)
+        binder.regularities[address] = Regularity(layout[LayoutFact.REGULARITY])
         return array
 
     def without_multiples(self, facts: ArrayFacts) -> ArrayFacts:
         layout = [*facts.layout]
         layout[LayoutFact.IS_ALIGNED] = layout[LayoutFact.LAST_SIZE_MULTIPLE] = 0
+        layout[LayoutFact.REGULARITY] = 0
         for axis in range(layout[LayoutFact.RANK]):
             position = facts_before(axis) + AxisFact.STRIDE_MULTIPLE
             layout[position] = min(layout[position], 1)  # whether it takes a slot still counts

@@ -20,6 +20,7 @@ from typing import Any, Generic, Protocol, TypeVar
 from lanewise._compiler.frontend.annotations import Annotation
 from lanewise._compiler.frontend.values import KernelValue
 from lanewise._compiler.ir import Array, Param
+from lanewise._core.tensor_maps import Regularity
 from lanewise._dtypes import DType, f64
 from lanewise._runtime.views import Extent, NumPyArray, Unsupported, View
 
@@ -55,7 +56,7 @@ class ArgumentKind(ABC, Generic[Facts]):
         """Declare each slot with `binder.slot`, and return what the parameter is in the kernel."""
 
     def without_multiples(self, facts: Facts) -> Hashable:
-        """The facts, less those that `bind` uses only as the `multiple_of` of a slot.
+        """The facts, less those that `bind` uses only as a `multiple_of` or a regularity.
 
         Code that does not heed that slot's divisibility then serves all launches alike.
         """
@@ -108,6 +109,7 @@ class Binder:
         # Only the passes learn these, so that the front end's IR is the same whatever they are.
         self.multiples: list[int] = []
         self.arrays: list[Array] = []  # in the order of `Reading.views`
+        self.regularities: dict[Param, Regularity] = {}  # of those arrays, by their addresses
 
     def slot(
         self, name: str, dtype: DType, multiple_of: int = 1, bounds: tuple[int, int] | None = None
@@ -127,12 +129,16 @@ def without_multiples(arguments: Iterable[Known]) -> tuple[Known, ...]:
     return tuple((kind, kind.without_multiples(facts)) for kind, facts in arguments)
 
 
-def multiples_of(arguments: Iterable[Known]) -> list[int]:
-    """What each slot is known to be a multiple of."""
+def bound(arguments: Iterable[Known]) -> Binder:
     binder = Binder()
     for known in arguments:
         binder.bind(known, "")
-    return binder.multiples
+    return binder
+
+
+def multiples_of(arguments: Iterable[Known]) -> list[int]:
+    """What each slot is known to be a multiple of."""
+    return bound(arguments).multiples
 
 
 def slot_code(param: Param) -> str:

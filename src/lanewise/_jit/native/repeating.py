@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from lanewise._backends.cuda.driver.tensor_maps import Column, encode_map
 from lanewise._core.faults import NEXT_TICKET
+from lanewise._core.tensor_maps import MAP_BYTES, MAX_RANK
 from lanewise._jit.native.objects import LENGTH, gives, item, new_reference
 from lanewise._jit.native.reading import UNKNOWN, Found
 from lanewise._jit.native.records import MAX_CHAINED_PLANS, LaunchPlan
@@ -141,17 +143,33 @@ def _enqueue_in_context(direct: Word, found: Word) -> Word:
     return launched
 
 
+def _encode_maps(direct: Word, found: Word, room: Word, pointers: Word) -> Word:
+    """Encode the tensor maps in `room`. It has space for one more, so that they can be aligned."""
+    sizes = stack(MAX_RANK)
+    strides = stack(MAX_RANK)
+    encode = direct[_DIRECT.encode_map]
+    for i in range(direct[_DIRECT.map_count]):
+        row = direct[_DIRECT.map_table] + 8 * Column.COUNT * i
+        pointers[i] = (room // MAP_BYTES + 1 + i) * MAP_BYTES
+        if int32(encode_map(encode, row, found[Found.SLOTS], sizes, strides, pointers[i])):
+            return False
+    return True
+
+
 def _enqueue(direct: Word, found: Word) -> Word:
     count = found[Found.SLOT_COUNT]
-    pointers = stack(count)
+    maps = direct[_DIRECT.map_count]
+    pointers = stack(maps + count)
     capturing = stack(1)
     grid = found[Found.GRID]
     stream = found[Found.STREAM]
     # A graph needs its code and its arrays kept, which the plain path sees to.
     if stream and (int32(direct[_DIRECT.is_capturing](stream, capturing)) or int32(capturing[0])):
         return False
+    if maps and not _encode_maps(direct, found, stack((maps + 1) * MAP_BYTES // 8), pointers):
+        return False
     for i in range(count):
-        pointers[i] = found[Found.SLOTS] + 8 * i
+        pointers[maps + i] = found[Found.SLOTS] + 8 * i
     status = direct[_DIRECT.launch](
         direct[_DIRECT.function],
         grid[0],

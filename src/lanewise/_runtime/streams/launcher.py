@@ -25,7 +25,7 @@ class StreamLauncher(ABC):
         self.signals = executable.atomics if executable.orders_memory else ()
         # The driver takes a pointer to each argument, and copies them all before it returns.
         sizes = [struct.calcsize(f"={code}") for code in executable.slots]
-        self.has_only_words = all(size == 8 for size in sizes)
+        self.has_only_words = all(size == 8 for size in sizes[len(executable.tensor_maps) :])
         self.arguments = (ctypes.c_uint64 * (sum(sizes) // 8))()
         *starts, _ = itertools.accumulate(sizes, initial=ctypes.addressof(self.arguments))
         self.pointers = (ctypes.c_void_p * len(starts))(*starts)

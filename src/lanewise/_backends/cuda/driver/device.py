@@ -18,6 +18,7 @@ from lanewise._backends.cuda.driver.api import (
 from lanewise._backends.cuda.driver.events import CudaEvents
 from lanewise._backends.cuda.driver.faults import CudaFaults
 from lanewise._backends.cuda.driver.memory import Pool
+from lanewise._backends.cuda.driver.tensor_maps import MapEncoder, SpareMemory
 from lanewise._core.errors import DeviceError
 from lanewise._core.targets import Dim3
 from lanewise._runtime.frameworks import dlpack_abi
@@ -69,6 +70,7 @@ class CudaDevice(StreamDevice):
         self._keeper = Keeper(self._events)
         self._faults = CudaFaults(self.name, self._context)
         self._pool = Pool(self._context, self._bytes)
+        self._spare = SpareMemory(self._context)
 
     def _load(self, executable: Executable) -> Launcher:
         return _CudaLauncher(self, executable)
@@ -158,6 +160,8 @@ class _CudaLauncher(StreamLauncher):
                 key = driver().CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
                 call("cuFuncSetAttribute", self.function, key, executable.scratch_bytes)
         self.driver = driver()
+        maps = executable.tensor_maps
+        self.maps = MapEncoder(maps, device._spare) if maps else None
 
     @cached_property
     def direct(self) -> DirectLaunch | None:
@@ -172,6 +176,9 @@ class _CudaLauncher(StreamLauncher):
             fault_number=self.fault_slots[-1] if self.fault_slots else 0,
             fault_ticket=ctypes.addressof(self.faults.ticket),
             fault_word=self.channel.record_on_host,
+            encode_map=self.maps.function if self.maps else 0,
+            map_table=ctypes.addressof(self.maps.table) if self.maps else 0,
+            map_count=len(self.executable.tensor_maps),
         )
 
     def __call__(
@@ -187,6 +194,8 @@ class _CudaLauncher(StreamLauncher):
         executable, pointers = self.executable, ctypes.addressof(self.pointers)
         stream = stream or LEGACY_STREAM
         with self.lock:
+            if self.maps:  # only now do the slots point at the copies of host arrays
+                slots = [*self.maps.encode(slots), *slots]
             self.pack_into(self.arguments, 0, *slots, *self.faults.for_launch(self.fault_slots))
             (status,) = self.driver.cuLaunchKernel(
                 self.function,

@@ -19,6 +19,16 @@ def _pin(address: int, size: int) -> int:
     return int(call("cuMemHostGetDevicePointer", address, 0))
 
 
+def clear_apart(address: int, size: int) -> None:
+    """Clear memory on a stream of its own, which disturbs no other work and no capture."""
+    stream = call("cuStreamCreate", _NON_BLOCKING)
+    try:
+        call("cuMemsetD8Async", address, 0, size, stream)
+        call("cuStreamSynchronize", stream)
+    finally:
+        driver().cuStreamDestroy(stream)
+
+
 class CudaFaults(FaultChannel):
     def __init__(self, device: str, context: PrimaryContext) -> None:
         super().__init__(device)
@@ -39,9 +49,4 @@ class CudaFaults(FaultChannel):
 
     def _clear_latch(self, address: int) -> None:
         with self._context.current():
-            stream = call("cuStreamCreate", _NON_BLOCKING)
-            try:
-                call("cuMemsetD8Async", address, 0, LATCH_BYTES, stream)
-                call("cuStreamSynchronize", stream)
-            finally:
-                driver().cuStreamDestroy(stream)
+            clear_apart(address, LATCH_BYTES)

@@ -9,6 +9,7 @@ from lanewise import _dtypes as dtypes
 from lanewise._backends.cuda.emitter import guarded, pairs, permutes, unrolled
 from lanewise._backends.cuda.emitter.atomics import AtomicEmitter
 from lanewise._backends.cuda.emitter.lines import LineTable
+from lanewise._backends.cuda.needs import Needs
 from lanewise._backends.cuda.targets import most_registers
 from lanewise._backends.interface import Module, symbol
 from lanewise._backends.llvm.gpu import GLOBAL, SHARED, Field
@@ -18,10 +19,14 @@ from lanewise._compiler.ir import ArrayAccess, Kind, Level, Op, Region, Value, o
 from lanewise._core.errors import CompileError
 from lanewise._core.lazy import lazy
 from lanewise._core.targets import VECTOR_BYTES, place_shared
+from lanewise._core.tensor_maps import MAP_BYTES, TensorMap
 
 _CONSTANT_BYTES = 1 << 16  # of constant memory, for all of a module's tables
 _STATIC_SHARED_LIMIT = 48 * 1024  # above this, shared memory must be dynamic and opted in to
-_MOST_SLOTS = 32764 // 8  # of parameters; above 4 KiB, the driver must be for CUDA 12.1
+_MOST_SLOTS = 32764 // 8  # of parameters
+_SLOTS_BEFORE_PTX_81 = 4096 // 8
+# The attribute lets the code take a parameter's address, where it would otherwise make a copy.
+_MAP_PARAMETER = f'ptr byval([{MAP_BYTES} x i8]) align 64 "nvvm.grid_constant"'
 _ALL_LANES = integer(-1)
 
 _REGISTERS = {ops.THREAD_ID: "tid", ops.BLOCK_ID: "ctaid", ops.GRID_SIZE: "nctaid"}
@@ -66,14 +71,31 @@ class NvptxEmitter(AtomicEmitter):
     def redirected_loads(self) -> set[Op]:
         return guarded.loads_to_redirect(self.function)
 
+    @cached_property
+    def tensor_maps(self) -> list[TensorMap]:
+        wanted = (op.attrs["map"] for op in self.function.body.walk() if op.kind is ops.TENSOR_MAP)
+        return [*dict.fromkeys(wanted)]
+
+    def needs(self, slots: int) -> Needs:
+        """Any operation may name a `version` of PTX, and have `wgmma` in its `text`."""
+        target, attributes = self.function.target, [op.attrs for op in self.function.body.walk()]
+        versions = [attrs.get("version") or "7.0" for attrs in attributes]
+        versions.append("8.1" if slots > _SLOTS_BEFORE_PTX_81 else "7.0")
+        has_wgmma = any("wgmma" in attrs.get("text", "") for attrs in attributes)
+        suffix = "a" if has_wgmma and "wgmma" in target.operations else ""
+        return Needs(max(versions, key=float), target.name + suffix)
+
     def module(self) -> Module:
-        if (slots := len(self.function.params)) > _MOST_SLOTS:
+        maps = self.tensor_maps
+        if (slots := len(self.function.params) + len(maps) * MAP_BYTES // 8) > _MOST_SLOTS:
             raise CompileError(
                 f"the kernel's arguments, with their shapes and strides, take {slots} slots, and "
                 f"{self.function.target.name} allows {_MOST_SLOTS}",
                 "stack arrays of one shape into one, and pack the scalars into an array",
             )
-        parameters = self.parameters()
+        # The maps come first, so that no padding lies between parameters.
+        declared = [f"{_MAP_PARAMETER} %map{number}" for number in range(len(maps))]
+        parameters = ", ".join([*declared, self.parameters()])
         dynamic_bytes = self.allocate_shared()
         self.allocate_locals()
         name, block = symbol(self.function), ",".join(map(str, self.function.block))
@@ -88,9 +110,10 @@ class NvptxEmitter(AtomicEmitter):
             fitting = most_registers(self.function.subgroups)
             header += f' "nvvm.maxnreg"="{min(self.function.max_registers, fitting)}"'
         if self.lines is None:
-            return Module(self.define(header), name, dynamic_bytes)
-        text = self.define(f"{header} !dbg {self.lines.kernel}") + self.lines.text()
-        return Module(text, name, dynamic_bytes)
+            text = self.define(header)
+        else:
+            text = self.define(f"{header} !dbg {self.lines.kernel}") + self.lines.text()
+        return Module(self.needs(slots).comment() + text, name, dynamic_bytes, tensor_maps=maps)
 
     def region(self, region: Region) -> None:
         """A base that is made inside a branch or a loop cannot be used after it."""
@@ -229,6 +252,10 @@ class NvptxEmitter(AtomicEmitter):
 
     def loop_metadata(self, loop: Op) -> str:
         return guarded.unrolling_hint(self, loop)
+
+    def emit_tensor_map(self, op: Op) -> Reg:
+        number = self.tensor_maps.index(op.attrs["map"])
+        return self.convert("ptrtoint", Reg(f"%map{number}", "ptr"), "i64")
 
     def emit_prefetch(self, op: Op, wanted: Reg, address: Reg) -> None:
         with self.when(wanted):
