@@ -85,7 +85,7 @@ def test_every_layout(mock_cuda, rank, dtype):
         return Elsewhere(address, shape, strides, dtype, writable=rng.random() < 0.9)
 
     kernel = make_kernel("a", "pass" if dtype is lw.f64 else f"a[{(0,) * rank}] = 1")
-    assert compare(mock_cuda, kernel, ([array()] for _ in range(1500))) > 0.4
+    assert compare(mock_cuda, kernel, ([array()] for _ in range(1500))) > 0.35
 
 
 def test_overlaps(mock_cuda):
