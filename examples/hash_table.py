@@ -26,8 +26,7 @@ class Table(NamedTuple):
 
 
 @lw.kernel
-def count_keys(slots, tallies, keys):
-    table = Table(slots, tallies)
+def count_keys(table, keys):
     item, lane = divmod(grid.thread_id(), LANES)
     if item >= len(keys):
         return
@@ -53,9 +52,8 @@ def count_keys(slots, tallies, keys):
 
 
 @lw.kernel
-def look_up(slots, tallies, keys, counts):
+def look_up(table, keys, counts):
     """`counts` must start as zeros."""
-    table = Table(slots, tallies)
     item, lane = divmod(grid.thread_id(), LANES)
     if item >= len(keys):
         return
@@ -75,8 +73,8 @@ def main():
     table = Table(lw.zeros((128, LANES), lw.u32, device), lw.zeros((128, LANES), lw.i32, device))
     counts = np.zeros(len(known), np.int32)
 
-    count_keys.on(device).forall(len(keys) * LANES)(*table, keys)
-    look_up.on(device).forall(len(known) * LANES)(*table, known, counts)
+    count_keys.on(device).forall(len(keys) * LANES)(table, keys)
+    look_up.on(device).forall(len(known) * LANES)(table, known, counts)
 
     np.testing.assert_array_equal(counts, (known[:, None] == keys).sum(axis=1))
     print(

@@ -28,8 +28,8 @@ class Cells(NamedTuple):
 
 
 @lw.kernel
-def fill_cells(positions, counts, members, box):
-    i, cells = grid.thread_id(), Cells(counts, members, box)
+def fill_cells(positions, cells):
+    i = grid.thread_id()
     if i < len(positions):
         x, y, z = cells.holding(positions[i])
         slot = lw.atomic.add(cells.counts, (x, y, z), 1)
@@ -37,8 +37,8 @@ def fill_cells(positions, counts, members, box):
 
 
 @lw.kernel
-def find_forces(positions, counts, members, box, forces):
-    i, cells = grid.thread_id(), Cells(counts, members, box)
+def find_forces(positions, cells, forces):
+    i = grid.thread_id()
     if i >= len(positions):
         return
     here = positions[i].copy()
@@ -79,8 +79,8 @@ def main():
     cells = Cells(counts, members, box)
     positions, forces = lw.to_device(shaken, device), lw.empty(shaken.shape, lw.f32, device)
 
-    fill_cells.forall(len(positions))(positions, *cells)
-    find_forces.forall(len(positions))(positions, *cells, forces)
+    fill_cells.forall(len(positions))(positions, cells)
+    find_forces.forall(len(positions))(positions, cells, forces)
 
     np.testing.assert_allclose(forces.numpy(), reference(shaken, box), rtol=1e-3, atol=2e-3)
     print(f"{len(positions)} particles in {counts.size} cells on {device}: agrees with NumPy")
