@@ -33,8 +33,6 @@ def count_keys(table, keys):
     key, probe = keys[item], 0
     while True:
         assert probe < len(table.keys), "the table is full"
-        if probe == len(table.keys):  # a failed assert does not stop a thread on a GPU
-            return
         slot = table.bucket(key, probe), lane
         held = atomic.load(table.keys, slot, "relaxed")  # other groups are filling the table
         # A bucket fills from the left, so the key cannot lie beyond its first empty slot.
