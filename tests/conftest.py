@@ -92,6 +92,17 @@ def cuda():
         pytest.skip(str(error))
 
 
+@pytest.fixture(params=["sm_90", "sm_80"])
+def either_nvidia_path(request, cuda):
+    """The GPU with Hopper's products and copies, and with `mma.sync` and `cp.async`."""
+    if request.param == "sm_90" and cuda.target != "sm_90":
+        pytest.skip("only Hopper has `wgmma`")
+    if cuda.target == "sm_75":
+        pytest.skip("this GPU cannot run code for sm_80")
+    yield lw.device(cuda, target=request.param)
+    lw.synchronize(cuda)
+
+
 @pytest.fixture
 def ptxas(tmp_path):
     """Assembles a compiled kernel with NVIDIA's own tool, and returns its resource report."""

@@ -256,8 +256,8 @@ class Kernel:
                     "move one, or use `kernel.on(device)` to have host arrays copied"
                 )
         usual = registry.cpu(back_ends.CPU.subgroup_size) if gpu is None else registry.gpu(gpu)
-        if len(usual._target.subgroup_sizes) > 1:
-            for _, array in arguments.arrays:  # one of our own brings its device's subgroup size
+        if usual._has_twins:
+            for _, array in arguments.arrays:  # one of our own brings its subgroup size or target
                 if hasattr(array, "_lanewise_view"):
                     place = getattr(array, "device", None)
                     if isinstance(place, Device):

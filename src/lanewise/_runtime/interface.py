@@ -105,6 +105,8 @@ class Device(ABC):
         """What `lw.device` and `kernel.on` call it: "cpu", "cuda:0"."""
         self.description = description
         """The maker's name for the hardware."""
+        self.target = target.name
+        """What its kernels are compiled for: "cpu", "sm_90", "gfx942"."""
         self.subgroup_size = target.subgroup_size
         """Lanes in a subgroup."""
         self.multiprocessors = multiprocessors
@@ -120,12 +122,18 @@ class Device(ABC):
         self._dlpack_device: tuple[int, int] | None = None
         # A GPU's interface on the host's cores. The CPU back end is faster, so it comes first.
         self._emulated = False
+        # Whether another device may have the same memory. Our own arrays then say which is meant.
+        self._has_twins = len(target.subgroup_sizes) > 1
         # Where its kernels report faults, or None if each launch raises its own.
         self._faults: FaultChannel | None = None
 
     def _with_subgroup_size(self, lanes: int) -> Device:
         """The same hardware and memory, with subgroups of another size."""
         raise DeviceError(f"{self} has subgroups of {self.subgroup_size}, not {lanes}")
+
+    def _with_target(self, name: str) -> Device:
+        """The same hardware and memory, running the code of another architecture."""
+        raise DeviceError(f"{self} runs code for {self.target} only, and not for {name!r}")
 
     @abstractmethod
     def _load(self, executable: Executable) -> Launcher: ...

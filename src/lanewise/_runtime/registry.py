@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copyreg
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, partial
 from typing import Protocol
@@ -74,10 +74,15 @@ def _is_stood_in_for(name: str) -> bool:
 
 def _picklable(found: Device) -> Device:
     """Have this class of device pickled and copied by name, which gives the same device again."""
-    copyreg.pickle(
-        type(found), lambda x: (partial(device, subgroup_size=x.subgroup_size), (x.name,))
-    )
+    copyreg.pickle(type(found), _by_description)
     return found
+
+
+def _by_description(found: Device) -> tuple[Callable[..., Device], tuple[str]]:
+    """A target is named only if it was chosen, since the receiver may have another GPU."""
+    is_chosen = found.name in _gpus and found.target != _gpus[found.name].target
+    target = found.target if is_chosen else None
+    return partial(device, subgroup_size=found.subgroup_size, target=target), (found.name,)
 
 
 @cache
@@ -131,14 +136,24 @@ def devices() -> list[Device]:
     return survey()[0]
 
 
-def device(name: Device | str | None = None, *, subgroup_size: int | None = None) -> Device:
+def device(
+    name: Device | str | None = None, *, subgroup_size: int | None = None, target: str | None = None
+) -> Device:
     """The device called "cpu", "cuda", "vulkan", "cuda:1" and so on; by default the best one.
 
     "cuda" is the current GPU, if PyTorch or CuPy has set one. The CPU has subgroups of 32 lanes,
-    or of `subgroup_size`: 4, 8, 16, 32 or 64.
+    or of `subgroup_size`: 4, 8, 16, 32 or 64. An NVIDIA GPU also runs the code of an older
+    `target`, such as "sm_80".
     """
     if _stand_in is not None and isinstance(name, str) and _is_stood_in_for(name):
-        name = _stand_in
+        name, target = _stand_in, None
+    if not isinstance(target, str | None):
+        raise DeviceError(f'`target` must be a name such as "sm_80", not {target!r}')
+    found = _sized_device(name, subgroup_size)
+    return found if target is None or target == found.target else found._with_target(target)
+
+
+def _sized_device(name: Device | str | None, subgroup_size: int | None) -> Device:
     if name is None:
         name = next((x for x in _discover({}) if not x._emulated), None) or device("cpu")
     if isinstance(name, Device) and subgroup_size in (None, name.subgroup_size):

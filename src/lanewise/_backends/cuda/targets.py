@@ -80,7 +80,11 @@ def most_registers(warps: int) -> int:
     return min(512 // cdiv(warps, 4) // 8 * 8, 255)
 
 
-def for_gpu(capability: int, shared_bytes: int) -> CudaTarget | None:
-    """The newest target whose PTX a GPU of this compute capability runs, with that GPU's limit."""
-    older = [target for target in TARGETS if target.capability <= capability]
-    return replace(older[-1], max_shared_bytes=shared_bytes) if older else None
+def for_gpu(capability: int, shared_bytes: int) -> list[CudaTarget]:
+    """The targets whose PTX a GPU of this compute capability runs, with its limit, oldest first."""
+    lacking = _HOPPER_OPERATIONS if capability != 90 else frozenset()
+    return [
+        replace(target, max_shared_bytes=shared_bytes, operations=target.operations - lacking)
+        for target in TARGETS
+        if target.capability <= capability
+    ]

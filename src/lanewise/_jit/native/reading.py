@@ -230,6 +230,11 @@ def _read_array(found: Word, array: Word) -> Word:
     view = reader and c.PyObject_CallOneArg(reader, array)
     readable = view and _read_view(found, view)
     c.Py_DecRef(view)
+    if readable and array[TYPE] == item(found[Found.NATIVE], NATIVE.own_class):
+        # Its device chooses the target. Devices are never freed, so an address tells which it is.
+        device = c.PyObject_GetAttr(array, item(found[Found.NATIVE], NATIVE.device_attribute))
+        c.Py_DecRef(device)
+        return device and note(found, device)
     return readable
 
 

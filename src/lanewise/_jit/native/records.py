@@ -65,6 +65,8 @@ class Native(NamedTuple):
     complete: int  # as in `Signature`
     roles: bytes  # three words for each parameter: its `Role`, and its lowest and highest int
     readers: dict[type, Reader]
+    own_class: type  # of the arrays that have a `Device`, under the next name
+    device_attribute: str
     forms: dict[type, Form | None]  # None is for an enum, whose members are constants
     # For each class of NumPy's scalars, two words: a mask of the value's bits, and one of its sign.
     scalars: dict[type, bytes]

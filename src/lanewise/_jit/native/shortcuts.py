@@ -29,6 +29,7 @@ from lanewise._jit.native.records import MAX_PARAMETERS, Form, Native, Reader, R
 from lanewise._jit.tables import BoundedTable
 from lanewise._jit.variants import Variants
 from lanewise._runtime import frameworks, views
+from lanewise._runtime.device_array import DeviceArray
 from lanewise._runtime.host_code import linker
 
 # Loading the launcher from the disk cache takes about as long as this many plain launches.
@@ -93,6 +94,8 @@ class Shortcuts:
             complete=self._signature.complete,
             roles=_roles(self._signature.annotations),
             readers=_readers,
+            own_class=DeviceArray,
+            device_attribute=sys.intern("_device"),
             forms=_forms,
             scalars=_SCALARS,
             fingerprint=fingerprint,

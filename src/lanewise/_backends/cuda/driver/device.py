@@ -58,10 +58,12 @@ class CudaDevice(StreamDevice):
 
         model = call("cuDeviceGetName", 256, handle).split(b"\0")[0].decode()
         major, minor = attribute("COMPUTE_CAPABILITY_MAJOR"), attribute("COMPUTE_CAPABILITY_MINOR")
-        target = targets.for_gpu(10 * major + minor, attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"))
-        if target is None:
+        usable = targets.for_gpu(10 * major + minor, attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"))
+        if not usable:
             raise DeviceError(f"{model} has compute capability {major}.{minor}; 7.5 is needed")
-        super().__init__(f"cuda:{ordinal}", model, target, attribute("MULTIPROCESSOR_COUNT"))
+        super().__init__(f"cuda:{ordinal}", model, usable[-1], attribute("MULTIPROCESSOR_COUNT"))
+        self._usable_targets = {target.name: target for target in usable}
+        self._twins: dict[str, Device] = {self.target: self}
         self._ordinal = ordinal
         self._bytes = int(call("cuDeviceTotalMem", handle))
         self._dlpack_device = dlpack_abi.CUDA, ordinal
@@ -71,6 +73,17 @@ class CudaDevice(StreamDevice):
         self._faults = CudaFaults(self.name, self._context)
         self._pool = Pool(self._context, self._bytes)
         self._spare = SpareMemory(self._context)
+
+    def _with_target(self, name: str) -> Device:
+        if name not in self._usable_targets:
+            names = ", ".join(self._usable_targets)
+            raise DeviceError(f"{self} cannot run code for {name!r}; use one of {names}")
+        if name not in self._twins:
+            self._has_twins = True
+            twin = object.__new__(CudaDevice)  # it shares the context, pool, streams and faults
+            vars(twin).update(vars(self), target=name, _target=self._usable_targets[name])
+            self._twins.setdefault(name, twin)
+        return self._twins[name]
 
     def _load(self, executable: Executable) -> Launcher:
         return _CudaLauncher(self, executable)
