@@ -17,12 +17,13 @@ from functools import partial
 
 import numpy as np
 import torch
-from timing import gpu_time
 
 import lanewise as lw
 from lanewise import atomic, block
+from lanewise._jit.timer import median_seconds
 from lanewise.math import fast_exp2
 
+ROUNDS = 4
 WEIGHTS_PER_SCALE = 128
 # A word holds four pairs of weights. A byte's upper one is left where it lies, 16 times too large.
 SHIFTS, MASKS = np.uint32([0, 0, 8, 8]), np.uint32([0x000F000F, 0x00F000F0] * 2)
@@ -37,7 +38,7 @@ def unpack(words):
     return halves * UNITS - (1024 * UNITS + 8)
 
 
-@lw.kernel(max_registers=80)  # or the assembler delays half of the loads, to save registers
+@lw.kernel
 def int4_product(words, scales, x, out, rows: lw.Const[int]):
     """A block takes a few rows, so that each load of `x` serves them all."""
     top, totals = block.id() * rows, np.zeros(rows, lw.f32)
@@ -135,9 +136,21 @@ def checked_embedding(tokens, vocabulary, width, device, threads=256):
     return launch, partial(table.index_add_, 0, ids, upstream)
 
 
-def bandwidth(launch, moved):
-    """Ten launches lie between two events, since an event takes a few percent of the shortest."""
-    return 10 * moved / gpu_time(lambda: [launch() for _ in range(10)], repeats=9)
+def seconds(*launches):
+    """The time of one launch. Several are timed at once, since an event takes microseconds."""
+
+    def run():
+        for launch in launches * ROUNDS:
+            launch()
+
+    run()
+    return median_seconds(run, lw.device("cuda"), repeats=9) / (ROUNDS * len(launches))
+
+
+def bandwidth(*jobs):
+    """Bytes a second. A job is a launch and the bytes that it must move."""
+    launches, moved = zip(*jobs, strict=True)
+    return np.mean(moved) / seconds(*launches)
 
 
 def main():
@@ -150,13 +163,14 @@ def main():
         print("The results are right. Timing needs a CUDA device.")
         return
     source, copy = torch.zeros(2, 1 << 30, dtype=torch.uint8, device="cuda")
-    best = bandwidth(partial(copy.copy_, source), 2 * source.nbytes)
+    best = bandwidth((partial(copy.copy_, source), 2 * source.nbytes))
     print(f"{torch.cuda.get_device_name()}: a copy moves {best / 1e9:.0f} GB/s")
-    product = bandwidth(*checked_product(28672, 8192, "cuda"))
+    # The L2 cache could keep much of one matrix. Four take turns, as a model's layers do.
+    product = bandwidth(*(checked_product(28672, 8192, "cuda") for _ in range(4)))
     print(f"int4 product, 28672 × 8192: {product / best:.0%} of that")
-    odd, even = (bandwidth(*checked_cross_entropy(2048, n, "cuda")) for n in (50257, 50304))
+    odd, even = (bandwidth(checked_cross_entropy(2048, n, "cuda")) for n in (50257, 50304))
     print(f"cross-entropy: {odd / best:.0%} at 50257, {even / best:.0%} at 50304")
-    ours, theirs = map(gpu_time, checked_embedding(16384, 128256, 4096, "cuda"))
+    ours, theirs = map(seconds, checked_embedding(16384, 128256, 4096, "cuda"))
     print(f"embedding gradient: {ours * 1e6:.0f} µs; `index_add_` takes {theirs * 1e6:.0f} µs")
 
 
