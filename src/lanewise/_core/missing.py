@@ -21,8 +21,8 @@ class Missing(NamedTuple):
 
 
 MATRICES = Missing(
-    "tensor cores or matrix products",
-    "write the loop, or use cuBLAS, CUTLASS or Triton for a large product",
+    "matrix instructions to call by name",
+    "use `block.matmul` or `subgroup.matmul`, which choose the tensor cores' instructions",
 )
 CLASSES = Missing(
     "classes in a kernel, other than records",

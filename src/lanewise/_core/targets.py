@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from lanewise._core.bank_models import BankModel
+from lanewise._core.matrix_units import MatrixUnit
 
 Dim3 = tuple[int, int, int]
 BackEndName = Literal["cuda", "amd", "vulkan", "cpu"]
@@ -49,6 +50,7 @@ class Target:
     max_block: Dim3 = (MAX_BLOCK_THREADS,) * 3
     max_grid: Dim3 = (MAX_GRID,) * 3
     banks: BankModel | None = None
+    matrices: MatrixUnit | None = None
     # Its emitter takes these optional operations. The others are expanded, or never made.
     operations: frozenset[OptionalOperation] = frozenset()
     rounds_to_bf16: bool = False  # in one instruction

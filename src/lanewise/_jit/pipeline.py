@@ -10,6 +10,7 @@ from lanewise._backends.interface import generate, toolchain_for
 from lanewise._builtins import substitute
 from lanewise._compiler.frontend import Context, Func, lower_kernel
 from lanewise._compiler.frontend.captures import Captures
+from lanewise._compiler.frontend.context import Learnt
 from lanewise._compiler.frontend.growth import too_deep
 from lanewise._compiler.frontend.values import Names
 from lanewise._compiler.ir import Array, Function
@@ -130,12 +131,17 @@ def trace(
     func: Func, target: Target, special: Specialisation, slots: Sequence[object] = ()
 ) -> Traced:
     check_block(special.block, target)
-    binder, arguments = bind(special, func.signature.parameters)
-    params, arrays = binder.params, binder.arrays
-    context = Context(target, special.block, substitute)
-    context.lengths = lengths.offer(arrays, params, slots)
-    context.params, context.regularities = params, binder.regularities
-    body = lower_kernel(context, func, arguments)
+    body, lessons = None, frozenset[str]()
+    while body is None:
+        binder, arguments = bind(special, func.signature.parameters)
+        params, arrays = binder.params, binder.arrays
+        context = Context(target, special.block, substitute)
+        context.lengths, context.lessons = lengths.offer(arrays, params, slots), lessons
+        context.params, context.regularities = params, binder.regularities
+        try:
+            body = lower_kernel(context, func, arguments)
+        except Learnt as learnt:
+            lessons = learnt.lessons
     function = Function(func.name, target, special.block, special.max_grid, params, body)
     function.line_info = os.environ.get("LANEWISE_LINE_INFO", "") not in ("", "0")
     function.widened = context.widened

@@ -15,12 +15,15 @@ from lanewise.block._block import (
     sync,
     thread_id,
 )
+from lanewise.block._matrices import matmul, matrix
 
 __all__ = [
     "broadcast",
     "exclusive_scan",
     "id",
     "inclusive_scan",
+    "matmul",
+    "matrix",
     "reduce",
     "size",
     "sync",

@@ -18,6 +18,7 @@ from lanewise.subgroup._lanes import (
     sync,
 )
 from lanewise.subgroup._match import match_any
+from lanewise.subgroup._matrices import matmul, matrix
 from lanewise.subgroup._quadrants import (
     bitonic_sort_kv,
     bitonic_sort_kv_tiled,
@@ -148,6 +149,8 @@ __all__ = [
     "lanemask_lt",
     "log2_group_size",
     "match_any",
+    "matmul",
+    "matrix",
     "mem_fence",
     "reduce",
     "reduce_add",

@@ -22,8 +22,8 @@ def other(a): ...
 """
 
 NAMES = [
-    ("lw.mma", "tensor cores", "cuBLAS"),
-    ("lw.subgroup.ldmatrix", "tensor cores", "cuBLAS"),
+    ("lw.mma", "matrix instructions", "block.matmul"),
+    ("lw.subgroup.ldmatrix", "matrix instructions", "block.matmul"),
     ("lw.ops.matmul", "matrix products", "cuBLAS"),
     ("lw.cp_async", "asynchronous copies", "lw.load"),
     ("lw.block.cluster_id", "clusters", "another launch"),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+from lanewise._backends.cuda.tensor_cores import tensor_cores
 from lanewise._core.bank_models import BankModel
 from lanewise._core.rounding import cdiv
 from lanewise._core.targets import MAX_GRID, OptionalOperation, Target
@@ -47,6 +48,7 @@ def _architecture(capability: int, *, ptx: int, shared_kib: int, products: str) 
         max_block=(1024, 1024, 64),
         max_grid=(MAX_GRID, 65535, 65535),
         banks=_BANKS,
+        matrices=tensor_cores(capability),
         operations=operations | _HOPPER_OPERATIONS if capability == 90 else operations,
         rounds_to_bf16=capability >= 80,
         converts_fp8=capability >= 89,

@@ -27,6 +27,7 @@ from lanewise._compiler.frontend.captures import reveal
 from lanewise._compiler.frontend.cells import List
 from lanewise._compiler.frontend.closures import Bound, Closure
 from lanewise._compiler.frontend.context import current
+from lanewise._compiler.frontend.distributed import Distributed
 from lanewise._compiler.frontend.flattening import USUAL_LEAVES, copied, leaf_types, map_leaves
 from lanewise._compiler.frontend.functions import Func, Inlined, Intrinsic
 from lanewise._compiler.frontend.generators import Generated
@@ -133,7 +134,7 @@ def _call_on_arrays(callee: Ours, args: Values, kwargs: Names, frame: Inliner) -
         return _call_ours(callee, numbers[: len(args)], named, frame)
 
     operands = (*args, *kwargs.values())
-    has_arrays = any(map(elementwise.is_array, operands))
+    has_arrays = any(elementwise.is_array(x) or isinstance(x, Distributed) for x in operands)
     return elementwise.apply(on_numbers, *operands) if has_arrays else on_numbers(*operands)
 
 
@@ -182,6 +183,8 @@ def _call_host_function(
     callee: Callable[..., object], args: Values, kwargs: Names, frame: Inliner
 ) -> KernelValue:
     """Python makes the call now if it can, and otherwise one of the library's stands in."""
+    if args and isinstance(args[0], Distributed) and (own := args[0].in_place_of(reveal(callee))):
+        return call(own, args, kwargs, frame)
     operands = (*args, *kwargs.values())
     is_known = is_static(operands) and static.is_pure(callee)
     if callee is abs and not all(map(is_number, operands)):  # an array or a record, perhaps

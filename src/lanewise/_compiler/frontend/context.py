@@ -48,6 +48,13 @@ class Frame(Protocol):
         """The two in one form, if they have one. It names no array made after `before`."""
 
 
+class Learnt(Exception):
+    """The library has found something out that changes code which it has already made."""
+
+    def __init__(self, lessons: frozenset[str]) -> None:
+        self.lessons = lessons  # for the compilation that begins anew
+
+
 class Context:
     """Everything that the front end keeps while it lowers one kernel."""
 
@@ -76,6 +83,12 @@ class Context:
         self.tables: dict[object, KernelValue] = {}  # for each of the host's arrays that was read
         self.constant_cells: list[Cell] = []  # of those tables
         self.declared: dict[Array, int] = {}  # the serial number at which each was made
+        self.lessons = frozenset[str]()  # from earlier attempts at this kernel
+
+    def learn(self, lesson: str) -> None:
+        """Have the kernel lowered again from its start, unless `lesson` was known all along."""
+        if lesson not in self.lessons:
+            raise Learnt(self.lessons | {lesson})
 
     @property
     def in_library(self) -> bool:

@@ -11,6 +11,7 @@ from lanewise._compiler.frontend import elements, literals, static
 from lanewise._compiler.frontend import typing_rules as rules
 from lanewise._compiler.frontend.cells import Cell
 from lanewise._compiler.frontend.context import current
+from lanewise._compiler.frontend.distributed import Distributed
 from lanewise._compiler.frontend.flattening import USUAL_LEAVES, copied, parts, rebuilt
 from lanewise._compiler.frontend.known import describe
 from lanewise._compiler.frontend.shaped import Shaped, require_few, shape_text
@@ -83,6 +84,8 @@ def detached(x: KernelValue) -> KernelValue:
     def with_elements(x: KernelValue) -> KernelValue:
         if is_array(x):
             return read(x)
+        if isinstance(x, Distributed):
+            raise x._refusal("is no operand for this function")
         items = parts(x)
         if not items or USUAL_LEAVES.issuperset(map(type, items)):
             return x
@@ -109,6 +112,9 @@ def apply(
     function: Callable[..., KernelValue], *operands: KernelValue, dtype: DType | None = None
 ) -> KernelValue:
     """`function` on each element of `operands`, broadcast together. `dtype` is the result's."""
+    for x in operands:
+        if isinstance(x, Distributed):
+            return x.apply(function, *operands)
     given = [*map(operand, operands)]
     arrays = [x for x in given if isinstance(x, Small)]
     if not arrays:

@@ -19,6 +19,7 @@ from lanewise._compiler.frontend import (
 from lanewise._compiler.frontend import typing_rules as rules
 from lanewise._compiler.frontend.cells import List, ListOrTuple
 from lanewise._compiler.frontend.context import current
+from lanewise._compiler.frontend.distributed import Distributed
 from lanewise._compiler.frontend.elementwise import as_shaped, is_array
 from lanewise._compiler.frontend.flattening import USUAL_LEAVES
 from lanewise._compiler.frontend.known import describe, is_static, static_value, to_python
@@ -95,7 +96,7 @@ def store(container: KernelValue, index: KernelValue, value: KernelValue) -> Non
 
 def is_updated_in_place(x: KernelValue) -> bool:
     """Whether `x += y` changes `x` itself, and so all its aliases."""
-    return type(x) not in USUAL_LEAVES and (isinstance(x, List) or is_array(x))
+    return type(x) not in USUAL_LEAVES and (isinstance(x, List | Distributed) or is_array(x))
 
 
 def update(target: KernelValue, op: Operator, other: KernelValue) -> None:
@@ -105,6 +106,8 @@ def update(target: KernelValue, op: Operator, other: KernelValue) -> None:
         right = static.unroll(other) if op is operator.add else other
         items = static.unroll(frame.operate(op, tuple(target), right))
         change_list(target, "__setitem__", slice(None), items)
+    elif isinstance(target, Distributed):
+        target.update(op, other)
     else:
         store(target, ..., combined(target, op, other))
 

@@ -28,6 +28,7 @@ from lanewise._compiler.frontend import typing_rules as rules
 from lanewise._compiler.frontend.cells import ArrayOrTuple, List
 from lanewise._compiler.frontend.closures import Bound
 from lanewise._compiler.frontend.context import current
+from lanewise._compiler.frontend.distributed import Distributed
 from lanewise._compiler.frontend.flattening import is_record
 from lanewise._compiler.frontend.functions import Func, intrinsic
 from lanewise._compiler.frontend.known import (
@@ -136,6 +137,9 @@ def _on_objects(op: Operator, *operands: KernelValue) -> KernelValue:
     for ordered, method in zip((operands, operands[::-1]), special[: len(operands)], strict=False):
         if (found := records.method(ordered[0], method)) is not None:
             return current().frame.call(found, *ordered[1:])
+    for x in operands:
+        if isinstance(x, Distributed):
+            return x.operate(op, *operands)
     if any(map(elementwise.is_array, operands)):
         if op is operator.matmul:
             return _from_library(np.matmul, *operands)

@@ -25,6 +25,7 @@ from lanewise._compiler.frontend.carrying import changed_names
 from lanewise._compiler.frontend.cells import List, Mutable
 from lanewise._compiler.frontend.closures import Closure
 from lanewise._compiler.frontend.context import Context, current
+from lanewise._compiler.frontend.distributed import Distributed, Perhaps
 from lanewise._compiler.frontend.expressions import Expressions, refuse
 from lanewise._compiler.frontend.flattening import parts, rebuilt
 from lanewise._compiler.frontend.flow import RESULT, Exit, Flow, branch, leave, redirect, sequence
@@ -199,8 +200,10 @@ class _Frame(Expressions):
             start = literals.starting(old) if isinstance(container, Mutable) else old
             new = literals.settled(operators.binary(op, start, other))
             indexing.store(container, index, new)
-        elif isinstance(container, List) or (
-            isinstance(old, View) and type(container) is not tuple
+        elif (
+            isinstance(container, List)
+            or isinstance(old, Distributed)
+            or (isinstance(old, View) and type(container) is not tuple)
         ):
             indexing.update(old, op, other)
         else:
@@ -283,6 +286,9 @@ class _Frame(Expressions):
         iterable = self.iterable(node.iter, names)
 
         def run_body(names: Names, item: KernelValue) -> Flow:
+            if type(item) is Perhaps:
+                run, skip = partial(run_body, names, item.item), partial(leave, Exit.NEXT, names)
+                return branch(rules.truth(item.is_present), run, skip, names)
             names = dict(names)
             self.begin_statement()
             if type(iterable) is Generated:
