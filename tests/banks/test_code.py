@@ -49,6 +49,7 @@ def solutions():
         solve((32, 32), "f32", [ROW, COLUMN, DIAGONAL]),
         solve((32, 48), "f32", [ROW, COLUMN]),
         solve((32, 33), "f32", [ROW, COLUMN, DIAGONAL, ANTIDIAGONAL]),
+        solve((2, 8, 96), "f16", [], used_by="wgmma"),
         *(solve(shape, "f32", [], layout=layout) for shape, layout in given),
     ]
 

@@ -10,6 +10,7 @@
 from lanewise.banks._access import Access
 from lanewise.banks._count import Explanation, Phase, explain, wavefronts
 from lanewise.banks._models import TARGETS, subgroup_size
+from lanewise.banks._modes import MatrixDescriptor, Mode
 from lanewise.banks._solution import Cost, Solution
 from lanewise.banks._solve import solve
 
@@ -18,6 +19,8 @@ __all__ = [
     "Access",
     "Cost",
     "Explanation",
+    "MatrixDescriptor",
+    "Mode",
     "Phase",
     "Solution",
     "explain",

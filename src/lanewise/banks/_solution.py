@@ -13,6 +13,7 @@ from lanewise._core.errors import LayoutError
 from lanewise._core.lazy import lazy
 from lanewise._dtypes import DType
 from lanewise.banks import _code
+from lanewise.banks._modes import Mode
 from lanewise.layout import Layout, SwizzledLayout, XorMap
 from lanewise.layout._tuples import IntegerLike, IntegerT
 
@@ -46,13 +47,20 @@ class Solution:
     row_major: float
     """The weighted total under the row-major layout."""
     optimal: bool
-    """Whether it is proved that no XOR map which keeps the vectors whole does better."""
+    """Whether it is proved that no XOR map which keeps the vectors whole does better.
+
+    If the layout must be one of the hardware's modes, it is compared only with the others.
+    """
     costs: tuple[Cost, ...] = field(default=(), repr=False)
     """The unweighted counts of each access, in the order given."""
     estimated: bool = False
     """Whether some count rests on a rule of the target that is assumed, not measured."""
     unknown: int = 0
     """Accesses that depend on data, and so are not in the counts."""
+    mode: Mode | None = field(default=None, repr=False)
+    """With `used_by`, the hardware's mode that `layout` is."""
+    mode_costs: tuple[tuple[str, float], ...] = field(default=(), repr=False)
+    """The name and the weighted total of each mode that the tile could have."""
 
     @property
     def swizzle(self) -> XorMap | None:
@@ -105,7 +113,7 @@ class Solution:
         """`c_expression` as a function for CUDA or HIP."""
         if not (isinstance(name, str) and name.isascii() and name.isidentifier()):
             raise LayoutError(f"{name!r} is not a name for a C function")
-        alignment = self.vector * self.dtype.itemsize
+        alignment = self.mode.alignment if self.mode else self.vector * self.dtype.itemsize
         parameters = ", ".join(f"int {axis}" for axis in _code.default_names(len(self.shape)))
         return (
             f"// For an array of {self.size} elements, aligned to {alignment} bytes.\n"

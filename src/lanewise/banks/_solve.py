@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 import reprlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from itertools import islice
 
 import numpy as np
@@ -13,7 +13,7 @@ import numpy as np
 from lanewise import _dtypes
 from lanewise._core.errors import LayoutError
 from lanewise._core.targets import VECTOR_BYTES
-from lanewise.banks import _count, _models, _padding, _xor
+from lanewise.banks import _count, _models, _modes, _padding, _xor
 from lanewise.banks._access import Access, Traffic
 from lanewise.banks._models import Ints
 from lanewise.banks._search import TOLERANCE
@@ -32,6 +32,7 @@ def solve(
     accesses: Iterable[Access],
     target: str | None = "sm_90",
     *,
+    used_by: str | Collection[str] = (),
     vector: int = 1,
     layout: str | XorMap | Layout | SwizzledLayout | None = None,
     max_bytes: int | None = None,
@@ -39,14 +40,18 @@ def solve(
 ) -> Solution:
     """The layout of a tile under which `accesses` take the fewest weighted wavefronts.
 
-    The answer is never worse than row-major, and the same on every run. Among equals it has the
-    least storage, then no swizzle, then one CuTe swizzle, then the fewest shifts found.
+    The answer is the same on every run. Without `used_by` it is never worse than row-major, and
+    among equals it has the least storage, then no swizzle, then one CuTe swizzle, then the fewest
+    shifts found.
 
     Args:
         target: one of `TARGETS`, or None for a machine without banks, where nothing costs anything.
+        used_by: any of "tma", "wgmma" and "wgmma.trans". The layout is then the best of the modes
+            that those can follow. `wgmma` takes the last axis for K, and transposed the one before.
         vector: keep aligned runs of this many elements whole, even if no listed access needs it.
         layout: price this layout and do not search: "row_major", a swizzle of row-major offsets,
             or a (swizzled) `Layout`. A vector that it breaks up counts as narrower accesses.
+            It may be the name of a mode, such as "64B". With `used_by`, it must equal some mode.
         max_bytes: the most storage that padding may grow the tile to; by default, twice its size.
             A tile whose size is a power of two is never padded.
         effort: scales the work after which the search settles for the best that it has found.
@@ -57,13 +62,27 @@ def solve(
     _check_options(vector, max_bytes, effort)
     if target is not None:
         _models.find(target)
+    engines = _modes.checked_engines(used_by, target)
+    if not engines and isinstance(layout, str) and layout in _modes.NAMES:
+        engines = frozenset({"wgmma" if layout == "interleaved" else "tma"})
+    modes = _modes.usable_modes(extents, element.itemsize, engines) if engines else []
 
     traffic = Traffic(extents, element.itemsize, listed, target)
     before = traffic.costs()
     whole = max(traffic.vector, min(int(vector), VECTOR_BYTES // element.itemsize))
     floor = traffic.floor(whole) * (1 + TOLERANCE)
-    proved = False
-    if layout is not None and not (isinstance(layout, str) and layout == "auto"):
+    proved, mode = False, None
+    is_given = layout is not None and not (isinstance(layout, str) and layout == "auto")
+
+    def weighted(counts: Ints) -> float:
+        return sum(a.weight * count for a, count in zip(listed, counts.tolist(), strict=True))
+
+    totals = {x.name: weighted(traffic.costs(x.layout.offsets().ravel())) for x in modes}
+    if modes:
+        best = min(modes, key=lambda x: totals[x.name])
+        mode = _given_mode(layout, extents, modes) if is_given else best
+        chosen, proved = mode.layout, totals[mode.name] == totals[best.name]
+    elif is_given:
         chosen = _given(layout, extents)
     elif traffic.weights @ before <= floor:
         chosen = Layout.row_major(extents)
@@ -75,10 +94,6 @@ def solve(
     if longest < traffic.vector:
         traffic = Traffic(extents, element.itemsize, listed, target, longest)
     after, ideals = traffic.costs(offsets), traffic.ideals()
-
-    def weighted(counts: Ints) -> float:
-        return sum(a.weight * count for a, count in zip(listed, counts.tolist(), strict=True))
-
     return Solution(
         shape=extents,
         dtype=element,
@@ -92,6 +107,8 @@ def solve(
         costs=tuple(map(Cost, after.tolist(), ideals.tolist(), before.tolist())),
         optimal=proved or weighted(after) <= floor,
         estimated=traffic.estimated,
+        mode=mode,
+        mode_costs=tuple(totals.items()),
     )
 
 
@@ -107,6 +124,18 @@ def _search(
     plain = Layout.row_major(traffic.shape)
     layout = plain if choice.swizzle is None else SwizzledLayout(choice.swizzle, plain)
     return layout, choice.proved
+
+
+def _given_mode(layout: object, shape: tuple[int, ...], modes: list[_modes.Mode]) -> _modes.Mode:
+    if isinstance(layout, str) and layout in _modes.NAMES:
+        equal = [mode for mode in modes if mode.name == layout]
+    else:
+        offsets = _given(layout, shape).offsets()
+        equal = [mode for mode in modes if np.array_equal(mode.layout.offsets(), offsets)]
+    if not equal:
+        names = ", ".join(mode.name for mode in modes)
+        raise LayoutError(f"the hardware cannot follow {layout} on this tile; use one of {names}")
+    return equal[0]
 
 
 def _given(layout: object, shape: tuple[int, ...]) -> Layout | SwizzledLayout:

@@ -189,3 +189,21 @@ def test_accesses(text):
 def test_refusals(arguments, cause):
     with pytest.raises(LayoutError, match=cause):
         run(*arguments)
+
+
+def test_tma_and_wgmma_get_a_mode_and_their_descriptors():
+    output = run("128x128", "bf16", "TMA", "wgmma", "wgmma.trans", "--picture")
+    assert "CU_TENSOR_MAP_SWIZZLE_128B" in output and "box[] = {64, 128}" in output
+    assert "Layout_K_SW128_Atom" in output and "Layout_MN_SW128_Atom" in output
+    assert "leading byte offset 16384, stride byte offset 1024" in output
+    mode = report("64x64", "half", "wgmma", "--layout", "32b")["mode"]
+    assert mode["descriptors"][0]["bits"] == 3 << 62 | 16 << 32 | 1 << 16
+
+
+def test_a_bare_ldmatrix_reads_each_matrix_once():
+    for shape, matrices in (("64x64", 64), ("2x24x32", 24), ("16x128", 32)):
+        answer = report(shape, "half", "ldmatrix", "--block", "128")
+        assert answer["wavefronts"] == answer["ideal"] == matrices < answer["row_major"]
+        assert answer["mode"] is None and answer["accesses"][0]["text"] == "ldmatrix"
+    with pytest.raises(LayoutError, match="do not divide"):
+        run("12x64", "half", "ldmatrix")

@@ -9,6 +9,7 @@ from collections.abc import Collection
 from lanewise import _dtypes, banks
 from lanewise._core import back_ends
 from lanewise._core.errors import LayoutError
+from lanewise.banks._modes import NAMES
 from lanewise.layout import Layout, SwizzledLayout, XorMap, parse
 
 _NUMBER = r"0x[0-9a-f]{1,16}|[1-9][0-9]{0,17}"
@@ -122,6 +123,8 @@ def layout(text: str) -> str | Layout | XorMap | SwizzledLayout:
     name = re.sub(r"[\s_-]", "", text.lower())
     if name in ("rowmajor", "none"):
         return "row_major"
+    if mode := next((mode for mode in NAMES if mode.lower() == name), None):
+        return mode
     if re.fullmatch(r"\d+,\d+,\d+", name):
         return parse(f"Swizzle({text})")
     return parse(text)

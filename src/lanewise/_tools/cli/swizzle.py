@@ -14,7 +14,7 @@ from rich.table import Column, Table
 from lanewise import banks, viz
 from lanewise._core.errors import LayoutError
 from lanewise._core.targets import VECTOR_BYTES
-from lanewise._tools.cli import _spelling, _tiles
+from lanewise._tools.cli import _engines, _spelling, _tiles
 from lanewise._tools.cli._pattern import MAX_REPEATS, Pattern
 from lanewise._tools.cli._threads import Geometry
 from lanewise.banks._solve import MAX_ACCESSES
@@ -23,7 +23,8 @@ from lanewise.layout import Layout, Swizzle, XorMap
 _ACCESS_HELP = (
     "Each lane's coordinate, as expressions in lane, tx or ty: 'lane, 0'; or a statement: "
     "'x = tile[tx][ty]'. In full: "
-    "'store: k + lane / 8, lane % 8 * 4, count=4, weight=2 for k in range(0, 32, 4) if lane < 16'."
+    "'store: k + lane / 8, lane % 8 * 4, count=4, weight=2 for k in range(0, 32, 4) if lane < 16'. "
+    "Or one of the words tma, wgmma, wgmma.trans and ldmatrix, for all of the tile."
 )
 
 
@@ -78,9 +79,16 @@ def swizzle(
     extents, element = _spelling.shape(shape), _spelling.dtype(dtype)
     target = _spelling.target(target)
     geometry = Geometry.from_options(target, lanes, block)
-    patterns = [Pattern(text, geometry, array, len(extents)) for text in accesses]
+    engines = [*filter(None, map(_engines.engine, accesses))]
+    patterns = []
+    for text in itertools.filterfalse(_engines.engine, accesses):
+        spelt_out = _engines.spelt_out(text, extents, element.itemsize)
+        # The warps of a block share the tile's matrices out, so each is counted once.
+        threads = geometry if spelt_out == text else Geometry.from_options(target, None, None)
+        patterns.append(Pattern(spelt_out, threads, array, len(extents)))
+        patterns[-1].text = text.strip()
     _check_count(patterns)
-    if all(pattern.loops_over_threads for pattern in patterns):
+    if patterns and all(pattern.loops_over_threads for pattern in patterns):
         patterns[0].fail(f"all lanes touch one element. {_tiles.THREAD_ADVICE}")
     repeats = [repeat for pattern in patterns for repeat in _repeats(pattern, element.itemsize)]
     try:
@@ -89,6 +97,7 @@ def swizzle(
             element,
             [repeat.access for repeat in repeats],
             target,
+            used_by=engines,
             vector=vector,
             layout=None if layout is None else _spelling.layout(layout),
             max_bytes=max_bytes,
@@ -109,6 +118,8 @@ def swizzle(
         console.print(_picture(solution, repeats), "")
     _print_table(console, solution, repeats, geometry, searched=layout is None)
     _print_answer(console, solution, repeats, notes, searched=layout is None)
+    if solution.mode is not None:
+        console.print("\n".join(_engines.code(solution.mode, engines)), soft_wrap=True)
 
 
 def _check_count(patterns: list[Pattern]) -> None:
@@ -151,11 +162,13 @@ def _name(repeat: _Repeat) -> str:
 def _picture(solution: banks.Solution, repeats: list[_Repeat]) -> viz.Picture:
     """The tile, marked with the access that conflicts most under either layout."""
     excess = [max(cost.row_major, cost.wavefronts) - cost.ideal for cost in solution.costs]
-    return viz.tile(solution, repeats[excess.index(max(excess))].access)
+    return viz.tile(solution, repeats[excess.index(max(excess))].access if repeats else None)
 
 
 def _row_major_ways(solution: banks.Solution, repeats: list[_Repeat]) -> int:
     """The most words that queue at one bank, in the access that row-major order slows most."""
+    if not repeats:
+        return 1
     slowdowns = [cost.row_major / cost.ideal for cost in solution.costs]
     access = repeats[slowdowns.index(max(slowdowns))].access
     plain, itemsize = Layout.row_major(solution.shape), solution.dtype.itemsize
@@ -207,6 +220,7 @@ def _report(solution: banks.Solution, repeats: list[_Repeat]) -> dict[str, objec
         "c_expression": solution.c_expression(),
         "c": solution.c_function(),
         "cute": solution.cute(),
+        "mode": _engines.report(solution),
     }
 
 
@@ -221,6 +235,9 @@ def _print_table(
         return [f"{count:.10g}" for count in (of.row_major, of.wavefronts, of.ideal)]
 
     tile = f"{'×'.join(map(str, solution.shape))} {solution.dtype}"
+    if not repeats:
+        console.print(f"{tile} on {solution.target}", style="bold")
+        return
     block = f" for a block of {'×'.join(map(str, geometry.block))}" if geometry.block else ""
     console.print(f"{tile} on {solution.target}, in wavefronts{block}", style="bold")
     headers = ("Weight", "Row-major", "Solved" if searched else "Given", "Ideal")
@@ -248,6 +265,7 @@ def _print_answer(
         "",
         *[f"Before   {ways}-way conflict in row-major order"] * (ways > 1),
         f"Layout   {'row-major, ' * plain}{solution.layout}",
+        *([f"Mode     {_chosen_mode(solution)}"] if solution.mode else []),
         f"Storage  {solution.bytes} bytes, {padding}",
         f"Verdict  {_verdict(solution, searched)}",
         *[f"Note     {_tiles.ESTIMATE_NOTE}"] * solution.estimated,
@@ -262,9 +280,17 @@ def _print_answer(
     console.print("\n".join(lines), soft_wrap=True)
 
 
+def _chosen_mode(solution: banks.Solution) -> str:
+    assert solution.mode is not None
+    costs = ", ".join(f"{name} {total:.10g}" for name, total in solution.mode_costs)
+    return solution.mode.name + f" (wavefronts by mode: {costs})" * bool(solution.costs)
+
+
 def _verdict(solution: banks.Solution, searched: bool) -> str:
     if solution.wavefronts == solution.ideal:
         return "no conflicts"
+    if solution.optimal and solution.mode:
+        return "optimal: no mode that the hardware can follow has fewer conflicts"
     if solution.optimal:
         return "optimal: no XOR map that keeps the vectors whole has fewer conflicts"
     if searched:
