@@ -95,8 +95,10 @@ def test_shapes(text):
         ("i32", "int int32_t"),
         ("u8", "uint8_t uchar fp8 torch.float8_e4m3fn __nv_fp8_e5m2"),
         ("u32", "unsigned half2 std::uint32_t uchar4 __nv_bfloat162 f16x2 __nv_fp8x4_e4m3"),
-        ("u64", "float2 int2 half4 size_t torch.complex64"),
-        ("b128", "float4 double2 int4 uint4 ulonglong2 half8 f32x4 complex128"),
+        ("u64", "float2 int2 half4 size_t"),
+        ("c64", "torch.complex64"),
+        ("b128", "float4 double2 int4 uint4 ulonglong2 half8 f32x4"),
+        ("c128", "complex128"),
     ],
 )
 def test_dtypes(wanted, spellings):

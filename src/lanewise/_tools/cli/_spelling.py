@@ -31,8 +31,8 @@ _DTYPES = {
     _dtypes.u8: "byte uchar unsignedchar b8 f8 float8 e4m3 e5m2",
     _dtypes.u16: "ushort unsignedshort b16",
     _dtypes.u32: "uint unsigned unsignedint b32 complex32",
-    _dtypes.u64: "ulong ulonglong unsignedlong unsignedlonglong size b64 complex64 cufloatcomplex",
-    _WIDEST: "b128 int128 uint128 complex128 cudoublecomplex",
+    _dtypes.u64: "ulong ulonglong unsignedlong unsignedlonglong size b64 cufloatcomplex",
+    _WIDEST: "b128 int128 uint128 cudoublecomplex",
 }
 _BY_SIZE = {1: _dtypes.u8, 2: _dtypes.u16, 4: _dtypes.u32, 8: _dtypes.u64, 16: _WIDEST}
 
