@@ -7,13 +7,13 @@ import textwrap
 
 from lanewise._core.errors import CompileError
 
-# The groups are the whole snippet, the version that it needs, and its text.
-SNIPPET = re.compile(r"(\{ // lw\.ptx ?([\d.]*)\n(.*?)\n\} // end of lw\.ptx)", re.DOTALL)
+# The groups are the whole snippet and its text.
+SNIPPET = re.compile(r"(\{ // lw\.ptx\n(.*?)\n\} // end of lw\.ptx)", re.DOTALL)
 
 
-def marked(text: str, version: str) -> str:
+def marked(text: str) -> str:
     """The braces keep a snippet's registers apart from those of its other copies."""
-    return f"{{ // lw.ptx {version}\n{text}\n}} // end of lw.ptx"
+    return f"{{ // lw.ptx\n{text}\n}} // end of lw.ptx"
 
 
 def rejection(ptx: str, log: str) -> CompileError | None:
@@ -24,7 +24,7 @@ def rejection(ptx: str, log: str) -> CompileError | None:
         if own := dict.fromkeys(text for line, text in complaints if first <= int(line) <= last):
             return CompileError(
                 f"NVIDIA's assembler rejects the text of a `lw.ptx`: {'; '.join(own)}\n"
-                f"With its registers filled in, it is:\n{textwrap.indent(found[3], '    ')}",
+                f"With its registers filled in, it is:\n{textwrap.indent(found[2], '    ')}",
                 "check it against the PTX manual, and its operands' widths against the arguments' "
                 "dtypes. If it needs a newer PTX, pass `version=`",
             )

@@ -43,7 +43,7 @@ class PtxToolchain(LlvmToolchain):
     def assembly(self, text: str) -> str:
         needs = read_needs(text)
         pieces = SNIPPET.split(LlvmToolchain.assembly(replace(self, cpu=needs.architecture), text))
-        ours, users, versions = pieces[::4], pieces[1::4], [needs.version]
+        ours, users, versions = pieces[::3], pieces[1::3], [needs.version]
         for pattern, replacement in _PTX_REWRITES:
             ours = [re.sub(pattern, replacement, piece) for piece in ours]
         ptx = "".join(a + b for a, b in zip(ours, [*users, ""], strict=True))

@@ -56,7 +56,7 @@ class InlinePtxEmitter(GpuEmitter):
         # A result may be set before the last argument is read, so they must not share a register.
         constraints = [f"=&{_CONSTRAINTS[element]}" for element in outputs]
         constraints += [_CONSTRAINTS[x.element] for x in inputs]
-        text = snippets.marked(op.attrs["text"], op.attrs["version"]).replace("\n", r"\0A")
+        text = snippets.marked(op.attrs["text"]).replace("\n", r"\0A")
         returns = f"{{{', '.join(outputs)}}}" if len(outputs) > 1 else outputs[0]
         callee = f'asm "{text}", "{",".join(constraints)}"'
         call = f"call {returns} {callee}({', '.join(map(str, inputs))})"
