@@ -24,6 +24,7 @@ STRUCTURAL = {ops.IF, ops.LOOP, ops.DECLARE}
 OPTIONAL = {ops.MIN_NAN, ops.MAX_NAN, ops.TENSOR_MAP}
 OPTIONAL |= {ops.PTX, ops.REDUCE, ops.MATCH, ops.CHECK_INDEX, ops.LANDMARK, ops.PREFETCH, ops.DOT4}
 OPTIONAL |= {kind for kind in KINDS if kind.name.startswith("fast_")}
+OPTIONAL |= {ops.LOAD_MATRICES, ops.MMA}  # tests/tensors compiles each of their forms
 HOST_ONLY = {ops.RESULTS}
 REFUSED = {"amd": {"print"}}
 ORDERS = ("relaxed", "acquire", "release", "acq_rel", "seq_cst")

@@ -133,6 +133,8 @@ def test_a_tile_beyond_its_array_is_a_fault(device):
     with pytest.raises(lw.LaunchError, match="tile"):
         stray.on(device)[1, 64](np.ones((32, 16), np.float16), np.zeros((16, 16), np.float32), 17)
         lw.synchronize(device)
+    report = stray.check("sm_80")[1, 64](np.ones((32, 16), np.float16), np.zeros((16, 16)), 17)
+    assert [finding.kind for finding in report.findings] == ["out_of_bounds"]
 
 
 @pytest.mark.parametrize(

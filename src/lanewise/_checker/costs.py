@@ -17,7 +17,7 @@ from lanewise._checker.storage import Storage
 from lanewise._compiler.ir import Array, ArrayAccess, Op, Table
 from lanewise._core.bank_models import WORD_BYTES
 from lanewise.banks._count import INACTIVE, lanes_for, passes, rules
-from lanewise.banks._models import phase_lanes
+from lanewise.banks._models import ROWS_PER_MATRIX, phase_lanes
 
 _SECTOR_BYTES = 32
 _MAX_QUEUED_LANES = 1 << 14
@@ -98,7 +98,10 @@ class Costs:
     def _wavefronts(
         self, access: ArrayAccess, tally: _Tally, rows: Ints, width: int
     ) -> Iterator[tuple[Ints, Ints]]:
-        direction = access.direction
+        direction = access.bank_op
+        if matrices := access.op.attrs.get("matrices"):
+            rows[(rows == INACTIVE).any(axis=1)] = INACTIVE  # that is a fault, and has no price
+            rows[:, matrices * ROWS_PER_MATRIX :] = INACTIVE
         spare = lanes_for(rows.shape[1], direction, self.target.name) - rows.shape[1]
         rows = np.pad(rows, ((0, 0), (0, spare)), constant_values=INACTIVE)  # a narrow subgroup
         for rule, chosen in rules(rows, direction, width, self.target.name):

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from lanewise._checker import collectives
+from lanewise._checker import collectives, matrices
 from lanewise._checker.batch import Batch, Selection, coordinates
 from lanewise._checker.memory import WatchedMemory
 from lanewise._compiler.analysis.lanes import thread_table
@@ -90,6 +90,14 @@ class Operations:
 
     run_shuffle_xor = run_shuffle_up = run_shuffle_down = run_broadcast = run_shuffle
     run_ballot = run_vote_all = run_vote_any = run_match = run_reduce = run_shuffle
+
+    def run_load_matrices(self, op: Op, operands: Tables, mask: Table) -> Tables:
+        return matrices.load_matrices(op, self.batch, self.run_load(op, operands, mask))
+
+    def run_mma(self, op: Op, operands: Tables, mask: Table) -> Tables:
+        unit = self.function.target.matrix_unit
+        assert unit is not None
+        return matrices.multiply(op, self.batch, unit, operands)
 
     # The rest
 

@@ -31,22 +31,32 @@ class LaneAxis(NamedTuple):
 
 
 class MatrixInstruction(NamedTuple):
-    """One instruction for `total + a @ b`. Dtypes go by name."""
+    """One instruction for `total + a @ b`. Dtypes go by name, and "tf32" is one."""
 
     name: str  # as the back end spells it
     a: str
     b: str
-    total: str
     rows: int  # of `a`. The columns of `b` are those of the unit's fragment.
     depth: LaneAxis  # the axis that is summed over
+    version: str = ""  # of PTX, if it needs a newer one than its target does
+
+    @property
+    def registers(self) -> int:
+        """How many a lane has for one row of `a`, or one column of `b`. An f64 takes one."""
+        per_register = {"f16": 2, "bf16": 2, "tf32": 1, "f32": 1, "f64": 1}.get(self.a, 4)
+        return self.depth.run * self.depth.rounds // per_register
 
 
 class MatrixUnit(NamedTuple):
-    """A target's tensor cores. A lane holds each of its `rows` at each of its `columns`."""
+    """A target's tensor cores.
+
+    Of the result, a lane holds each of its `rows` at each of its `columns`. Of `a` it holds the
+    same rows, and of `b` the column that has the number of its first row.
+    """
 
     family: Family
     rows: LaneAxis
     columns: LaneAxis
-    instructions: tuple[MatrixInstruction, ...] = ()
+    instructions: tuple[MatrixInstruction, ...]
     # Its best product needs the subgroups of a block one below another, as far as the rows allow.
     stacks_subgroups: bool = False

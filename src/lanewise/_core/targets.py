@@ -68,5 +68,12 @@ class Target:
     subgroups_may_run_in_turn: bool = False
 
     @property
+    def matrix_unit(self) -> MatrixUnit | None:
+        """Its tensor cores, if they serve subgroups of this size."""
+        unit = self.matrices
+        fits = unit is not None and unit.rows.places * unit.columns.places == self.subgroup_size
+        return unit if fits else None
+
+    @property
     def is_gpu(self) -> bool:
         return self.back_end != "cpu"

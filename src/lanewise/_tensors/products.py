@@ -21,9 +21,10 @@ from lanewise._tensors.matrix import Matrix, fitting_spread, own_part, staged, w
 from lanewise._tensors.multiply_adds import MULTIPLY_ADDS
 from lanewise._tensors.product import Method, Product
 from lanewise._tensors.spread import Spread
+from lanewise._tensors.tensor_cores import TENSOR_CORES
 
 # The fastest comes first, and the last refuses nothing.
-METHODS: tuple[Method, ...] = (MULTIPLY_ADDS,)
+METHODS: tuple[Method, ...] = (*TENSOR_CORES, MULTIPLY_ADDS)
 
 
 def _tile(x: KernelValue, name: str) -> View:

@@ -188,8 +188,8 @@ def _subgroups(level: Level) -> int:
 
 def _fragment(target: Target) -> tuple[LaneAxis, LaneAxis]:
     """How lanes share the rows of a fragment, and how they share its columns."""
-    if target.matrices is not None:
-        return target.matrices.rows, target.matrices.columns
+    if unit := target.matrix_unit:
+        return unit.rows, unit.columns
     if not target.is_gpu:  # a vector then holds neighbours in a row
         return LaneAxis(), LaneAxis(places=target.subgroup_size)
     return LaneAxis(shift=2, places=target.subgroup_size // 4), LaneAxis(places=4, run=2)
@@ -197,7 +197,7 @@ def _fragment(target: Target) -> tuple[LaneAxis, LaneAxis]:
 
 def _keeps_rows_whole() -> bool:
     context = current()
-    unit = context.target.matrices
+    unit = context.target.matrix_unit
     is_stacked = unit.stacks_subgroups if unit else not context.target.is_gpu
     return is_stacked or _WHOLE_ROWS in context.lessons
 

@@ -145,6 +145,59 @@ uint32_t amdgcn_update_dpp_i32(uint32_t old, uint32_t x, uint32_t control, uint3
     return source >= 0 ? read_lane(source) : bound_ctrl & 1 ? 0 : old;
 }
 
+// Matrix cores, in their shapes of 16 by 16. Lane l has row l % 16 of A, and that column of B and D.
+
+enum format { F16, BF16, F32, BYTES };
+static const void *operands[MAX_THREADS][2];
+
+static double half_value(uint16_t bits) {
+    int exponent = bits >> 10 & 31, fraction = bits & 1023;
+    double size = exponent ? ldexp(1024 + fraction, exponent - 25) : ldexp(fraction, -24);
+    if (exponent == 31) size = fraction ? NAN : INFINITY;
+    return bits >> 15 ? -size : size;
+}
+
+static double held_by(uint32_t source, int side, uint32_t slot, enum format format, bool has_sign) {
+    const void *data = operands[self - lane() + source][side];
+    if (format == F16) return half_value(((const uint16_t *)data)[slot]);
+    if (format == F32) return ((const float *)data)[slot];
+    if (format == BYTES) return has_sign ? ((const int8_t *)data)[slot] : ((const uint8_t *)data)[slot];
+    union { uint32_t bits; float number; } wide = {(uint32_t)((const uint16_t *)data)[slot] << 16};
+    return wide.number;
+}
+
+// Element k of a row of A (side 0), or of a column of B (side 1).
+static double element(int side, uint32_t line, uint32_t k, uint32_t depth, enum format format,
+                      bool has_sign) {
+    if (generation == RDNA3) {
+        double x = held_by(line, side, k, format, has_sign);
+        require(x == held_by(line + 16, side, k, format, has_sign), "the wave's halves must agree");
+        return x;
+    }
+    if (generation == RDNA4 && format != BYTES)
+        return held_by(line + k / 4 % 2 * 16, side, k / 8 * 4 + k % 4, format, has_sign);
+    uint32_t each = depth / (lanes / 16);
+    return held_by(line + k / each * 16, side, k % each, format, has_sign);
+}
+
+void amdgcn_matrix_product(const void *a, const void *b, void *total, enum format format,
+                           uint32_t depth, uint32_t a_has_sign, uint32_t b_has_sign) {
+    require(lanes == (generation == CDNA ? 64 : 32), "the product is for another size of wave");
+    operands[self][0] = a, operands[self][1] = b;
+    publish(0);
+    for (uint32_t e = 0; e < 256 / lanes; e++) {
+        uint32_t group = lane() / 16;
+        uint32_t row = generation == RDNA3 ? 2 * e + group : 256 / lanes * group + e;
+        double sum = 0;
+        for (uint32_t k = 0; k < depth; k++)
+            sum += element(0, row, k, depth, format, a_has_sign & 1) *
+                   element(1, lane() % 16, k, depth, format, b_has_sign & 1);
+        if (format == BYTES) ((uint32_t *)total)[e] += (int32_t)sum;
+        else ((float *)total)[e] += sum;
+    }
+    publish(0);  // so that no lane's operands change while others read them
+}
+
 // Approximations. The hardware's are within 1 ulp of these, and flush subnormals as these do.
 
 static float flushed(float x) { return fpclassify(x) == FP_SUBNORMAL ? copysignf(0, x) : x; }

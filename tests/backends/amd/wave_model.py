@@ -25,6 +25,7 @@ from lanewise._runtime.fault_channel import (
 )
 
 GENERATIONS = {"gfx90a": 0, "gfx942": 0, "gfx950": 0, "gfx1100": 1, "gfx1201": 2}
+FORMATS = {"f16": 0, "bf16": 1, "f32": 2}  # as the model numbers them; bytes come next
 _lock = threading.Lock()  # the model's state is global
 
 
@@ -36,10 +37,29 @@ def _model():
     return library
 
 
+def _matrix_product(declaration):
+    """A body for one of the matrix intrinsics, which hands its vectors to the model in memory."""
+    total, name, types = declaration[1], declaration[2], declaration[3].split(", ")
+    depth, operand = re.search(r"16x16x(\d+)_?(b?f\d+|iu?8)", name).groups()
+    has_flags = operand == "iu8"
+    signs = ("%x0", "%x2") if has_flags else ("1", "1")
+    lines = [f"%sign{n} = zext i1 {sign} to i32" for n, sign in enumerate(signs)]
+    for slot, n in zip("abc", (1, 3, 4) if has_flags else (0, 1, 2), strict=True):
+        lines += [f"%{slot} = alloca {types[n]}", f"store {types[n]} %x{n}, ptr %{slot}"]
+    form = f"i32 {FORMATS.get(operand, 3)}, i32 {depth}, i32 %sign0, i32 %sign1"
+    lines += [f"call void @amdgcn_matrix_product(ptr %a, ptr %b, ptr %c, {form})"]
+    lines += [f"%d = load {total}, ptr %c", f"ret {total} %d"]
+    parameters = ", ".join(f"{kind} %x{n}" for n, kind in enumerate(types))
+    return f"define {total} @{name}({parameters}) {{\n" + "\n".join(lines) + "\n}"
+
+
 def _for_host(text):
     """The same instructions in one address space, with an entry that unpacks the arguments."""
     text = re.sub(r',? addrspace\(\d\)| syncscope\("\w+"\)', "", text)
     text = re.sub(r"@llvm\.(amdgcn[\w.]+)", lambda m: "@" + m[1].replace(".", "_"), text)
+    text = re.sub(r"@amdgcn_(mfma|wmma)", r"@\1", text)
+    text = re.sub(r"declare (<.*>) @((?:mfma|wmma)\w+)\((.*)\)", _matrix_product, text)
+    text += "\ndeclare void @amdgcn_matrix_product(ptr, ptr, ptr, i32, i32, i32, i32)\n"
     text = text.replace("i32 poison, i32 %", "i32 1538125837, i32 %")  # so that a use shows
     header = re.search(r"define protected amdgpu_kernel void @\w+\((.*?)\)", text)
     types = [parameter.split()[0] for parameter in header[1].split(",") if parameter]

@@ -8,7 +8,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from lanewise._backends.amd.matrix_cores import CDNA2, CDNA3, RDNA3, RDNA4
 from lanewise._core.bank_models import BankModel, Rule, consecutive
+from lanewise._core.matrix_units import MatrixUnit
 from lanewise._core.targets import MAX_GRID, OptionalOperation, Target
 
 # AMD states no error bound for its sine and cosine instructions, so they are not used.
@@ -27,6 +29,7 @@ class AmdTarget(Target):
 def _architecture(
     name: str,
     products: str,
+    matrices: MatrixUnit,
     *,
     rdna: bool = False,
     shared_kib: int = 64,
@@ -44,6 +47,7 @@ def _architecture(
         max_shared_bytes=shared_kib * 1024,
         max_grid=(MAX_GRID, 65535, 65535),
         banks=BankModel(lanes, banks, measured),
+        matrices=matrices,
         operations=_OPERATIONS,
         atomic_adds=tuple((name, 2) for name in packed_atomics),
         is_rdna=rdna,
@@ -54,12 +58,14 @@ TARGETS = (
     _architecture(
         "gfx90a",
         r"cdna2|mi2[15]0x?",
+        CDNA2,
         packed_atomics=("f16",),
         measured={("load", 16): Rule(32, (1, 2, 20), estimated=True)},
     ),
     _architecture(
         "gfx942",
         r"cdna3|mi3(00|08|25)[ax]?",
+        CDNA3,
         measured={
             **_NARROW_LOADS,
             ("load", 16): Rule(32, (1, 2, 20)),
@@ -70,6 +76,7 @@ TARGETS = (
     _architecture(
         "gfx950",
         r"cdna4|mi35[05]x?",
+        CDNA3,
         shared_kib=160,
         banks=64,
         measured={
@@ -82,6 +89,7 @@ TARGETS = (
     _architecture(
         "gfx1100",
         r"rdna3|(rx|w)7900(xtx?|gre)?",
+        RDNA3,
         rdna=True,
         packed_atomics=(),
         measured={**_NARROW_LOADS, ("load", 16): Rule(32, (1, 2, 20))},
@@ -89,6 +97,7 @@ TARGETS = (
     _architecture(
         "gfx1201",
         r"rdna4|rx9070(xt)?",
+        RDNA4,
         rdna=True,
         measured={**_NARROW_LOADS, ("load", 16): consecutive(8)},
     ),

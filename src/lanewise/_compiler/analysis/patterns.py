@@ -257,7 +257,9 @@ class _Sampler:
         if count > 1:
             flat = np.ravel_multi_index(tuple(coords.T), array.static_shape, mode="clip").T
             valid &= flat % count == 0
+        if access.op.kind is ops.LOAD_MATRICES:  # which has no idle lanes
+            valid &= valid.all(axis=1, keepdims=True)
         coords[~valid] = -1
-        direction = access.direction
+        direction = access.bank_op
         for row in coords[valid.any(axis=1)]:
             patterns.weights[row.tobytes(), count, direction] += weight

@@ -24,6 +24,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, cast, get_
 from lanewise import _dtypes as dtypes
 from lanewise._core.errors import Span
 from lanewise._core.faults import FaultKind
+from lanewise._core.matrix_units import MatrixInstruction
 from lanewise._core.targets import Dim3, OptionalOperation, Target
 from lanewise._core.tensor_maps import TensorMap
 from lanewise._dtypes import DType
@@ -121,6 +122,9 @@ class Attributes(TypedDict, total=False):
     # The axes whose indices need no check, since the guard keeps the access within the array. Such
     # an index into a global array may run on past its row, into the following ones.
     vouched: tuple[int, ...]
+    form: MatrixInstruction
+    matrices: int
+    transposed: bool
     table: bytes
     map: TensorMap
     pieces: tuple[str, ...]
@@ -354,6 +358,12 @@ class ArrayAccess:
     def data(self) -> Sequence[Value]:
         """The elements that the access takes: those to store, to compare with, or to fill in."""
         return self.op.operands[self.data_operands]
+
+    @property
+    def bank_op(self) -> str:
+        """What `lanewise.banks` calls this access."""
+        matrices = self.op.attrs.get("matrices")
+        return f"ldmatrix.x{matrices}" if matrices else self.direction
 
     @property
     def direction(self) -> Literal["load", "store"]:

@@ -109,6 +109,19 @@ def _check_index(types: Types, attrs: Attributes) -> Types:
     return _alike(2, ("signed",), _BOOL)(types, attrs)
 
 
+def _load_matrices(types: Types, attrs: Attributes) -> Types:
+    row = LOAD.infer(types, attrs)
+    _expect(len(row) * row[0].itemsize == 16 and attrs["matrices"] in (1, 2, 4), types)
+    return (u32,) * attrs["matrices"]
+
+
+def _mma(types: Types, attrs: Attributes) -> Types:
+    form, total = attrs["form"], attrs["dtypes"]
+    count, word = len(types) - len(total), dtypes.f64 if form.a == "f64" else u32
+    _expect(tuple(types) == (word,) * count + total and count % form.registers == 0, types)
+    return total
+
+
 def _nothing(types: Types, attrs: Attributes) -> Types:
     return ()
 
@@ -296,6 +309,20 @@ VOTE_ANY = _collective("vote_any", _fixed([_BOOL], _BOOL), Level.SUBGROUP)
 MATCH = _collective("match", _match, Level.VARYING)
 # `reduce` combines 32-bit integers by `op`: add, min, max, and, or, xor. It is optional.
 REDUCE = _collective("reduce", _alike(1, _INTEGER), Level.SUBGROUP)
+
+# Only a target with a `matrix_unit` has these two. `load_matrices` is NVIDIA's `ldmatrix`: each
+# eight lanes point at the rows of one of some `matrices`, which have 8 by 8 halves of a word. Every
+# lane gets a word of each, or of each `transposed`.
+LOAD_MATRICES = Kind(
+    "load_matrices",
+    _load_matrices,
+    convergence=Level.SUBGROUP,
+    level=Level.VARYING,
+    accesses=(AccessRule(reads=True),),
+)
+# Gives `total + a @ b` by the instruction `form`. It takes the registers of `a`, with those of the
+# lane's rows in turn, then those of `b`, and then the elements of `total`, which have `dtypes`.
+MMA = _collective("mma", _mma, Level.VARYING)
 
 # `print` has `pieces`: the texts before, between and after its operands. `assert` is a fault
 # unless its operand holds. It has `message`, and `fault` for the kind.

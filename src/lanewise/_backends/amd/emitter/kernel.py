@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from lanewise._backends.amd.emitter import matrices
 from lanewise._backends.amd.emitter.limits import check_limits
 from lanewise._backends.amd.emitter.wave import Wave
 from lanewise._backends.amd.targets import AmdTarget
@@ -117,6 +118,9 @@ class AmdgpuEmitter(GpuEmitter):
     def emit_reduce(self, op: Op, x: Reg) -> Reg:
         kind, dtype = _OPERATORS[op.attrs["op"]], op.results[0].dtype
         return self.wave.reduce(x, lambda a, b: self.arithmetic(kind, dtype, dtype, (a, b)))
+
+    def emit_mma(self, op: Op, *args: Reg) -> list[Reg]:
+        return matrices.multiply(self, op.attrs["form"], args)
 
     def emit_block_sync(self, op: Op) -> None:
         self.do(f"fence {_BLOCK_SCOPE} release")

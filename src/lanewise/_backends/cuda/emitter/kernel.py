@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from lanewise import _dtypes as dtypes
-from lanewise._backends.cuda.emitter import guarded, pairs, permutes, unrolled
+from lanewise._backends.cuda.emitter import guarded, matrices, pairs, permutes, unrolled
 from lanewise._backends.cuda.emitter.atomics import AtomicEmitter
 from lanewise._backends.cuda.emitter.lines import LineTable
 from lanewise._backends.cuda.needs import Needs
@@ -227,6 +227,12 @@ class NvptxEmitter(AtomicEmitter):
         name = op.attrs["op"]
         unsigned = name in ("min", "max") and op.results[0].dtype.kind == "unsigned"
         return self.call(f"llvm.nvvm.redux.sync.{'u' * unsigned}{name}", [x, _ALL_LANES], "i32")
+
+    def emit_load_matrices(self, op: Op, offset: Reg) -> list[Reg]:
+        return matrices.load_matrices(self, op)
+
+    def emit_mma(self, op: Op, *args: Reg) -> list[Reg]:
+        return matrices.multiply(self, op, args)
 
     def emit_block_sync(self, op: Op) -> None:
         self.call("llvm.nvvm.barrier.cta.sync.aligned.all", [integer(0)])
