@@ -250,7 +250,7 @@ def count_rows(a, out, order: lw.Const, team: lw.Const, tables: lw.Const):
     """The first half of a counting sort, with none of the networks that take long to compile."""
     row, tile = block.id(), lw.shared((1, team.reach()), lw.u32)
     vectors = teams.load(team, a, row, 0, a[row, 0])
-    keys = tuple(key_of(order, x) for vector in vectors for x in vector)
+    keys = key_of(order, vectors)
     buckets.spread(order, team, tables, tile, keys, lw.i32(a.shape[1]))
     for column in range(block.thread_id(), a.shape[1], block.size()):
         out[row, column] = element(order, tile[0, column])

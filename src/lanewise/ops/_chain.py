@@ -26,11 +26,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
+
 import lanewise as lw
 from lanewise import atomic, block, grid, subgroup
 from lanewise.ops import _teams as teams
-from lanewise.ops._host import KernelArray, Operand, Scalar, Scalars
-from lanewise.ops._sizes import ceil_div, log2
+from lanewise.ops._host import Elements, KernelArray, Operand, Scalar
+from lanewise.ops._sizes import log2
 from lanewise.ops._teams import Team
 from lanewise.ops._tuning import machine_of
 
@@ -79,20 +81,18 @@ def read_ahead(chain: Chain, matrix: KernelArray, span: int, tiles: int) -> None
 @lw.func
 def _publish(state: KernelArray, node: int, total: Scalar) -> None:
     """Write a node's total, for the later tiles that wait for it."""
-    words = lw.bitcast(total, lw.u32) if total.dtype.bits == 64 else (lw.bitcast(total, lw.u32),)
+    words = np.array([total]).view(lw.u32)
     if subgroup.invocation_id() == 0:
         for k, word in enumerate(words):
             atomic.store(state, 1 + node * len(words) + k, lw.u64(word) | _PUBLISHED)
 
 
 @lw.func
-def _peek(state: KernelArray, node: int, needed: bool, dtype: lw.DType) -> Scalars:
+def _peek(state: KernelArray, node: int, needed: bool, dtype: lw.DType) -> Elements:
     """A node's words as they stand. One that is not needed reads as a published zero."""
     count = dtype.bits // 32
-    return tuple(
-        atomic.load(state, 1 + node * count + k) if needed else lw.u64(_PUBLISHED)
-        for k in range(count)
-    )
+    places: Elements = 1 + node * count + np.arange(count)
+    return np.array([atomic.load(state, i) if needed else lw.u64(_PUBLISHED) for i in places])
 
 
 @lw.func
@@ -105,21 +105,21 @@ def _look_back(
     _publish(state, first + tile, total)
 
     # Ask for every level before waiting for any. Each lane takes one of the earlier siblings.
-    levels: tuple[tuple[int, int, int, Scalars], ...] = ()
+    levels = []
     for _ in lw.static(range(chain.levels)):
         digit = tile % lanes
         node = first + tile - digit + lane
         first, tile, tiles = first + tiles, tile // lanes, tiles // lanes
         parent = first + tile
-        levels += ((digit, node, parent, _peek(state, node, lane < digit, chain.dtype)),)
+        levels.append((digit, node, parent, _peek(state, node, lane < digit, chain.dtype)))
 
     before: Scalar = chain.dtype(0)
     is_last_child = True  # at this level, and at all those below it
     for digit, node, parent, words in levels:
         # Lanes leave together: a loop that diverges costs the whole kernel registers.
-        while subgroup.any_true(any(word < _PUBLISHED for word in words)):
+        while subgroup.any_true((words < _PUBLISHED).any()):
             words = _peek(state, node, lane < digit, chain.dtype)
-        sibling = lw.bitcast(tuple(lw.u32(word) for word in words), chain.dtype)
+        sibling = lw.bitcast(words.astype(lw.u32), chain.dtype)
         before += subgroup.reduce(sibling)
         is_last_child &= digit == lanes - 1
         if is_last_child:
@@ -166,7 +166,7 @@ def run(
     if tiles == 1:
         launch(Chain(ALONE, dtype), matrix)
     elif machine.blocks_can_wait:
-        levels = ceil_div((tiles - 1).bit_length(), log2(machine.lanes))
+        levels = lw.cdiv((tiles - 1).bit_length(), log2(machine.lanes))
         # A tree has under two nodes for each leaf. With room for one more, no index needs a check.
         nodes = (rows + 1) * 2 * tiles
         words_of_a_node = dtype.bits // 32

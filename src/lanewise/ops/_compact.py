@@ -21,7 +21,6 @@ from lanewise.ops import _teams as teams
 from lanewise.ops._chain import Chain
 from lanewise.ops._host import ForeignArray, Operand, Result, read_array, read_beside, ready
 from lanewise.ops._scan import scan_rows
-from lanewise.ops._sizes import ceil_div
 from lanewise.ops._teams import Team
 from lanewise.ops._tuning import Machine, machine_of, planned
 
@@ -45,7 +44,7 @@ def _compact(
     flags, vectors = teams.load(team, mask, 0, start, 0), teams.load(team, values, 0, start, 0)
 
     # Pack the subgroup's elements into its own part of `packed`, which starts at `home`.
-    counts = tuple(sum(lw.i32(flag != 0) for flag in vector) for vector in flags)
+    counts = tuple(sum(lw.i32(vector != 0)) for vector in flags)
     through = subgroup.inclusive_scan(counts)
     totals = subgroup.broadcast(through, team.size - 1)
     home, kept = subgroup.id() * team.size * per_thread, 0
@@ -86,7 +85,7 @@ def _plan(machine: Machine, size: int, widest: int, itemsize: int) -> _CompactPl
     thread_bytes = min(policy.thread_bytes, machine.shared_bytes // 2 // threads)
     per_thread = min(thread_bytes // itemsize, policy.most_per_thread)
     team = Team(machine.lanes, max(per_thread // width, 1), width)
-    return _CompactPlan(team, ceil_div(size, policy.subgroups * team.reach()), threads)
+    return _CompactPlan(team, lw.cdiv(size, policy.subgroups * team.reach()), threads)
 
 
 def _compact_row(values: Operand, mask: Operand, out: Operand) -> int:

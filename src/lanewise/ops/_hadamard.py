@@ -26,19 +26,20 @@ from __future__ import annotations
 from numbers import Real
 from typing import NamedTuple
 
+import numpy as np
+
 import lanewise as lw
 from lanewise import block, grid, subgroup
 from lanewise.ops import _teams as teams
-from lanewise.ops._float_rows import store_flat, widened
 from lanewise.ops._host import (
     VECTOR_BYTES,
     WORKING_DTYPE,
+    Elements,
     ForeignArray,
     KernelArray,
     Operand,
     Result,
     Scalar,
-    Scalars,
     read_floats,
     ready,
     rows_of,
@@ -57,23 +58,19 @@ class _Schedule(NamedTuple):
 
 
 @lw.func
-def _butterflies(values: Scalars, nearest: int = 1) -> Scalars:
+def _butterflies(values: Elements, nearest: int = 1) -> Elements:
     """Every butterfly between those of `values` that are at least `nearest` apart."""
     for bit in lw.static(range(nearest.bit_length() - 1, len(values).bit_length() - 1)):
-        apart = 1 << bit
-        # The lower of each pair becomes their sum, and the upper their difference.
-        values = tuple(
-            values[i - apart] - x if i & apart else x + values[i + apart]
-            for i, x in enumerate(values)
-        )
+        pairs = values.reshape(-1, 2, 1 << bit)  # partners differ along the middle axis
+        values = np.ravel([(lower + upper, lower - upper) for lower, upper in pairs])
     return values
 
 
 @lw.func
-def _butterfly_across_lanes(values: Scalars, distance: int) -> Scalars:
+def _butterfly_across_lanes(values: Elements, distance: int) -> Elements:
     """The butterfly between each of `values` and its partner, `distance` lanes away."""
-    sign = values[0].dtype(-1 if block.thread_id() & distance else 1)
-    return tuple(sign * x + subgroup.shuffle_xor(x, distance) for x in values)
+    sign = values.dtype(-1 if block.thread_id() & distance else 1)
+    return np.array([sign * x + subgroup.shuffle_xor(x, distance) for x in values])
 
 
 @lw.kernel
@@ -83,7 +80,7 @@ def _transform_rows(
     """A team transforms a row, round by round."""
     first = team = schedule.rounds[0]
     row, start = teams.number(first), 0
-    values = widened(teams.load(team, a, row, start, 0))
+    values = teams.load(team, a, row, start, 0).astype(scale.dtype).ravel()
     if a.dtype.bits == 16 and len(values) * a.dtype.itemsize == LINE_BYTES:
         # The longest rows of halves compute the most, with the fewest other blocks loading
         # meanwhile. So each thread asks for one cache line of a row whose block starts soon.
@@ -97,19 +94,19 @@ def _transform_rows(
         tile_row = block.thread_id() // first.size
     for next_team in schedule.rounds[1:]:
         # A thread overwrites only what it read itself, so one barrier a round is enough.
-        store_flat(team, tile, tile_row, start, values)
+        teams.store(team, tile, tile_row, start, values)
         teams.sync(first)
         team = next_team
         # The row now has several such teams, side by side.
         first_member = teams.member(first) // team.size * team.size
         start = first_member * len(values)
-        values = _butterflies(widened(teams.load(team, tile, tile_row, start, 0)), team.width)
+        values = _butterflies(teams.load(team, tile, tile_row, start, 0).ravel(), team.width)
 
-    values = tuple(x * scale for x in values)
+    values *= scale
     if schedule.aligned:
-        store_flat(team, out, row, start, values)
+        teams.store(team, out, row, start, values)
     else:
-        store_flat(team, tile, tile_row, start, values)
+        teams.store(team, tile, tile_row, start, values)
         _copy_out(tile, out)
 
 
@@ -129,9 +126,10 @@ def _copy_out(tile: KernelArray, out: KernelArray) -> None:
 def _transform_columns(a: lw.Array, out: lw.Array, scale: Scalar, height: lw.Const[int]) -> None:
     """Each thread transforms `height` elements of a column, which are a longer row's high bits."""
     band, column = divmod(grid.thread_id(), a.shape[1])
-    values = _butterflies(tuple(a[band * height + i, column] for i in range(height)))
+    top = band * height
+    values = _butterflies(a[top : top + height, column].copy())
     for i, x in enumerate(values):
-        out[band * height + i, column] = x * scale
+        out[top + i, column] = x * scale
 
 
 class _HadamardPlan(NamedTuple):

@@ -20,14 +20,19 @@ import lanewise as lw
 from lanewise import block, grid
 from lanewise.ops import _teams as teams
 from lanewise.ops._host import VECTOR_BYTES, Operand, Scalar, Scalars
-from lanewise.ops._sizes import ceil_div
 from lanewise.ops._teams import Team
 from lanewise.ops._tuning import Machine, machine_of, planned
 
 _MOST_PLAIN_STEPS = 16  # NumPy's running totals are this long too
 
 _Combine = Callable[[Scalar, Scalar], Scalar]
-_Contestant = tuple[Scalar, int]  # a value and its column
+
+
+class _Contestant(NamedTuple):
+    """An element that may be the largest of its row."""
+
+    value: Scalar
+    column: int
 
 
 class Reduction(NamedTuple):
@@ -58,9 +63,9 @@ def smaller(a: Scalar, b: Scalar) -> Scalar:
 @lw.func
 def _first_largest(a: _Contestant, b: _Contestant) -> _Contestant:
     """The one with the larger value, or of equals the earlier. NaN is the largest."""
-    (x, i), (y, j) = a, b
-    wins_as_number = (x > y) | ((x == y) & (i < j))
-    wins_as_nan = (x != x) & ((y == y) | (i < j))
+    x, y, is_earlier = a.value, b.value, a.column < b.column
+    wins_as_number = (x > y) | ((x == y) & is_earlier)
+    wins_as_nan = (x != x) & ((y == y) | is_earlier)
     return a if wins_as_number | wins_as_nan else b
 
 
@@ -77,7 +82,7 @@ def _tree(op: _Combine, values: Scalars) -> Scalar:
 def _steps(team: Team, length: int) -> tuple[int, int, int]:
     """The range of columns at which this team's steps start. Axis 1 of the grid counts parts."""
     reach = team.reach()
-    steps_in_part = (length + grid.size(1) * reach - 1) // (grid.size(1) * reach)
+    steps_in_part = lw.cdiv(length, grid.size(1) * reach)
     span = steps_in_part * reach
     start = min(block.id(1) * span, length)
     return start, min(start + span, length), reach
@@ -105,7 +110,7 @@ def _reduce(
     row, total, lost = teams.number(team), neutral, neutral
     for start in range(*_steps(team, matrix.shape[1])):
         vectors = teams.load(team, matrix, row, start, matrix.dtype(neutral))
-        piece = _tree(op, tuple(neutral.dtype(x) for vector in vectors for x in vector))
+        piece = _tree(op, tuple(vectors.astype(neutral.dtype).ravel()))
         if compensated:
             total, lost = _compensated_add(total, lost, piece)
         else:
@@ -118,31 +123,32 @@ def _reduce(
 @lw.kernel
 def _argmax(matrix: lw.Array, out: lw.Array, team: lw.Const[Team], lowest: lw.Const) -> None:
     """Find the column of the first largest element in each part of each row."""
-    row, value, index = teams.number(team), lowest, lw.i64(0)
+    row, best = teams.number(team), _Contestant(lowest, lw.i64(0))
     for start in range(*_steps(team, matrix.shape[1])):
         vectors = teams.load(team, matrix, row, start, matrix.dtype(lowest))
         for number, vector in enumerate(vectors):
             for k, x in enumerate(vector):
                 # A thread meets its columns in order, so it keeps the first of equals, or of NaNs.
-                larger_or_nan = not x <= value
-                if larger_or_nan & (value == value):
-                    value, index = lowest.dtype(x), start + teams.column(team, number) + k
-    _, index = teams.reduce(team, (value, index), _first_largest)
+                larger_or_nan = not x <= best.value
+                if larger_or_nan & (best.value == best.value):
+                    best = _Contestant(lowest.dtype(x), start + teams.column(team, number) + k)
+    best = teams.reduce(team, best, _first_largest)
     if teams.member(team) == 0:
-        lw.store(out, (row, block.id(1)), (index,))
+        lw.store(out, (row, block.id(1)), (best.column,))
 
 
 @lw.kernel
 def _pick(matrix: lw.Array, candidates: lw.Array, out: lw.Array) -> None:
     """Pick the best of the columns that `_argmax` found in each row."""
-    row, index = block.id(), candidates[block.id(), 0]
-    best = matrix[row, index], index
-    for part in range(block.thread_id(), candidates.shape[1], block.size()):
-        index = candidates[row, part]
-        best = _first_largest(best, (matrix[row, index], index))
-    _, index = block.reduce(best, _first_largest)
+    row = block.id()
+    values, columns = matrix[row], candidates[row]
+    best = _Contestant(values[columns[0]], columns[0])
+    for part in range(block.thread_id(), len(columns), block.size()):
+        column = columns[part]
+        best = _first_largest(best, _Contestant(values[column], column))
+    best = block.reduce(best, _first_largest)
     if block.thread_id() == 0:
-        out[row, 0] = index
+        out[row, 0] = best.column
 
 
 class _ReducePlan(NamedTuple):
@@ -164,7 +170,7 @@ def _plan(machine: Machine, rows: int, length: int, itemsize: int, may_cut: bool
         # Parts are added until the device is full, but each has two steps at least.
         room = machine.multiprocessors * policy.blocks_per_multiprocessor // max(blocks, 1)
         parts = max(min(length // (2 * team.reach()), room), 1)
-    steps = ceil_div(length, parts * team.reach())
+    steps = lw.cdiv(length, parts * team.reach())
     return _ReducePlan(team, ((blocks, parts), threads), parts, steps)
 
 

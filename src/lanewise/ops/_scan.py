@@ -18,12 +18,15 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+import numpy as np
+
 import lanewise as lw
 from lanewise import block, subgroup
 from lanewise.ops import _chain as chains
 from lanewise.ops import _teams as teams
 from lanewise.ops._chain import Chain
 from lanewise.ops._host import (
+    Elements,
     ForeignArray,
     Operand,
     Result,
@@ -33,24 +36,21 @@ from lanewise.ops._host import (
     rows_along,
     sum_dtypes,
 )
-from lanewise.ops._sizes import ceil_div
-from lanewise.ops._teams import Team, Vectors
+from lanewise.ops._teams import Team
 from lanewise.ops._tuning import Machine, machine_of, planned
 
 
 @lw.func
-def _scan(team: Team, vectors: Vectors, dtype: lw.DType) -> tuple[Vectors, Scalar]:
+def _scan(team: Team, vectors: Elements, dtype: lw.DType) -> tuple[Elements, Scalar]:
     """The running totals of a team's vectors, and the last of them all."""
-    within = tuple(teams.running_totals(vector, dtype) for vector in vectors)
-    # Scanning a tuple interleaves its shuffles, which then hide each other's latency.
-    before = subgroup.exclusive_scan(tuple(x[-1] for x in within), width=team.size)
-    ends = tuple(start + x[-1] for start, x in zip(before, within, strict=True))
+    within = vectors.cumsum(axis=1, dtype=dtype)
+    totals = within[:, -1]
+    # Scanning an array interleaves its shuffles, which then hide each other's latency.
+    before = subgroup.exclusive_scan(totals, width=team.size)
     last_member = subgroup.invocation_id() | (team.size - 1)
-    carries = teams.running_totals((0, *subgroup.shuffle(ends, last_member)), dtype)
-    running = tuple(
-        tuple(carries[v] + before[v] + x for x in within[v]) for v in range(team.vectors)
-    )
-    return running, carries[-1]
+    team_totals = subgroup.shuffle(before + totals, last_member)
+    carried = np.cumsum([0, *team_totals], dtype=within.dtype)
+    return carried[:-1, None] + before[:, None] + within, carried[-1]
 
 
 @lw.kernel
@@ -67,15 +67,14 @@ def _scan_tiles(
     matrix: lw.Array, out: lw.Array, state: lw.Array, team: lw.Const[Team], chain: lw.Const[Chain]
 ) -> None:
     span = block.size() * team.vectors * team.width
-    tiles = max((matrix.shape[1] + span - 1) // span, 1)
+    tiles = max(lw.cdiv(matrix.shape[1], span), 1)
     chains.read_ahead(chain, matrix, span, tiles)
     row, tile = divmod(chains.claim(chain, state), tiles)
     start = chains.first_column(team, tile, matrix.shape[1])
     running, total = _scan(team, teams.load(team, matrix, row, start, 0), chain.dtype)
     carry = chains.total_before(chain, state, row, tile, tiles, total)
     if chain.method != chains.COUNT:
-        results = tuple(tuple(carry + x for x in vector) for vector in running)
-        teams.store(team, out, row, start, results)
+        teams.store(team, out, row, start, carry + running)
 
 
 class _ScanPlan(NamedTuple):
@@ -96,7 +95,7 @@ def _plan(machine: Machine, rows: int, length: int, widest: int, total_bytes: in
         return _ScanPlan(team, team.geometry(rows, lanes), tiles=None)
     largest = lanes * policy.subgroups
     whole_block = Team.holding(min(length, largest * per_thread), width, per_thread, largest)
-    tiles = ceil_div(length, whole_block.reach())
+    tiles = lw.cdiv(length, whole_block.reach())
     return _ScanPlan(whole_block._replace(size=lanes), (rows * tiles, whole_block.size), tiles)
 
 

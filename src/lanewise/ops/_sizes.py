@@ -1,12 +1,10 @@
 """Rounding sizes, for the host's plans."""
 
-
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
+import lanewise as lw
 
 
 def round_up(n: int, step: int) -> int:
-    return ceil_div(n, step) * step
+    return lw.cdiv(n, step) * step
 
 
 def next_power_of_two(n: int) -> int:

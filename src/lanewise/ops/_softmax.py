@@ -19,13 +19,15 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 import lanewise as lw
 from lanewise import block, subgroup
 from lanewise.ops import _teams as teams
-from lanewise.ops._float_rows import store_flat, widened
 from lanewise.ops._host import (
     VECTOR_BYTES,
     WORKING_DTYPE,
+    Elements,
     ForeignArray,
     KernelArray,
     Operand,
@@ -35,19 +37,29 @@ from lanewise.ops._host import (
     ready,
     rows_of,
 )
-from lanewise.ops._sizes import ceil_div
-from lanewise.ops._teams import Team, Vectors
+from lanewise.ops._teams import Team
 from lanewise.ops._tuning import Machine, machine_of, planned
 
 _PEELED_LENGTH = 64  # from this length on, a team has a member for each element of a head
 _MOST_LAPS = 32  # for one block, whose running totals round at each
 _REDUCTION_BYTES = 8192  # of shared memory, left for `block.reduce`
 
-_Summary = tuple[Scalar, ...]  # a top and a total
+
+class _Summary(NamedTuple):
+    """All that the rest of a row needs to know of one piece."""
+
+    top: Scalar  # the largest element
+    total: Scalar  # the sum of `exp(x - top)`
 
 
 @lw.func
-def _exp(x: Scalar, dtype: lw.DType) -> Scalar:
+def _widened(vectors: Elements) -> Elements:
+    """The same elements along one axis, and in the working dtype."""
+    return vectors.astype(WORKING_DTYPE[vectors.dtype]).ravel()
+
+
+@lw.func
+def _exp(x: Elements, dtype: lw.DType) -> Elements:
     """The quickest exponential that is accurate enough for a result of type `dtype`."""
     return lw.math.fast_exp(x) if dtype.bits <= 16 else lw.math.exp(x)
 
@@ -65,13 +77,14 @@ def _short_rows(a: lw.Array, out: lw.Array, team: lw.Const[Team]) -> None:
     row = teams.number(team)
     start, head = _head(team, out, row, teams.member(team))
     head_vector = lw.load(a, (row, head), 1, -math.inf)
-    values = widened((head_vector, *teams.load(team, a, row, start, -math.inf)))
+    vectors = teams.load(team, a, row, start, -math.inf)
+    values = _widened(np.concatenate([head_vector, *vectors]))
     top = teams.reduce(team, max(values), "max")
-    weights = tuple(_exp(x - top, a.dtype) for x in values)
+    weights = _exp(values - top, a.dtype)
     scale = 1 / teams.reduce(team, sum(weights))
-    results = tuple(weight * scale for weight in weights)
+    results = weights * scale
     lw.store(out, (row, head), results[:1])
-    store_flat(team, out, row, start, results[1:])
+    teams.store(team, out, row, start, results[1:])
 
 
 @lw.func
@@ -79,25 +92,23 @@ def _empty_summary(dtype: lw.DType) -> _Summary:
     """The summary of no elements."""
     # With a top of -inf, a piece that is all masked out would weigh exp(-inf - -inf), or NaN.
     working = WORKING_DTYPE[dtype]
-    return working(working.min), working(0)
+    return _Summary(top=working(working.min), total=working(0))
 
 
 @lw.func
-def _extended(summary: _Summary, vectors: Vectors) -> _Summary:
+def _extended(summary: _Summary, vectors: Elements) -> _Summary:
     """`summary`, with the elements of `vectors` added to it."""
-    values, dtype = widened(vectors), vectors[0][0].dtype
-    old_top, total = summary
-    top = max(old_top, *values)
-    rescaled = total * _exp(old_top - top, dtype)
-    return top, rescaled + sum(_exp(x - top, dtype) for x in values)
+    values, dtype = _widened(vectors), vectors.dtype
+    top = max(summary.top, *values)
+    rescaled = summary.total * _exp(summary.top - top, dtype)
+    return _Summary(top, rescaled + sum(_exp(values - top, dtype)))
 
 
 @lw.func
 def _pooled(summary: _Summary, dtype: lw.DType) -> _Summary:
     """The summary of all that the block's threads have seen."""
-    own_top, total = summary
-    top = block.reduce(own_top, "max")
-    return top, block.reduce(total * _exp(own_top - top, dtype))
+    top = block.reduce(summary.top, "max")
+    return _Summary(top, block.reduce(summary.total * _exp(summary.top - top, dtype)))
 
 
 @lw.func
@@ -125,7 +136,7 @@ def _summarise(
         if parked is not None and offset < parked.size:
             teams.store(team, parked, 0, offset, vectors)
         summary = _extended(summary, vectors)
-    return _pooled(_extended(summary, (head_vector,)), a.dtype)
+    return _pooled(_extended(summary, head_vector), a.dtype)
 
 
 @lw.func
@@ -140,7 +151,7 @@ def _normalise(
     """The second reading: write this block's part of a row, given the whole row's summary."""
     row = block.id() // parts
     start, head = _head(team, out, row, block.id() % parts * block.size() + block.thread_id())
-    top, scale = summary[0], 1 / summary[1]
+    top, scale = summary.top, 1 / summary.total
     first, stop, step = _steps(team, a.shape[1] - start, parts)
     last = first + (stop - 1 - first) // step * step
     # It goes backwards, since what was read last is likeliest to be in the cache.
@@ -149,8 +160,8 @@ def _normalise(
             vectors = teams.load(team, parked, 0, offset, 0)
         else:
             vectors = teams.load(team, a, row, start + offset, 0)
-        results = tuple(_exp(x - top, a.dtype) * scale for x in widened(vectors))
-        store_flat(team, out, row, start + offset, results)
+        results = _exp(_widened(vectors) - top, a.dtype) * scale
+        teams.store(team, out, row, start + offset, results)
     if head >= 0:
         out[row, head] = _exp(a[row, head] - top, a.dtype) * scale
 
@@ -180,7 +191,7 @@ def _pool_parts(
     part = place * group + block.thread_id()
     summary = _empty_summary(dtype)
     if block.thread_id() < group and part < summaries.shape[1]:
-        summary = lw.load(summaries, (row, part, 0), 2)
+        summary = _Summary(*lw.load(summaries, (row, part, 0), 2))
     summary = _pooled(summary, dtype)
     if block.thread_id() == 0:
         lw.store(pooled, (row, place, 0), summary)
@@ -192,7 +203,7 @@ def _normalise_parts(a: lw.Array, out: lw.Array, summaries: lw.Array, team: lw.C
     parts = summaries.shape[1]
     summary = _empty_summary(a.dtype)
     if block.thread_id() < parts:
-        summary = lw.load(summaries, (block.id() // parts, block.thread_id(), 0), 2)
+        summary = _Summary(*lw.load(summaries, (block.id() // parts, block.thread_id(), 0), 2))
     _normalise(team, a, out, parts, None, _pooled(summary, a.dtype))
 
 
@@ -216,9 +227,9 @@ def _plan(machine: Machine, rows: int, length: int, widest: int, itemsize: int) 
         return _SoftmaxPlan(team, *team.geometry(rows, machine.lanes))
 
     team = Team(machine.lanes, policy.step_bytes // (width * itemsize), width)
-    laps = ceil_div(length * itemsize, threads * policy.step_bytes)
+    laps = lw.cdiv(length * itemsize, threads * policy.step_bytes)
     if laps > _MOST_LAPS:
-        parts = max(min(laps // policy.laps_of_a_part, threads), ceil_div(laps, _MOST_LAPS))
+        parts = max(min(laps // policy.laps_of_a_part, threads), lw.cdiv(laps, _MOST_LAPS))
         return _SoftmaxPlan(team, rows * parts, threads, parts=parts)
 
     if laps > policy.parked_laps + 1:
@@ -253,8 +264,8 @@ def _run_in_parts(a: Operand, out: Operand, team: Team, threads: int, parts: int
     summaries = a.empty((rows, parts, 2), working)
     _summarise_parts[rows * parts, threads](a, out, summaries, team)
     while parts > threads:  # the last launch has one thread for each summary
-        group = min(ceil_div(parts, threads), threads)
-        parts = ceil_div(parts, group)
+        group = min(lw.cdiv(parts, threads), threads)
+        parts = lw.cdiv(parts, group)
         pooled = a.empty((rows, parts, 2), working)
         _pool_parts[rows * parts, threads](summaries, pooled, group, a.dtype)
         summaries = pooled

@@ -6,20 +6,22 @@ Its members take vectors in turn, so that together they touch consecutive addres
     element   0  1  2  3   4  5  6  7   8  9 10 11  12 13 14 15
     member    0  0  0  0   1  1  1  1   0  0  0  0   1  1  1  1      size 2, width 4
     vector    0  0  0  0   0  0  0  0   1  1  1  1   1  1  1  1
+
+What one member holds is a small array, with a row for each of its vectors.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
+
+import numpy as np
 
 import lanewise as lw
 from lanewise import block, subgroup
-from lanewise.ops._host import VECTOR_BYTES, Alike, KernelArray, Operand, Scalars
-from lanewise.ops._sizes import ceil_div, next_power_of_two
+from lanewise.ops._host import VECTOR_BYTES, Alike, Elements, KernelArray, Operand
+from lanewise.ops._sizes import next_power_of_two
 from lanewise.ops._tuning import BLOCK_OF_TEAMS, LINE_BYTES, READ_AHEAD_BYTES
-
-Vectors = tuple[Scalars, ...]  # what one member holds of a row
 
 
 class Team(NamedTuple):
@@ -35,9 +37,9 @@ class Team(NamedTuple):
 
         A thread holds 1, 2, 3, 4, 6, 8, 12... vectors, so that few lengths compile anew.
         """
-        in_row, per_member = max(ceil_div(length, width), 1), max(per_thread // width, 1)
-        size = min(next_power_of_two(ceil_div(in_row, per_member)), largest)
-        needed = ceil_div(in_row, size)
+        in_row, per_member = max(lw.cdiv(length, width), 1), max(per_thread // width, 1)
+        size = min(next_power_of_two(lw.cdiv(in_row, per_member)), largest)
+        needed = lw.cdiv(in_row, size)
         whole = next_power_of_two(needed)
         three_quarters = whole * 3 // 4
         return cls(size, three_quarters if needed <= three_quarters else whole, width)
@@ -49,7 +51,7 @@ class Team(NamedTuple):
     def geometry(self, rows: int, lanes: int) -> tuple[int, int]:
         """The grid and the block that give each of `rows` a team, where subgroups have `lanes`."""
         threads = self.size if self.size > lanes else BLOCK_OF_TEAMS
-        return ceil_div(rows, threads // self.size), threads
+        return lw.cdiv(rows, threads // self.size), threads
 
 
 def vector_width(*matrices: Operand) -> int:
@@ -82,21 +84,17 @@ def column(team: Team, vector: int) -> int:
 
 
 @lw.func
-def load(team: Team, matrix: KernelArray, row: int, start: int, fill: float) -> Vectors:
+def load(team: Team, matrix: KernelArray, row: int, start: int, fill: float) -> Elements:
     """This thread's vectors from column `start` on. What lies outside the matrix reads `fill`."""
-    return tuple(
-        lw.load(matrix, (row, start + column(team, vector)), team.width, fill)
-        for vector in range(team.vectors)
-    )
+    columns = [start + column(team, vector) for vector in range(team.vectors)]
+    return np.stack([lw.load(matrix, (row, first), team.width, fill) for first in columns])
 
 
 @lw.func
-def store(
-    team: Team, matrix: KernelArray, row: int, start: int, vectors: Sequence[Scalars]
-) -> None:
-    """Write this thread's vectors from column `start` on, as far as they lie inside the matrix."""
-    for vector, values in enumerate(vectors):
-        lw.store(matrix, (row, start + column(team, vector)), values)
+def store(team: Team, matrix: KernelArray, row: int, start: int, values: Elements) -> None:
+    """Write this thread's values from column `start` on, as far as they lie inside the matrix."""
+    for k, vector in enumerate(values.reshape(team.vectors, team.width)):
+        lw.store(matrix, (row, start + column(team, k)), vector)
 
 
 @lw.func
@@ -119,15 +117,6 @@ def sync(team: Team) -> None:
         block.sync()
     else:
         subgroup.sync()
-
-
-@lw.func
-def running_totals(own: tuple[float, ...], dtype: lw.DType) -> Scalars:
-    """The running sums of the values that one thread holds, in `dtype`."""
-    totals: Scalars = (dtype(own[0]),)
-    for x in own[1:]:
-        totals += (totals[-1] + dtype(x),)
-    return totals
 
 
 @lw.func

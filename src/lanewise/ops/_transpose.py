@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import lanewise as lw
 from lanewise.ops._host import VECTOR_BYTES, ForeignArray, Operand, Result, read_array, ready
-from lanewise.ops._sizes import ceil_div, next_power_of_two
+from lanewise.ops._sizes import next_power_of_two
 from lanewise.ops._transpose_kernels import SECTOR_BYTES, by_elements, by_vectors, by_windows
 from lanewise.ops._tuning import Machine, TileShape, TransposePolicy, machine_of, planned
 
@@ -57,7 +57,7 @@ def _suits_windows(shape: _Batch, strides: _Batch, tile: TileShape) -> bool:
 
 
 def _grid(tile: TileShape, shape: _Batch) -> tuple[int, int, int]:
-    depth, rows, columns = map(ceil_div, shape, (tile.depth, tile.rows, tile.columns))
+    depth, rows, columns = map(lw.cdiv, shape, (tile.depth, tile.rows, tile.columns))
     return rows, columns, depth
 
 
@@ -83,14 +83,14 @@ def _trimmed(policy: TransposePolicy, tile: TileShape, shape: _Batch) -> TileSha
     _, rows, columns = shape
     wide = columns > rows
     short, side = (rows, tile.rows) if wide else (columns, tile.columns)
-    covered = side * ceil_div(short, side)
-    eighths_used = ceil_div(8 * short, covered)
+    covered = side * lw.cdiv(short, side)
+    eighths_used = lw.cdiv(8 * short, covered)
     few = math.prod(_grid(tile, shape)) <= policy.few_blocks
     if few or eighths_used > 6 or max(rows, columns) < policy.large_side:
         return tile
     # Threads shrink with the short side, and each takes whole columns or rows, of about 32 bytes.
     threads = tile.threads * eighths_used // 8
-    thin, long = side * eighths_used // 8, threads * ceil_div(32, side)
+    thin, long = side * eighths_used // 8, threads * lw.cdiv(32, side)
     return TileShape(thin, long, threads) if wide else TileShape(long, thin, threads)
 
 

@@ -14,16 +14,16 @@ All issue every load before they use the first, since bytes in flight are what m
 
 from __future__ import annotations
 
+import numpy as np
+
 import lanewise as lw
 from lanewise import block
-from lanewise.ops._host import VECTOR_BYTES, KernelArray, Scalar, Scalars
+from lanewise.ops._host import VECTOR_BYTES, Elements, KernelArray, Scalar
 from lanewise.ops._tuning import TileShape
 
 SECTOR_BYTES = 32  # what a GPU's memory writes at once; writing less makes it read the rest
 
 _Position = tuple[int, int, int]  # a matrix, a row and a column
-_Positions = tuple[_Position, ...]
-_Patch = tuple[Scalars, ...]
 
 
 @lw.func
@@ -39,14 +39,14 @@ def _unravel(n: int, rows: int, columns: int) -> _Position:
 
 
 @lw.func
-def _share(depth: int, rows: int, columns: int) -> _Positions:
-    """This thread's indices into an array of this shape. Threads take its elements in turn."""
+def _share(depth: int, rows: int, columns: int) -> Elements:
+    """This thread's positions, one to a row, when threads take an array's elements in turn."""
     for span in (columns, rows * columns):
         assert lw.static(span % block.size() == 0 or block.size() % span == 0)
-    # So nothing carries, and every index is a constant away from the first.
-    m, r, c = _unravel(block.thread_id(), rows, columns)
+    # So nothing carries, and every position is a constant away from the first.
+    first = _unravel(block.thread_id(), rows, columns)
     turns = [_unravel(n, rows, columns) for n in range(0, depth * rows * columns, block.size())]
-    return tuple((m + i, r + j, c + k) for i, j, k in turns)
+    return np.add(first, turns)
 
 
 @lw.kernel
@@ -56,8 +56,8 @@ def by_elements(src: lw.Array, dst: lw.Array, tile: lw.Const[TileShape]) -> None
     matrix, row, column = _corner(tile, tile.rows)
 
     places = _share(tile.depth, tile.rows, tile.columns)
-    loaded = tuple(lw.load(src, (matrix + m, row + r, column + c)) for m, r, c in places)
-    for (m, r, c), (element,) in zip(places, loaded, strict=True):
+    loaded = [lw.load(src, (matrix + m, row + r, column + c))[0] for m, r, c in places]
+    for (m, r, c), element in zip(places, loaded, strict=True):
         turned[m, c, r] = element
     block.sync()
     for m, c, r in _share(tile.depth, tile.columns, tile.rows):
@@ -72,21 +72,18 @@ def by_elements(src: lw.Array, dst: lw.Array, tile: lw.Const[TileShape]) -> None
 
 
 @lw.func
-def _patches(tile: TileShape, pack: int) -> _Positions:
+def _patches(tile: TileShape, pack: int) -> list[_Position]:
     """The matrix, row and column in the tile at which each of this thread's patches starts."""
     places = _share(tile.depth, tile.rows // pack, tile.columns // (4 * pack))
-    return tuple((m, r * pack, v * 4 * pack) for m, r, v in places)
+    return [(m, r * pack, v * 4 * pack) for m, r, v in places]
 
 
 @lw.func
-def _scatter(
-    turned: KernelArray, places: _Positions, patches: tuple[_Patch, ...], dtype: lw.DType
-) -> None:
+def _scatter(turned: Elements, places: list[_Position], patches: Elements, dtype: lw.DType) -> None:
     """Turn each patch in registers, and write its columns to the tile as words."""
     for (m, r, c), patch in zip(places, patches, strict=True):
-        rows = tuple(lw.bitcast(vector, dtype) for vector in patch)
-        for k, elements in enumerate(zip(*rows, strict=True)):
-            turned[m, c + k, r // len(patch)] = lw.bitcast(elements, lw.u32)
+        words = patch.view(dtype).T.flatten().view(lw.u32)
+        turned[m, c : c + len(words), r // len(patch)] = words
 
 
 @lw.kernel
@@ -99,14 +96,14 @@ def by_vectors(
     matrix, row, column = _corner(tile, tile.rows)
 
     places = _patches(tile, pack)
-    patches = tuple(
-        tuple(lw.load(src, (matrix + m, row + r + k, (column + c) // pack), 4) for k in range(pack))
+    patches = [
+        [lw.load(src, (matrix + m, row + r + k, (column + c) // pack), 4) for k in range(pack)]
         for m, r, c in places
-    )
-    _scatter(turned, places, patches, dtype)
+    ]
+    _scatter(turned, places, np.array(patches), dtype)
     block.sync()
     for m, c, v in _share(tile.depth, tile.columns, tile.rows // (4 * pack)):
-        vector = tuple(turned[m, c, 4 * v + k] for k in range(4))
+        vector = turned[m, c, 4 * v : 4 * v + 4]
         lw.store(dst, (matrix + m, column + c, row // pack + 4 * v), vector)
 
 
@@ -124,19 +121,20 @@ def by_vectors(
 
 
 @lw.func
-def _window(words: Scalars, skip: int) -> Scalars:
+def _window(words: Elements, skip: int) -> Elements:
     """The vector that starts `skip` bytes into these eight words."""
-    # Registers cannot be indexed: move down by 8 bytes, then by 4, then shift out the rest.
-    words = tuple(words[k + 2] if skip & 8 != 0 else words[k] for k in range(6))
-    words = tuple(words[k + 1] if skip & 4 != 0 else words[k] for k in range(5))
-    return tuple(lw.u32(lw.bitcast(words[k : k + 2], lw.u64) >> (skip % 4 * 8)) for k in range(4))
+    # Move down by 8 bytes, then by 4, then shift out the rest. An index would take more selects.
+    words = np.where(skip & 8, words[2:], words[:-2])
+    words = np.where(skip & 4, words[1:], words[:-1])
+    pairs = np.array([lw.bitcast(words[k : k + 2], lw.u64) for k in range(4)])
+    return (pairs >> (skip % 4 * 8)).astype(lw.u32)
 
 
 @lw.func
-def _load_window(words: KernelArray, offset: Scalar) -> Scalars:
+def _load_window(words: KernelArray, offset: Scalar) -> Elements:
     """The vector at any byte offset. The next thread's load overlaps this one, in the cache."""
     vector, skip = lw.i64(offset // VECTOR_BYTES), lw.i32(offset % VECTOR_BYTES)
-    return _window((*lw.load(words, (vector, 0), 4), *lw.load(words, (vector + 1, 0), 4)), skip)
+    return _window(np.concatenate([lw.load(words, (vector + k, 0), 4) for k in range(2)]), skip)
 
 
 @lw.kernel
@@ -168,14 +166,14 @@ def by_windows(
 
     # Load the tile. `starts` has the offset in `src_words` of each patch, in elements.
     places = _patches(tile, pack)
-    starts = tuple(
+    starts = [
         src_start + offset(1 + row + r) * offset(row_stride) + offset(min(column + c, columns))
         for _, r, c in places
-    )
-    downs = tuple(offset(k) * offset(row_stride) for k in range(pack))
-    patches = tuple(
-        tuple(_load_window(src_words, (start + down) * size) for down in downs) for start in starts
-    )
+    ]
+    downs = [offset(k) * offset(row_stride) for k in range(pack)]
+    patches = [
+        [_load_window(src_words, (start + down) * size) for down in downs] for start in starts
+    ]
     if tile.prefetch:  # memory prefers long, aligned reads, and the tile to the right needs these
         for start, (_, _, c) in zip(starts, places, strict=True):
             for down in downs:
@@ -184,7 +182,7 @@ def by_windows(
                 beyond = end + offset(c * size + VECTOR_BYTES)
                 if beyond // tile.prefetch == end // tile.prefetch:
                     lw.prefetch(src_words, (lw.i64(beyond // VECTOR_BYTES), 0))
-    _scatter(turned, places, patches, src.dtype)
+    _scatter(turned, places, np.array(patches), src.dtype)
     block.sync()
 
     # Store each output row's windows, from its next sector on.
@@ -195,7 +193,7 @@ def by_windows(
         r = v * width + ahead % width  # the row of the tile at which this window starts
         inside = (column + c < columns) & (1 + row + r + width < rows)
         if inside & (ahead <= r) & (r < ahead + step):
-            words = tuple(turned[0, c, (4 * v + k) % (4 * vectors)] for k in range(8))
+            words = turned[0, c, (4 * v + np.arange(8)) % (4 * vectors)]
             vector = _window(words, ahead % width * size)
             lw.store(dst_words, (lw.i64((start + offset(r)) // width), 0), vector)
 

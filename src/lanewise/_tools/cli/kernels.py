@@ -47,7 +47,7 @@ def block_sums(values: lw.Array, sums: lw.Array) -> None:
     # Four loads are in flight before the first one is needed.
     for start in range(block.id() * 4 * step, values.shape[0], grid.size() * 4 * step):
         first = start + block.thread_id() * count
-        loaded = tuple(lw.load(values, first + k * step, count) for k in lw.static(range(4)))
+        loaded = [lw.load(values, first + k * step, count) for k in range(4)]
         total += sum(sum(vector) for vector in loaded)
 
     partial = lw.shared(subgroup.count(), sums.dtype)
@@ -56,4 +56,4 @@ def block_sums(values: lw.Array, sums: lw.Array) -> None:
         partial[subgroup.id()] = total
     block.sync()
     if block.thread_id() == 0:
-        sums[block.id()] = sum(partial[k] for k in lw.static(range(subgroup.count())))
+        sums[block.id()] = sum(partial.copy())

@@ -6,7 +6,6 @@ from typing import Protocol
 
 import lanewise as lw
 from lanewise import atomic, grid
-from lanewise.ops._sizes import ceil_div
 
 _THREADS = 256
 _MOST_BLOCKS = 1 << 16
@@ -43,7 +42,7 @@ def _copy(source: lw.Array, target: lw.Array) -> None:
 
 
 def _covering(array: _SizedArray) -> tuple[int, int]:
-    return min(ceil_div(array.size, _THREADS), _MOST_BLOCKS), _THREADS
+    return min(lw.cdiv(array.size, _THREADS), _MOST_BLOCKS), _THREADS
 
 
 def clear(array: _SizedArray) -> None:

@@ -12,7 +12,7 @@ import lanewise as lw
 from lanewise import _dtypes as dtypes
 from lanewise._core.missing import explain_unknown_names
 from lanewise._core.targets import VECTOR_BYTES
-from lanewise._language.hints import Alike, Cast, KernelArray, Scalar, Scalars
+from lanewise._language.hints import Alike, Cast, Elements, KernelArray, Scalar, Scalars
 from lanewise._runtime import frameworks, registry
 from lanewise._runtime.allocation import empty_like, hand_over
 from lanewise._runtime.frameworks import ForeignArray
@@ -25,6 +25,7 @@ __all__ = [
     "WORKING_DTYPE",
     "Alike",
     "Cast",
+    "Elements",
     "ForeignArray",
     "KernelArray",
     "Scalar",

@@ -17,12 +17,13 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+import numpy as np
+
 import lanewise as lw
 from lanewise import atomic, block
 from lanewise.math import clz, mulhi
 from lanewise.ops import _teams as teams
-from lanewise.ops._host import KernelArray, Scalar, Scalars
-from lanewise.ops._sizes import ceil_div
+from lanewise.ops._host import Elements, KernelArray, Scalar
 from lanewise.ops._sorting import networks, strips
 from lanewise.ops._sorting.order import Order
 from lanewise.ops._sorting.strips import VECTOR, Tiles
@@ -30,7 +31,12 @@ from lanewise.ops._teams import Team
 
 _PER_BUCKET = 4
 
-_Scale = tuple[Scalar, Scalar]  # an origin and a factor
+
+class _Scale(NamedTuple):
+    """What spreads the keys over most of a word, as `(key - origin) * factor`."""
+
+    origin: Scalar
+    factor: Scalar
 
 
 class Tables(NamedTuple):
@@ -47,21 +53,21 @@ class Tables(NamedTuple):
     def of(cls, team: Team, bins: int) -> Tables:
         most_buckets = (team.reach() + bins * (_PER_BUCKET - 1)) // _PER_BUCKET + 1
         # Odd shares have no bank conflicts, with no swizzle for each atomic to work out.
-        return cls(bins, ceil_div(bins, team.size) | 1, ceil_div(most_buckets, team.size) | 1)
+        return cls(bins, lw.cdiv(bins, team.size) | 1, lw.cdiv(most_buckets, team.size) | 1)
 
 
 @lw.func
 def _zeros(share: int) -> KernelArray:
     """A new table in shared memory, of which each thread clears its share."""
     table: KernelArray = lw.shared(block.size() * share, lw.u32)
-    lw.store(table, block.thread_id() * share, (lw.u32(0),) * share)
+    lw.store(table, block.thread_id() * share, np.zeros(share, lw.u32))
     return table
 
 
 @lw.func
-def _starts(sizes: Scalars) -> Scalars:
+def _starts(sizes: Elements) -> Elements:
     """The sum of all before each of this thread's sizes, over the block."""
-    return teams.running_totals((block.exclusive_scan(sum(sizes)), *sizes[:-1]), lw.u32)
+    return np.cumsum([block.exclusive_scan(sum(sizes)), *sizes[:-1]], dtype=lw.u32)
 
 
 @lw.func
@@ -73,37 +79,37 @@ def _factor(span: Scalar, bins: int) -> Scalar:
 
 @lw.func
 def _scale(order: Order, low: Scalar, high: Scalar, bins: int) -> _Scale:
-    """An origin and a factor that spread the keys over most of a word, whose top bits are a bin.
+    """The scale for keys from `low` to `high`. The top bits of a scaled key are its bin.
 
     Bins end where a float's exponent or sign does, since the density of keys jumps there.
     """
     within_bin = lw.u32(lw.u32.max // bins) // _factor(high - low, bins)
     past_boundary = (low - order.second_zero) & within_bin
     origin = low - past_boundary
-    return origin, _factor(high - origin, bins)
+    return _Scale(origin, _factor(high - origin, bins))
 
 
 @lw.func
-def _bin(key: Scalar, scale: _Scale, bins: int) -> tuple[int, Scalar]:
-    """The bin of a key, and how far into that bin it lies, as a fraction of 2^32."""
-    origin, factor = scale
-    scaled = (key - origin) * factor
+def _bins(keys: Elements, scale: _Scale, bins: int) -> tuple[Elements, Elements]:
+    """The bin of each key, and how far into that bin it lies, as a fraction of 2^32."""
+    scaled = (keys - scale.origin) * scale.factor
     return lw.i32(scaled // (2**32 // bins)), scaled * bins
 
 
 @lw.func
-def _buckets(keys: Scalars, scale: _Scale, bins: int, cuts: KernelArray) -> Scalars:
+def _buckets(keys: Elements, scale: _Scale, bins: int, cuts: Elements) -> Elements:
     """The bucket of each key. A key that lies 40% into a bin of 5 buckets takes the third.
 
     A word of `cuts` has a bin's first bucket in its low half, and how many it has in its high half.
     """
-    found = tuple((cuts[i], fraction) for i, fraction in (_bin(x, scale, bins) for x in keys))
-    return tuple(lw.i32((cut & 0xFFFF) + mulhi(fraction, cut >> 16)) for cut, fraction in found)
+    in_bin, fraction = _bins(keys, scale, bins)
+    cut = cuts[in_bin]
+    return lw.i32((cut & 0xFFFF) + mulhi(fraction, cut >> 16))
 
 
 @lw.func
 def spread(
-    order: Order, team: Team, tables: Tables, tile: KernelArray, keys: Scalars, length: int
+    order: Order, team: Team, tables: Tables, tile: Elements, keys: Elements, length: int
 ) -> None:
     """Lay the first `length` keys out bucket by bucket. The rest must be copies of one of them.
 
@@ -111,10 +117,8 @@ def spread(
     """
     member, (bins, bin_share, bucket_share) = block.thread_id(), tables
     cuts, counts = _zeros(bin_share), _zeros(bucket_share)
-    for vector in lw.static(range(team.vectors)):
-        own = keys[vector * team.width :][: team.width]
-        lw.store(tile, (0, teams.column(team, vector)), own)
-    low, high = block.reduce(min(keys), "min"), block.reduce(max(keys), "max")
+    teams.store(team, tile, 0, 0, keys)
+    low, high = block.reduce(keys.min(), "min"), block.reduce(keys.max(), "max")
     scale = _scale(order, low, high, bins)
     for column in range(length + member, team.reach(), team.size):
         tile[0, column] = high
@@ -123,32 +127,29 @@ def spread(
     # Count the keys in each bin, and share the buckets out among the bins.
     first, step = member * VECTOR, team.size * VECTOR
     for column in range(first, length, step):
-        for x in lw.load(tile, (0, column), VECTOR):
-            atomic.add(cuts, _bin(x, scale, bins)[0], 1)
+        in_bin, _ = _bins(lw.load(tile, (0, column), VECTOR), scale, bins)
+        atomic.add(cuts, in_bin, 1)
     block.sync()
     filled = lw.load(cuts, member * bin_share, bin_share)
-    sizes = tuple((n + _PER_BUCKET - 1) // _PER_BUCKET for n in filled)
-    packed = tuple(start | (size << 16) for start, size in zip(_starts(sizes), sizes, strict=True))
-    lw.store(cuts, member * bin_share, packed)
+    sizes = (filled + _PER_BUCKET - 1) // _PER_BUCKET
+    lw.store(cuts, member * bin_share, _starts(sizes) | (sizes << 16))
     block.sync()
 
     # Count the keys in each bucket, and turn the counts into the places where buckets start.
     for column in range(first, length, step):
-        for bucket in _buckets(lw.load(tile, (0, column), VECTOR), scale, bins, cuts):
-            atomic.add(counts, bucket, 1)
+        atomic.add(counts, _buckets(lw.load(tile, (0, column), VECTOR), scale, bins, cuts), 1)
     block.sync()
     counted = lw.load(counts, member * bucket_share, bucket_share)
     lw.store(counts, member * bucket_share, _starts(counted))
 
     # Take the keys back into registers, and put each in the next free place of its bucket.
-    columns = tuple(first + offset for offset in range(0, team.reach(), step))
-    vectors = tuple(lw.load(tile, (0, column), VECTOR) for column in columns)
+    columns: Elements = first + np.arange(0, team.reach(), step)
+    vectors = [lw.load(tile, (0, column), VECTOR) for column in columns]
     block.sync()
     for column, vector in zip(columns, vectors, strict=True):
         if column < length:
-            places = tuple(atomic.add(counts, i, 1) for i in _buckets(vector, scale, bins, cuts))
-            for place, x in zip(places, vector, strict=True):
-                tile[0, lw.i32(place)] = x
+            places = atomic.add(counts, _buckets(vector, scale, bins, cuts), 1)
+            tile[0, lw.i32(places)] = vector
     block.sync()
 
 

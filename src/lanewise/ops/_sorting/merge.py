@@ -12,10 +12,11 @@ it bitonic. For a piece of four:
 
 from __future__ import annotations
 
+import numpy as np
+
 import lanewise as lw
 from lanewise import block, subgroup
-from lanewise.ops._host import KernelArray
-from lanewise.ops._sizes import ceil_div
+from lanewise.ops._host import Elements, KernelArray
 from lanewise.ops._sorting import networks
 from lanewise.ops._sorting.matrices import Source, Target, write
 from lanewise.ops._sorting.order import (
@@ -93,7 +94,7 @@ def _merge_runs(
     left, right = _merge_path(order, a, row, (first, middle, end), start)
 
     # Lanes take entries in turn, so far exchanges are within a thread and near ones are shuffles.
-    offsets = tuple(i * lanes + lane for i in range(held))
+    offsets: Elements = np.arange(held) * lanes + lane
     rising = tuple(_read(order, a, row, (left, middle), i, 0) for i in offsets)
     falling = tuple(_read(order, a, row, (right, end), size - 1 - i, size) for i in offsets)
     entries = networks.sort_bitonic(networks.keep(rising, falling, True))
@@ -116,6 +117,6 @@ def merge_runs(order: Order, source: Source, target: Target, run: int) -> None:
     result = next(x for x in target if x is not None)
     (rows, length), machine = result.shape, machine_of(result.device)
     held = held_entries(machine, order) // 2  # of each run
-    pieces, threads = ceil_div(length, held * machine.lanes), machine.policy.sort.merging_threads
-    blocks = ceil_div(rows * pieces * machine.lanes, threads)
+    pieces, threads = lw.cdiv(length, held * machine.lanes), machine.policy.sort.merging_threads
+    blocks = lw.cdiv(rows * pieces * machine.lanes, threads)
     _merge_runs[blocks, threads](*source, *target, run, pieces, order, held)

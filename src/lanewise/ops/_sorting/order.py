@@ -18,7 +18,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import lanewise as lw
-from lanewise.ops._host import BITS_DTYPE, FRACTION_BITS, Scalar, Scalars
+from lanewise.ops._host import BITS_DTYPE, FRACTION_BITS, Elements, Scalar, Scalars
 
 Entry = Scalars
 Entries = tuple[Entry, ...]
@@ -96,18 +96,18 @@ class Order(NamedTuple):
 
 
 @lw.func
-def _ones_if_negative(x: Scalar) -> Scalar:
+def _ones_if_negative(x: Elements) -> Elements:
     """All ones if the top bit of a word is set, and else zero."""
     signed = lw.i64 if x.dtype is lw.u64 else lw.i32
     return x.dtype(signed(x) >> (signed.bits - 1))
 
 
 @lw.func
-def key_of(order: Order, bits: int) -> Scalar:
-    """The key of the element with these bits."""
+def key_of(order: Order, bits: Elements) -> Elements:
+    """The key of the element with these bits, or of each in an array."""
     if order.dtype is lw.bool:  # every byte but 0 is true, and they all tie
         bits = bits != 0
-    key: Scalar = (order.word(bits) * order.unit) ^ order.flips
+    key = (order.word(bits) * order.unit) ^ order.flips
     if order.dtype.is_float:
         # A negative float has all its bits inverted, and a positive one only its sign.
         inverted = (_ones_if_negative(key) & order.highest) | order.sign

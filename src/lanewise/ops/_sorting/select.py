@@ -19,10 +19,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
+
 import lanewise as lw
 from lanewise import block, grid, subgroup
-from lanewise.ops._host import VECTOR_BYTES, KernelArray
-from lanewise.ops._sizes import ceil_div, next_power_of_two, round_up
+from lanewise.ops._host import VECTOR_BYTES, Elements, KernelArray
+from lanewise.ops._sizes import next_power_of_two, round_up
 from lanewise.ops._sorting import networks
 from lanewise.ops._sorting.matrices import Source, Target, scratch, write
 from lanewise.ops._sorting.order import Entries, Order, entry, key_of, padding, position
@@ -51,17 +53,13 @@ def _earlier_half(a: Entries, b: Entries) -> Entries:
 
 @lw.func
 def _first_in_team(
-    order: Order,
-    how: _Traversal,
-    read: Callable[..., Entries],
-    where: tuple[object, ...],
-    steps: int,
+    order: Order, how: _Traversal, read: Callable[[int], Entries], steps: int
 ) -> Entries:
-    """The first entries among all that the members get from `read(order, how, *where, step)`."""
+    """The first entries among all that the members get from `read(step)`, in so many steps."""
     blank = tuple(word(0) for word in order.words)
     best: Entries = (blank,) * how.held  # the first step replaces these
     for step in range(steps):
-        found = networks.sort(read(order, how, *where, step))
+        found = networks.sort(read(step))
         best = _earlier_half(best, found) if step else found
     for stage in range(how.members.bit_length() - 1):
         best = _earlier_half(best, subgroup.shuffle_xor(best, 1 << stage))
@@ -75,17 +73,14 @@ def _leaders(
     """The leaders of this member's next groups. Each has the position at which its group starts."""
     member = block.thread_id() % how.members
     # Members take groups in turn, and each takes `held` of them in a step.
-    places = tuple(
-        ((step * how.held + i) * how.members + member) * how.group for i in range(how.held)
-    )
-    keys = (order.word(order.highest),) * how.held
+    turns: Elements = step * how.held + np.arange(how.held)
+    places = (turns * how.members + member) * how.group
+    keys = np.full(how.held, order.word(order.highest))
     for offset in range(0, how.group, how.width):
-        columns = tuple(start + place + offset for place in places)
-        vectors = tuple(lw.load(a, (row, x), how.width, padding(order)) for x in columns)
-        keys = tuple(
-            min(least, *(key_of(order, x) for x in vector))
-            for least, vector in zip(keys, vectors, strict=True)
-        )
+        columns = start + places + offset
+        vectors = [lw.load(a, (row, x), how.width, padding(order)) for x in columns]
+        for i, vector in enumerate(vectors):
+            keys[i] = min(keys[i], *(key_of(order, x) for x in vector))
     return tuple(entry(order, x, place) for x, place in zip(keys, places, strict=True))
 
 
@@ -95,8 +90,8 @@ def _followers(
 ) -> Entries:
     """One element from the group of each leader."""
     offset = step * how.members + block.thread_id() % how.members
-    places = tuple(position(leader) + offset for leader in leaders)
-    loaded = tuple(lw.load(a, (row, start + place), 1, padding(order))[0] for place in places)
+    places = [position(leader) + offset for leader in leaders]
+    loaded = [lw.load(a, (row, start + place), 1, padding(order))[0] for place in places]
     return tuple(
         entry(order, key_of(order, x), place) for x, place in zip(loaded, places, strict=True)
     )
@@ -117,17 +112,20 @@ def _select(
     """A team writes the first `kept` entries of one part of a row."""
     team, member = divmod(grid.thread_id(), how.members)
     row, part = (team, 0) if parts is None else divmod(team, parts)
-    start, steps = part * span, span // how.step()
-    leaders = _first_in_team(order, how, _leaders, (a, row, start), steps)
-    followers_each = how.group // how.members
-    best = _first_in_team(order, how, _followers, (a, row, start, leaders), followers_each)
+    start = part * span
 
-    # Every member now has all the best, and they write them in turn. Registers cannot be indexed,
-    # so each picks its own with selects.
+    def read_leaders(step: int) -> Entries:
+        return _leaders(order, how, a, row, start, step)
+
+    def read_followers(step: int) -> Entries:
+        return _followers(order, how, a, row, start, leaders, step)
+
+    leaders = _first_in_team(order, how, read_leaders, span // how.step())
+    best = _first_in_team(order, how, read_followers, how.group // how.members)
+
+    # Every member now has all the best, and they write them in turn.
     for first in lw.static(range(0, how.held, how.members)):
-        mine = position(best[first])
-        for other in lw.static(range(1, how.members)):
-            mine = position(best[first + other]) if member == other else mine
+        mine = position(best[first : first + how.members][member])
         if first + member < kept:
             to = row, part * kept + first + member
             write((a, origins), (values, indices), to, (start + mine,))
@@ -156,9 +154,9 @@ def _plan(machine: Machine, length: int, k: int, width: int, itemsize: int) -> _
     group = max(VECTOR_BYTES // itemsize, policy.members)
     members = policy.members if length > policy.longest_for_a_pair else 2
     how = _Traversal(members, _held(machine, k), group, width)
-    even_share = ceil_div(length, ceil_div(length, policy.longest_part))
+    even_share = lw.cdiv(length, lw.cdiv(length, policy.longest_part))
     span = round_up(even_share, how.step())
-    return _SelectPlan(how, ceil_div(length, span), span)
+    return _SelectPlan(how, lw.cdiv(length, span), span)
 
 
 def select_few(order: Order, source: Source, target: Target, k: int) -> None:
@@ -171,7 +169,7 @@ def select_few(order: Order, source: Source, target: Target, k: int) -> None:
     (rows, length), machine = a.shape, machine_of(a.device)
     how, parts, span = _plan(machine, length, k, vector_width(a), a.dtype.itemsize)
     threads = machine.policy.select.threads
-    launch = _select[ceil_div(rows * parts * how.members, threads), threads]
+    launch = _select[lw.cdiv(rows * parts * how.members, threads), threads]
     if parts == 1:
         launch(*source, *target, None, span, k, order, how)
         return

@@ -16,7 +16,7 @@ import lanewise as lw
 from lanewise import block
 from lanewise.ops import _teams as teams
 from lanewise.ops._host import KernelArray
-from lanewise.ops._sizes import ceil_div, next_power_of_two, round_up
+from lanewise.ops._sizes import next_power_of_two, round_up
 from lanewise.ops._sorting import buckets, networks, strips
 from lanewise.ops._sorting.buckets import Tables
 from lanewise.ops._sorting.matrices import Source, Target, write
@@ -50,7 +50,7 @@ def _sort_tiles(
     if tables is not None:
         # A multiprocessor has few such blocks, so none may be there to fill a wait for memory.
         teams.read_ahead(a, team.reach(), 1 if parts is None else parts, order.word)
-        keys = tuple(key_of(order, x) for loaded in vectors for x in loaded)
+        keys = key_of(order, vectors)
         length = lw.i32(min(a.shape[1] - start, team.reach()))
         buckets.spread(order, team, tables, tiles[0], keys, length)
         buckets.settle(team, tiles, shuffled)
@@ -95,8 +95,8 @@ def tile_length(machine: Machine, order: Order, length: int) -> int:
     members = min(with_room, machine.policy.sort.largest_team)
     step = 2 * _team_step(machine) * held  # so that no piece of a merge straddles two pairs of runs
     longest = max(members * held // step, 1) * step
-    parts = next_power_of_two(ceil_div(length, longest))
-    return length if parts == 1 else round_up(ceil_div(length, parts), step)
+    parts = next_power_of_two(lw.cdiv(length, longest))
+    return length if parts == 1 else round_up(lw.cdiv(length, parts), step)
 
 
 def _team_shape(machine: Machine, order: Order, length: int) -> tuple[int, int]:
@@ -106,12 +106,12 @@ def _team_shape(machine: Machine, order: Order, length: int) -> tuple[int, int]:
     """
     usual, step = held_entries(machine, order), _team_step(machine)
     # A member may hold a quarter more than meant, before the team doubles.
-    enough = next_power_of_two(ceil_div(length, usual * 5 // 4))
-    most = next_power_of_two(ceil_div(length, _FEWEST_HELD * 5 // 4))
+    enough = next_power_of_two(lw.cdiv(length, usual * 5 // 4))
+    most = next_power_of_two(lw.cdiv(length, _FEWEST_HELD * 5 // 4))
     members = max(enough, min(most, machine.policy.sort.coalesced_team))
     if members > step:
-        members = round_up(ceil_div(length, _most_held(usual)), step)
-    needed = max(ceil_div(length, members), _FEWEST_HELD)
+        members = round_up(lw.cdiv(length, _most_held(usual)), step)
+    needed = max(lw.cdiv(length, members), _FEWEST_HELD)
     whole = next_power_of_two(needed)
     choices = whole * 5 // 8, whole * 6 // 8, whole, _most_held(usual)
     return members, min(held for held in choices if held >= needed)
@@ -155,6 +155,6 @@ def sort_tiles(order: Order, source: Source, target: Target, tile: int) -> None:
     a = source[0]
     (rows, length), machine = a.shape, machine_of(a.device)
     plan = _plan(machine, order, tile, vector_width(a), vector_width(*filter(None, target)))
-    parts = ceil_div(length, tile)
+    parts = lw.cdiv(length, tile)
     launch = _sort_tiles[plan.team.geometry(rows * parts, machine.lanes)]
     launch(*source, *target, parts if parts > 1 else None, order, *plan)
