@@ -114,6 +114,7 @@ def adder(n):
     "body",
     [
         "w = v\nw += 1",
+        "v.conj()[0] = np.asarray(v)[1] = np.array(v)[2] = (+v)[3] = 0",
         "w = v[::-1]\nv[0] = 9\nv = v + w",
         "v = v + bump(v)",
         "m = v.reshape(2, 2)\nm[n - 2][n - 3] = 0\nm.T[0] *= 2",

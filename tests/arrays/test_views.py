@@ -180,6 +180,7 @@ def test_faults_are_those_of_plain_indexing(device, place, i, j):
         ("a[0, :4][j] = 0", "index 5 is out of bounds for axis 0 of `a[...]`, which has size 4"),
         ("a[0, j:][3] = 0", "index 3 is out of bounds for axis 0 of `a[...]`, which has size 3"),
         ("a[0, i - 7:i - 5] = 0", "index -1 is out of bounds for axis 1 of `a`"),
+        ("a[0, j - 2:j - 6:-1] = 0", "a slice's bound is negative"),
         ("a[i].reshape(2, 4)[0, 0] = 0", "index 6 is out of bounds for axis 0 of `a`"),
         ("a.reshape(-1)[8 * i] = 0", "index 48 is out of bounds"),
         ("a[:, :j].reshape(-1)[7] = 0", "is not contiguous, so `reshape` would copy it"),

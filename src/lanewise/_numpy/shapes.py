@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from lanewise._compiler.frontend import current
 from collections.abc import Callable
 
 import numpy as np
@@ -128,6 +129,14 @@ def imag(val: KernelValue) -> KernelValue:
 
 
 @intrinsic
+def conjugate(a: KernelValue) -> KernelValue:
+    """The method, unlike the function, gives a real array back as it is."""
+    if is_array(a) and not as_shaped(a).dtype._is_complex:
+        return a
+    return current().frame.call(np.conjugate, a)
+
+
+@intrinsic
 def fill(a: KernelValue, value: KernelValue) -> None:
     indexing.store(a, ..., value)
 
@@ -186,3 +195,4 @@ FUNCTIONS: Functions = {
     **{name: _rearranging(name, True) for name in ("concatenate", "hstack", "stack", "vstack")},
 }
 METHODS: Functions = {f.__name__: f for f in (copy, fill, flatten, item, tolist, view)}
+METHODS |= dict.fromkeys(("conj", "conjugate"), conjugate)

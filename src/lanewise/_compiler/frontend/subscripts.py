@@ -106,14 +106,22 @@ def taken(entry: slice, size: Number, name: str, axis: int) -> Taken:
         return _cut(start, stop, int(step), size, bounds)
     length = len(range(0, distance, step))
     inside: Value = TRUE
+    if distance and not length:  # a negative bound would count from the end, and take something
+        return _cut(start, stop, int(step), size, bounds)
     if length:
         reach = (length - 1) * step
-        inside = extents.checked(
-            extents.plus(first, min(reach, 0)), size, name, axis, abs(reach) + 1
-        )
-    elif start is not None and python.type_of(start).low < 0:
-        return _cut(start, stop, int(step), size, bounds)
+        lowest = extents.plus(first, min(reach, 0))
+        inside = extents.checked(lowest, size, name, axis, abs(reach) + 1)
+    if step < 0 and stop is not None and type(entry.stop) is not FromEnd:
+        inside = extents.both(inside, _not_negative(stop))
     return Taken(first, int(step), length, inside)
+
+
+def _not_negative(bound: Number) -> Value:
+    if python.type_of(bound).low >= 0:
+        return TRUE
+    fix = "only a literal in the subscript counts from the end"
+    return extents.require(extents.holds(operator.ge, bound, 0), "a slice's bound is negative", fix)
 
 
 def _cut(
@@ -129,10 +137,7 @@ def _cut(
         if type(written) is FromEnd:
             return extents.compute(max, bound, low)
         if python.type_of(bound).low < 0:
-            fix = "only a literal in the subscript counts from the end"
-            extents.require(
-                extents.holds(operator.ge, bound, 0), "a slice's bound is negative", fix
-            )
+            _not_negative(bound)
             bound = extents.compute(max, bound, 0)
         return 0 if forwards and known_number(bound) == 0 else extents.compute(min, bound, high)
 
