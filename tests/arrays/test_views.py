@@ -213,6 +213,8 @@ def test_an_extent_may_differ_between_lanes(device):
         "if t < len(a):\n    out[t] = a[t].sum()",
         "if 8 * t + 8 <= a.shape[1]:\n    out[0] = a[block.id(), 8 * t:8 * t + 8].sum()",
         "row = a[block.id()]\nfor k in range(t, len(row), 32):\n    out[0] += row[k]",
+        "p = a[t]\nfor _ in range(t):\n    p = p * p\na[t] = p",
+        "p = a[t]\nif t % 3:\n    p = p * p\nout[0] = p[1]",
         "for x in a[0, 1:]:\n    out[0] += x",
         "if t < a.shape[1] - 1:\n    out[0] = a[0, 1:][t] - a[0, :-1][t]",
         "if t < a.size:\n    out[0] = a.reshape(-1)[t]",
@@ -247,6 +249,12 @@ def test_a_contiguous_slice_moves_by_the_widest_instructions(device, columns, dt
         assert {x.width for x in accesses if x.op == direction} == widths
     kernel.on(device)[8, 32](a, out)
     assert (out[:, :256] == 2 * a[:, :256]).all() and not out[:, 256:].any()
+
+
+@pytest.mark.parametrize(("shape", "widths"), [((2,), [8]), ((3,), [4] * 3), ((2, 2), [8, 8])])
+def test_short_rows_have_a_known_alignment(shape, widths):
+    compiled = kernel_of("a[grid.thread_id()] = 1", "a").compile("sm_90", 32)(numbers(9, *shape))
+    assert [access.width for access in compiled.accesses] == widths
 
 
 def test_a_kernel_is_specialised_on_a_length_only_if_it_reads_that_axis_whole(device):

@@ -7,7 +7,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from lanewise._compiler.ir import Array, Param
+from lanewise._compiler.ir import Array, Const, Param
+
+_SHORT_STRIDE = 256  # in elements
 
 Lengths = tuple[tuple[int, int], ...]  # each is a slot's position, and the value that it must have
 
@@ -20,11 +22,33 @@ def offer(
     return {x: n for x, n in zip(params, slots, strict=False) if x in sizes and isinstance(n, int)}
 
 
-def fix(used: Mapping[Param, int], params: Sequence[Param]) -> Lengths:
-    """Tell the passes the lengths that the front end has used, and return them."""
+def fix(
+    used: Mapping[Param, int],
+    arrays: Iterable[Array],
+    params: Sequence[Param],
+    slots: Sequence[object],
+) -> Lengths:
+    """Tell the passes the lengths that the front end has used, and return them.
+
+    A short stride over such axes is fixed too, so that the alignment of each row is known.
+    """
+    fixed, values = dict(used), dict(zip(params, slots, strict=False))
     for param, length in used.items():
         param.bounds = length, length
-    return tuple((slot, used[param]) for slot, param in enumerate(params) if param in used)
+    for array in arrays:
+        strides = [*array.strides]
+        for axis in range(array.ndim - 2, -1, -1):
+            if array.shape[axis + 1] not in used:
+                break
+            param = strides[axis]
+            if (
+                isinstance(param, Param)
+                and isinstance(stride := values[param], int)
+                and abs(stride) <= _SHORT_STRIDE
+            ):
+                strides[axis], fixed[param] = Const(param.dtype, stride), stride
+        array.strides = tuple(strides)
+    return tuple((slot, fixed[param]) for slot, param in enumerate(params) if param in fixed)
 
 
 def hold(lengths: Lengths, slots: Sequence[object]) -> bool:

@@ -150,7 +150,7 @@ def trace(
     targets = written_arrays(function)
     written = [array in targets for array in arrays]
     isolation = _isolate(function, arrays, special.overlaps)
-    fixed = lengths.fix(context.fixed_lengths, params)
+    fixed = lengths.fix(context.fixed_lengths, arrays, params, slots)
     asked = frozenset((params.index(x), answer) for x, answer in context.fixed_regularities.items())
     captures = context.captures
     return Traced(

@@ -116,9 +116,9 @@ def _eliminated(matrix: Elements) -> tuple[list[Elements], Any]:
             swap = abs(rows[r][k]) > abs(rows[k][k])
             rows[k], rows[r] = np.where(swap, rows[r], rows[k]), np.where(swap, rows[k], rows[r])
             is_odd ^= swap
-        pivot = np.where(rows[k][k] == 0, 1, rows[k][k])  # beneath a zero, all are zero
+        scale = 1 / np.where(rows[k][k] == 0, 1, rows[k][k])  # beneath a zero, all are zero
         for r in static(range(k + 1, len(rows))):
-            rows[r] = rows[r] - rows[r][k] / pivot * rows[k]
+            rows[r] = rows[r] - rows[r][k] * scale * rows[k]
     return rows, is_odd
 
 
@@ -148,7 +148,7 @@ def solve(a: Elements, b: Elements) -> Elements:
     for k in static(range(n - 1, -1, -1)):
         for later in static(range(k + 1, n)):
             unknowns[k] = unknowns[k] - rows[k][later] * unknowns[later]
-        unknowns[k] = unknowns[k] / rows[k][k]
+        unknowns[k] = unknowns[k] * (1 / rows[k][k])
     return np.array(unknowns).reshape(b.shape).copy()
 
 

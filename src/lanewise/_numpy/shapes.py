@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from lanewise._compiler.frontend import current
 from collections.abc import Callable
 
 import numpy as np
 
-from lanewise._compiler.frontend import elements, elementwise, indexing, intrinsic, static
+from lanewise._compiler.frontend import current, elements, elementwise, indexing, intrinsic, static
 from lanewise._compiler.frontend import python_numbers as python
 from lanewise._compiler.frontend import typing_rules as rules
 from lanewise._compiler.frontend.captures import failure

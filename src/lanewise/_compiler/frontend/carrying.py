@@ -107,7 +107,7 @@ class Carrying:
         if start is end and not has_mutables(start):
             return start, end
         if zip_parts(start, end) is None and not isinstance(end, Unusable):
-            start, end = current().frame.unified(start, end, self._meeting.born)
+            start, end = current().frame.unified(start, end, self._meeting)
         pairs = zip_parts(start, end)
         if pairs is None:
             return start, end

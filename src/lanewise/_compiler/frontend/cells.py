@@ -72,8 +72,10 @@ def perhaps(original: Cell) -> Cell:
 class Meeting:
     """One place where paths meet, which makes the cells for what differs between them."""
 
-    def __init__(self) -> None:
+    def __init__(self, parted: int | None = None) -> None:
+        """A branch gives the serial number at which its paths `parted`. A loop gives none."""
         self.born = next_serial()
+        self.parted, self.is_loop = self.born if parted is None else parted, parted is None
         self._alike: dict[tuple[Cell, Cell], Cell] = {}
 
     def cell(self, *sources: Cell | None) -> Cell:

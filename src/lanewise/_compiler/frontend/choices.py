@@ -17,6 +17,7 @@ from typing import Self
 
 from lanewise._compiler.frontend import flow, picking, subscripts
 from lanewise._compiler.frontend import typing_rules as rules
+from lanewise._compiler.frontend.cells import Meeting
 from lanewise._compiler.frontend.context import current
 from lanewise._compiler.frontend.flattening import copied, map_leaves, same
 from lanewise._compiler.frontend.known import describe
@@ -145,10 +146,17 @@ class Choice(Shaped):
         return found
 
 
-def _absent(option: Shaped) -> Shaped:
-    """What stands for an option on a path where it is not the one. It holds no value of the IR."""
+def _absent(option: Shaped, meeting: Meeting) -> Shaped:
+    """What stands for an option on a path where it is not the one.
+
+    A view keeps the indices that both paths can see, so that proofs still know them.
+    """
 
     def blank(leaf: KernelValue) -> KernelValue:
+        held = leaf.exact if isinstance(leaf, PythonNumber) else leaf
+        is_visible = not isinstance(held, Value) or held.serial < meeting.parted
+        if is_visible and isinstance(option, View):
+            return leaf
         if isinstance(leaf, PythonNumber):
             return 0.0 if rules.is_float(leaf) else 0
         return Undef(leaf.dtype) if isinstance(leaf, Value) else leaf
@@ -158,6 +166,10 @@ def _absent(option: Shaped) -> Shaped:
     return made
 
 
+def _is_made_since(view: View, serial: int) -> bool:
+    return current().declared.get(view.origin.root, -1) > serial
+
+
 def _in_one_form(a: Shaped, b: Shaped) -> tuple[Shaped, Shaped] | None:
     if isinstance(a, View) and isinstance(b, View):
         first, second = a.covering(b), b.covering(a)
@@ -165,10 +177,10 @@ def _in_one_form(a: Shaped, b: Shaped) -> tuple[Shaped, Shaped] | None:
     return (a, b) if isinstance(a, Small) and isinstance(b, Small) and a.matches(b) else None
 
 
-def unified(a: Shaped, b: Shaped, before: int) -> tuple[Shaped, Shaped] | None:
+def unified(a: Shaped, b: Shaped, meeting: Meeting) -> tuple[Shaped, Shaped] | None:
     """Two arrays in one form, if they have one. This emits nothing, since they are from two paths.
 
-    `a` comes back as it is if its form will do. No array is added that was made after `before`.
+    `a` comes back as it is if its form will do.
     """
     if alike := _in_one_form(a, b):
         return alike
@@ -180,17 +192,21 @@ def unified(a: Shaped, b: Shaped, before: int) -> tuple[Shaped, Shaped] | None:
                 first[k], second[k] = (own_flag, alike[0]), (flag, alike[1])
                 break
         else:
-            if isinstance(option, View) and current().declared.get(option.origin.root, -1) > before:
-                return None
+            if (
+                meeting.is_loop
+                and isinstance(option, View)
+                and _is_made_since(option, meeting.born)
+            ):
+                return None  # the next iteration would make it again, in the same memory
             second[len(first)] = flag, option
-            first.append((FALSE, _absent(option)))
+            first.append((FALSE, _absent(option, meeting)))
     options = [option for _, option in first]
     views = [x for x in options if isinstance(x, View)]
     if len({len(x.shape) for x in options}) > 1 or len({x.dtype for x in views}) > 1:
         return None
     if len(options) - len(views) > 1:
         return None
-    other = [second.get(k) or (FALSE, _absent(option)) for k, option in enumerate(options)]
+    other = [second.get(k) or (FALSE, _absent(option, meeting)) for k, option in enumerate(options)]
     one, another = (Choice(*zip(*pairs, strict=True)) for pairs in (first, other))
     is_unchanged = isinstance(a, Choice) and [*map(id, a.options)] == [*map(id, options)]
     return a if is_unchanged else one, another

@@ -8,7 +8,7 @@ from contextvars import ContextVar, copy_context
 from typing import Protocol, cast
 
 from lanewise._compiler.frontend.captures import Captures
-from lanewise._compiler.frontend.cells import Cell, Contents
+from lanewise._compiler.frontend.cells import Cell, Contents, Meeting
 from lanewise._compiler.frontend.foreign import recording
 from lanewise._compiler.frontend.growth import Growth
 from lanewise._compiler.frontend.precedents import Precedents
@@ -43,9 +43,9 @@ class Frame(Protocol):
         """An operand as it is now, though it was evaluated earlier in this statement."""
 
     def unified(
-        self, a: KernelValue, b: KernelValue, before: int
+        self, a: KernelValue, b: KernelValue, meeting: Meeting
     ) -> tuple[KernelValue, KernelValue]:
-        """The two in one form, if they have one. It names no array made after `before`."""
+        """The two in one form, if they have one. The first is kept if its form will do."""
 
 
 class Learnt(Exception):

@@ -106,7 +106,7 @@ class _Arms:
 
     def merge(self, then: Path, otherwise: Path) -> Path:
         """The path out of the `if`, for an exit that both arms have."""
-        absent, names, meeting = unset(), then.names | otherwise.names, Meeting()
+        absent, names, meeting = unset(), then.names | otherwise.names, Meeting(self.since)
         for name in _differing(then.names, otherwise.names):
             other = otherwise.names.get(name, absent)
             names[name] = meetings.meet(then.names[name], other, self.combine, meeting)

@@ -54,7 +54,7 @@ def meet(
         except CompileError as error:
             reason, fix = f": {error._cause}", error._fix or fix
     elif meeting:
-        alike = current().frame.unified(a, b, meeting.born)
+        alike = current().frame.unified(a, b, meeting)
         if zip_parts(*alike) is not None:
             return meet(*alike, combine, meeting)
     problem = f"is {describe(a)} on one path and {describe(b)} on another{reason}"

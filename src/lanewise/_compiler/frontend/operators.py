@@ -25,7 +25,7 @@ from lanewise._compiler.frontend import (
     static,
 )
 from lanewise._compiler.frontend import typing_rules as rules
-from lanewise._compiler.frontend.cells import ArrayOrTuple, List
+from lanewise._compiler.frontend.cells import ArrayOrTuple, List, Meeting
 from lanewise._compiler.frontend.closures import Bound
 from lanewise._compiler.frontend.context import current
 from lanewise._compiler.frontend.distributed import Distributed
@@ -297,10 +297,13 @@ def _host_attribute(func: Func, owner: KernelValue, name: str) -> KernelValue:
     return literals.evaluated_from(owner, host.read_attribute(func, without_counts(owner), name))
 
 
-def unified(a: KernelValue, b: KernelValue, before: int) -> tuple[KernelValue, KernelValue]:
+def unified(a: KernelValue, b: KernelValue, meeting: Meeting) -> tuple[KernelValue, KernelValue]:
     """Two values from different paths in one form, or else as they are. See `Frame.unified`."""
     if elementwise.is_array(a) and elementwise.is_array(b):
-        return choices.unified(elementwise.as_shaped(a), elementwise.as_shaped(b), before) or (a, b)
+        return choices.unified(elementwise.as_shaped(a), elementwise.as_shaped(b), meeting) or (
+            a,
+            b,
+        )
     if isinstance(a, Complex) != isinstance(b, Complex):
         are_numbers = elementwise.is_scalar(a) and elementwise.is_scalar(b)
         first, second = (x if isinstance(x, Complex) else Complex(x, 0.0) for x in (a, b))

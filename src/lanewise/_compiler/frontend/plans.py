@@ -17,8 +17,15 @@ from lanewise import _dtypes as dtypes
 from lanewise._compiler.frontend import meetings
 from lanewise._compiler.frontend import python_numbers as python
 from lanewise._compiler.frontend import typing_rules as rules
-from lanewise._compiler.frontend.flattening import leaves, map_leaves, parts, same, zip_parts
+from lanewise._compiler.frontend.flattening import (
+    leaves,
+    parts,
+    rebuilt,
+    same,
+    zip_parts,
+)
 from lanewise._compiler.frontend.values import (
+    Composite,
     KernelValue,
     Names,
     Number,
@@ -71,7 +78,14 @@ def _guess(leaf: KernelValue) -> KernelValue:
 
 def first_guess(start: KernelValue) -> KernelValue:
     """The first plan for a variable that enters the loop as `start`."""
-    return map_leaves(_guess, start)
+    items = parts(start)
+    if items is None:
+        return _guess(start)
+    if isinstance(start, Composite) and start.holds_indices:
+        return rebuilt(
+            start, (_undecided(x) if type(x) is PythonNumber else _guess(x) for x in items)
+        )
+    return rebuilt(start, map(first_guess, items))
 
 
 def count_numbers(plan: KernelValue) -> int:

@@ -90,6 +90,8 @@ class Composite:
     subclass overrides the others to give its values attributes, subscripts and operators.
     """
 
+    holds_indices = False  # a loop that assigns it may well leave some of its parts as they were
+
     @abstractmethod
     def parts(self) -> tuple[KernelValue, ...]:
         """The values that it is made of, in a fixed order."""

@@ -40,6 +40,7 @@ class View(Shaped):
     axes: tuple[Axis, ...]
     # Which of `numbers` are its parts. The others are of its form, so loops leave them known.
     varying: tuple[bool, ...] = ()
+    holds_indices = True
 
     def __post_init__(self) -> None:
         if not self.varying:
