@@ -40,13 +40,13 @@ def fix(
         for axis in range(array.ndim - 2, -1, -1):
             if array.shape[axis + 1] not in used:
                 break
-            param = strides[axis]
+            stride = strides[axis]
             if (
-                isinstance(param, Param)
-                and isinstance(stride := values[param], int)
-                and abs(stride) <= _SHORT_STRIDE
+                isinstance(stride, Param)
+                and isinstance(value := values[stride], int)
+                and abs(value) <= _SHORT_STRIDE
             ):
-                strides[axis], fixed[param] = Const(param.dtype, stride), stride
+                strides[axis], fixed[stride] = Const(stride.dtype, value), value
         array.strides = tuple(strides)
     return tuple((slot, fixed[param]) for slot, param in enumerate(params) if param in fixed)
 

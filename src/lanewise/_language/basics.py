@@ -64,8 +64,9 @@ def assume_uniform(x: V) -> V:
     def assume(value: Value) -> Value:
         return emit(ops.ASSUME_UNIFORM, value, level=Level.BLOCK, trusted=False)
 
+    given = elementwise.detached(x)  # the promise is about a view's elements, and not its place
     return in_form_of(
-        x, map_leaves(lambda leaf: leaf if is_static(leaf) else moved(assume, leaf), x)
+        x, map_leaves(lambda leaf: leaf if is_static(leaf) else moved(assume, leaf), given)
     )
 
 

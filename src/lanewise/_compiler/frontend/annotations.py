@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -53,10 +54,15 @@ class Array:
         dtype: DType
         ndim: int
         size: int
+        itemsize: int
+        strides: tuple[int, ...]
+        T: Array
 
         def __len__(self) -> int: ...
-        def __getitem__(self, index: int | tuple[int, ...]) -> Any: ...
-        def __setitem__(self, index: int | tuple[int, ...], value: float) -> None: ...
+        def __iter__(self) -> Iterator[Any]: ...
+        def __getitem__(self, index: Any) -> Any: ...
+        def __setitem__(self, index: Any, value: Any) -> None: ...
+        def __getattr__(self, name: str) -> Any: ...  # NumPy's other methods
 
 
 class Const:

@@ -79,9 +79,9 @@ class Choice(Shaped):
 
     @property
     def dtype(self) -> DType:
-        return reduce(
-            lambda a, b: a if a is b else rules.promote(a, b), (x.dtype for x in self.options)
-        )
+        types = {option.dtype for option in self.options}
+        complexes = [dtype for dtype in types if dtype._is_complex]
+        return max(complexes, key=lambda x: x.bits) if complexes else reduce(rules.promote, types)
 
     @property
     def shape(self) -> tuple[Number, ...]:

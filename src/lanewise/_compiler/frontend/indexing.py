@@ -180,6 +180,7 @@ def scattered(array: Shaped, index: KernelValue) -> tuple[Sequence[Values], tupl
             "choose element by element, with `np.where(mask, a, b)`",
         )
     shape = elementwise.broadcast_shape(*indices)
+    require_few(shape)
     rows = [*zip(*(spread(x, shape) for x in indices), strict=True)]
     if not rows:
         raise CompileError("an array of indices cannot be empty", "give it an element")

@@ -29,7 +29,7 @@ def shape_text(shape: Sequence[Number]) -> str:
 
 def require_few(shape: Sequence[int]) -> None:
     """Refuse a shape that has too many elements to compute with at once."""
-    if math.prod(shape) > MAX_ELEMENTS:
+    if math.prod(max(size, 1) for size in shape) > MAX_ELEMENTS:
         raise CompileError(
             f"an array of shape {shape_text(shape)} is too large to keep in registers, where the "
             f"limit is {MAX_ELEMENTS} elements",
