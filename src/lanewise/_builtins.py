@@ -324,8 +324,9 @@ def substitute(callee: object) -> Callable[..., object] | None:
     are imported only when they are needed.
     """
     try:
-        hash(callee)
-    except TypeError:
+        if found := _SUBSTITUTES.get(callee):
+            return found
+    except TypeError:  # what a kernel calls need not be hashable
         return None
     owners = callee, type(callee), getattr(callee, "__objclass__", None)
     homes = {str(getattr(owner, "__module__", None)).partition(".")[0] for owner in owners}
@@ -343,4 +344,4 @@ def substitute(callee: object) -> Callable[..., object] | None:
         from lanewise import _numpy
 
         return _numpy.SUBSTITUTES.get(callee)
-    return _SUBSTITUTES.get(callee)
+    return None

@@ -26,6 +26,7 @@ np.concatenate([k, k[:1]]) | np.roll(m, 1, axis=1) | np.tile(v, 2) | np.repeat(k
 m.T.reshape(-1) | m[::-1].ravel() | m[k % 3, 1] | m[:, [2, 0]] | m[k[0] % 3]
 v[k[1] % 2:k[1] % 2 + 2] | sum(m) | max(v) | np.array(m.tolist()[1]) | np.array(v[1] in v)
 np.array([x * y for x, y in zip(v, w)]) | np.array(math.fsum(v))
+v[0].copy().sum() | v[1].clip(0, 1).max() | k[0].astype(lw.f32).item()
 """
 
 

@@ -20,7 +20,10 @@ from lanewise._language.toolkit import is_native, require
 
 def _result_types(result: object) -> tuple[DType, ...]:
     listed = result if isinstance(result, tuple) and result else (result,)
-    return tuple(dtypes.require(dtype, CompileError) for dtype in listed)
+    types = tuple(dtypes.require(dtype, CompileError) for dtype in listed)
+    if any(dtype._is_complex for dtype in types):
+        raise CompileError("no register holds a complex number", "give its two parts as results")
+    return types
 
 
 def _operand(x: KernelValue) -> Value:

@@ -46,8 +46,8 @@ def flatten(a: KernelValue) -> Shaped:
 
 
 @intrinsic
-def copy(a: KernelValue) -> Small:
-    return read(a).copy()
+def copy(a: KernelValue) -> KernelValue:
+    return a if elementwise.is_scalar(a) else read(a).copy()
 
 
 @intrinsic

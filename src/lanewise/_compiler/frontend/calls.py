@@ -71,7 +71,7 @@ Ours = Intrinsic[..., Any] | Inlined[..., Any]
 
 def call(callee: KernelValue, args: Values, kwargs: Names, frame: Inliner) -> KernelValue:
     """The value of `callee(*args, **kwargs)`."""
-    if isinstance(callee, Intrinsic | Inlined):
+    if isinstance(callee, (Intrinsic, Inlined)):
         are_numbers = USUAL_LEAVES.issuperset(map(type, (*args, *kwargs.values())))
         if not are_numbers and (
             callee._is_elementwise or (callee._by_value and not current().in_library)

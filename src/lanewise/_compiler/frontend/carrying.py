@@ -32,6 +32,8 @@ class BeginAgain(Exception):
 def changed_names(node: ast.stmt, names: Names) -> Collection[str]:
     """The variables that a statement assigns, and those that its text shows it to change."""
     assigned = syntax.assigned_names(node)
+    if not any(map(has_mutables, names.values())):
+        return assigned
     targets = [names.get(name) for name in syntax.modified_names(node)]
     cells = {x.cell for target in targets for x in mutables(target)}
     if not cells:
@@ -64,8 +66,8 @@ class Carrying:
         self._meeting = Meeting()
         self._path = 0  # each lowering of the body is one more path into the meeting
         self._asked = len(current().taken_apart)
-        for name in syntax.rebound_names(node):
-            if name in names and type(names[name]) not in USUAL_LEAVES:
+        for name in self.changing:
+            if has_mutables(names[name]) and name in syntax.rebound_names(node):
                 self.names[name] = self._renewed(names[name])
 
     def _renewed(self, x: KernelValue) -> KernelValue:

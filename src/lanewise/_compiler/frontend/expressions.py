@@ -177,7 +177,7 @@ class Expressions(Log):
 
     def index(self, node: ast.expr, container: KernelValue, names: Names) -> KernelValue:
         """A subscript. In that of an array, the negative literals are marked."""
-        if isinstance(container, tuple | str) or not isinstance(container, Array | Composite):
+        if type(node) is ast.Name or not isinstance(container, (Array, Composite)):
             return self.evaluate(node, names)
 
         def entry(node: ast.expr | None) -> KernelValue:

@@ -44,6 +44,8 @@ def load(container: KernelValue, index: KernelValue) -> KernelValue:
     """`container[index]`."""
     if isinstance(container, Array) and _is_plain(container, index):
         return arrays.load(container, index)
+    if type(container) is tuple and type(index) is int:
+        return static.subscript(container, index)
     if static.is_host_array(container) and _names_known_element(container, index):
         return static.subscript(container, to_python(index))  # so that only that one is watched
     if is_array(container):

@@ -20,7 +20,7 @@ from lanewise._core.errors import CompileError
 
 def is_live(x: KernelValue) -> bool:
     """Whether the items of `x` may change while something goes through them."""
-    return is_array(x) or isinstance(x, List | Lockstep) or has_mutables(x)
+    return is_array(x) or isinstance(x, (List, Lockstep)) or has_mutables(x)
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,10 +119,11 @@ class Taker:
 
     def __init__(self, iterable: KernelValue) -> None:
         self.items = counters.unroll(iterable)
-        self._iterable, self._writes = iterable, current().builder.writes
+        self._iterable = iterable if is_live(iterable) else None
+        self._writes = current().builder.writes
 
     def __getitem__(self, position: int) -> KernelValue:
-        if not is_live(self._iterable):
+        if self._iterable is None:
             return self.items[position]
         context = current()
         present = context.frame.fresh(self._iterable)

@@ -10,7 +10,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 from lanewise._compiler.frontend import literals
 from lanewise._compiler.frontend.cells import Cell, Contents, Mutable, may_alias
@@ -22,7 +22,7 @@ from lanewise._compiler.frontend.flattening import (
     rebuilt,
 )
 from lanewise._compiler.frontend.generators import Generated
-from lanewise._compiler.frontend.values import KernelValue, Names, Unusable
+from lanewise._compiler.frontend.values import Composite, KernelValue, Names, Unusable
 from lanewise._compiler.ir.nodes import next_serial
 from lanewise._core.errors import CompileError, Span
 
@@ -170,11 +170,12 @@ class Log:
 
 def lend(arguments: Names) -> Names:
     """A hidden variable for each list and small array that a function can reach."""
-
-    def reachable() -> Iterator[Any]:
-        for value in arguments.values():
-            if type(value) not in USUAL_LEAVES:
-                yield from mutables(value)
-
-    distinct = {id(value): value for value in reachable()}.values()
-    return {f"<lent {position}>": value for position, value in enumerate(distinct)}
+    found = {
+        id(x): x
+        for value in arguments.values()
+        if isinstance(value, (tuple, Composite))
+        for x in mutables(value)
+    }
+    return (
+        {f"<lent {k}>": cast(KernelValue, x) for k, x in enumerate(found.values())} if found else {}
+    )

@@ -83,7 +83,10 @@ _UNARY = (operator.neg, operator.pos, operator.invert)
 _BY_ID = {id(op): op for op in OPERATORS.values()}  # what a kernel calls need not be hashable
 _REFLECTED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
 # NumPy's scalars have these too.
-_OF_NUMBERS = ("astype", "conj", "conjugate", "imag", "real", "view")
+_OF_NUMBERS = frozenset(
+    {"astype", "clip", "conj", "conjugate", "copy", "imag", "item", "real", "round", "view"}
+    | {"all", "any", "max", "mean", "min", "prod", "sum"}
+)
 _CHANGING_LISTS = ("append", "clear", "extend", "insert", "pop", "reverse")
 
 

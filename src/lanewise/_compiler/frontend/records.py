@@ -130,7 +130,7 @@ def make(cls: type, values: Values) -> KernelValue:
 
 def class_of(x: KernelValue) -> type | None:
     """The user's class of a value, if it has one."""
-    if isinstance(x, Record | Member):
+    if isinstance(x, (Record, Member)):
         return x.cls
     if isinstance(x, Foreign):
         return type(x.hidden)
@@ -180,7 +180,9 @@ def _found_in(cls: type, name: str) -> object:
 def method(owner: KernelValue, name: str) -> KernelValue:
     """`owner.name`, if that is a method or a property in the kernel language. Otherwise None."""
     cls = owner if isinstance(owner, type) else class_of(owner)
-    found = _found_in(cls, name) if cls else None
+    if cls is None:
+        return None
+    found = _found_in(cls, name)
     inner = found.fget if isinstance(found, property) else getattr(found, "__func__", found)
     # A function that a class merely holds, as in `op = add`, is no method.
     if not isinstance(inner, Inlined) or not inner._is_method:
