@@ -166,7 +166,7 @@ class Generator:
         )
 
     def assignment(self):
-        """Inside a branch or a loop, an alias of a variable is as rare as it is in real kernels."""
+        """Inside a branch or a loop, one in 17 is an alias of a variable, which may be refused."""
         name = self.pick(*SHAPES)
         sources = [self.computed, self.in_memory, self.of_variable]
         (source,) = self.random.choices(sources, [4, 4, 0.5 if self.depth else 4])

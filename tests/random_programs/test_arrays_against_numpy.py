@@ -54,10 +54,10 @@ def assert_agree(seed, arrays):
 
 
 @pytest.mark.parametrize("seed", range(PROGRAMS))
-def test_a_device_agrees(seed, device):
+def test_a_device_agrees(seed, any_pipeline_device):
     if made := compiled(seed):
         arrays = arguments(seed)
-        made[0].on(device)[1, THREADS](*arrays)
+        made[0].on(any_pipeline_device)[1, THREADS](*arrays)
         assert_agree(seed, arrays)
 
 

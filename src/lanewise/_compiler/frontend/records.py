@@ -7,6 +7,7 @@ import enum
 import inspect
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, ForwardRef, Self
@@ -109,9 +110,10 @@ def fields_of(cls: type) -> Mapping[str, Annotation]:
     found: dict[str, Annotation] = dict.fromkeys(names)
     for base in reversed(cls.__mro__):
         scope = vars(sys.modules.get(base.__module__, sys))
-        for name, annotation in inspect.get_annotations(base).items():
-            if name in found:
-                found[name] = _interpreted(annotation, scope)
+        with suppress(NameError):  # since Python 3.14, asking for them evaluates them
+            for name, annotation in inspect.get_annotations(base).items():
+                if name in found:
+                    found[name] = _interpreted(annotation, scope)
     return found
 
 
