@@ -15,6 +15,7 @@ CASES = [
     ("c[j:j + 8] = a[j:j + 8] * b[0]", "bf16 bf16 bf16", {"mul.rn.bf16x2": 4}),
     ("c[j:j + 8] = np.maximum(a[j:j + 8], 0)", "bf16 bf16 bf16", {"max.NaN.bf16x2": 4}),
     ("c[i] = a[j:j + 8].max()", "f32 f32 f32", {"max.NaN.f32": 7, **LOADS}),
+    ("c[i] = abs(a[j:j + 8] * b[0]).max()", "f32 f32 f32", {"abs.f32": 8, "and.b32": 0}),
     ("c[i] = a[j:j + 8] @ b[j:j + 8]", "bf16 bf16 f32", {"fma.rn.f32": 7, **LOADS}),
     ("c[j:j + 8] = a[j:j + 8] * b[0]", "bf16 f32 f8e4m3", {"cvt.rn.satfinite.e4m3x2.f32": 4}),
     ("c[j:j + 8] = a[j:j + 8]", "f8e4m3 f32 f16", {"cvt.rn.f16x2.e4m3x2": 4}),

@@ -20,6 +20,7 @@ from lanewise._compiler.passes.dead_code import remove_dead_code
 from lanewise._compiler.passes.dots import find_dot_products
 from lanewise._compiler.passes.flatten import flatten
 from lanewise._compiler.passes.fold import fold_known
+from lanewise._compiler.passes.gathers import batch_checked_loads
 from lanewise._compiler.passes.groups import lower_groups
 from lanewise._compiler.passes.guards import bypass_guards
 from lanewise._compiler.passes.layouts import choose_layouts, shared_bytes
@@ -47,6 +48,7 @@ _AFTER_LAYOUT = (
     remove_dead_code,
     shortcut_remainders,
     bypass_guards,
+    batch_checked_loads,
     report_faults,
     lower_groups,
     lower_counted_loops,

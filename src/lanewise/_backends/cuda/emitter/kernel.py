@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from lanewise import _dtypes as dtypes
-from lanewise._backends.cuda.emitter import guarded, matrices, pairs, permutes, unrolled
+from lanewise._backends.cuda.emitter import guarded, matrices, permutes, unrolled
 from lanewise._backends.cuda.emitter.atomics import AtomicEmitter
 from lanewise._backends.cuda.emitter.lines import LineTable
 from lanewise._backends.cuda.needs import Needs
@@ -38,6 +38,7 @@ _SHUFFLES = {
     ops.SHUFFLE_UP: ("up", 0),
     ops.SHUFFLE_DOWN: ("down", 31),
 }
+_NAN_EXTREMES = {ops.MIN_NAN: "llvm.nvvm.fmin.nan.f", ops.MAX_NAN: "llvm.nvvm.fmax.nan.f"}
 _APPROXIMATIONS = {
     ops.FAST_EXP2: "ex2.approx.ftz.f32",
     ops.FAST_LOG2: "lg2.approx.ftz.f32",
@@ -187,9 +188,10 @@ class NvptxEmitter(AtomicEmitter):
         return total
 
     def optional_arithmetic(self, kind: Kind, args: Sequence[Reg]) -> Reg:
+        if kind in _NAN_EXTREMES:  # as inline PTX, it would pay for an `abs` of an operand
+            return self.call(_NAN_EXTREMES[kind], args, "float")
         operands = ", ".join(f"${i}" for i in range(len(args) + 1))
-        name = _APPROXIMATIONS.get(kind) or f"{pairs.EXTREMES[kind]}.f32"
-        return self.assembly(f"{name} {operands};", args, "float", pure=True)
+        return self.assembly(f"{_APPROXIMATIONS[kind]} {operands};", args, "float", pure=True)
 
     # Ids and collectives
 

@@ -11,6 +11,7 @@ from lanewise._compiler.analysis import Lanes
 from lanewise._compiler.ir import (
     TRUE,
     Array,
+    Builder,
     Const,
     Function,
     Level,
@@ -48,6 +49,14 @@ def _site_key(check: Op) -> Hashable:
     """Unrolled copies of a check share a site."""
     size = _fixed_size(check) if check.kind is ops.CHECK_INDEX else None
     return check.span, size, *check.attrs.items()
+
+
+def is_within(builder: Builder, check: Op, index: Term, size: Term) -> Term:
+    """Whether a `check_index` with these operands passes."""
+    if spare := check.attrs.get("count", 1) - 1:
+        size = builder.term(builder.value(ops.MAX, size.value, size.operand(spare))) - spare
+    magnitude = dtypes.unsigned(index.value.dtype.bits)  # a negative index becomes huge
+    return index.cast(magnitude) < size.cast(magnitude)
 
 
 def publishes(op: Op) -> bool:
@@ -137,10 +146,7 @@ class Reporter(Rewriter):
             notes[self.index] = index
             if _fixed_size(check) is None:
                 notes[self.size] = size
-            if spare := check.attrs.get("count", 1) - 1:
-                size = builder.term(builder.value(ops.MAX, size.value, size.operand(spare))) - spare
-            magnitude = dtypes.unsigned(index.value.dtype.bits)  # a negative index becomes huge
-            passed = index.cast(magnitude) < size.cast(magnitude)
+            passed = is_within(builder, check, index, size)
         was_sound = self.read(self.is_sound)
         for array, value in notes.items():
             self.write(array, was_sound.select(value.cast(array.dtype), self.read(array)))
