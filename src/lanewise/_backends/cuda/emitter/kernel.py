@@ -51,6 +51,13 @@ _APPROXIMATIONS = {
 _FORMATS = {"signed": "%lld", "unsigned": "%llu", "bool": "%s"}
 
 
+def _is_rounded(bits: Value) -> bool:
+    """Whether these are the bits of an f32 that has just been rounded to a 16-bit float."""
+    view = bits.made_by(ops.BITCAST)
+    cast = view and bits.dtype.bits == 16 and view.operands[0].made_by(ops.CAST)
+    return bool(cast and cast.operands[0].dtype is dtypes.f32)
+
+
 class NvptxEmitter(AtomicEmitter):
     """Writes one kernel as LLVM IR for the NVPTX target."""
 
@@ -146,6 +153,9 @@ class NvptxEmitter(AtomicEmitter):
         found = [x for x in permutes.origins(value) if x and x[0] is not value]
         if len(found) < 4 or any(source.dtype.bits > 32 for source, _ in found):
             return None
+        halves = found[0][0], found[2][0]
+        if found == [(x, k) for x in halves for k in (0, 1)] and all(map(_is_rounded, halves)):
+            return self.word(halves, (0, 16))  # so that LLVM rounds both in one instruction
         words = {source: self.field(source) for source, _ in found}
         return permutes.assemble(
             [(words[source].word, words[source].shift // 8 + byte) for source, byte in found],
