@@ -72,6 +72,11 @@ class DType:
         scalar_type: type[np.generic] = getattr(ml_dtypes, self._foreign.name)
         return np.dtype(scalar_type)
 
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The same, under the name that NumPy looks for. So `np.zeros(3, lw.f32)` works."""
+        return self.numpy
+
     @lazy
     def _is_narrow_float(self) -> builtins.bool:
         """Whether it is a float that is only stored and moved. Arithmetic on it is done in f32."""

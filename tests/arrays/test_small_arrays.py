@@ -274,3 +274,7 @@ def test_three_vectors_cost_no_more_than_their_numbers(ptxas, tmp_path):
 def test_a_refusal_is_in_the_users_terms(body, cause, fix):
     message = refusal(f"v = a * 2\n{body}", HELPERS + TABLES, a=numbers(4), n=3)
     assert cause in message.splitlines()[0] and fix in message.splitlines()[-1]
+
+
+def test_numpy_takes_our_dtypes_on_the_host_too():
+    assert np.zeros(3, lw.f32).astype(lw.bf16).dtype == lw.bf16.numpy

@@ -177,21 +177,25 @@ def test_faults_are_those_of_plain_indexing(device, place, i, j):
     ("body", "message"),
     [
         ("a[0, j:j + 4] = 0", "index 8 is out of bounds for axis 1 of `a`, which has size 8"),
-        ("a[0, :4][j] = 0", "index 5 is out of bounds for axis 0 of `a[...]`, which has size 4"),
-        ("a[0, j:][3] = 0", "index 3 is out of bounds for axis 0 of `a[...]`, which has size 3"),
+        ("a[0, :4][j] = 0", "index 5 is out of bounds for axis 0 of `a[0, :4]`, which has size 4"),
+        (
+            "v = a[0, j:]\nv[3] += a[0][0]",
+            "index 3 is out of bounds for axis 0 of `v`, which has size 3",
+        ),
         ("a[0, i - 7:i - 5] = 0", "index -1 is out of bounds for axis 1 of `a`"),
         ("a[0, j - 2:j - 6:-1] = 0", "a slice's bound is negative"),
         ("a[i].reshape(2, 4)[0, 0] = 0", "index 6 is out of bounds for axis 0 of `a`"),
         ("a.reshape(-1)[8 * i] = 0", "index 48 is out of bounds"),
         ("a[:, :j].reshape(-1)[7] = 0", "is not contiguous, so `reshape` would copy it"),
         ("a.reshape(j, -1)[0, 0] = 0", "cannot take the shape"),
-        ("b = a[0] * 2\nb[i + j] = 0", "index 11 is out of bounds"),
-        ("b = (1, 2, 3)[j]", "index 5 is out of bounds"),
+        ("b = a[0] * 2\nb[i + j] = 0", "index 11 is out of bounds for axis 0 of `b`"),
+        ("b = (1, 2, 3)[j]", "index 5 is out of bounds for axis 0 of `(1, 2, 3)`"),
     ],
 )
 def test_a_stray_through_a_view_touches_nothing(device, body, message):
     a = lw.to_device(numbers(6, 8), device)
-    assert message in fault(device, body, a, 6, 5)
+    reported = fault(device, body, a, 6, 5)
+    assert message in reported and "assertion" not in reported
     np.testing.assert_array_equal(a.numpy(), numbers(6, 8))
     report = kernel_of(body, "aij").check()[1, 1](on_host := numbers(6, 8), 6, 5)
     assert len(report.findings) == 1 and (on_host == numbers(6, 8)).all()

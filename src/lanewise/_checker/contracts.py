@@ -73,7 +73,10 @@ class Contracts:
             return
         text = op.attrs["message"].replace("{", "{{").replace("}", "}}")
         fix = "correct the kernel or its arguments"
-        self.forbid("assert", op, mask & ~operands[0], 0, f"fails an assertion: {text}", fix)
+        if op.attrs["fault"] == "shape":
+            self.forbid("out_of_bounds", op, mask & ~operands[0], 0, f"finds that {text}", fix)
+        else:
+            self.forbid("assert", op, mask & ~operands[0], 0, f"fails an assertion: {text}", fix)
 
     def broadcast(self, op: Op, operands: Sequence[Table], mask: Table) -> None:
         lane, level = operands[1], op.convergence or Level.SUBGROUP

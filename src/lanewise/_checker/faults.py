@@ -131,7 +131,7 @@ class Faults:
             f"but axis {check.attrs['axis']} has size {size}",
             "indices do not wrap in a kernel; " * (index < 0) + _GUARD_OR_SKIP,
             len(outside.threads),
-            name.removesuffix("[...]"),
+            name,
         )
 
     def uninitialized(

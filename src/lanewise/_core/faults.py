@@ -24,12 +24,13 @@ FAULT_SLOTS = ("Q", "Q", "Q")
 TICKETS = 1024
 NEXT_TICKET = 1 << 32  # what a launch adds to the last one's third slot
 
-FaultKind: TypeAlias = Literal["index", "assert", "division"]
+FaultKind: TypeAlias = Literal["index", "assert", "division", "shape"]
 
 _FIXES: dict[FaultKind, str] = {
     "index": "guard the access, or use `lw.load` and `lw.store`, which check ranges",
     "assert": "correct the kernel or its arguments",
     "division": "test the divisor first",
+    "shape": "correct the kernel or its arguments",
 }
 
 
@@ -63,6 +64,7 @@ class FaultSite:
             f"which has size {size}",
             "assert": f"an assertion fails: {self.subject}",
             "division": "an integer is divided by zero",
+            "shape": self.subject,  # a slice, a reshape or the like cannot be made
         }[self.kind]
         return LaunchError(
             f"{cause}, in block {block}\n{self.place}\n{consequence}\nFix: {_FIXES[self.kind]}"

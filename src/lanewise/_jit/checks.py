@@ -22,7 +22,7 @@ class Check(NamedTuple):
     """One check that no proof has removed."""
 
     line: int
-    kind: FaultKind  # "index", "assert" or "division"
+    kind: FaultKind  # "index", "assert", "division" or "shape"
     array: str | None  # this and the axis are None unless an index is checked
     axis: int | None
     where: Where

@@ -16,6 +16,7 @@ from lanewise._compiler.frontend import (
     syntax,
 )
 from lanewise._compiler.frontend.cells import List
+from lanewise._compiler.frontend.context import current
 from lanewise._compiler.frontend.flattening import USUAL_LEAVES, parts
 from lanewise._compiler.frontend.known import is_static
 from lanewise._compiler.frontend.small import Small
@@ -107,6 +108,9 @@ def element(target: ast.expr, names: Names, frame: Evaluator) -> tuple[KernelVal
     else:
         container = frame.evaluate(target.value, names)
     index = frame.index(target.slice, container, names)
+    current().frame.subscripted = (
+        target.value.value if outer and isinstance(target.value, ast.Subscript) else target.value
+    )
     return frame.fresh(container), (*outer, *subscripts.entries(index)) if outer else index
 
 

@@ -24,6 +24,8 @@ Substitute = Callable[[object], Callable[..., object] | None]
 class Frame(Protocol):
     """What values and intrinsics may ask of the function that is being lowered."""
 
+    subscripted: ast.expr | None  # what the subscript that is being lowered is applied to
+
     @property
     def written(self) -> object:
         """This is true once the function has changed a list or a small array."""

@@ -86,6 +86,7 @@ class Expressions(Log):
     """Evaluates the expressions of one inlined call. A `visit_` method takes one kind of node."""
 
     has_closures = False
+    subscripted: ast.expr | None = None
 
     def __init__(self, func: Func, caller: Span | None) -> None:
         context = current()
@@ -173,6 +174,7 @@ class Expressions(Log):
     def visit_Subscript(self, node: ast.Subscript, names: Names) -> KernelValue:
         container = self.evaluate(node.value, names)
         index = self.index(node.slice, container, names)
+        self.subscripted = node.value
         return operators.subscript(self.fresh(container), index)
 
     def index(self, node: ast.expr, container: KernelValue, names: Names) -> KernelValue:
@@ -385,6 +387,7 @@ class Expressions(Log):
         if self.has_closures:
             callee, args = self.closed(callee, names), tuple(self.closed(x, names) for x in args)
             kwargs = {name: self.closed(x, names) for name, x in kwargs.items()}
+        self.subscripted = None
         result = calls.call(callee, args, kwargs, self)
         if type(result) is Lockstep and _IS_ITERATED not in vars(node):
             return result.kept()

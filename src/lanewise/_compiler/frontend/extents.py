@@ -89,7 +89,7 @@ def either(a: Value, b: Value) -> Value:
 def require(condition: Value, message: str, fix: str) -> Value:
     """Refuse the kernel if `condition` is known to fail, and otherwise fault where it does."""
     if not isinstance(condition, Const):
-        current().builder.effect(ops.ASSERT, condition, message=f"{message}; {fix}", fault="assert")
+        current().builder.effect(ops.ASSERT, condition, message=f"{message}; {fix}", fault="shape")
     elif not condition.number:
         raise CompileError(message, fix)
     return condition

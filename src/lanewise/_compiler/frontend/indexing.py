@@ -70,7 +70,7 @@ def _pick(items: Values, index: KernelValue) -> KernelValue:
     position = rules.require_integer(index, "an index")
     if not items:
         raise CompileError("an empty tuple or list cannot be indexed", "give it an item")
-    extents.checked(position, len(items), "tuple", 0)
+    extents.checked(position, len(items), subscripts.subject("tuple"), 0)
     return picking.pick(items, position)
 
 

@@ -308,7 +308,7 @@ def _options(entry: KernelValue, axis: int, size: int) -> tuple[Sequence[int | s
         index = rules.require_integer(entry, "an index")
         known = known_number(index)
         if known is None and size:
-            extents.checked(index, size, "array", axis)
+            extents.checked(index, size, subscripts.subject("array"), axis)
             return range(size), index
         if known is None or not -size <= known < size:
             raise CompileError(
@@ -322,7 +322,7 @@ def _options(entry: KernelValue, axis: int, size: int) -> tuple[Sequence[int | s
         if entry.step == 0:
             raise CompileError("the step of a slice cannot be zero", "change the step")
         return [entry], 0
-    start, step, length, _ = subscripts.taken(entry, size, "array", axis)
+    start, step, length, _ = subscripts.taken(entry, size, subscripts.subject("array"), axis)
     if not (isinstance(length, int) and step == 1 and length <= size):
         raise CompileError(
             "a slice of a small array needs a length that is known at compile time, and that fits",

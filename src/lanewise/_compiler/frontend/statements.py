@@ -194,7 +194,8 @@ class _Frame(Expressions):
         self, container: KernelValue, index: KernelValue, node: ast.AugAssign, names: Names
     ) -> None:
         op, old = OPERATORS[type(node.op)], operators.subscript(container, index)
-        other = self.evaluate(node.value, names)
+        subscripted, other = self.subscripted, self.evaluate(node.value, names)
+        self.subscripted = subscripted
         container, old = self.fresh(container), self.fresh(old)
         if not indexing.is_updated_in_place(old):
             start = literals.starting(old) if isinstance(container, Mutable) else old

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import operator
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -10,16 +11,26 @@ from lanewise._compiler.frontend import extents
 from lanewise._compiler.frontend import python_numbers as python
 from lanewise._compiler.frontend import typing_rules as rules
 from lanewise._compiler.frontend.cells import List, ListOrTuple
+from lanewise._compiler.frontend.context import current
 from lanewise._compiler.frontend.known import describe, known_number
 from lanewise._compiler.frontend.values import KernelValue, Number, Values, is_number
 from lanewise._compiler.ir import TRUE, Value
 from lanewise._core.errors import CompileError
 
 WHOLE = slice(None)
+_LONGEST_SUBJECT = 40  # characters
 
 
 class FromEnd(int):
     """A negative literal that is written in a subscript. Only such an index counts from the end."""
+
+
+def subject(otherwise: str) -> str:
+    """What a fault calls the value that is being indexed: the user's own words, if they are few."""
+    context = current()
+    node = None if context.in_library else context.frame.subscripted
+    text = ast.unparse(node) if node else ""
+    return text if 0 < len(text) <= _LONGEST_SUBJECT else otherwise
 
 
 def entries(index: KernelValue) -> Values:

@@ -26,7 +26,7 @@ from lanewise._compiler.frontend.known import describe
 from lanewise._compiler.frontend.shaped import Shaped, require_few
 from lanewise._compiler.frontend.small import retyped_shape, spread
 from lanewise._compiler.frontend.values import Composite, KernelValue, Number, Values
-from lanewise._compiler.ir import TRUE, Array, Value
+from lanewise._compiler.ir import Array, Value
 from lanewise._core.errors import CompileError
 from lanewise._dtypes import DType, c64, c128, f32
 
@@ -127,9 +127,10 @@ class View(Shaped):
                 axes.append(Axis(1))
                 continue
             number, axis = next(old)
-            name = f"{root.name}[...]"
-            if axis.along is not None and (axis.whole or self._is_argument()):
+            if axis.whole and axis.along is not None:
                 name, number = root.name, axis.along
+            else:
+                name = subscripts.subject(f"{root.name}[...]")
             if not isinstance(entry, slice):
                 position = subscripts.position(self.exact(entry, axis), axis.size)
                 if not axis.whole:
@@ -144,11 +145,6 @@ class View(Shaped):
                 origin = origin.moved(axis, taken.start)
                 axes.append(Axis(taken.length, axis.along, extents.times(axis.step, taken.step)))
         return View(self.dtype, origin, tuple(axes))
-
-    def _is_argument(self) -> bool:
-        """Whether this is all of a complex array, which is known by its floats' name."""
-        is_from_start = all(same(start, 0) for start in self.origin.starts)
-        return self.dtype._is_complex and is_from_start and self.origin.inside == TRUE
 
     def exact(self, index: KernelValue, axis: Axis) -> KernelValue:
         """An index of a fixed type as a Python integer, so that the view's own sums cannot wrap."""
