@@ -97,15 +97,17 @@ def test_loops_carry_matrices_and_aliases_see_updates(target):
     def accumulate(a, out):
         total, highest = block.matrix((16, 64), lw.f32), block.matrix((1, 64), lw.f32, -np.inf)
         alias, copy = total, total.copy()
+        steps = total.columns
         for k in range(len(a)):
             total += load(a[k], (16, 64))
+            steps = steps + block.matrix((1, 64), lw.i32, 1)
             highest = np.maximum(highest, total.max(axis=0, keepdims=True))
-        add_to(out, alias + copy + highest)
+        add_to(out, alias + copy + highest + steps - copy.sum(dtype=lw.i8))
 
     a = np.random.default_rng(0).integers(-9, 9, (3, 16, 64)).astype(np.float32)
     out = np.zeros((16, 64), np.float32)
     assert accumulate.check(target)[1, 128](a, out).findings == []
-    assert np.array_equal(out, a.sum(axis=0) + a.cumsum(axis=0).max(axis=(0, 1)))
+    assert np.array_equal(out, a.sum(axis=0) + a.cumsum(axis=0).max(axis=(0, 1)) + np.arange(3, 67))
 
 
 def test_each_subgroup_has_a_matrix_of_its_own(any_width_device):
@@ -138,6 +140,7 @@ def test_each_subgroup_has_a_matrix_of_its_own(any_width_device):
         ("m + subgroup.matrix((16, 8), lw.f32)", "cannot be combined"),
         ("m.sum(axis=1)", "keepdims=True"),
         ("m[0, 0]", "cannot be indexed"),
+        ("a[:8] = m", "cannot stand for an ordinary array"),
         ("m.T", "no attribute `T`"),
         ("if m > 0: pass", "no truth value"),
         ("m @ m", "block.matmul"),

@@ -43,6 +43,9 @@ from lanewise._tensors.spread import Share, Spread
 
 _BLOCK_REGISTERS = 1 << 16  # of 32 bits, that a GPU has for one block
 _LANE_REGISTERS = 256
+# `.columns` is split among subgroups as its matrix is, and any other matrix of one row is not. If
+# the two are combined, a loop might carry either, so `.columns` then gives that saving up.
+_ROWS_MEET = "matrices of one row are combined"
 
 # A matrix's methods, which also stand in for NumPy's functions. `reductions` adds its own.
 METHODS: dict[str, Callable[..., object]] = {}
@@ -79,7 +82,7 @@ class Matrix(Distributed):
 
     @property
     def columns(self) -> Matrix:
-        return self.by_index(replace(self.spread, rows=Share(1)), lambda _, at: python.of(at))
+        return self.by_index(replace(self.spread, rows=Share(1)), _column)
 
     # As a composite
 
@@ -96,6 +99,8 @@ class Matrix(Distributed):
         return f"a {self.spread.level.noun}'s matrix of shape {shape_text(self.shape)}"
 
     def attribute(self, name: str) -> KernelValue:
+        if name == "columns" and _ROWS_MEET in current().lessons:
+            return self.by_index(Spread.of((1, self.shape[1]), self.spread.level), _column)
         if name in ("shape", "dtype", "rows", "columns"):
             found: KernelValue = getattr(self, name)
             return found
@@ -125,7 +130,7 @@ class Matrix(Distributed):
         return CompileError(
             f"{self.describe()} {problem}",
             "each thread holds only some of it. Use arithmetic with `.rows` and `.columns`, a "
-            "reduction, `.map(f)` or `.items()`; or store it in a shared array, and index that",
+            "reduction, `.map(f)` or `.items()`; or write it to memory with `block.store`",
         )
 
     # As a distributed array
@@ -170,6 +175,10 @@ class Matrix(Distributed):
         ]
 
 
+def _column(row: Number, column: Number) -> Number:
+    return python.of(column)
+
+
 _NOT_NUMBERS = "each element of a matrix must be one real number", "use a matrix for each part"
 
 
@@ -191,6 +200,8 @@ def _common_spread(operands: Iterable[KernelValue]) -> Spread:
             "give them the same extent on each of two axes, or an extent of 1",
         ) from None
     whole = [spread for spread in spreads if spread.shape == (height, width)]
+    if len(whole) > 1:
+        current().learn(_ROWS_MEET)
     return whole[0] if len(whole) == 1 else fitting_spread((height, width), spreads[0].level)
 
 

@@ -23,8 +23,8 @@ from lanewise._compiler.frontend.values import KernelValue, Values
 from lanewise._compiler.ir import TRUE, Const, ops
 from lanewise._dtypes import i32
 from lanewise._language.toolkit import emit, known_uniform, private_sync, require, together
-from lanewise._numpy.arguments import axes_from, named
-from lanewise._tensors.matrix import METHODS, Matrix, scratch, with_fixed_type
+from lanewise._numpy.arguments import axes_from, dtype_from, named
+from lanewise._tensors.matrix import METHODS, Matrix, astype, scratch, with_fixed_type
 from lanewise._tensors.spread import Share, Spread, place_on
 
 Combine = Callable[[KernelValue, KernelValue], KernelValue]
@@ -122,7 +122,20 @@ def _reduction(name: str) -> Callable[..., object]:
             return result
         return known_uniform(result.own.values[0], spread.level)
 
-    return named(name, reduction)
+    def total(
+        matrix: Matrix,
+        /,
+        axis: KernelValue = None,
+        dtype: KernelValue = None,
+        *,
+        keepdims: KernelValue = False,
+    ) -> KernelValue:
+        if dtype is None:
+            return reduction(matrix, axis, keepdims=keepdims)
+        cast = partial(current().frame.call, dtype_from(dtype))
+        return cast(reduction(astype(matrix, dtype), axis, keepdims=keepdims))
+
+    return named(name, reduction if neutral is None else total)
 
 
 @intrinsic

@@ -46,6 +46,8 @@ def as_shaped(x: KernelValue) -> Shaped:
         return table_of(x)
     if is_scalar(x):
         return Small((), elements.alike([x]))
+    if isinstance(x, Distributed):
+        raise x._refusal("cannot stand for an ordinary array")
     if not isinstance(x, tuple | range | Range):
         raise CompileError(
             f"expected an array or a number, not {describe(x)}", "pass one, or a tuple of them"
