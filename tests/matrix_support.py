@@ -25,6 +25,12 @@ def add_to(out, matrix):
 
 
 @lw.func
+def store(out, matrix):
+    for row, column, value in matrix.items():
+        out[row, column] = value
+
+
+@lw.func
 def fill(tile, a):
     rows, columns = tile.shape
     for k in range(block.thread_id(), rows * columns, block.size()):
@@ -73,7 +79,7 @@ def multiply(case: lw.Const, a, b, c, out):
     block.sync()
     if not case.by_subgroups or subgroup.id() == subgroup.count() - 1:
         start = scope.matrix((m, n), c.dtype, lambda row, column: c[row, column])
-        add_to(out, scope.matmul(left, right, start, precision=case.precision))
+        store(out, scope.matmul(left, right, start, precision=case.precision))
 
 
 def operands(case, left_dtype, right_dtype=None, seed=0):

@@ -16,6 +16,7 @@ from matrix_support import (
     operands,
     random_product,
     require_right,
+    store,
 )
 
 import lanewise as lw
@@ -177,7 +178,7 @@ def large(a, b, out, reduces: lw.Const):
         block.sync()
         total = block.matmul(left, right, total)
         block.sync()
-    add_to(out, total - total.max(axis=1, keepdims=True) if reduces else total)
+    store(out, total - total.max(axis=1, keepdims=True) if reduces else total)
 
 
 def large_operands():

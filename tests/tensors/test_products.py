@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from matrix_support import BF16, add_to, fill, multiply, random_product, require_right
+from matrix_support import BF16, add_to, fill, multiply, random_product, require_right, store
 from support import make_kernel
 
 import lanewise as lw
@@ -43,7 +43,7 @@ def attention(q, k, v, out, scale):
         weights, shrink = np.exp(scores - higher), np.exp(best - higher)
         best, mass = higher, mass * shrink + weights.sum(axis=1, keepdims=True)
         total = block.matmul(weights.astype(v.dtype), values, total * shrink)
-    add_to(out, total / mass)
+    store(out, total / mass)
 
 
 def require_attention(launch):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Literal, NamedTuple
 
-Family = Literal["mma.sync", "mfma", "wmma"]
+Family = Literal["mma.sync", "mfma", "wmma", "cooperative matrices"]
 
 
 class LaneAxis(NamedTuple):

@@ -25,6 +25,19 @@ from lanewise._tensors.spread import Share, clamped, digit, lane, place_on
 _LDMATRIX_LINES = 8  # of 16 bytes each, in one of its matrices
 
 
+def has_aligned_rows(view: View) -> bool:
+    """Whether each run of neighbours in a tile that has a dense axis starts on 16 bytes."""
+    root, vector = view.origin.root, VECTOR_BYTES // view.dtype.itemsize
+    other = view.axes[0] if view.is_dense(view.axes[1]) else view.axes[1]
+    return (
+        root.dtype.itemsize == view.dtype.itemsize
+        and not view.origin.overruns
+        and root.static_shape[-1] % vector == 0
+        and extents.is_multiple(view.origin.starts[-1], vector)
+        and (other.along != root.ndim - 1 or extents.is_multiple(other.step, vector))
+    )
+
+
 class Operand:
     """One side of a product. A subclass says where its elements come from."""
 
@@ -121,15 +134,7 @@ class InMemory(Operand):
             return "it is not contiguous along the summed axis"
         if self.is_transposed and self.share.padded != self.share.size:
             return f"its rows would have to be {self.share.padded} long"
-        other = view.axes[self.is_transposed]
-        are_aligned = (
-            root.dtype.itemsize == itemsize
-            and not view.origin.overruns
-            and root.static_shape[-1] % vector == 0
-            and extents.is_multiple(view.origin.starts[-1], vector)
-            and (other.along != root.ndim - 1 or extents.is_multiple(other.step, vector))
-        )
-        if not are_aligned:
+        if not has_aligned_rows(view):
             return f"its rows are not known to start on multiples of {VECTOR_BYTES} bytes"
         if root.layout not in ("auto", "row_major"):
             from lanewise._compiler.passes.vectors import widest_vector  # it loads the solver

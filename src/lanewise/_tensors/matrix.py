@@ -17,6 +17,7 @@ import numpy as np
 
 from lanewise import _dtypes as dtypes
 from lanewise._compiler.frontend import (
+    arrays,
     current,
     elements,
     elementwise,
@@ -235,14 +236,17 @@ def scratch(shape: tuple[int, ...], dtype: DType) -> View:
     """New shared memory, which any earlier iteration of a loop has finished reading."""
     if current().loop_depth:
         private_sync()
-    return current().frame.call(_declared, shape, dtype)  # type: ignore[return-value]
+    return new_shared(shape, dtype)
+
+
+def new_shared(shape: tuple[int, ...], dtype: DType) -> View:
+    return View.of(arrays.require_array(current().frame.call(_declared, shape, dtype)))
 
 
 @func
 def _declared(shape: tuple[int, ...], dtype: DType) -> Any:
     """It is declared in a function of the library, so that private barriers order it."""
-    matrix = shared(shape, dtype)
-    return matrix[...]
+    return shared(shape, dtype)
 
 
 def with_fixed_type(matrix: Matrix) -> Matrix:

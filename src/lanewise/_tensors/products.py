@@ -17,6 +17,7 @@ from lanewise._compiler.ir import Const, Level
 from lanewise._core.errors import CompileError
 from lanewise._dtypes import DType, f32, f64, i32
 from lanewise._language.toolkit import note_choice, require, together
+from lanewise._tensors.cooperative import COOPERATIVE
 from lanewise._tensors.matrix import Matrix, fitting_spread, own_part, staged, with_fixed_type
 from lanewise._tensors.multiply_adds import MULTIPLY_ADDS
 from lanewise._tensors.product import Method, Product
@@ -24,7 +25,7 @@ from lanewise._tensors.spread import Spread
 from lanewise._tensors.tensor_cores import TENSOR_CORES
 
 # The fastest comes first, and the last refuses nothing.
-METHODS: tuple[Method, ...] = (*TENSOR_CORES, MULTIPLY_ADDS)
+METHODS: tuple[Method, ...] = (*TENSOR_CORES, COOPERATIVE, MULTIPLY_ADDS)
 
 
 def _tile(x: KernelValue, name: str) -> View:

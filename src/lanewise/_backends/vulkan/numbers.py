@@ -29,6 +29,8 @@ OPCODES = {
     "GroupNonUniformUMin": 354, "GroupNonUniformSMax": 356, "GroupNonUniformUMax": 357,
     "GroupNonUniformBitwiseAnd": 359, "GroupNonUniformBitwiseOr": 360,
     "GroupNonUniformBitwiseXor": 361, "AtomicFAddEXT": 6035, "ConstantComposite": 44,
+    "TypeCooperativeMatrixKHR": 4456, "CooperativeMatrixLoadKHR": 4457,
+    "CooperativeMatrixStoreKHR": 4458, "CooperativeMatrixMulAddKHR": 4459,
 }
 
 CAPABILITIES = {
@@ -40,7 +42,7 @@ CAPABILITIES = {
     "StorageBuffer8BitAccess": 4448, "DenormPreserve": 4464, "SignedZeroInfNanPreserve": 4466,
     "RoundingModeRTE": 4467, "VulkanMemoryModel": 5345, "VulkanMemoryModelDeviceScope": 5346,
     "PhysicalStorageBufferAddresses": 5347, "AtomicFloat32AddEXT": 6033,
-    "AtomicFloat64AddEXT": 6034,
+    "AtomicFloat64AddEXT": 6034, "Float16": 9, "CooperativeMatrixKHR": 6022,
 }
 
 OPERANDS = {
@@ -57,6 +59,8 @@ OPERANDS = {
     "SubgroupLocalInvocationId": 41,
     # Options of instructions
     "None": 0, "Aligned": 2, "NonPrivatePointer": 32, "Reduce": 0,
+    "MatrixASignedComponentsKHR": 1, "MatrixBSignedComponentsKHR": 2,
+    "MatrixCSignedComponentsKHR": 4, "MatrixResultSignedComponentsKHR": 8,
     # GLSL.std.450
     "FAbs": 4, "SAbs": 5, "InverseSqrt": 32, "UMin": 38, "SMin": 39, "UMax": 41, "SMax": 42,
     "Fma": 50, "FindILsb": 73, "FindUMsb": 75,

@@ -90,8 +90,8 @@ class Effect(enum.IntEnum):
 
 
 Space = Literal["global", "shared", "local"]
-# The attributes that name an array. `source` is for the second array of an operation.
-ArrayAttribute = Literal["array", "source"]
+# The attributes that name an array. `source` and `other` are for operations that have several.
+ArrayAttribute = Literal["array", "source", "other"]
 
 
 class Attributes(TypedDict, total=False):
@@ -99,6 +99,7 @@ class Attributes(TypedDict, total=False):
 
     array: Array
     source: Array
+    other: Array
     count: int  # the elements that each access spans along its array's last axis; 1 if absent
     order: str  # a C++ memory order, such as "acq_rel"
     op: str  # how an atomic or a reduction combines values, such as "add"
@@ -123,6 +124,8 @@ class Attributes(TypedDict, total=False):
     # an index into a global array may run on past its row, into the following ones.
     vouched: tuple[int, ...]
     form: MatrixInstruction
+    depth: int
+    strides: tuple[tuple[int, ...], ...]
     matrices: int
     transposed: bool
     table: bytes

@@ -310,7 +310,7 @@ MATCH = _collective("match", _match, Level.VARYING)
 # `reduce` combines 32-bit integers by `op`: add, min, max, and, or, xor. It is optional.
 REDUCE = _collective("reduce", _alike(1, _INTEGER), Level.SUBGROUP)
 
-# Only a target with a `matrix_unit` has these two. `load_matrices` is NVIDIA's `ldmatrix`: each
+# Only a target with a `matrix_unit` has any of these. `load_matrices` is NVIDIA's `ldmatrix`: each
 # eight lanes point at the rows of one of some `matrices`, which have 8 by 8 halves of a word. Every
 # lane gets a word of each, or of each `transposed`.
 LOAD_MATRICES = Kind(
@@ -323,6 +323,15 @@ LOAD_MATRICES = Kind(
 # Gives `total + a @ b` by the instruction `form`. It takes the registers of `a`, with those of the
 # lane's rows in turn, then those of `b`, and then the elements of `total`, which have `dtypes`.
 MMA = _collective("mma", _mma, Level.VARYING)
+# Vulkan's form: `array = source @ other`, for one fragment of `form` and `depth` terms. An access
+# names only the first element of its matrix, which has two `strides` in a row-major array.
+COOPERATIVE_PRODUCT = memory_operation(
+    "cooperative_product",
+    AccessRule(array="source", reads=True),
+    AccessRule(array="other", reads=True),
+    AccessRule(writes=True),
+)
+COOPERATIVE_PRODUCT.convergence = Level.SUBGROUP
 
 # `print` has `pieces`: the texts before, between and after its operands. `assert` is a fault
 # unless its operand holds. It has `message`, and `fault` for the kind.

@@ -17,9 +17,11 @@ from lanewise._backends.vulkan.driver.api import (
     fetch_all,
     instance,
 )
+from lanewise._backends.vulkan.driver.matrices import matrix_unit
 from lanewise._backends.vulkan.targets import VULKAN, VulkanTarget, Workaround
 from lanewise._core import targets
 from lanewise._core.errors import DeviceError
+from lanewise._core.matrix_units import MatrixUnit
 
 _REQUIRED = (
     *("shaderInt64", "bufferDeviceAddress", "timelineSemaphore", "vulkanMemoryModel"),
@@ -44,6 +46,7 @@ _FEATURES: dict[tuple[str | None, str], tuple[str, ...]] = {
         *("shaderInt8", "storageBuffer8BitAccess", "bufferDeviceAddress", "timelineSemaphore"),
         *("shaderBufferInt64Atomics", "shaderSharedInt64Atomics", "vulkanMemoryModel"),
         *("vulkanMemoryModelDeviceScope", "vulkanMemoryModelAvailabilityVisibilityChains"),
+        "shaderFloat16",
     ),
     (None, "Vulkan13Features"): ("subgroupSizeControl", "computeFullSubgroups"),
     ("VK_EXT_shader_atomic_float", "ShaderAtomicFloatFeaturesEXT"): (
@@ -55,6 +58,7 @@ _FEATURES: dict[tuple[str | None, str], tuple[str, ...]] = {
         f"{_EXPLICIT_LAYOUT}8BitAccess",
         f"{_EXPLICIT_LAYOUT}16BitAccess",
     ),
+    ("VK_KHR_cooperative_matrix", "CooperativeMatrixFeaturesKHR"): ("cooperativeMatrix",),
     # The bindings are older than this extension, so a structure of the same layout stands in.
     ("VK_KHR_shader_maximal_reconvergence", "ShaderSubgroupUniformControlFlowFeaturesKHR"): (
         _RECONVERGENCE,
@@ -192,6 +196,15 @@ class Hardware:
                     found.update(names)
         return found
 
+    def _matrix_unit(self, lanes: int) -> MatrixUnit | None:
+        if not {"cooperativeMatrix", "shaderFloat16"} <= self.features:
+            return None
+        stages = self._query("CooperativeMatrixPropertiesKHR").cooperativeMatrixSupportedStages
+        # llvmpipe's crash at any other size.
+        crashes = self.v12.driverID == api().VK_DRIVER_ID_MESA_LLVMPIPE and lanes != 8
+        is_usable = stages & api().VK_SHADER_STAGE_COMPUTE_BIT and not crashes
+        return matrix_unit(self.handle, lanes) if is_usable else None
+
     def target(self) -> VulkanTarget:
         """This device as the compiler sees it, or an error that names what kernels would lack."""
         if missing := self._missing():
@@ -222,9 +235,11 @@ class Hardware:
             if high > 8:  # it splits some 64-bit masks, and overruns its stack in joining them
                 workarounds.add(Workaround.HIDE_WIDE_CONSTANTS)
         threads = min(self.limits.maxComputeWorkGroupInvocations, targets.MAX_BLOCK_THREADS)
+        lanes = min(sizes, key=lambda size: abs(size - VULKAN.subgroup_size))
         return replace(
             VULKAN,
-            subgroup_size=min(sizes, key=lambda size: abs(size - VULKAN.subgroup_size)),
+            subgroup_size=lanes,
+            matrices=self._matrix_unit(lanes),
             subgroup_sizes=sizes,
             max_shared_bytes=self.limits.maxComputeSharedMemorySize,
             max_block=(threads,) * 3,

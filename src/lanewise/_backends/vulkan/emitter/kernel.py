@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from lanewise import _dtypes as dtypes
 from lanewise._backends.interface import Module, symbol
 from lanewise._backends.vulkan import abi
+from lanewise._backends.vulkan.emitter.matrices import MatrixWriter
 from lanewise._backends.vulkan.emitter.memory import (
     GLOBAL_MEMORY,
     SHARED_MEMORY,
-    MemoryWriter,
     Scope,
     integer_opcode,
 )
@@ -31,7 +31,7 @@ _SHUFFLES = {
 _PARTNERS = {ops.SHUFFLE_XOR: "BitwiseXor", ops.SHUFFLE_UP: "ISub", ops.SHUFFLE_DOWN: "IAdd"}
 
 
-class SpirvEmitter(MemoryWriter):
+class SpirvEmitter(MatrixWriter):
     """Writes one kernel as a SPIR-V compute shader."""
 
     def __init__(self, function: Function) -> None:
