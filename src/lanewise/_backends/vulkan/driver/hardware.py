@@ -196,13 +196,11 @@ class Hardware:
                     found.update(names)
         return found
 
-    def _matrix_unit(self, lanes: int) -> MatrixUnit | None:
+    def matrix_unit(self, lanes: int) -> MatrixUnit | None:
         if not {"cooperativeMatrix", "shaderFloat16"} <= self.features:
             return None
         stages = self._query("CooperativeMatrixPropertiesKHR").cooperativeMatrixSupportedStages
-        # llvmpipe's crash at any other size.
-        crashes = self.v12.driverID == api().VK_DRIVER_ID_MESA_LLVMPIPE and lanes != 8
-        is_usable = stages & api().VK_SHADER_STAGE_COMPUTE_BIT and not crashes
+        is_usable = stages & api().VK_SHADER_STAGE_COMPUTE_BIT
         return matrix_unit(self.handle, lanes) if is_usable else None
 
     def target(self) -> VulkanTarget:
@@ -239,7 +237,8 @@ class Hardware:
         return replace(
             VULKAN,
             subgroup_size=lanes,
-            matrices=self._matrix_unit(lanes),
+            # An emulator has no tensor cores, and takes long to compile its stand-in for them.
+            matrices=None if self.emulated else self.matrix_unit(lanes),
             subgroup_sizes=sizes,
             max_shared_bytes=self.limits.maxComputeSharedMemorySize,
             max_block=(threads,) * 3,

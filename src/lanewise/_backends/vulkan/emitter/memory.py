@@ -111,13 +111,19 @@ class MemoryWriter(ArithmeticWriter):
     def plus(self, x: Id, number: int, dtype: DType = u64) -> Id:
         return self.compute("IAdd", dtype, x, self.number(number, dtype)) if number else x
 
-    def _element(self, access: ArrayAccess, word: DType, count: int = 1, position: int = 0) -> Id:
+    def _element(
+        self, access: ArrayAccess, word: DType, count: int = 1, position: int | Id = 0
+    ) -> Id:
         """A pointer to `count` words, `position` elements past where `access` starts."""
         array, type = access.array, self.type(word, count)
         if array.space == "global":
             return self.at_address(self._address(access), word, count, array not in self.unchanging)
         offset, name = access.indices[0], self.names[array]
-        index = self.plus(self.resize(self.get(offset), offset.dtype, i32), position, i32)
+        index = self.resize(self.get(offset), offset.dtype, i32)
+        if isinstance(position, int):
+            index = self.plus(index, position, i32)
+        else:
+            index = self.compute("IAdd", i32, index, position)
         if array.space == "local":
             return self.compute("AccessChain", self.pointer("Function", type), name, index)
         pointer, size = self.pointer("Workgroup", type), word.itemsize * count

@@ -214,7 +214,7 @@ class SpirvWriter:
         self.enter(end)
 
     @contextmanager
-    def loop(self, types: Sequence[DType], initial: Sequence[Id]) -> Iterator[list[Id]]:
+    def loop(self, types: Sequence[DType | Id], initial: Sequence[Id]) -> Iterator[list[Id]]:
         """A do-while loop over the variables in the list that it gives.
 
         The body replaces the list's contents with whether to go on, and then their next values.
@@ -230,7 +230,8 @@ class SpirvWriter:
         self.enter(latch)
         self.do("BranchConditional", proceed, head, end)
         self.begin(end)
+        ids = [type if isinstance(type, str) else self.type(type) for type in types]
         self.lines[position:position] = [
-            f"  {name} = OpPhi {self.type(dtype)} {first} {before} {later} {latch}"
-            for name, dtype, first, later in zip(names, types, initial, following, strict=True)
+            f"  {name} = OpPhi {type} {first} {before} {later} {latch}"
+            for name, type, first, later in zip(names, ids, initial, following, strict=True)
         ]
