@@ -196,6 +196,19 @@ def test_subgroups_split_the_columns_too_unless_rows_are_reduced(reduces, loads,
     assert " 0 bytes spill stores" in ptxas(compiled)
 
 
+def test_a_swizzle_is_shared_among_the_loads_of_any_number_of_stages():
+    @lw.kernel
+    def staged(a, out, stage, stages: lw.Const):
+        tiles = lw.shared((stages, 64, 64), a.dtype)
+        fill(tiles[0], a)
+        block.sync()
+        store(out, block.matmul(tiles[stage % stages], tiles[stage % stages]))
+
+    a, out = np.ones((64, 64), np.float16), np.zeros((64, 64), np.float32)
+    three, four = (staged.compile("sm_80", 32)(a, out, 0, n).asm.count("xor.") for n in (3, 4))
+    assert three == four
+
+
 def test_the_checker_prices_the_banks_of_a_product():
     @lw.kernel
     def square(a, out, layout: lw.Const):

@@ -64,7 +64,7 @@ def _is_linear(solution: Solution) -> bool:
     return (
         isinstance(solution.layout, SwizzledLayout)
         and solution.layout.layout == Layout.row_major(solution.shape)
-        and math.prod(solution.shape).bit_count() == 1
+        and math.prod(solution.shape[1:]).bit_count() == 1
     )
 
 
@@ -113,7 +113,7 @@ class _Flattener(Rewriter):
                 variable, constant, bits = index, 0, self.lanes.possible_bits(index)
             variables += self.new([variable or Const(i32, 0)])
             constants.append(constant)
-            for position in range(size.bit_length() - 1):
+            for position in range((size - 1).bit_length()):
                 coordinate = [0] * len(layout.shape)
                 coordinate[axis] = bits & (1 << position)
                 variable_bits |= layout.offset(tuple(coordinate))
