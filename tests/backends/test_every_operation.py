@@ -54,6 +54,8 @@ def attributes(kind, dtype, arrays):
         **dict.fromkeys((ops.THREAD_ID, ops.BLOCK_ID, ops.GRID_SIZE), each(axis=range(3))),
         **dict.fromkeys((ops.LOAD, ops.STORE), each(array=arrays, count=[1])),
         **dict.fromkeys((ops.LOAD_VECTOR, ops.STORE_VECTOR), vectors),
+        **dict.fromkeys((ops.LOAD_SLICE, ops.STORE_SLICE), each(array=arrays[:1], count=[3])),
+        ops.LOOKUP: [{"table": bytes(range(64))}],
         ops.MISALIGNMENT: each(array=arrays[:2]),
         ops.CHECK_INDEX: [{"name": "a", "axis": 0}],
         ops.ATOMIC: each(array=atomic, op=updates, order=["relaxed", "seq_cst"]),

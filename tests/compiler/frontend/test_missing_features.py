@@ -24,7 +24,7 @@ def other(a): ...
 NAMES = [
     ("lw.mma", "matrix instructions", "block.matmul"),
     ("lw.subgroup.ldmatrix", "matrix instructions", "block.matmul"),
-    ("lw.ops.matmul", "matrix products", "cuBLAS"),
+    ("lw.ops.matmul", "matrix instructions", "block.matmul"),
     ("lw.cp_async", "asynchronous copies", "lw.load"),
     ("lw.block.cluster_id", "clusters", "another launch"),
     ("lw.grad", "automatic differentiation", "backward kernel"),
