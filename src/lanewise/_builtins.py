@@ -239,6 +239,16 @@ def reversed(iterable: KernelValue) -> KernelValue:
 
 
 @intrinsic
+def next(iterator: KernelValue) -> KernelValue:
+    if not isinstance(iterator, iteration.Stream):
+        raise CompileError(
+            f"`next` takes only what `block.tiles` gives, not {describe(iterator)}",
+            "make a tuple, and index it",
+        )
+    return iterator.take()
+
+
+@intrinsic
 def print(*items: KernelValue, sep: KernelValue = " ", end: KernelValue = "\n") -> None:
     pieces: list[str] = [""]
     operands: list[Value] = []
@@ -302,6 +312,7 @@ _SUBSTITUTES: dict[object, Callable[..., object]] = {
     builtins.list: to_list,
     builtins.max: max,
     builtins.min: min,
+    builtins.next: next,
     builtins.pow: pow,
     builtins.print: print,
     builtins.range: range,

@@ -104,6 +104,8 @@ class Operations:
     def run_assume_uniform(self, op: Op, operands: Tables, mask: Table) -> Tables:
         return operands
 
+    run_take = run_assume_uniform
+
     def run_assert(self, op: Op, operands: Tables, mask: Table) -> None:
         """Do nothing. `Contracts` tests assertions."""
 

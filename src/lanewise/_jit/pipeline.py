@@ -12,6 +12,7 @@ from lanewise._compiler.frontend import Context, Func, lower_kernel
 from lanewise._compiler.frontend.captures import Captures
 from lanewise._compiler.frontend.context import Learnt
 from lanewise._compiler.frontend.growth import too_deep
+from lanewise._compiler.frontend.rings import settle_stages
 from lanewise._compiler.frontend.values import Names
 from lanewise._compiler.ir import Array, Function
 from lanewise._compiler.ir.footprint import (
@@ -150,6 +151,7 @@ def trace(
     targets = written_arrays(function)
     written = [array in targets for array in arrays]
     isolation = _isolate(function, arrays, special.overlaps)
+    settle_stages(function, context.rings)
     fixed = lengths.fix(context.fixed_lengths, arrays, params, slots)
     asked = frozenset((params.index(x), answer) for x, answer in context.fixed_regularities.items())
     captures = context.captures

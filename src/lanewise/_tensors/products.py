@@ -23,9 +23,10 @@ from lanewise._tensors.multiply_adds import MULTIPLY_ADDS
 from lanewise._tensors.product import Method, Product
 from lanewise._tensors.spread import Spread
 from lanewise._tensors.tensor_cores import TENSOR_CORES
+from lanewise._tensors.wgmma import WGMMA
 
 # The fastest comes first, and the last refuses nothing.
-METHODS: tuple[Method, ...] = (*TENSOR_CORES, COOPERATIVE, MULTIPLY_ADDS)
+METHODS: tuple[Method, ...] = (WGMMA, *TENSOR_CORES, COOPERATIVE, MULTIPLY_ADDS)
 
 
 def _tile(x: KernelValue, name: str) -> View:

@@ -16,18 +16,22 @@ from lanewise.block._block import (
     thread_id,
 )
 from lanewise.block._matrices import matmul, matrix
+from lanewise.block._tiles import load, store, tiles
 
 __all__ = [
     "broadcast",
     "exclusive_scan",
     "id",
     "inclusive_scan",
+    "load",
     "matmul",
     "matrix",
     "reduce",
     "size",
+    "store",
     "sync",
     "thread_id",
+    "tiles",
 ]
 
 _explain_unknown_names(globals())

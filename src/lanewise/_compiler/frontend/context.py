@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from typing import Protocol, cast
 
@@ -12,8 +13,9 @@ from lanewise._compiler.frontend.cells import Cell, Contents, Meeting
 from lanewise._compiler.frontend.foreign import recording
 from lanewise._compiler.frontend.growth import Growth
 from lanewise._compiler.frontend.precedents import Precedents
+from lanewise._compiler.frontend.rings import Ring
 from lanewise._compiler.frontend.values import KernelValue, Operator
-from lanewise._compiler.ir import Array, Builder, Op, Param, Value
+from lanewise._compiler.ir import Array, Builder, Op, Param, Region, Value
 from lanewise._core.targets import Dim3, Target
 from lanewise._core.tensor_maps import Regularity
 
@@ -84,6 +86,7 @@ class Context:
         self.fixed_regularities: dict[Param, Regularity] = {}  # those that the code depends on
         self.tables: dict[object, KernelValue] = {}  # for each of the host's arrays that was read
         self.constant_cells: list[Cell] = []  # of those tables
+        self.rings: list[Ring] = []
         self.declared: dict[Array, int] = {}  # the serial number at which each was made
         self.lessons = frozenset[str]()  # from earlier attempts at this kernel
 
@@ -97,6 +100,17 @@ class Context:
         """Whether what is being lowered is part of the language, and not the user's code."""
         span = self.builder.span
         return span is not None and span.in_library
+
+    @contextmanager
+    def elsewhere(self, region: Region) -> Iterator[None]:
+        """Have calls append to a region that will stand apart, and so sees none of the values."""
+        builder, depth = self.builder, self.loop_depth
+        self.builder, self.loop_depth = Builder(), 0
+        self.builder.region, self.builder.span = region, builder.span
+        try:
+            yield
+        finally:
+            self.builder, self.loop_depth = builder, depth
 
     def run(self, lower: Callable[[], object]) -> None:
         """Call `lower` with this as the current compilation."""

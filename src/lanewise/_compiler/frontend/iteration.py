@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from abc import abstractmethod
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import Self
@@ -18,9 +19,26 @@ from lanewise._compiler.frontend.values import Composite, KernelValue, Number, P
 from lanewise._core.errors import CompileError
 
 
+class Stream(Composite):
+    """An iterator whose items the running kernel makes, one at a time."""
+
+    @abstractmethod
+    def remaining(self) -> Number:
+        """How many items it has yet to give."""
+
+    @abstractmethod
+    def take(self) -> KernelValue:
+        """Its next item."""
+
+
+def item(iterable: KernelValue, position: Number) -> KernelValue:
+    """What a loop gets from an iterable, on reaching this position."""
+    return iterable.take() if isinstance(iterable, Stream) else indexing.load(iterable, position)
+
+
 def is_live(x: KernelValue) -> bool:
     """Whether the items of `x` may change while something goes through them."""
-    return is_array(x) or isinstance(x, (List, Lockstep)) or has_mutables(x)
+    return is_array(x) or isinstance(x, (List, Lockstep, Stream)) or has_mutables(x)
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +74,7 @@ class Lockstep(Composite):
     def load(self, index: KernelValue) -> KernelValue:
         assert isinstance(index, int | PythonNumber)
         place = extents.minus(extents.minus(self.length(), 1), index) if self.backwards else index
-        return self._item(index, [indexing.load(column, place) for column in self.columns])
+        return self._item(index, [item(column, place) for column in self.columns])
 
     def _item(self, index: Number, row: list[KernelValue]) -> KernelValue:
         if self.first is None:
@@ -85,6 +103,8 @@ class Lockstep(Composite):
 
 def length(x: KernelValue) -> Number:
     """`len(x)`."""
+    if isinstance(x, Stream):
+        return x.remaining()
     if is_array(x):
         x = as_shaped(x)
     return (
@@ -104,10 +124,20 @@ def static_length(x: KernelValue) -> int:
     return size if isinstance(size, int) else len(static.unroll(x))
 
 
+def _streams(x: KernelValue) -> bool:
+    return isinstance(x, Stream) or (isinstance(x, Lockstep) and any(map(_streams, x.columns)))
+
+
 def stays_a_loop(x: KernelValue) -> bool:
     """Whether `for` over `x` is a run-time loop, as it is over all but short arrays in memory."""
+    if isinstance(x, Stream):
+        return True
     if isinstance(x, Lockstep):
-        return not x.unrolled and all(map(stays_a_loop, x.columns))
+        return (
+            not x.unrolled
+            and not (x.backwards and _streams(x))
+            and all(map(stays_a_loop, x.columns))
+        )
     if not is_array(x) or has_mutables(x):
         return False
     size = length(x)

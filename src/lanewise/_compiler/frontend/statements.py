@@ -10,6 +10,7 @@ from functools import partial
 from lanewise._compiler.frontend import (
     assignments,
     calls,
+    closures,
     counters,
     generators,
     indexing,
@@ -17,6 +18,7 @@ from lanewise._compiler.frontend import (
     literals,
     mutation,
     operators,
+    rings,
     static,
     syntax,
 )
@@ -59,7 +61,11 @@ def lower_kernel(context: Context, kernel: Func, arguments: Mapping[str, KernelV
         raise too_deep(kernel.source.span(kernel.source.tree, None)) from None
     except CompileError as error:
         raise error.with_traceback(None) from error.__cause__  # which has dozens of our frames
-    return Region(ops=context.start.region.ops + context.builder.region.ops)
+    body = context.builder.region
+    context.rings = rings.in_use(context.rings, body)
+    before = [context.start.region, *(ring.setup for ring in context.rings)]
+    after = [ring.teardown for ring in context.rings]
+    return Region(ops=[op for region in (*before, body, *after) for op in region.ops])
 
 
 def _as_argument(x: KernelValue) -> KernelValue:
@@ -311,9 +317,10 @@ class _Frame(Expressions):
         def counted_iteration(names: Names, value: Value | None) -> Flow:
             assert value is not None
             counter = counters.counter(kind, value)
-            return run_body(
-                names, counter if numbers is iterable else indexing.load(iterable, counter)
-            )
+            if numbers is iterable:
+                return run_body(names, counter)
+            source = self.closed(iterable, names) if self.has_closures else iterable
+            return run_body(names, closures.opened(iteration.item(source, counter), self))
 
         return lower_loop(node, names, bounds, counted_iteration)
 

@@ -114,6 +114,9 @@ class Attributes(TypedDict, total=False):
     level: Level
     trusted: bool
     private: bool
+    quiet: bool  # an access that strays touches nothing, but is no fault; nor is a failed check
+    immediate: bool
+    alignment: int
     counted: bool
     name: str
     message: str

@@ -224,6 +224,26 @@ FAST_DIV = _pure("fast_div", _fixed([f32, f32], f32), np.divide)
 # the last. They have `dtypes`, and the `version` of PTX that they need, or "". This is optional.
 PTX = Kind("ptx", lambda types, attrs: attrs["dtypes"], Effect.READ)
 
+# The library's instructions that have effects, in the form of `ptx`. The first `count` operands are
+# also the first results, in the same registers. With `immediate`, the operands are constants. Only
+# targets with `cp_async` have them.
+INSTRUCTION = Kind("instruction", lambda types, attrs: attrs["dtypes"], Effect.WRITE)
+COLLECTIVE_INSTRUCTION = Kind(
+    "collective_instruction", INSTRUCTION.infer, Effect.WRITE, Level.SUBGROUP
+)
+# Gives them the address of a global array as a u64, or of a shared one as a u32. The second has an
+# `alignment` in bytes, which divides the array's size unless it is 16.
+ADDRESS = Kind(
+    "address",
+    lambda types, attrs: (u64 if attrs["array"].space == "global" else u32,),
+    level=Level.BLOCK,
+    arrays=("array",),
+)
+# These name a ring of tiles. The pass `fold` makes `stages` the length of its first axis. `take`
+# gives its operand back: the stage of a new tile, which outdates the ring's earlier ones.
+STAGES = Kind("stages", _fixed([], i32), level=Level.BLOCK, arrays=("array",))
+TAKE = Kind("take", _fixed([i32], i32), Effect.READ, level=Level.BLOCK, arrays=("array",))
+
 # These give their operand back, with a fact about it. `bounded` has `low` and `high`, both
 # inclusive. `assume_uniform` has `level`, and `trusted` if the claim is the library's own.
 BOUNDED = _pure("bounded", _alike(1, _INTEGER), lambda x, low, high: x)

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from lanewise._compiler.analysis import check_convergence
 from lanewise._compiler.analysis.claims import users_claims, weaken_claims
 from lanewise._compiler.analysis.long_indices import check_long_indices, check_widened
+from lanewise._compiler.analysis.tiles import check_tiles
 from lanewise._compiler.ir import Array, Builder, Function, verify
 from lanewise._compiler.passes.atomics import widen_atomics
 from lanewise._compiler.passes.bounds import insert_checks
@@ -78,6 +79,7 @@ def validate(function: Function) -> Function:
     check_widened(function)
     function = promote_locals(function)
     check_convergence(function)
+    check_tiles(function)
     check_long_indices(function)
     return function
 

@@ -93,6 +93,8 @@ class _Inserter(Rewriter):
         if obligation in self.backed_up:
             attrs["backup"] = True
         (value,) = self.new([obligation.value])
+        if obligation.op.attrs.get("quiet"):
+            return self.quietly(obligation, value)
         if obligation.size is None:
             if value.dtype.is_integer:
                 value = self.builder.term(value).differs(0).value
@@ -105,6 +107,13 @@ class _Inserter(Rewriter):
             (passed,) = self.builder.emit(ops.CHECK_INDEX, operands, attrs)
             self.outcomes[key] = passed if self.function.target.is_gpu else TRUE
         return self.outcomes[key]
+
+    def quietly(self, obligation: Obligation, value: Value) -> Value:
+        """Whether a check would pass, for code whose faults do not count."""
+        if obligation.size is None:
+            return TRUE
+        index, size = map(self.builder.term, (value, *self.new([obligation.size])))
+        return ((index >= 0) & (index <= size - obligation.count)).value
 
     def copy_twice(self, loop: Op, operands: list[Value], test: LoopTest) -> Sequence[Value]:
         def copy(is_fast: bool) -> Sequence[Value]:

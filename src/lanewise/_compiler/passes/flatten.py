@@ -39,7 +39,8 @@ from lanewise._compiler.passes.peephole import split_index
 from lanewise._compiler.passes.rewriter import Rewriter
 from lanewise._dtypes import i32, i64, u8
 from lanewise.banks import Solution
-from lanewise.layout import Layout, SwizzledLayout
+from lanewise.layout import Layout, Swizzle, SwizzledLayout
+from lanewise.layout._layout import leaves
 
 
 def element_strides(array: Array) -> Sequence[Value]:
@@ -59,20 +60,35 @@ def flatten(function: Function, layouts: Mapping[Array, Solution]) -> Function:
     return _Flattener(function, layouts).run()
 
 
-def _is_linear(solution: Solution) -> bool:
-    """Whether the offset of `a ^ b` is the XOR of the offsets of `a` and `b`, by a swizzle."""
-    return (
-        isinstance(solution.layout, SwizzledLayout)
-        and solution.layout.layout == Layout.row_major(solution.shape)
-        and math.prod(solution.shape[1:]).bit_count() == 1
+def _linear_period(solution: Solution) -> int:
+    """A power of two of elements below which a swizzled layout is linear under XOR, or else 0.
+
+    The offset of `a ^ b` then has, in those low bits, the XOR of the offsets of `a` and `b`.
+    """
+    layout, size = solution.layout, math.prod(solution.shape)
+    if not isinstance(layout, SwizzledLayout):
+        return 0
+    is_row_major = layout.layout == Layout.row_major(solution.shape)
+    if is_row_major and math.prod(solution.shape[1:]).bit_count() == 1:
+        return 1 << size.bit_length()
+    if not isinstance(swizzle := layout.swizzle, Swizzle) or solution.size != size:
+        return 0
+    period = 1 << swizzle.bits + swizzle.base + abs(swizzle.shift)
+    low = [leaf for leaf in leaves(layout.layout) if leaf.stride % period]
+    are_fields = all(
+        leaf.stride.bit_count() == 1
+        and (leaf.extent.bit_count() == 1 or leaf.extent * leaf.stride % period == 0)
+        for leaf in low
     )
+    splits = (leaf for mode in layout.layout for leaf in [*leaves(mode)][:-1])
+    return period if are_fields and all(x.extent.bit_count() == 1 for x in splits) else 0
 
 
 class _Flattener(Rewriter):
     def __init__(self, function: Function, layouts: Mapping[Array, Solution]) -> None:
         super().__init__(function)
         self.layouts = layouts
-        self.linear = {array for array, layout in layouts.items() if _is_linear(layout)}
+        self.periods = {array: _linear_period(layout) for array, layout in layouts.items()}
         self.storage: dict[Array, Array] = {}
 
     def storage_of(self, array: Array) -> Array:
@@ -117,6 +133,7 @@ class _Flattener(Rewriter):
                 coordinate = [0] * len(layout.shape)
                 coordinate[axis] = bits & (1 << position)
                 variable_bits |= layout.offset(tuple(coordinate))
+        variable_bits &= self.periods[access.array] - 1  # the higher ones just add
         variable_offset = self.laid_out(layout, map(self.builder.term, variables))
         constant_offset: int = layout.offset(tuple(constants))
         flipped, displacement = constant_offset & variable_bits, constant_offset & ~variable_bits
@@ -124,7 +141,7 @@ class _Flattener(Rewriter):
 
     def offset(self, access: ArrayAccess, indices: Sequence[Term]) -> Term:
         array = access.array
-        if array in self.linear:
+        if self.periods.get(array):
             return self.swizzled(self.layouts[array], access)
         if array in self.layouts:
             return self.laid_out(self.layouts[array], indices)
@@ -137,7 +154,7 @@ class _Flattener(Rewriter):
         return is_in_memory and "guarded_load" in self.function.target.operations
 
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Value]:
-        if op.kind is ops.TENSOR_MAP:
+        if op.kind in (ops.ADDRESS, ops.TENSOR_MAP):
             storage = self.storage_of(op.attrs["array"])
             return self.builder.emit(op.kind, (), {**op.attrs, "array": storage})
         if not op.accesses:

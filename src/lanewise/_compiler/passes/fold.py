@@ -17,6 +17,7 @@ from collections.abc import Sequence
 from lanewise._compiler.analysis import Lanes
 from lanewise._compiler.ir import TRUE, Const, Effect, Function, Op, Value, ops
 from lanewise._compiler.passes.rewriter import Rewriter
+from lanewise._dtypes import i32
 
 
 def fold_known(function: Function) -> Function:
@@ -37,6 +38,10 @@ class _Folder(Rewriter):
         return bool(low >= 0 and int(high) + check.attrs.get("count", 1) <= self.ranges[size].low)
 
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Value]:
+        if op.kind is ops.STAGES:
+            return (Const(i32, op.attrs["array"].static_shape[0]),)
+        if op.kind is ops.TAKE:
+            return operands
         if op.kind is ops.ASSERT and operands[0] == TRUE:
             return ()
         if op.kind is ops.CHECK_INDEX and self.is_in_bounds(op):

@@ -51,7 +51,11 @@ def split_index(index: Value) -> tuple[Value | None, int]:
     if (op := index.made_by(ops.CAST)) and op.operands[0].dtype in (dtypes.i32, dtypes.u32):
         index = op.operands[0]
     parts = split_constant(index)
-    return (parts[0], parts[1].number) if parts else (index, 0)
+    if not parts:
+        return index, 0
+    # A view adds its own constants in 64 bits, to an index that may have one in 32.
+    variable, inner = split_index(parts[0]) if parts[0].made_by(ops.CAST) else (parts[0], 0)
+    return variable, inner + parts[1].number
 
 
 class Simplifier(Builder):

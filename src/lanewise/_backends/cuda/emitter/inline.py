@@ -66,3 +66,26 @@ class InlinePtxEmitter(GpuEmitter):
                 self.compute(f"extractvalue {results[0]}, {k}", x) for k, x in enumerate(outputs)
             ]
         return [self.convert("trunc", *pair) for pair in zip(results, wanted, strict=True)]
+
+    def emit_instruction(self, op: Op, *args: Reg) -> Sequence[Reg]:
+        """Write the library's instructions. Each tied operand has the number of its result."""
+        outputs, tied = [element_type(x.dtype) for x in op.results], op.attrs.get("count", 0)
+        free = ("n" if op.attrs.get("immediate") else _CONSTRAINTS[x.element] for x in args[tied:])
+        constraints = [*(f"=&{_CONSTRAINTS[x]}" for x in outputs), *map(str, range(tied)), *free]
+        text = op.attrs["text"].replace("\n", r"\0A")
+        callee = f'asm sideeffect "{text}", "{",".join([*constraints, "~{memory}"])}"'
+        returns = f"{{{', '.join(outputs)}}}" if len(outputs) > 1 else "".join(outputs) or "void"
+        call = f"call {returns} {callee}({', '.join(map(str, args))}) convergent nounwind"
+        if not outputs:
+            self.do(call)
+            return ()
+        whole = self.compute(call, returns)
+        if len(outputs) == 1:
+            return (whole,)
+        return [self.compute(f"extractvalue {whole}, {k}", x) for k, x in enumerate(outputs)]
+
+    emit_collective_instruction = emit_instruction
+
+    def emit_address(self, op: Op) -> Reg:
+        pointer = self.pointers[op.attrs["array"]]
+        return self.convert("ptrtoint", pointer, element_type(op.results[0].dtype))

@@ -58,10 +58,18 @@ def _is_rounded(bits: Value) -> bool:
     return bool(cast and cast.operands[0].dtype is dtypes.f32)
 
 
+def _shows_stores(op: Op) -> bool:
+    """Whether the user's other threads may rely, after `op`, on what this one has stored."""
+    if op.kind is ops.BLOCK_SYNC:
+        return not op.attrs.get("private")
+    return op.kind is ops.FENCE or op.attrs.get("order", "relaxed") != "relaxed"
+
+
 class NvptxEmitter(AtomicEmitter):
     """Writes one kernel as LLVM IR for the NVPTX target."""
 
     lines: LineTable | None = None
+    uniform_subgroup_id: Reg | None = None
 
     @cached_property
     def search_stops(self) -> set[Op]:
@@ -93,6 +101,11 @@ class NvptxEmitter(AtomicEmitter):
         suffix = "a" if has_wgmma and "wgmma" in target.operations else ""
         return Needs(max(versions, key=float), target.name + suffix)
 
+    @cached_property
+    def stores_in_bulk(self) -> bool:
+        maps = (op.attrs["map"] for op in self.function.body.walk() if op.kind is ops.TENSOR_MAP)
+        return any(described.writes for described in maps)
+
     def module(self) -> Module:
         maps = self.tensor_maps
         if (slots := len(self.function.params) + len(maps) * MAP_BYTES // 8) > _MOST_SLOTS:
@@ -110,6 +123,10 @@ class NvptxEmitter(AtomicEmitter):
         spans = (op.span for op in self.function.body.walk() if op.span)
         if self.function.line_info and (first := next(spans, None)):
             self.lines = LineTable(name, first)
+        if any(op.kind is ops.COLLECTIVE_INSTRUCTION for op in self.function.body.walk()):
+            # The assembler then knows that it is uniform, and keeps descriptors in such registers.
+            operands = [_ALL_LANES, super().emit_subgroup_id(None), integer(0), integer(31)]
+            self.uniform_subgroup_id = self.call("llvm.nvvm.shfl.sync.idx.i32", operands, "i32")
         self.region(self.function.body)
         header = (
             f'ptx_kernel void @{name}({parameters}) convergent nounwind "nvvm.reqntid"="{block}"'
@@ -136,6 +153,8 @@ class NvptxEmitter(AtomicEmitter):
             permuted = self.permuted(op.results[0])
             if permuted is not None:
                 return (permuted,)
+        if self.stores_in_bulk and _shows_stores(op):
+            self.assembly("cp.async.bulk.wait_group 0;", [])
         if op in self.fresh_bases:
             base = self.pointers[op.access.array]
             self.pointers[op.access.array] = self.assembly(
@@ -184,13 +203,18 @@ class NvptxEmitter(AtomicEmitter):
 
     def allocate_shared(self) -> int:
         """Place the shared arrays, and return how many bytes the launch must provide for them."""
-        arrays = self.function.arrays("shared")
+        asked = (op for op in self.function.body.walk() if op.kind is ops.ADDRESS)
+        alignments = {op.attrs["array"]: op.attrs.get("alignment", 0) for op in asked}
+        strictest = max([VECTOR_BYTES, *alignments.values()])
+        # In this order none needs padding.
+        arrays = sorted(self.function.arrays("shared"), key=lambda x: -alignments.get(x, 0))
         sizes = [a.static_shape[0] * a.dtype.itemsize for a in arrays]
         # The assembler may put static arrays in any order, so any of them may be padded.
-        if sum(size + -size % VECTOR_BYTES for size in sizes) <= _STATIC_SHARED_LIMIT:
+        padded = sum(size + -size % VECTOR_BYTES for size in sizes)
+        if padded <= _STATIC_SHARED_LIMIT and strictest == VECTOR_BYTES:
             self.allocate_static_shared()
             return 0
-        storage = f"external addrspace(3) global [0 x i8], align {VECTOR_BYTES}"
+        storage = f"external addrspace(3) global [0 x i8], align {strictest}"
         self.globals[f"@$shared = {storage}"] = None
         starts, total = place_shared(sizes)
         for array, start in zip(arrays, starts, strict=True):
@@ -207,6 +231,9 @@ class NvptxEmitter(AtomicEmitter):
 
     def register(self, kind: Kind, axis: int) -> Reg:
         return self.call(f"llvm.nvvm.read.ptx.sreg.{_REGISTERS[kind]}.{'xyz'[axis]}", [], "i32")
+
+    def emit_subgroup_id(self, op: Op | None) -> Reg:
+        return self.uniform_subgroup_id or super().emit_subgroup_id(op)
 
     def members(self, op: Op) -> Reg:
         """The mask of the lanes that a collective waits for."""

@@ -166,5 +166,7 @@ class LoopWatcher(Reporter):
 
     @cached_property
     def shared_word(self) -> Array:
-        existing = self.function.arrays("shared")
-        return next(iter(existing)) if existing else one_element("word", u32, "shared")
+        # Copies may be arriving at any time in an array whose address has been taken.
+        exposed = {op.attrs["array"] for op in self.function.body.walk() if op.kind is ops.ADDRESS}
+        quiet = [array for array in self.function.arrays("shared") if array not in exposed]
+        return quiet[0] if quiet else one_element("word", u32, "shared")
