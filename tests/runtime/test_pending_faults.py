@@ -258,3 +258,19 @@ def test_a_fault_that_nobody_collects_is_printed(gpu, tmp_path, program, output,
     assert done.returncode == 0 and "Traceback" not in done.stderr, done.stderr
     assert done.stdout.split() == output.split()
     assert done.stderr.count(STRAY) == done.stderr.count("The program ended") == reports
+
+
+def test_a_launch_on_host_arrays_raises_a_fault_that_another_thread_has_collected(gpu, monkeypatch):
+    look_up, out = make_kernel("a, out", "out[0] = a[a[0]] + 1").on(gpu), np.full(1, 7)
+    raise_pending = gpu._faults.raise_pending
+
+    def after_another_thread(outcome):
+        gpu._faults.collect()
+        raise_pending(outcome)
+
+    monkeypatch.setattr(gpu._faults, "raise_pending", after_another_thread)
+    with pytest.raises(lw.LaunchError, match="index 5"):
+        look_up[1, 1](np.array([5]), out)
+    assert out[0] == 7
+    look_up[1, 1](np.array([0]), out)
+    assert out[0] == 1

@@ -91,6 +91,7 @@ class FaultChannel(ABC):
         self._may_fault = False
         self._reports_at_exit = True
         self._fault: Fault | None = None  # from when it is read until it is raised
+        self.last_collected: Fault | None = None
 
     @abstractmethod
     def _allocate(self) -> ChannelAddresses:
@@ -162,6 +163,15 @@ class FaultChannel(ABC):
             vars(error)["_was_pending"] = True
             raise error
 
+    def raise_any_since(self, earlier: Fault | None, outcome: str) -> None:
+        """Raise the pending fault, or one that another thread has collected since `earlier`.
+
+        That one may be the caller's own, or may have hidden it.
+        """
+        self.raise_pending(outcome)
+        if (fault := self.last_collected) and fault is not earlier:
+            raise self._error(fault, outcome)
+
     def collect(self) -> Fault | None:
         """Take the pending fault. Of several threads that try, one gets it."""
         with self._lock:
@@ -174,6 +184,7 @@ class FaultChannel(ABC):
             mark = ctypes.c_uint8.from_buffer(self.record, _CLEARING_BYTE)
             self.record[0] = _CLEARING
             self._clear_latch(self.open().latch)
+            self.last_collected = fault
             mark.value, self._fault = 0, None
             return fault
 

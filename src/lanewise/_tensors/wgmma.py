@@ -80,9 +80,10 @@ class _Tile:
         origin = self.view.origin.moved(axes[self.outer], outer)
         *slab, row, column = origin.starts
         width = self.mode // size
+        within: Number = 0
         if self.is_transposed:
             row = extents.plus(row, depth)
-            panel, within = extents.quotient(column, width), 0
+            panel = extents.quotient(column, width)
         else:
             column = extents.plus(column, depth)
             panel = extents.quotient(column, width)

@@ -269,7 +269,10 @@ class GpuEmitter(LlvmWriter, ABC):
     def emit_lane_id(self, op: Op) -> Reg:
         return self.binary("and", self.thread_number(), self.lanes - 1)
 
-    def emit_subgroup_id(self, op: Op | None) -> Reg:
+    def emit_subgroup_id(self, op: Op) -> Reg:
+        return self.subgroup_number()
+
+    def subgroup_number(self) -> Reg:
         return self.binary("lshr", self.thread_number(), self.lanes.bit_length() - 1)
 
     def emit_assume_uniform(self, op: Op, x: Reg) -> Reg:

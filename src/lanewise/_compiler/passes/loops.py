@@ -16,7 +16,7 @@ into extra iterations, the test is on the distance that is left.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from lanewise import _dtypes as dtypes
 from lanewise._compiler.analysis import Ranges
@@ -24,15 +24,16 @@ from lanewise._compiler.ir import FALSE, Function, Op, Region, Term, Value, ops
 from lanewise._compiler.passes.rewriter import Rewriter
 
 
-def lower_counted_loops(function: Function) -> Function:
-    needed = any(op.kind is ops.LOOP and op.bounds for op in function.body.walk())
-    return _LoopLowering(function).run() if needed else function
+def lower_counted_loops(function: Function, only: Collection[Op] | None = None) -> Function:
+    if only is None:
+        only = {op for op in function.body.walk() if op.kind is ops.LOOP and op.bounds}
+    return _LoopLowering(function, only).run() if only else function
 
 
 class _LoopLowering(Rewriter):
-    def __init__(self, function: Function) -> None:
+    def __init__(self, function: Function, chosen: Collection[Op]) -> None:
         super().__init__(function)
-        self.ranges = Ranges(function)
+        self.ranges, self.chosen = Ranges(function), chosen
 
     def by_direction(self, op: Op, step: Term, upwards: Term, downwards: Term) -> Term:
         """The test that applies to this step. A step of zero passes neither."""
@@ -42,7 +43,7 @@ class _LoopLowering(Rewriter):
         return ((step > 0) & upwards) | ((step < 0) & downwards if low < 0 else FALSE)
 
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Value]:
-        if op.kind is not ops.LOOP or not op.bounds:
+        if op not in self.chosen:
             return super().rewrite(op, operands)
         builder, old = self.builder, op.regions[0]
         start, stop, step = map(builder.term, operands[:3])

@@ -1,4 +1,4 @@
-"""Showing that a `while` loop ends, whatever values it starts from."""
+"""Showing that a loop ends in reasonable time, whatever values it starts from."""
 
 from __future__ import annotations
 
@@ -7,6 +7,9 @@ from lanewise._compiler.proofs.conditions import Places, implied
 from lanewise._compiler.proofs.polynomials import Polynomial
 from lanewise._compiler.proofs.prover import PROVED, Prover
 from lanewise._compiler.proofs.symbols import Symbols
+
+# A loop of more iterations than this is as good as endless.
+MOST_TRIPS = 1 << 33
 
 
 class Termination:
@@ -22,17 +25,22 @@ class Termination:
         """
         symbols, body = self._symbols, loop.regions[0]
         proceed, *following = body.yields
-        updates = {
-            symbol: symbols[new]
-            for old, new in zip(loop.carried, following, strict=True)
-            if old.dtype.is_integer
-            for symbol in symbols[old].symbols
-        }
+        firsts, updates = (
+            {
+                symbol: symbols[new]
+                for old, new in zip(loop.carried, values, strict=True)
+                if old.dtype.is_integer
+                for symbol in symbols[old].symbols
+            }
+            for values in (loop.initial, following)
+        )
         repeating = self._places.scopes[body].where(proceed)
 
         def falls(margin: Polynomial) -> bool:
             others = margin.symbols - updates.keys()
             if not all(self._places.is_fixed_in(symbol, loop) for symbol in others):
+                return False
+            if margin.substituted(firsts).interval(symbols.intervals).high > MOST_TRIPS:
                 return False
             fall = margin - margin.substituted(updates)
             return self._prover.at_least_zero(fall - 1, repeating) == PROVED

@@ -79,7 +79,8 @@ def staged(
     stream: int,
 ) -> Iterator[None]:
     """Copy the host arrays over, and point `slots` at the copies. Then fetch what was written."""
-    loans = []
+    loans, faults = [], device._faults
+    earlier = faults.last_collected if faults else None
     try:
         for group in overlap_groups(views):
             loan = _Loan(device, group, [views[i] for i in group.members if arrays[i][1]])
@@ -90,6 +91,7 @@ def staged(
         yield
     finally:
         device._wait_for_stream(stream)  # before the memory can have another owner
-    device._raise_fault(NOT_WRITTEN_BACK)
+    if faults:
+        faults.raise_any_since(earlier, NOT_WRITTEN_BACK)
     for loan in loans:
         loan.fetch_changes()

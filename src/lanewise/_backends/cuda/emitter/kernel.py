@@ -125,7 +125,7 @@ class NvptxEmitter(AtomicEmitter):
             self.lines = LineTable(name, first)
         if any(op.kind is ops.COLLECTIVE_INSTRUCTION for op in self.function.body.walk()):
             # The assembler then knows that it is uniform, and keeps descriptors in such registers.
-            operands = [_ALL_LANES, super().emit_subgroup_id(None), integer(0), integer(31)]
+            operands = [_ALL_LANES, self.subgroup_number(), integer(0), integer(31)]
             self.uniform_subgroup_id = self.call("llvm.nvvm.shfl.sync.idx.i32", operands, "i32")
         self.region(self.function.body)
         header = (
@@ -232,8 +232,8 @@ class NvptxEmitter(AtomicEmitter):
     def register(self, kind: Kind, axis: int) -> Reg:
         return self.call(f"llvm.nvvm.read.ptx.sreg.{_REGISTERS[kind]}.{'xyz'[axis]}", [], "i32")
 
-    def emit_subgroup_id(self, op: Op | None) -> Reg:
-        return self.uniform_subgroup_id or super().emit_subgroup_id(op)
+    def emit_subgroup_id(self, op: Op) -> Reg:
+        return self.uniform_subgroup_id or self.subgroup_number()
 
     def members(self, op: Op) -> Reg:
         """The mask of the lanes that a collective waits for."""

@@ -19,12 +19,15 @@ describes the latch and the record.
 
 from __future__ import annotations
 
-from lanewise._compiler.ir import Function, ops
-from lanewise._compiler.passes.reports.loops import LoopWatcher
+from lanewise._compiler.ir import TRUE, Function, ops
+from lanewise._compiler.passes.loops import lower_counted_loops
+from lanewise._compiler.passes.reports.loops import LoopWatcher, long_ranges
 
 
 def report_faults(function: Function) -> Function:
-    if not function.target.is_gpu:
+    if not function.target.is_gpu or not any(op.kind in ops.CHECKS for op in function.body.walk()):
         return function
-    checks = [op for op in function.body.walk() if op.kind in ops.CHECKS]
-    return LoopWatcher(function, checks).run() if checks else function
+    # A search such as `for k in range(sys.maxsize)` is watched as a `while` is.
+    searches = {loop for loop in long_ranges(function) if loop.regions[0].yields[0] != TRUE}
+    function = lower_counted_loops(function, searches)
+    return LoopWatcher(function, [op for op in function.body.walk() if op.kind in ops.CHECKS]).run()

@@ -1,4 +1,4 @@
-"""Ending the `while` loops that a fault could make endless.
+"""Ending the loops that a fault could make endless.
 
 Where loops run on nothing but a thread's own values, a thread leaves them at its own fault. Where
 one may run on what another thread gives it, they look now and then whether the launch has faulted.
@@ -10,32 +10,58 @@ That is done in an outer loop, so that the inner one gains no branch:
                                    work()
                                report this thread's fault
                                if it has ended, or the launch has faulted: break
+
+A `for` with no early exit is left as it is, but is skipped if a fault may have made its range.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 
 from lanewise import _dtypes as dtypes
-from lanewise._compiler.ir import FALSE, Array, Const, Function, Level, Op, Region, Term, Value, ops
+from lanewise._compiler.analysis import Ranges
+from lanewise._compiler.ir import (
+    FALSE,
+    TRUE,
+    Array,
+    Const,
+    Function,
+    Level,
+    Op,
+    Region,
+    Term,
+    Value,
+    ops,
+)
 from lanewise._compiler.ir.footprint import unchanging_arrays
 from lanewise._compiler.passes.reports.notes import Reporter, convergences, one_element, publishes
-from lanewise._compiler.proofs.termination import Termination
+from lanewise._compiler.proofs.termination import MOST_TRIPS, Termination
 from lanewise._core.faults import TICKETS
-from lanewise._dtypes import i32, u32
+from lanewise._dtypes import i32, u32, u64
 
 _PATIENCE = 1024  # iterations between two looks at the latch
+_LONG_RANGE = 1 << 20
 
 
-def _open_loops(region: Region, around: tuple[Op, ...] = ()) -> Iterator[tuple[Op, ...]]:
-    """Each of the user's uncounted loops, after the branches and loops around it."""
+def _nests(region: Region, around: tuple[Op, ...] = ()) -> Iterator[tuple[Op, ...]]:
+    """Each of the user's loops, after the branches and loops around it."""
     for op in region.ops:
         # The library's own loops end for any values.
-        if op.kind is ops.LOOP and not op.bounds and not (op.span and op.span.in_library):
+        if op.kind is ops.LOOP and not (op.span and op.span.in_library):
             yield (*around, op)
         for inner in op.regions:
-            yield from _open_loops(inner, (*around, op))
+            yield from _nests(inner, (*around, op))
+
+
+def long_ranges(function: Function) -> list[Op]:
+    """The user's counted loops whose bounds may be so far apart that they would never end."""
+    loops = [x for *_, x in _nests(function.body) if x.bounds and x.bounds[0].dtype.bits == 64]
+    if not loops:
+        return []
+    ranges = Ranges(function)
+    spans = (ranges[loop.regions[0].params[0]] for loop in loops)
+    return [loop for loop, x in zip(loops, spans, strict=True) if x.high - x.low > MOST_TRIPS]
 
 
 def _depend_on_other_threads(nests: Sequence[Sequence[Op]], function: Function) -> bool:
@@ -55,21 +81,23 @@ def _depend_on_other_threads(nests: Sequence[Sequence[Op]], function: Function) 
 class LoopWatcher(Reporter):
     def __init__(self, function: Function, checks: Sequence[Op]) -> None:
         super().__init__(function, checks)
-        nests = [*_open_loops(function.body)]
-        if nests:
-            termination = Termination(function)
-            nests = [nest for nest in nests if not termination.ends(nest[-1])]
+        termination, long = cache(lambda: Termination(function)), long_ranges(function)
+        nests = [
+            (*around, loop)
+            for *around, loop in _nests(function.body)
+            if (loop in long if loop.bounds else not termination().ends(loop))
+        ]
         self.watched = {nest[-1]: self.agreement(nest) for nest in nests}
         self.polls = bool(nests) and (
             any(level is not Level.VARYING for level in self.watched.values())
             or _depend_on_other_threads(nests, function)
         )
         # A lane must not sit out one of these with a fault unreported: the others may wait for it.
-        self.waiting = {op for nest in nests for op in nest if self.polls}
+        self.waiting = {op for nest in nests if self.polls and not nest[-1].bounds for op in nest}
         self.waiting_regions = {
             region for op in self.waiting if op not in self.watched for region in op.regions
         }
-        self.private_bodies = {loop.regions[0] for loop in self.watched if not self.polls}
+        self.private_bodies = {x.regions[0] for x in self.watched if not (self.polls or x.bounds)}
         self.patience = {x: one_element("patience", i32, "local") for x in self.watched.values()}
         for patience in self.patience.values():
             self.write(patience, Const(i32, _PATIENCE))
@@ -99,6 +127,10 @@ class LoopWatcher(Reporter):
         return yields
 
     def copy_loop(self, op: Op, bounds: Sequence[Value]) -> Sequence[Value]:
+        if bounds and op in self.watched:
+            start, stop, step = map(self.builder.term, bounds)
+            stop = self.may_start(start, stop, self.watched[op]).select(stop, start)
+            return super().copy_loop(op, [start.value, stop.value, step.value])
         if not (self.polls and op in self.watched):
             return super().copy_loop(op, bounds)
         builder, level = self.builder, self.watched[op]
@@ -109,6 +141,20 @@ class LoopWatcher(Reporter):
             (goes_on,) = self.branch(has_more, lambda: [self.is_unharmed(level)], lambda: [FALSE])
             outer.yields = [goes_on, *carried]
         return builder.add_loop([], self.new(op.initial), outer)
+
+    def may_start(self, start: Term, stop: Term, level: Level) -> Term:
+        """Whether a counted loop is to run. Only a long one is worth a look at the latch."""
+        if not self.polls:
+            return self.read(self.is_sound)
+
+        def look() -> Sequence[Value]:
+            unreported = self.unreported
+            self.report(together=level <= Level.SUBGROUP)
+            self.unreported = unreported  # on the path that does not look
+            return [self.is_unharmed(level)]
+
+        is_long = (start < stop).select(stop - start, start - stop).cast(u64) > _LONG_RANGE
+        return self.builder.term(self.branch(is_long.value, look, lambda: [TRUE])[0])
 
     def for_a_while(self, loop: Op, initial: Sequence[Value], trips: Term) -> Sequence[Value]:
         """Copy a loop, to run at most so often. Return whether it would go on, and its values."""
