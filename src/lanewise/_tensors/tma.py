@@ -14,18 +14,26 @@ from collections.abc import Sequence
 from typing import Any
 
 from lanewise import subgroup
-from lanewise._compiler.frontend import current, extents, func, intrinsic, tensor_maps
+from lanewise._compiler.frontend import (
+    current,
+    extents,
+    func,
+    intrinsic,
+    intrinsic_giving,
+    tensor_maps,
+)
 from lanewise._compiler.frontend import python_numbers as python
 from lanewise._compiler.frontend import typing_rules as rules
 from lanewise._compiler.frontend.values import Number
 from lanewise._compiler.frontend.views import View
-from lanewise._compiler.ir import Term, Value
+from lanewise._compiler.ir import Const, Term, Value, ops
 from lanewise._language import static
 from lanewise._language.hints import Scalar, i32, u32
 from lanewise._language.toolkit import private_sync
 from lanewise._tensors import feeds, modes, plain, windows
 from lanewise._tensors.feeds import COUNT, EARLIER, TAKEN, Feed, Method
 from lanewise._tensors.instructions import instruction, shared_address
+from lanewise._tensors.spread import subgroup_count
 
 SIGNAL_BYTES = 16  # for each stage: its barrier, and then its count
 _LONGEST_BOX = 256  # elements along one axis of one copy
@@ -169,18 +177,26 @@ def _start(feed: Feed, count: int) -> None:
             _fetch(feed, step)
 
 
+@intrinsic_giving(bool)
+def _is_last_to_leave(ring: Any, signals: Any) -> Value:
+    """Count a subgroup out of a stage."""
+    builder, others = current().builder, Const(u32, subgroup_count() - 1)
+    text = "atom.shared.inc.u32 $0, [$1+8], $2;"
+    earlier = builder.value(ops.LEAVE, signals, others, text=text, dtypes=(u32,), array=ring)
+    return builder.value(ops.EQ, earlier, others)
+
+
 @func
 def _take(feed: Feed) -> int:
     step, exists = feeds.advance(feed)
     if exists:
         feeds.corner_of(feed, step, True)
-        ahead = step + feeds.stages_of(feed.ring) - 1  # this tile takes the last one's place
-        subgroup.sync()
-        if subgroup.invocation_id() == 0 and ahead < feed.progress[COUNT]:
-            signals, others = _locate(feed, ahead)[1], u32(subgroup.count() - 1)
-            text = "atom.shared.inc.u32 $0, [$1+8], $2;"
-            if instruction(text, signals, others, result=u32) == others:
-                _fetch(feed, ahead)
+    ahead = step + feeds.stages_of(feed.ring) - 1  # this tile takes the last one's place
+    subgroup.sync()
+    if (subgroup.invocation_id() == 0) & (ahead < feed.progress[COUNT]):  # noqa: SIM102
+        if _is_last_to_leave(feed.ring, _locate(feed, ahead)[1]):
+            _fetch(feed, ahead)
+    if exists:
         _wait(feed, step)
     return int(_locate(feed, step)[0])
 

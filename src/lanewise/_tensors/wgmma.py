@@ -1,6 +1,6 @@
 """Hopper's product, in which four subgroups multiply 64 rows, straight from shared memory.
 
-It is started and waited for in one piece. While one group of four waits, another's product runs.
+It is waited for as soon as it is started. While one group of four waits, another's product runs.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from lanewise._compiler.frontend.flattening import same
 from lanewise._compiler.frontend.small import Small
 from lanewise._compiler.frontend.values import Number
 from lanewise._compiler.frontend.views import View
-from lanewise._compiler.ir import Level, Value, ops
+from lanewise._compiler.ir import Attributes, Level, Value, ops
 from lanewise._dtypes import DType, u32
 from lanewise._tensors import modes
 from lanewise._tensors.instructions import fence_shared_proxy, shared_address
@@ -183,18 +183,15 @@ class _Batch:
         self.is_fresh = False
 
     def run(self) -> Sequence[Value]:
+        """Start the batch and wait for it. The pass `refills` puts other work between the two."""
+        builder, types = current().builder, (self.dtype,) * self.count
         lines = ["{ .reg .b64 a, b; .reg .b32 low;", "wgmma.fence.sync.aligned;", *self.lines]
-        lines += ["wgmma.commit_group.sync.aligned;", "wgmma.wait_group.sync.aligned 0; }"]
-        return current().builder.emit(
-            ops.COLLECTIVE_INSTRUCTION,
-            self.operands,
-            {
-                "text": "\n".join(lines),
-                "dtypes": (self.dtype,) * self.count,
-                "version": "8.0",
-                "count": self.tied,
-            },
-        )
+        text = "\n".join([*lines, "wgmma.commit_group.sync.aligned; }"])
+        started: Attributes = {"text": text, "dtypes": types, "count": self.tied, "name": "start"}
+        pending = builder.emit(ops.COLLECTIVE_INSTRUCTION, self.operands, started)
+        text = "wgmma.wait_group.sync.aligned 0;"
+        ended: Attributes = {"text": text, "dtypes": types, "count": self.count}
+        return builder.emit(ops.COLLECTIVE_INSTRUCTION, pending, ended)
 
 
 def _accumulated(product: Product, sums: Sequence[Value], band: int, left: int) -> Sequence[Value]:

@@ -97,7 +97,7 @@ ENDLESS = {
     "nested": "for k in range(1000):\n  while a[k + 1] == 0: out[t] += 1",
     "a long search": "for k in range(2**62):\n  if a[k] < 0: break\n  out[t] += 1",
     "a wrapped count": "for k in range(lw.u64(a[t + 1]) - 1): out[t] ^= out[t] * 3 + 1",
-    "a shared count": "for k in range(2**60 * (1 - block.broadcast(a[t], 9))):\n"
+    "a shared count": "for k in range(2**60 * int(1 - block.broadcast(a[t], 9))):\n"
     "  out[t] = out[t] * 3 + 1\n  block.sync()",
     "a long while": "k = 0\nwhile k < 2**62 and a[k] >= 0: k += 1\nout[t] = k > 5",
     "an assert": "k = a[0]\nassert k % 2\nwhile k != 7: k = (k + 2) % 16\nout[t] = k",

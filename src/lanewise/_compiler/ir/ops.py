@@ -231,6 +231,8 @@ INSTRUCTION = Kind("instruction", lambda types, attrs: attrs["dtypes"], Effect.W
 COLLECTIVE_INSTRUCTION = Kind(
     "collective_instruction", INSTRUCTION.infer, Effect.WRITE, Level.SUBGROUP
 )
+# This is the instruction that counts a subgroup out of a stage of a ring.
+LEAVE = Kind("leave", INSTRUCTION.infer, Effect.WRITE, arrays=("array",))
 # Gives them the address of a global array as a u64, or of a shared one as a u32. The second has an
 # `alignment` in bytes, which divides the array's size unless it is 16.
 ADDRESS = Kind(

@@ -31,6 +31,7 @@ from lanewise._compiler.passes.loops import lower_counted_loops
 from lanewise._compiler.passes.narrow import narrow_integers
 from lanewise._compiler.passes.neighbours import find_neighbours, merge_neighbours
 from lanewise._compiler.passes.prologue import split_prologue
+from lanewise._compiler.passes.refills import overlap_refills
 from lanewise._compiler.passes.remainders import shortcut_remainders
 from lanewise._compiler.passes.repeats import merge_repeated_loads
 from lanewise._compiler.passes.reports import report_faults
@@ -43,7 +44,7 @@ from lanewise.banks import Solution
 
 __all__ = ["Lowered", "lower", "prepare", "validate"]
 
-_BEFORE_LAYOUT = (widen_atomics, lower_vectors, fold_known, remove_dead_code)
+_BEFORE_LAYOUT = (widen_atomics, lower_vectors, fold_known, remove_dead_code, overlap_refills)
 _AFTER_LAYOUT = (
     narrow_integers,
     remove_dead_code,

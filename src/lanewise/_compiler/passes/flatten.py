@@ -154,9 +154,9 @@ class _Flattener(Rewriter):
         return is_in_memory and "guarded_load" in self.function.target.operations
 
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Value]:
-        if op.kind in (ops.ADDRESS, ops.TENSOR_MAP):
+        if op.kind in (ops.ADDRESS, ops.LEAVE, ops.TENSOR_MAP):
             storage = self.storage_of(op.attrs["array"])
-            return self.builder.emit(op.kind, (), {**op.attrs, "array": storage})
+            return self.builder.emit(op.kind, operands, {**op.attrs, "array": storage})
         if not op.accesses:
             return super().rewrite(op, operands)
         builder, attrs = self.builder, op.attrs.copy()

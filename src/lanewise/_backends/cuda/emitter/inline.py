@@ -84,7 +84,7 @@ class InlinePtxEmitter(GpuEmitter):
             return (whole,)
         return [self.compute(f"extractvalue {whole}, {k}", x) for k, x in enumerate(outputs)]
 
-    emit_collective_instruction = emit_instruction
+    emit_collective_instruction = emit_leave = emit_instruction
 
     def emit_address(self, op: Op) -> Reg:
         pointer = self.pointers[op.attrs["array"]]
