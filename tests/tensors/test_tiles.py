@@ -113,13 +113,21 @@ def check_random_product(where, seed):
     shift, op = rng.choice([0, 0, -16, 16]), rng.choice([None, None, None, "add"])
     a, b = small_integers(rng, (height, depth), dtype), small_integers(rng, (depth, width), dtype)
     result = np.int32 if is_integer else rng.choice([np.float32, np.float16][: 1 if op else 2])
+    stages = [rng.choice([None, 1, 2, 2]) for _ in "ab"]
+    loop, operands = rng.choice([
+        ("j, (left, right) in enumerate(zip(lefts, rights))", "left, right"),
+        ("j in range(steps)", "next(lefts), next(rights)"),
+    ])  # fmt: skip
     body = f"""
     row, column, steps = block.id(1) * {m}, block.id(0) * {n}, lw.cdiv(a.shape[1], {k})
-    lefts = block.tiles(a, ({m}, {k}), steps, lambda j: (row, {k} * j), {rng.choice([None, 1, 2])})
-    rights = block.tiles(b, ({k}, {n}), steps, lambda j: ({k} * j, column))
-    total = block.matrix(({m}, {n}), lw.{"i32" if is_integer else "f32"})
-    for left, right in zip(lefts, rights):
-        total = block.matmul(left, right, total, precision={rng.choice(["full", "tf32"])!r})
+    for turn in range({rng.choice([0, 1])}, 2):  # the first leaves early, and is thrown away
+        lefts = block.tiles(a, ({m}, {k}), steps, lambda j: (row, {k} * j), {stages[0]})
+        rights = block.tiles(b, ({k}, {n}), steps, lambda j: ({k} * j, column), {stages[1]})
+        total = block.matrix(({m}, {n}), lw.{"i32" if is_integer else "f32"})
+        for {loop}:
+            total = block.matmul({operands}, total, precision={rng.choice(["full", "tf32"])!r})
+            if turn == 0 and j == block.id(0):
+                break
     block.store(c, (row + {shift}, column + {shift}), total, {op!r})
     """
     expected = np.ones((height, width), result)

@@ -23,8 +23,9 @@ from lanewise._language.toolkit import require, together
 from lanewise._tensors import windows
 
 MOST_STAGES = 16
-# The elements of `Feed.progress`. `EARLIER` counts the tiles of this call's earlier iterators.
-TAKEN, COUNT, EARLIER = range(3)
+# The elements of `Feed.progress`. `EARLIER` counts the tiles of this call's earlier iterators, and
+# `LEFT` the stages that this subgroup has given up for a refill.
+TAKEN, COUNT, EARLIER, LEFT = range(4)
 
 
 class Feed(NamedTuple):
@@ -49,6 +50,7 @@ class Method(NamedTuple):
     take: Callable[[Feed], int]  # gives the stage
     setup: Callable[[Feed], None] | None = None  # at the kernel's start
     teardown: Callable[[Feed], None] | None = None  # and at its end
+    release: Callable[[Feed], None] | None = None  # once the present tile will not be read again
 
 
 @func

@@ -23,6 +23,7 @@ from lanewise._tensors.multiply_adds import MULTIPLY_ADDS
 from lanewise._tensors.product import Method, Product
 from lanewise._tensors.spread import Spread
 from lanewise._tensors.tensor_cores import TENSOR_CORES
+from lanewise._tensors.tiles import release_unnamed
 from lanewise._tensors.wgmma import WGMMA
 
 # The fastest comes first, and the last refuses nothing.
@@ -129,4 +130,6 @@ def multiply(
         reasons.append(refusal)
     note_choice("product", method.name, [*reasons, *method.remarks(product)])
     own: Small = method.multiply(product)
+    if product.total.spread.level is Level.BLOCK:
+        release_unnamed()
     return Matrix.of(product.total.spread, own.values)

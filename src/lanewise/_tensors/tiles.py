@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self, cast
 
 from lanewise._compiler.frontend import current, extents, intrinsic
@@ -75,10 +76,36 @@ class Tiles(Stream):
         together()
         stage = rules.cast(context.frame.call(self.method.take, feed), i32)
         taken = context.builder.value(ops.TAKE, stage, array=feed.ring)
+        if self.method.release and context.builder.span:
+            ring = next(x for x in context.rings if x.array is feed.ring)
+            release = partial(self._release, taken)
+            ring.latest = context.builder.span, context.builder.region, release
         tile: View = feeds.stage_in(
             feed.ring, feed.shape, python.bounded(taken, 0, MOST_STAGES - 1)
         )
         return tile.transposed([feed.order.index(k) for k in range(len(feed.order))])
+
+    def _release(self, stage: Value) -> None:
+        """Give up a tile early. It is then as stale as if the next had been taken."""
+        current().builder.emit(ops.TAKE, [stage], {"array": self.feed.ring})
+        current().frame.call(self.method.release, self.feed)
+
+
+def release_unnamed() -> None:
+    """Release the tiles that were taken within the present call's own brackets.
+
+    No variable holds one of those, so once that call has read it, nothing will again.
+    """
+    context = current()
+    assert context.builder.span is not None
+    call = context.builder.span.user_frame()
+    for ring in context.rings:
+        if ring.latest is not None:
+            (taking, region, release), ring.latest = ring.latest, None
+            is_same_line = taking._replace(start=call.start, end=call.end) == call
+            is_within = is_same_line and call.start < taking.start and taking.end <= call.end
+            if is_within and region is context.builder.region:
+                release()
 
 
 def _checked_shape(shape: KernelValue, source: View) -> list[int]:
@@ -132,7 +159,7 @@ def _fetching_ahead(method: Method, feed: Feed, ring: Ring) -> Feed:
     """Give a feed the state that outlasts its iterator, from the kernel's start to its end."""
     context = current()
     with context.elsewhere(ring.setup):
-        feed = feed._replace(progress=local(3, i64))
+        feed = feed._replace(progress=local(4, i64))
         if method is tma.METHOD:
             ring.is_filled_by_engine = True
             size = tma.SIGNAL_BYTES * ring.array.static_shape[0]
@@ -175,7 +202,7 @@ def _open(
     )
     ring.resize(1 if method is plain.METHOD else depth)
     if method is plain.METHOD:
-        feed = feed._replace(progress=local(3, i64))
+        feed = feed._replace(progress=local(4, i64))
     else:
         feed = _fetching_ahead(method, feed, ring)
     bounded = extents.compute(min, extents.at_least(python.of(number), 0), i32.max)

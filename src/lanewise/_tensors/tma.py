@@ -31,7 +31,7 @@ from lanewise._language import static
 from lanewise._language.hints import Scalar, i32, u32
 from lanewise._language.toolkit import private_sync
 from lanewise._tensors import feeds, modes, plain, windows
-from lanewise._tensors.feeds import COUNT, EARLIER, TAKEN, Feed, Method
+from lanewise._tensors.feeds import COUNT, EARLIER, LEFT, TAKEN, Feed, Method
 from lanewise._tensors.instructions import instruction, shared_address
 from lanewise._tensors.spread import subgroup_count
 
@@ -145,7 +145,7 @@ def _wait(feed: Feed, step: int) -> None:
 
 @func
 def _setup(feed: Feed) -> None:
-    for field in static((TAKEN, COUNT, EARLIER)):
+    for field in static((TAKEN, COUNT, EARLIER, LEFT)):
         feed.progress[field] = 0
     if plain.thread_number() < feeds.stages_of(feed.ring):
         barrier = shared_address(feed.signals) + u32(plain.thread_number() * SIGNAL_BYTES)
@@ -157,8 +157,8 @@ def _setup(feed: Feed) -> None:
 @func
 def _drain(feed: Feed) -> None:
     """Wait for the tiles that were fetched and never taken."""
-    taken = int(feed.progress[TAKEN])
-    fetched = min(taken + feeds.stages_of(feed.ring) - 1, int(feed.progress[COUNT]))
+    taken, left = int(feed.progress[TAKEN]), int(feed.progress[LEFT])
+    fetched = min(max(taken, left) + feeds.stages_of(feed.ring) - 1, int(feed.progress[COUNT]))
     for step in range(taken, fetched):
         _wait(feed, step)
     feed.progress[EARLIER] += fetched
@@ -172,6 +172,7 @@ def _start(feed: Feed, count: int) -> None:
         if stages > 1:
             private_sync()
     feeds.begin(feed, count)
+    feed.progress[LEFT] = 0
     if plain.thread_number() == 0:
         for step in range(min(stages - 1, count)):
             _fetch(feed, step)
@@ -187,18 +188,33 @@ def _is_last_to_leave(ring: Any, signals: Any) -> Value:
 
 
 @func
+def _leave(feed: Feed, step: int, is_due: bool) -> None:
+    """Give up the stage of the tile before `step`. It is to be refilled a whole ring ahead."""
+    ahead = step + feeds.stages_of(feed.ring) - 1
+    subgroup.sync()
+    is_counting = is_due & (subgroup.invocation_id() == 0) & (ahead < feed.progress[COUNT])
+    if is_counting:  # noqa: SIM102 (the pass `refills` moves this branch as a whole)
+        if _is_last_to_leave(feed.ring, _locate(feed, ahead)[1]):
+            _fetch(feed, ahead)
+
+
+@func
 def _take(feed: Feed) -> int:
     step, exists = feeds.advance(feed)
     if exists:
         feeds.corner_of(feed, step, True)
-    ahead = step + feeds.stages_of(feed.ring) - 1  # this tile takes the last one's place
-    subgroup.sync()
-    if (subgroup.invocation_id() == 0) & (ahead < feed.progress[COUNT]):  # noqa: SIM102
-        if _is_last_to_leave(feed.ring, _locate(feed, ahead)[1]):
-            _fetch(feed, ahead)
+    _leave(feed, step, (feed.progress[LEFT] == 0) | (feed.progress[LEFT] <= step))
     if exists:
         _wait(feed, step)
     return int(_locate(feed, step)[0])
 
 
-METHOD = Method("TMA", "tma", _refusal, _start, _take, _setup, _drain)
+@func
+def _release(feed: Feed) -> None:
+    """With only two stages, a refill that waited for the next `next` would often come too late."""
+    if feeds.stages_of(feed.ring) == 2:
+        _leave(feed, int(feed.progress[TAKEN]), True)
+        feed.progress[LEFT] = feed.progress[TAKEN] + 1
+
+
+METHOD = Method("TMA", "tma", _refusal, _start, _take, _setup, _drain, _release)

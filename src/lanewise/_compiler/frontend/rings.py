@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from lanewise._compiler.ir import Array, Const, Function, Op, Region
 from lanewise._compiler.ir.footprint import unchanging_arrays
 from lanewise._compiler.ir.nodes import GivenLayout
+from lanewise._core.errors import Span
 from lanewise._core.targets import place_shared
 from lanewise._dtypes import DType, i64
 
@@ -23,6 +24,8 @@ class Ring:
     reads: set[Array] = field(default_factory=set)  # to find and fetch a tile
     choice: Op | None = None  # what `compiled.copies` lists for it
     is_filled_by_engine: bool = False
+    # Where the latest tile was taken, and a way to release it early.
+    latest: tuple[Span, Region, Callable[[], None]] | None = None
     setup: Region = field(default_factory=Region)  # goes before the kernel's body
     teardown: Region = field(default_factory=Region)  # and this after it
 

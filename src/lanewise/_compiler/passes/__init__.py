@@ -28,6 +28,7 @@ from lanewise._compiler.passes.layouts import choose_layouts, shared_bytes
 from lanewise._compiler.passes.legalise import legalise
 from lanewise._compiler.passes.locals import promote_locals
 from lanewise._compiler.passes.loops import lower_counted_loops
+from lanewise._compiler.passes.masks import share_masks
 from lanewise._compiler.passes.narrow import narrow_integers
 from lanewise._compiler.passes.neighbours import find_neighbours, merge_neighbours
 from lanewise._compiler.passes.prologue import split_prologue
@@ -44,7 +45,14 @@ from lanewise.banks import Solution
 
 __all__ = ["Lowered", "lower", "prepare", "validate"]
 
-_BEFORE_LAYOUT = (widen_atomics, lower_vectors, fold_known, remove_dead_code, overlap_refills)
+_BEFORE_LAYOUT = (
+    widen_atomics,
+    lower_vectors,
+    fold_known,
+    share_masks,
+    remove_dead_code,
+    overlap_refills,
+)
 _AFTER_LAYOUT = (
     narrow_integers,
     remove_dead_code,
