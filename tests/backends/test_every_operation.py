@@ -21,10 +21,12 @@ KINDS = [kind for kind in vars(ops).values() if isinstance(kind, Kind)]
 # The kernel below has these in its source.
 STRUCTURAL = {ops.IF, ops.LOOP, ops.DECLARE}
 # Only libraries and passes make these, and only for a target that names them.
-OPTIONAL = {ops.MIN_NAN, ops.MAX_NAN, ops.TENSOR_MAP}
+OPTIONAL = {ops.MIN_NAN, ops.MAX_NAN}
 OPTIONAL |= {ops.PTX, ops.REDUCE, ops.MATCH, ops.CHECK_INDEX, ops.LANDMARK, ops.PREFETCH, ops.DOT4}
 OPTIONAL |= {kind for kind in KINDS if kind.name.startswith("fast_")}
-OPTIONAL |= {ops.LOAD_MATRICES, ops.MMA, ops.COOPERATIVE_PRODUCT}  # these have their own tests
+# These mean something only in a product or a ring of tiles, and have their own tests.
+OF_TILES = {ops.LOAD_MATRICES, ops.MMA, ops.COOPERATIVE_PRODUCT, ops.TAKE}
+OF_TILES |= {kind for kind in KINDS if kind.needs in ("cp_async", "tma")}
 HOST_ONLY = {ops.RESULTS}
 REFUSED = {"amd": {"print"}}
 ORDERS = ("relaxed", "acquire", "release", "acq_rel", "seq_cst")
@@ -133,7 +135,7 @@ def test_every_operation_compiles_or_is_refused(target, lanes):
     record = back_ends.TARGETS[target]
     absent = {kind for kind in OPTIONAL if kind.name not in record.operations}
     refused = REFUSED.get(record.back_end, set())
-    kinds = {kind.name for kind in {*KINDS} - STRUCTURAL - HOST_ONLY - absent} - refused
+    kinds = {kind.name for kind in {*KINDS} - STRUCTURAL - HOST_ONLY - OF_TILES - absent} - refused
     EMITTED.clear()
     for dtype in _dtypes.ALL:
         compiled = compile(kinds, dtype.numpy)

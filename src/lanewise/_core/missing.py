@@ -22,7 +22,8 @@ class Missing(NamedTuple):
 
 MATRICES = Missing(
     "matrix instructions to call by name",
-    "use `block.matmul` or `subgroup.matmul`, which choose the tensor cores' instructions",
+    "use `block.matmul`, which chooses the tensor cores' instructions, on tiles from `block.tiles` "
+    "or `block.load`",
 )
 CLASSES = Missing(
     "classes in a kernel, other than records",
@@ -44,7 +45,8 @@ _BY_NAME = {
     r"|b?mm|gemm|einsum": MATRICES,
     r"cpasync\w*|\w*asynccopy\w*|(mem)?co?pyasync|tma\w*|\w*tensor(map|descriptor)|mbarrier\w*"
     r"|pipeline\w*": Missing(
-        "asynchronous copies or TMA", "copy with `lw.load` and `lw.store`, then `block.sync()`"
+        "asynchronous copies to call by name",
+        "use `block.tiles`, `block.load` or `block.store`, which choose TMA or `cp.async`",
     ),
     r"(this)?cluster\w*": Missing(
         "clusters", "share data between blocks through a global array, and another launch"

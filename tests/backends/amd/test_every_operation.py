@@ -39,7 +39,12 @@ subgroup.sync()
 subgroup.mem_fence()
 atomic.fence()
 assert i >= 0
+a[2, i : i + 3] = a[3, i : i + 3] + np.uint8([3, 1, 4, 1, 5, 9, 2, 6] * 8)[i]
 a[1, i] = v[i] + a.dtype(subgroup.ballot(i) >> subgroup.all_true(i) + subgroup.any_true(i))
+"""
+PRODUCT = """
+tile = block.load(a, (0, 0), (32, 32))
+block.store(a, (0, 0), block.matmul(tile, tile))
 """
 
 
@@ -71,14 +76,15 @@ def accepts(kind, *types, **attrs):
 
 def is_absent(kind, native):
     """An instruction that only other targets have, and that nothing expands."""
-    optional = any(kind.name in other.operations for other in back_ends.TARGETS.values())
-    return optional and kind.name not in native and kind not in (ops.VOTE_ALL, ops.VOTE_ANY)
+    return kind.optional and kind.needs not in native and kind not in (ops.VOTE_ALL, ops.VOTE_ANY)
 
 
 def arithmetic(dtype, native):
     """Each operation that has a NumPy evaluation, on the operands `x`, `y` and `z`."""
     for (name, kind), count in itertools.product(KINDS.items(), (1, 2, 3)):
-        plain = kind.evaluate and kind is not ops.BOUNDED and not is_absent(kind, native)
+        plain = (
+            kind.evaluate and kind not in (ops.BOUNDED, ops.LOOKUP) and not is_absent(kind, native)
+        )
         if plain and accepts(kind, *[dtype] * count):
             yield f"primitive(ops.{name}, {', '.join('xyz'[:count])})"
     yield "primitive(ops.SELECT, x == y, y, z)"
@@ -129,12 +135,19 @@ def keep(out, row, x):
 
 def test_every_operation_and_dtype(target):
     name, lanes = target
-    rest = make_kernel("a", REST_OF_THE_LANGUAGE).compile(name, 256, subgroup_size=lanes)
+    rest = make_kernel("a", REST_OF_THE_LANGUAGE, "import numpy as np").compile(
+        name, 256, subgroup_size=lanes
+    )
     kernels = [rest(np.zeros((2, 99), dtype)) for dtype in (np.uint8, np.float64)]
+    kernels += [
+        make_kernel("a", PRODUCT).compile(name, 256, subgroup_size=lanes)(np.eye(32, dtype="f2"))
+    ]
     kernels += [kernel_for(dtype, target) for dtype in _dtypes.ALL]
     with pytest.raises(lw.CompileError, match="`print` is not available"):
         make_kernel("", "print(1)").compile(name, 64, subgroup_size=lanes)()
     met = {ops.PRINT, ops.RESULTS, ops.CHECK_INDEX}  # the host runs the second; passes, the third
+    met |= {ops.LOAD_MATRICES, ops.COOPERATIVE_PRODUCT}  # other vendors' tensor cores have these
+    met |= {ops.MMA} if back_ends.find(name, lanes).matrix_unit is None else set()
     for kernel in kernels:
         for function in (kernel._compilation.traced.function, kernel._function):
             met.update(op.kind for op in function.body.walk())

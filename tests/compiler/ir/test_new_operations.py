@@ -16,6 +16,7 @@ from lanewise._backends.vulkan.emitter.kernel import SpirvEmitter
 from lanewise._checker.operations import Operations
 from lanewise._compiler.frontend import arrays, current, intrinsic
 from lanewise._compiler.ir import AccessRule, Effect, Kind, ops
+from lanewise._jit.checking import _WRITTEN_IN_PTX
 from lanewise._language.toolkit import primitive
 
 # An operation with two accesses, which copies `count` elements from one array to another.
@@ -241,6 +242,9 @@ def test_an_operation_with_no_evaluation_takes_a_row_everywhere(device, monkeypa
 
 def test_the_checker_has_a_row_for_each_operation_of_the_front_end():
     kinds = [kind for kind in vars(ops).values() if isinstance(kind, Kind) and not kind.evaluate]
+    # The checker traces a kernel for a target that has nothing written in PTX.
+    kinds = [kind for kind in kinds if kind.needs not in _WRITTEN_IN_PTX]
     without = {kind.name for kind in kinds if not hasattr(Operations, f"run_{kind.name}")}
-    # The interpreter runs the first two itself. Only late passes make the others.
-    assert without == {"if", "loop", "results", "landmark"}
+    # The interpreter runs the first two itself. Only late passes make the next two, and the last
+    # needs a device's target, where the checker takes a named one.
+    assert without == {"if", "loop", "results", "landmark", "cooperative_product"}

@@ -179,11 +179,15 @@ class Kind:
     accesses: tuple[AccessRule, ...] = ()
     # These attributes name its arrays. Those of `accesses` are added, so give only any others.
     arrays: tuple[ArrayAttribute, ...] = ()
-    # Only the targets that name it in `Target.operations` have it.
+    # Only the targets that name this in `Target.operations` have it. By default that is its own
+    # name, if a target can name that.
+    needs: str | None = None
     optional: bool = field(init=False)
 
     def __post_init__(self) -> None:
-        self.optional = self.name in get_args(OptionalOperation)
+        if self.name in get_args(OptionalOperation):
+            self.needs = self.name
+        self.optional = self.needs is not None
         for rule in self.accesses:
             self.arrays += (rule.array,)
             # An atomic load orders other accesses, so it cannot be dropped like a plain one.

@@ -225,14 +225,13 @@ FAST_DIV = _pure("fast_div", _fixed([f32, f32], f32), np.divide)
 PTX = Kind("ptx", lambda types, attrs: attrs["dtypes"], Effect.READ)
 
 # The library's instructions that have effects, in the form of `ptx`. The first `count` operands are
-# also the first results, in the same registers. With `immediate`, the operands are constants. Only
-# targets with `cp_async` have them.
-INSTRUCTION = Kind("instruction", lambda types, attrs: attrs["dtypes"], Effect.WRITE)
+# also the first results, in the same registers. With `immediate`, the operands are constants.
+INSTRUCTION = Kind("instruction", PTX.infer, Effect.WRITE, needs="cp_async")
 COLLECTIVE_INSTRUCTION = Kind(
-    "collective_instruction", INSTRUCTION.infer, Effect.WRITE, Level.SUBGROUP
+    "collective_instruction", INSTRUCTION.infer, Effect.WRITE, Level.SUBGROUP, needs="cp_async"
 )
 # This is the instruction that counts a subgroup out of a stage of a ring.
-LEAVE = Kind("leave", INSTRUCTION.infer, Effect.WRITE, arrays=("array",))
+LEAVE = Kind("leave", INSTRUCTION.infer, Effect.WRITE, arrays=("array",), needs="tma")
 # Gives them the address of a global array as a u64, or of a shared one as a u32. The second has an
 # `alignment` in bytes, which divides the array's size unless it is 16.
 ADDRESS = Kind(
@@ -240,10 +239,11 @@ ADDRESS = Kind(
     lambda types, attrs: (u64 if attrs["array"].space == "global" else u32,),
     level=Level.BLOCK,
     arrays=("array",),
+    needs="cp_async",
 )
 # These name a ring of tiles. The pass `fold` makes `stages` the length of its first axis. `take`
 # gives its operand back: the stage of a new tile, which outdates the ring's earlier ones.
-STAGES = Kind("stages", _fixed([], i32), level=Level.BLOCK, arrays=("array",))
+STAGES = Kind("stages", _fixed([], i32), level=Level.BLOCK, arrays=("array",), needs="cp_async")
 TAKE = Kind("take", _fixed([i32], i32), Effect.READ, level=Level.BLOCK, arrays=("array",))
 
 # These give their operand back, with a fact about it. `bounded` has `low` and `high`, both
@@ -281,8 +281,8 @@ STORE_VECTOR = memory_operation(
 # be row-major.
 MISALIGNMENT = Kind("misalignment", _misalignment, arrays=("array",))
 # Gives the generic address of the descriptor `map`, through which TMA reaches a global array. If
-# `map.writes`, the array counts as written. Only a target with "tma" has it.
-TENSOR_MAP = Kind("tensor_map", _fixed([], u64), level=Level.BLOCK, arrays=("array",))
+# `map.writes`, the array counts as written.
+TENSOR_MAP = Kind("tensor_map", _fixed([], u64), level=Level.BLOCK, arrays=("array",), needs="tma")
 # If the flag holds, brings the line at a global address into the cache. It is optional.
 PREFETCH = Kind("prefetch", _fixed([_BOOL, u64]), Effect.WRITE)
 # Gives whether `count` elements from an index lie within a size, and is a fault if they do not. It
