@@ -6,6 +6,7 @@ import runpy
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from support import needs
@@ -88,3 +89,33 @@ def test_the_notebook_runs_in_a_jupyter_kernel(tmp_path, monkeypatch):
     report, picture = (out.data for cell in cells for out in cell.outputs if "data" in out)
     assert "out[grid.thread_id()] = -activation(" in report["text/plain"]
     assert picture["image/svg+xml"].startswith("<svg")
+
+
+def zeros(dtype, *shape):
+    return lw.zeros(shape, dtype, "cpu")
+
+
+def tensor_core_kernel(name):
+    """The kernel of an example, compiled as an H100 would run it."""
+    example = SimpleNamespace(**runpy.run_path(str(EXAMPLES / f"{name}.py")))
+    if name == "paged_decode":
+        pages = zeros(lw.bf16, 4, 2, 16, 128)
+        cache = example.Cache(pages, pages, zeros(lw.i32, 2, 2), zeros(lw.i32, 2))
+        parts = zeros(lw.f32, 2, 2, 16, 128), zeros(lw.f32, 2, 16, 2), zeros(lw.f32, 2, 16, 2)
+        queries, plan = zeros(lw.bf16, 2, 16, 128), example.Plan(8, 16, 128)
+        return example.attend.compile("sm_90", 32)(queries, cache, *parts, plan)
+    (tile, threads), x, out = example.LARGE, zeros(lw.f16, 256, 256), zeros(lw.f16, 256, 256)
+    if name == "linear_gelu":
+        return example.layer.compile("sm_90", threads)(x, x, zeros(lw.f16, 256), out, tile)
+    packed, scales = zeros(lw.u8, 256, 128), zeros(lw.f16, 4, 256)
+    return example.multiply.compile("sm_90", threads)(x, packed, scales, out, tile)
+
+
+@pytest.mark.parametrize(
+    ("name", "product"),
+    [("linear_gelu", "wgmma"), ("int4_matmul", "wgmma"), ("paged_decode", "mma.sync")],
+)
+def test_an_h100_fetches_by_tma_and_multiplies_on_tensor_cores(name, product):
+    compiled = tensor_core_kernel(name)
+    assert [copy.instruction for copy in compiled.copies[:2]] == ["TMA", "TMA"]
+    assert {x.instruction for x in compiled.products} == {product}
