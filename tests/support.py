@@ -3,6 +3,9 @@
 import importlib.util
 import itertools
 import os
+import shutil
+import subprocess
+import sys
 import tempfile
 import textwrap
 from pathlib import Path
@@ -47,6 +50,20 @@ def needs(module):
 def capture(graph):
     """JAX polls its streams from a thread, which would spoil a capture that minds all threads."""
     return needs("torch").cuda.graph(graph, capture_error_mode="thread_local")
+
+
+def sanitized(source, beside, tool="memcheck"):
+    """Run Python under NVIDIA's sanitizer. It can import the modules that lie `beside` a file."""
+    if not shutil.which("compute-sanitizer"):
+        pytest.skip("compute-sanitizer is not installed")
+    environment = os.environ | {
+        "PYTHONPATH": os.pathsep.join([os.path.dirname(beside), *sys.path]),
+        "PYTORCH_NO_CUDA_MEMORY_CACHING": "1",  # so that the sanitizer knows each tensor's ends
+    }
+    command = ["compute-sanitizer", "--tool", tool, "--report-api-errors", "no", sys.executable]
+    return subprocess.run(
+        [*command, "-c", source], env=environment, capture_output=True, text=True, timeout=300
+    )
 
 
 def load_module(source, prelude=PRELUDE):

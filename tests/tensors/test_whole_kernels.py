@@ -5,7 +5,7 @@ import math
 import ml_dtypes
 import numpy as np
 import pytest
-from support import make_kernel
+from support import make_kernel, sanitized
 
 import lanewise as lw
 from lanewise import block
@@ -132,3 +132,16 @@ def test_a_copy_says_which_instruction_serves_and_why(
     (copy,) = compiled.copies
     assert copy.instruction == instruction and reason in " ".join(copy.reasons)
     ptxas(compiled)
+
+
+@pytest.mark.parametrize("tool", ["memcheck", "synccheck"])
+def test_nvidias_sanitizer_is_quiet(either_nvidia_path, tool):
+    source = f"""
+import lanewise as lw, test_tiles as tiles, test_whole_kernels as whole
+device = lw.device("cuda", target={either_nvidia_path.target!r})
+whole.check_attention(lambda kernel: kernel.on(device))
+for seed in range(4):
+    tiles.check_random_tiles(device, seed), tiles.check_random_product(device, seed)
+"""
+    done = sanitized(source, __file__, tool)
+    assert done.returncode == 0 and "SUMMARY: 0 errors" in done.stdout, done.stdout + done.stderr

@@ -4,16 +4,13 @@ import itertools
 import math
 import os
 import re
-import shutil
-import subprocess
-import sys
 
 import numpy as np
 import pytest
 from backends.amd.toolbox import label
 from backends.amd.wave_model import ModelledDevice, pass_llvm_ir
 from random_programs.strays import BLOCKS, PLANTS, THREADS, Program
-from support import make_kernel
+from support import make_kernel, sanitized
 
 import lanewise as lw
 from lanewise._jit.arguments import Arguments
@@ -155,15 +152,8 @@ def launch_on_tensors(unchecked):
 
 @pytest.mark.parametrize("unchecked", [False, True])
 def test_nvidias_sanitizer_finds_an_invalid_access_only_without_checks(cuda, torch, unchecked):
-    if not shutil.which("compute-sanitizer"):
-        pytest.skip("compute-sanitizer is not installed")
-    environment = os.environ | {
-        "PYTHONPATH": os.pathsep.join([os.path.dirname(__file__), *sys.path]),
-        "PYTORCH_NO_CUDA_MEMORY_CACHING": "1",  # so that the sanitizer knows each tensor's ends
-    }
     source = f"import test_random_strays as tests; tests.launch_on_tensors({unchecked})"
-    command = ["compute-sanitizer", "--report-api-errors", "no", sys.executable, "-c", source]
-    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300)
+    done = sanitized(source, __file__)
     if unchecked:
         assert re.search(r"Invalid __\w+__ (read|write|atomic)", done.stdout), done.stdout
     else:
