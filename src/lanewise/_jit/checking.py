@@ -44,6 +44,13 @@ class Supervisor(Protocol):
 supervisor: Supervisor | None = None
 
 
+def _interpretable(target: Target) -> Target:
+    """The target without its PTX, and without cooperative matrices, whose lanes are opaque."""
+    if target.matrices and target.matrices.family == "cooperative matrices":
+        target = replace(target, matrices=None)
+    return replace(target, operations=target.operations - _WRITTEN_IN_PTX)
+
+
 @contextmanager
 def supervised(by: Supervisor) -> Iterator[None]:
     global supervisor
@@ -102,8 +109,7 @@ class CheckedKernel:
         known = self._programs.get((target, special))
         is_current = known is not None and lengths.hold(known[0].lengths, arguments.slots)
         if known is None or not (is_current and known[0].captures.unchanged()):
-            without_ptx = replace(target, operations=target.operations - _WRITTEN_IN_PTX)
-            traced = trace(self._func, without_ptx, special, arguments.slots)
+            traced = trace(self._func, _interpretable(target), special, arguments.slots)
             traced.tell_multiples(range(len(traced.multiples)))
             known = self._programs[target, special] = (
                 traced,

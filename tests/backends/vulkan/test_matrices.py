@@ -70,3 +70,8 @@ def test_bytes(cooperating):
 def test_multiply_adds_serve_the_rest(cooperating, case, dtype, reason):
     product = chosen(cooperating, case, dtype)
     assert product.instruction == "multiply-adds" and reason in product.reasons[0]
+
+
+def test_the_checker_multiplies_without_them(cooperating):
+    kernel, lanes = lw.kernel(multiply.__wrapped__), cooperating.subgroup_size
+    require_right(kernel.check("vulkan")[1, 2 * lanes], Case(32, 16, 16), np.float16)

@@ -245,6 +245,6 @@ def test_the_checker_has_a_row_for_each_operation_of_the_front_end():
     # The checker traces a kernel for a target that has nothing written in PTX.
     kinds = [kind for kind in kinds if kind.needs not in _WRITTEN_IN_PTX]
     without = {kind.name for kind in kinds if not hasattr(Operations, f"run_{kind.name}")}
-    # The interpreter runs the first two itself. Only late passes make the next two, and the last
-    # needs a device's target, where the checker takes a named one.
+    # The interpreter runs the first two itself. Only late passes make the next two, and the
+    # checker's targets lack the last.
     assert without == {"if", "loop", "results", "landmark", "cooperative_product"}
