@@ -157,6 +157,30 @@ def test_misuse_is_refused_at_the_users_line(body, message):
     assert body in str(caught.value)
 
 
+@pytest.mark.parametrize(
+    "choice",
+    [
+        "m = m if k < 5 else other",
+        "if k < 5:\n    m = other",
+        "m, _ = ((m, 1), (other, 2))[k % 2]",
+        "for _ in range(k):\n    m, other = other, m",
+        "while k > 0:\n    m, other, k = other, m, k - 1",
+        "def pick():\n    if k < 5:\n        return other\n    return m\nm = pick()",
+    ],
+)
+def test_all_threads_must_choose_the_same_matrix(choice):
+    def choosing(k):
+        made = "m, other = block.matrix((4, 8), lw.f32, 1), block.matrix((4, 8), lw.f32, 2)"
+        return make_kernel("out, n", f"{made}\nk = {k}\n{choice}\nout[0] = m.max()")
+
+    out, plain = np.zeros(1, np.float32), {"m": 1, "other": 2, "k": 3}
+    exec(choice, plain)
+    choosing("n").on(lw.device("cpu"))[1, 64](out, 3)
+    assert out[0] == plain["m"]
+    with pytest.raises(lw.CompileError, match="chooses between matrices|may diverge"):
+        choosing("block.thread_id()").compile("sm_80", 64)(out, 3)
+
+
 def test_a_partial_subgroup_is_refused():
     kernel = make_kernel("", "block.matrix((16, 8), lw.f32)")
     with pytest.raises(lw.CompileError, match="launch 64 threads"):

@@ -8,13 +8,13 @@ from functools import partial
 
 import numpy as np
 
-from lanewise._compiler.frontend import current, elements, elementwise, extents, intrinsic
+from lanewise._compiler.frontend import cells, current, elements, elementwise, extents, intrinsic
 from lanewise._compiler.frontend import typing_rules as rules
 from lanewise._compiler.frontend.elementwise import as_shaped, is_array, read
 from lanewise._compiler.frontend.known import static_int, static_value, static_values
 from lanewise._compiler.frontend.small import Small, spread, static_extent
 from lanewise._compiler.frontend.values import KernelValue
-from lanewise._dtypes import DType
+from lanewise._dtypes import DType, c128, f64, i64
 from lanewise._language.toolkit import require
 from lanewise._numpy.arguments import Functions, dtype_from, named, shape_from
 
@@ -39,9 +39,15 @@ def asarray(a: KernelValue, dtype: KernelValue = None) -> KernelValue:
     if not is_array(a):
         return array(a, dtype)
     given = as_shaped(a)
-    is_loose = isinstance(given, Small) and given.loose
-    is_alike = dtype is None or (dtype_from(dtype) is given.dtype and not is_loose)
-    return a if is_alike else array(a, dtype)
+    if dtype is None:
+        return a
+    wanted = dtype_from(dtype)
+    if not (isinstance(given, Small) and given.loose):
+        return a if wanted is given.dtype else array(a, dtype)
+    made = array(a, dtype)
+    # NumPy holds Python numbers in its widest dtypes, and gives such an array back as it is.
+    is_its_own = wanted in (f64, i64, c128) and wanted.is_float == given.dtype.is_float
+    return made.in_cell(cells.perhaps(given.cell)) if is_its_own else made
 
 
 @intrinsic

@@ -7,7 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from lanewise._compiler.frontend import func
+from lanewise import _dtypes as dtypes
+from lanewise._compiler.frontend import current, elements, func, intrinsic
+from lanewise._compiler.frontend import python_numbers as python
+from lanewise._compiler.frontend import typing_rules as rules
+from lanewise._compiler.frontend.values import KernelValue
+from lanewise._compiler.ir import Const, ops
 from lanewise._language import static
 from lanewise._language.hints import Elements, f32
 from lanewise._language.toolkit import require
@@ -152,15 +157,31 @@ def solve(a: Elements, b: Elements) -> Elements:
     return np.array(unknowns).reshape(b.shape).copy()
 
 
+@intrinsic
+def _normaliser(size: KernelValue) -> Any:
+    """The power of two that brings a positive float between 2 and 4, if there is one."""
+    dtype = dtypes.f32 if elements.fixed_type(size) is dtypes.f32 else dtypes.f64
+    builder, info, word = current().builder, np.finfo(dtype.numpy), dtypes.unsigned(dtype.bits)
+    normal = builder.value(ops.MAX, rules.cast(size, dtype), Const(dtype, info.smallest_normal))
+    exponent = ((1 << info.nexp) - 1) << info.nmant
+    mirrored = (builder.term(builder.value(ops.BITCAST, normal, dtype=word)) & exponent) ^ exponent
+    power = builder.value(ops.BITCAST, mirrored.value, dtype=dtype)
+    return power if elements.fixed_type(size) else python.of(power)
+
+
 @func
 def inv(a: Elements) -> Elements:
     a = _square(a)
+    if len(a) not in (2, 3):
+        return solve(a, np.eye(len(a)))
+    # The determinant may be out of range where the inverse is not, unless the rows are near 1.
+    sizes = np.fmax(abs(a.real), abs(a.imag)) if a.dtype.kind == "complex" else abs(a)
+    scales = np.array([_normaliser(max(row)) for row in sizes])
+    a = a * scales[:, None]
     if len(a) == 2:
-        return np.array([[a[1, 1], -a[0, 1]], [-a[1, 0], a[0, 0]]]) * (1 / det(a))
-    if len(a) == 3:
-        cofactors = cross(a[[1, 2, 0]], a[[2, 0, 1]])
-        return (cofactors.T * (1 / (a[0] @ cofactors[0]))).copy()
-    return solve(a, np.eye(len(a)))
+        return np.array([[a[1, 1], -a[0, 1]], [-a[1, 0], a[0, 0]]]) * (1 / det(a)) * scales
+    cofactors = cross(a[[1, 2, 0]], a[[2, 0, 1]])
+    return (cofactors.T * (1 / (a[0] @ cofactors[0])) * scales).copy()
 
 
 FUNCTIONS: Functions = {f.__name__: f for f in (matmul, dot, vdot, outer, cross, trace)}

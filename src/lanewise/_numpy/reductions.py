@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise._compiler.frontend import current, elements, func, intrinsic, literals
+from lanewise._compiler.frontend import current, elements, func, intrinsic
 from lanewise._compiler.frontend import typing_rules as rules
 from lanewise._compiler.frontend.cells import Cell
 from lanewise._compiler.frontend.elementwise import read
@@ -148,7 +148,7 @@ def _position_of_extreme(items: Scalars, largest: bool) -> int:
 
 
 def _arg(largest: bool, items: Values) -> KernelValue:
-    return literals.counted(current().frame.call(_position_of_extreme, items, largest))
+    return elements.as_integer(current().frame.call(_position_of_extreme, items, largest))
 
 
 def _truths(op: Operator, start: bool, items: Values) -> KernelValue:

@@ -6,7 +6,15 @@ from collections.abc import Callable
 
 import numpy as np
 
-from lanewise._compiler.frontend import current, elements, elementwise, indexing, intrinsic, static
+from lanewise._compiler.frontend import (
+    current,
+    elements,
+    elementwise,
+    indexing,
+    intrinsic,
+    python_integers,
+    static,
+)
 from lanewise._compiler.frontend import python_numbers as python
 from lanewise._compiler.frontend import typing_rules as rules
 from lanewise._compiler.frontend.captures import failure
@@ -145,7 +153,10 @@ def item(a: KernelValue) -> KernelValue:
     values = read(a).values
     require(len(values) == 1, f"{describe(a)} has not exactly one element", "index it")
     is_plain = isinstance(values[0], Complex) or rules.is_bool(values[0])
-    return values[0] if is_plain else python.of(rules.require_number(values[0]))
+    if is_plain:
+        return values[0]
+    number = python.of(rules.require_number(values[0]))
+    return python_integers.as_integer(number) if number.type.is_i64 else number
 
 
 @intrinsic

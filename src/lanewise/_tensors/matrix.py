@@ -160,6 +160,9 @@ class Matrix(Distributed):
         name = getattr(callee, "__name__", "")
         return METHODS.get(name) if getattr(np, name, None) is callee else None
 
+    def require_agreement(self, *conditions: Value) -> None:
+        together(*conditions, what="what chooses between matrices", level=self.spread.level)
+
     def each(self) -> list[tuple[Value, Number, Number, KernelValue]]:
         """For each of `own`: whether it is this thread's to store, its row, column and value."""
         rows, columns = self.spread.rows, self.spread.columns

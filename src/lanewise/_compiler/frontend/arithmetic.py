@@ -31,6 +31,7 @@ Library = Callable[[Operator, Value, Value], Value]
 _ON_ANY_NUMBER: tuple[Operator, ...] = (operator.add, operator.sub, operator.mul, min, max)
 _BITWISE = (operator.and_, operator.or_, operator.xor)
 _DIVISIONS = (operator.truediv, operator.floordiv, operator.mod)
+_MAY_OVERFLOW = (operator.add, operator.sub, operator.mul, operator.lshift, operator.pow)
 _FLOAT_LIBRARY = (operator.pow, operator.floordiv, operator.mod)
 # These are one operation of the IR, where both operands have the same fixed type of such a kind.
 _PLAIN_KINDS: dict[tuple[Operator, str], Kind] = {
@@ -77,6 +78,8 @@ def binary(
         _check_divisor(b)
     if op in _BITWISE or op in SHIFTS:
         _require_integers(a, b)
+    if op in _MAY_OVERFLOW and (_widens(a, b) or _widens(b, a)):
+        return _python(op, python.of(a), python.of(b), library)
     if op in SHIFTS:
         return _shift(op, a, b)
     builder = current().builder
@@ -90,6 +93,12 @@ def binary(
     if op is operator.pow or (dtype.is_float and op in _FLOAT_LIBRARY):
         return library(op, left, right)
     return builder.value(KINDS[op], left, right)
+
+
+def _widens(x: Number, other: Number) -> bool:
+    """Whether NumPy would compute in i64 for the sake of `x`, though `other` is narrower."""
+    is_narrow = rules.is_fixed(other) and other.dtype.is_integer and other.dtype.bits < 64
+    return is_narrow and isinstance(x, PythonNumber) and x.type.is_i64
 
 
 def _check_divisor(divisor: Number) -> None:

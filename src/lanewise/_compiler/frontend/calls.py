@@ -25,7 +25,7 @@ from lanewise._compiler.frontend import typing_rules as rules
 from lanewise._compiler.frontend.annotations import Annotation, ArraySpec, ConstSpec
 from lanewise._compiler.frontend.captures import reveal
 from lanewise._compiler.frontend.cells import List
-from lanewise._compiler.frontend.closures import Bound, Closure
+from lanewise._compiler.frontend.closures import Bound, Closure, is_open
 from lanewise._compiler.frontend.context import current
 from lanewise._compiler.frontend.distributed import Distributed
 from lanewise._compiler.frontend.flattening import USUAL_LEAVES, copied, leaf_types, map_leaves
@@ -139,7 +139,7 @@ def _call_on_arrays(callee: Ours, args: Values, kwargs: Names, frame: Inliner) -
 
 
 def _call_closure(closure: Closure, args: Values, kwargs: Names, frame: Inliner) -> KernelValue:
-    if closure.captured is None:
+    if is_open(closure):
         raise CompileError(
             f"{describe(closure)} is called by a function that it calls itself",
             "define one of the two as a `@lw.func`",

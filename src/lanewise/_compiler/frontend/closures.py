@@ -4,14 +4,17 @@ A closure reads the variables around it as they are when it is called, and not w
 So it stays *open*, holding none of them, while it is in a variable of the function that made it.
 It is *closed* over their present values whenever it leaves: to be called, passed on or returned.
 Nothing can assign to them until it is back, since there is no `nonlocal`.
+
+One that is made inside another *inherits* variables from functions further out. It outlives the
+call that made it, and each of those functions opens and closes it over its own variables in turn.
 """
 
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self, TypeVar, cast
 
 from lanewise._compiler.frontend import syntax
 from lanewise._compiler.frontend.annotations import Annotation
@@ -19,6 +22,8 @@ from lanewise._compiler.frontend.flattening import USUAL_LEAVES, parts, rebuilt
 from lanewise._compiler.frontend.functions import Func
 from lanewise._compiler.frontend.values import Composite, KernelValue, Names, Unusable, Values
 from lanewise._core.errors import CompileError
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +49,13 @@ class Bound(Composite):
         """Only a kernel calls it. With this, messages advise the missing `()`."""
 
 
+class Home(NamedTuple):
+    """Where a variable lives, as `Closure.frame` and `Closure.scope` say it."""
+
+    frame: object
+    scope: object
+
+
 @dataclass(frozen=True, eq=False)
 class Closure(Composite):
     """A function that is defined inside a kernel or a `@lw.func`."""
@@ -54,7 +66,9 @@ class Closure(Composite):
     scope: object  # that frame, or else the comprehension whose variables it reads
     defaults: Names
     annotations: Mapping[str, Annotation]
+    inherited: Mapping[str, Home]  # from calls further out that have not returned
     captured: Names | None = None  # None while it is open
+    is_ajar: bool = False  # it lacks some of the inherited variables
 
     def parts(self) -> Values:
         return (*self.defaults.values(), *(self.captured or {}).values())
@@ -69,8 +83,18 @@ class Closure(Composite):
         mine, theirs = (None if x.captured is None else [*x.captured] for x in (self, other))
         # Once a call has returned, nothing tells its closures from another call's.
         is_settled = self.frame is None and other.frame is None
-        same_home = is_settled or self.scope is other.scope
+        same_home = (is_settled or self.scope is other.scope) and self.inherited == other.inherited
         return self.definition is other.definition and mine == theirs and same_home
+
+    def is_twin(self, other: KernelValue) -> bool:
+        """Whether one call made both from one definition, so that they read the same variables."""
+        is_alike = isinstance(other, Closure) and other.definition is self.definition
+        return is_alike and cast(Closure, other).scope is self.scope
+
+    def homes(self) -> dict[str, Home]:
+        """Where each variable that it may read lives, unless that can no longer change."""
+        own = syntax.free_names(self.definition) if self.frame else ()
+        return {**dict.fromkeys(own, Home(self.frame, self.scope)), **self.inherited}
 
     def describe(self) -> str:
         name = self.definition.name
@@ -87,13 +111,12 @@ class Closure(Composite):
         unset = Unusable("is unset here", "assign it before this line", None)
         names: Names = dict.fromkeys(syntax.assigned_names(self.definition), unset)
         for name, value in self.captured.items():
-            is_itself = isinstance(value, Closure) and value.definition is self.definition
-            names[name] = self if is_itself and is_open(value) else value
+            names[name] = self if is_open(value) and self.is_twin(value) else value
         return names
 
 
 def is_open(x: KernelValue) -> bool:
-    return isinstance(x, Closure) and x.captured is None
+    return isinstance(x, Closure) and (x.captured is None or x.is_ajar)
 
 
 def _map_closures(change: Callable[[Closure], KernelValue], x: KernelValue) -> KernelValue:
@@ -108,29 +131,55 @@ def closed(x: KernelValue, frame: object, scopes: dict[object, Names], final: bo
 
     If `final`, the frame is returning, so nothing will open them again.
     """
-    inside: list[ast.FunctionDef] = []  # a function may read its own name
+    inside: list[Closure] = []  # a function may read its own name
 
     def close(closure: Closure) -> KernelValue:
-        if closure.frame is not frame:
-            return closure
-        if closure.definition in inside:
+        if closure.frame is frame:
+            wanted = dict.fromkeys(syntax.free_names(closure.definition), closure.scope)
+        else:
+            wanted = _inherited_from(closure, frame)
+            if not wanted or closure.captured is None:
+                return closure
+        if any(map(closure.is_twin, inside)):
             return replace(closure, captured=None)
-        if closure.scope not in scopes:
+        if not scopes.keys() >= {*wanted.values()}:
             raise CompileError(
                 f"{closure.describe()} reads the variable of a comprehension that has ended, so "
                 "it would see only its last value",
                 "give it the variable as a default, as in `lambda x, k=k: ...`",
             )
-        names = scopes[closure.scope]
-        inside.append(closure.definition)
-        read = (name for name in syntax.free_names(closure.definition) if name in names)
-        captured = {name: _map_closures(close, names[name]) for name in read}
+        inside.append(closure)
+        captured = _without(closure.captured or {}, wanted) | {
+            name: _map_closures(close, scopes[scope][name])
+            for name, scope in wanted.items()
+            if name in scopes[scope]
+        }
         inside.pop()
-        return replace(closure, captured=captured, frame=None if final else frame)
+        closure = replace(closure, captured=captured, is_ajar=False)
+        if final and closure.frame is frame:
+            return replace(closure, frame=None)
+        return replace(closure, inherited=_without(closure.inherited, wanted)) if final else closure
 
     return _map_closures(close, x)
 
 
 def opened(x: KernelValue, frame: object) -> KernelValue:
-    """`x`, which has come back to `frame`, with that frame's closures open again."""
-    return _map_closures(lambda f: replace(f, captured=None) if f.frame is frame else f, x)
+    """`x`, which has come back to `frame`, with none of that frame's variables in its closures."""
+
+    def reopen(closure: Closure) -> KernelValue:
+        if closure.frame is frame:
+            return replace(closure, captured=None)
+        if closure.captured is None or not (names := _inherited_from(closure, frame)):
+            return closure
+        return replace(closure, captured=_without(closure.captured, names), is_ajar=True)
+
+    return _map_closures(reopen, x)
+
+
+def _inherited_from(closure: Closure, frame: object) -> dict[str, object]:
+    """The scope of each variable that `closure` inherits from `frame`."""
+    return {name: home.scope for name, home in closure.inherited.items() if home.frame is frame}
+
+
+def _without(table: Mapping[str, T], names: Container[str]) -> dict[str, T]:
+    return {name: value for name, value in table.items() if name not in names}

@@ -7,7 +7,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
+from lanewise._compiler.frontend.flattening import USUAL_LEAVES, same, zip_parts
 from lanewise._compiler.frontend.values import Composite, KernelValue, Operator, Values
+from lanewise._compiler.ir import Value
 from lanewise._core.errors import CompileError
 
 
@@ -25,6 +27,21 @@ class Distributed(Composite):
     @abstractmethod
     def in_place_of(self, callee: object) -> Callable[..., object] | None:
         """What stands in for a function such as `np.sum`, where this is its first argument."""
+
+    @abstractmethod
+    def require_agreement(self, *conditions: Value) -> None:
+        """Refuse the kernel unless all its holders get here, with the same `conditions`."""
+
+
+def require_one_choice(a: KernelValue, b: KernelValue, *conditions: Value) -> None:
+    """Where a variable may be `a` or `b`, have the holders of any distributed part agree which."""
+    if a is b or type(a) in USUAL_LEAVES:
+        return
+    if not isinstance(a, Distributed):
+        for pair in zip_parts(a, b) or ():
+            require_one_choice(*pair, *conditions)
+    elif isinstance(b, Distributed) and not same(a, b):
+        a.require_agreement(*conditions)
 
 
 @dataclass(frozen=True, eq=False)

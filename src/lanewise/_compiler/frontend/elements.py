@@ -3,12 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from lanewise._compiler.frontend import literals, python_integers
 from lanewise._compiler.frontend import python_numbers as python
 from lanewise._compiler.frontend import typing_rules as rules
 from lanewise._compiler.frontend.known import describe
-from lanewise._compiler.frontend.values import Complex, KernelValue, Number, Values, is_literal
+from lanewise._compiler.frontend.values import (
+    Complex,
+    KernelValue,
+    Number,
+    PythonNumber,
+    Values,
+    is_literal,
+)
 from lanewise._compiler.ir import Value
 from lanewise._core.errors import CompileError
 from lanewise._dtypes import DType, c64, c128, f32, f64
@@ -66,11 +74,12 @@ def as_float(x: KernelValue) -> Number:
     return float(number) if is_literal(number) else python.as_float(python.of(number))
 
 
-def as_integer(x: Number) -> KernelValue:
+def as_integer(x: KernelValue) -> PythonNumber:
     """`x` where NumPy would hold an i64. It is never a literal, so it widens a narrow integer."""
-    if isinstance(x, int):
-        return literals.counted(int(x))
-    return python_integers.as_integer(python.of(x)) if rules.is_bool(x) else python.of(x)
+    number = python.of(rules.require_number(literals.counted(int(x)) if isinstance(x, int) else x))
+    if rules.is_bool(number):
+        number = python_integers.as_integer(number)
+    return replace(number, type=number.type._replace(is_i64=True))
 
 
 def as_complex(x: KernelValue) -> Complex:

@@ -12,7 +12,7 @@ from lanewise._compiler.frontend import typing_rules as rules
 from lanewise._compiler.frontend.cells import Cell
 from lanewise._compiler.frontend.context import current
 from lanewise._compiler.frontend.distributed import Distributed
-from lanewise._compiler.frontend.flattening import USUAL_LEAVES, copied, parts, rebuilt
+from lanewise._compiler.frontend.flattening import USUAL_LEAVES, copied, map_leaves, parts, rebuilt
 from lanewise._compiler.frontend.known import describe
 from lanewise._compiler.frontend.shaped import Shaped, require_few, shape_text
 from lanewise._compiler.frontend.small import Small, spread
@@ -123,16 +123,28 @@ def apply(
         return function(*given)
     shape, growth, results = broadcast_shape(*arrays), current().growth, []
     require_few(shape)
+    if any(x.loose for x in arrays) and any(map(_is_narrow_float, given)):
+        given = [*map(_without_literals, given)]
     for row in zip(*(spread(x, shape) for x in given), strict=True):
         growth.count_statement()
         results.append(literals.settled(function(*row)))
     if not shape:
         return results[0]
     if any(type(x) is int for x in results):  # NumPy's would be an i64, which no u8 narrows
-        results = [literals.counted(x) if type(x) is int else x for x in results]
+        results = [elements.as_integer(x) if type(x) is int else x for x in results]
     # NumPy lays a result out as its operands are.
     cell = Cell(row_major=len(shape) == 1 or all(x.is_row_major() for x in arrays))
     return Small(shape, results, cell=cell, empty=dtype or arrays[0].dtype)
+
+
+def _is_narrow_float(x: KernelValue) -> bool:
+    dtype = x.dtype if isinstance(x, Small) else elements.fixed_type(x)
+    return dtype is not None and dtype._is_narrow_float
+
+
+def _without_literals(x: KernelValue) -> KernelValue:
+    """`x`, for a use beside a narrow float. An array's elements stand for f64, so they widen it."""
+    return map_leaves(literals.counted, x) if isinstance(x, Small) else x
 
 
 def operate(op: Operator, *operands: KernelValue) -> KernelValue:

@@ -14,6 +14,8 @@ from contextlib import nullcontext
 from functools import partial
 from typing import NoReturn
 
+import numpy as np
+
 from lanewise._compiler.frontend import (
     calls,
     closures,
@@ -40,6 +42,7 @@ from lanewise._compiler.frontend.known import is_counted, is_static, to_python
 from lanewise._compiler.frontend.mutation import Log
 from lanewise._compiler.frontend.operators import OPERATORS
 from lanewise._compiler.frontend.rehearsals import counted_branch
+from lanewise._compiler.frontend.shaped import Shaped
 from lanewise._compiler.frontend.subscripts import FromEnd
 from lanewise._compiler.frontend.values import (
     Composite,
@@ -86,6 +89,7 @@ class Expressions(Log):
     """Evaluates the expressions of one inlined call. A `visit_` method takes one kind of node."""
 
     has_closures = False
+    called: Closure | None = None  # if this is the call of one
     subscripted: ast.expr | None = None
 
     def __init__(self, func: Func, caller: Span | None) -> None:
@@ -327,11 +331,14 @@ class Expressions(Log):
         hints["return"] = getattr(node, "returns", None)
         annotations = {name: self.annotation(hint, names) for name, hint in hints.items() if hint}
         scope: object = self
+        free = {*syntax.free_names(node)}
         for comprehension, _ in self.enclosing:
-            if syntax.own_names(comprehension) & {*syntax.free_names(node)}:
-                scope = comprehension
+            if hidden := syntax.own_names(comprehension) & {*syntax.free_names(node)}:
+                scope, free = comprehension, free - hidden
+        homes = self.called.homes() if self.called else {}
+        inherited = {name: home for name, home in homes.items() if name in free}
         self.has_closures = True
-        return Closure(node, self.func, self, scope, defaults, annotations)
+        return Closure(node, self.func, self, scope, defaults, annotations, inherited)
 
     def annotation(self, node: ast.expr, names: Names) -> Annotation:
         """The dtype that an annotation inside a function names, if it names one."""
@@ -387,11 +394,19 @@ class Expressions(Log):
         if self.has_closures:
             callee, args = self.closed(callee, names), tuple(self.closed(x, names) for x in args)
             kwargs = {name: self.closed(x, names) for name, x in kwargs.items()}
+        if type(callee) is DType and self._is_asarray(node, args):
+            callee, args = np.asarray, (*args, callee)
         self.subscripted = None
         result = calls.call(callee, args, kwargs, self)
         if type(result) is Lockstep and _IS_ITERATED not in vars(node):
             return result.kept()
         return closures.opened(result, self) if self.has_closures else result
+
+    def _is_asarray(self, node: ast.Call, args: Values) -> bool:
+        """Whether a cast is NumPy's, which gives back an array that has the dtype already."""
+        is_of_array = len(args) == 1 and isinstance(args[0], Array | Shaped) and not node.keywords
+        is_global = node.func in self.globals
+        return is_of_array and is_global and host.is_numpys_type(self.func, node.func)
 
 
 _VISITORS: dict[type, Callable[..., KernelValue]] = {

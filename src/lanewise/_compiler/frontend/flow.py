@@ -22,6 +22,7 @@ from lanewise._compiler.frontend import ir_values, meetings
 from lanewise._compiler.frontend.captures import MISSING
 from lanewise._compiler.frontend.cells import Meeting
 from lanewise._compiler.frontend.context import current
+from lanewise._compiler.frontend.distributed import require_one_choice
 from lanewise._compiler.frontend.values import KernelValue, Names, Number, NumberType, Unusable
 from lanewise._compiler.ir import FALSE, TRUE, Const, Region, Undef, Value
 from lanewise._compiler.ir.nodes import next_serial
@@ -84,8 +85,8 @@ def carried_out(names: Names, before: Names, since: int, export: ir_values.Chang
 class _Arms:
     """The two regions of an `if` under construction, and the results that they agree on."""
 
-    def __init__(self) -> None:
-        self.since = next_serial()
+    def __init__(self, condition: Value) -> None:
+        self.condition, self.since = condition, next_serial()
         self.regions = Region(), Region()
         self.results: dict[tuple[Value, Value], Value] = {}
 
@@ -109,6 +110,7 @@ class _Arms:
         absent, names, meeting = unset(), then.names | otherwise.names, Meeting(self.since)
         for name in _differing(then.names, otherwise.names):
             other = otherwise.names.get(name, absent)
+            require_one_choice(then.names[name], other, self.condition)
             names[name] = meetings.meet(then.names[name], other, self.combine, meeting)
         if len(names) > len(then.names):
             for name in otherwise.names.keys() - then.names.keys():
@@ -138,7 +140,7 @@ def branch(
     """
     if isinstance(condition, Const):
         return then() if condition.number else otherwise()
-    builder, arms = current().builder, _Arms()
+    builder, arms = current().builder, _Arms(condition)
     with builder.inside(arms.regions[0]):
         first = then()
     with builder.inside(arms.regions[1]):

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import ast
 import builtins
 from collections import namedtuple
 from functools import partial
 from operator import getitem
 from types import CellType, FunctionType, ModuleType
+
+import numpy as np
 
 from lanewise._compiler.frontend import advice
 from lanewise._compiler.frontend.captures import MISSING, adopt, is_inert, is_ours, reveal
@@ -55,6 +58,17 @@ def read_name(func: Func, name: str) -> KernelValue:
     if value is MISSING:
         raise advice.undefined(name)
     return value
+
+
+def is_numpys_type(func: Func, node: ast.expr) -> bool:
+    """Whether a dotted global name is one such as `np.float32`, which is adopted as our dtype."""
+
+    def named(node: ast.expr) -> object:
+        if isinstance(node, ast.Attribute) and isinstance(owner := named(node.value), ModuleType):
+            return getattr(owner, node.attr, None)
+        return func.function.__globals__.get(node.id) if isinstance(node, ast.Name) else None
+
+    return isinstance(found := named(node), type) and issubclass(found, np.generic)
 
 
 def is_field(owner: object, name: str) -> bool:

@@ -17,15 +17,17 @@ from lanewise._compiler.frontend import (
     subscripts,
 )
 from lanewise._compiler.frontend import typing_rules as rules
-from lanewise._compiler.frontend.cells import List, ListOrTuple
+from lanewise._compiler.frontend.cells import List, ListOrTuple, may_alias
+from lanewise._compiler.frontend.choices import Choice
 from lanewise._compiler.frontend.context import current
 from lanewise._compiler.frontend.distributed import Distributed
 from lanewise._compiler.frontend.elementwise import as_shaped, is_array
-from lanewise._compiler.frontend.flattening import USUAL_LEAVES
+from lanewise._compiler.frontend.flattening import USUAL_LEAVES, parts
 from lanewise._compiler.frontend.known import describe, is_static, static_value, to_python
 from lanewise._compiler.frontend.shaped import Shaped, require_few, shape_text
 from lanewise._compiler.frontend.small import Small, spread
 from lanewise._compiler.frontend.values import Composite, KernelValue, Operator, Values, is_number
+from lanewise._compiler.frontend.views import View
 from lanewise._compiler.ir import Array
 from lanewise._core.errors import CompileError
 
@@ -78,6 +80,9 @@ def store(container: KernelValue, index: KernelValue, value: KernelValue) -> Non
     """`container[index] = value`."""
     if isinstance(container, Array) and _is_plain(container, index) and is_number(value):
         arrays.store(container, index, value)
+    elif is_array(container) and (rows := _overlapped_rows(container, index, value)):
+        for position, item in enumerate(static.unroll(value)):
+            store(current().frame.fresh(rows), position, current().frame.fresh(item))
     elif is_array(container):
         # All of the value is read first, as NumPy does where the two overlap.
         array, given = as_shaped(container), elementwise.operand(value)
@@ -94,6 +99,31 @@ def store(container: KernelValue, index: KernelValue, value: KernelValue) -> Non
             f"{describe(container)} cannot be assigned to",
             "use a list or a small array that the kernel makes, or an argument",
         )
+
+
+def _overlapped_rows(array: KernelValue, index: KernelValue, value: KernelValue) -> Shaped | None:
+    """`array[index]`, if it is assigned a sequence that holds views of `array` itself.
+
+    NumPy copies those one at a time, so that `a[:2] = [a[1], a[0]]` is no swap.
+    """
+    if not isinstance(value, tuple) or has_arrays(index):
+        return None
+    whole = as_shaped(array)
+    if subscripts.names_element(index, len(whole.shape)) or not _may_overlap(whole, value):
+        return None
+    target = as_shaped(whole.load(index))
+    return target if target.static_shape() == as_shaped(value).shape else None
+
+
+def _may_overlap(a: KernelValue, b: KernelValue) -> bool:
+    if isinstance(b, tuple | Choice):
+        return any(_may_overlap(a, item) for item in parts(b) or ())
+    if isinstance(a, Choice):
+        return _may_overlap(b, a)
+    if isinstance(a, Small) and isinstance(b, Small):
+        return may_alias(a.cell, b.cell)
+    first, second = (x.origin.root if isinstance(x, View) else x for x in (a, b))
+    return first is second
 
 
 def is_updated_in_place(x: KernelValue) -> bool:

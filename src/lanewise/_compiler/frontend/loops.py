@@ -18,6 +18,7 @@ from contextlib import suppress
 from lanewise._compiler.frontend import ir_values, plans, syntax
 from lanewise._compiler.frontend.carrying import BeginAgain, Carrying, placed_like
 from lanewise._compiler.frontend.context import current
+from lanewise._compiler.frontend.distributed import require_one_choice
 from lanewise._compiler.frontend.flattening import has_mutables, leaves, map_leaves
 from lanewise._compiler.frontend.flow import (
     Exit,
@@ -62,6 +63,8 @@ class _Body:
             self.flow = redirect(flow, Exit.CONTINUE, Exit.NEXT)
             self.repeating = self.flow.get(Exit.NEXT)
             self.ended = carrying.ended(self.repeating.names) if self.repeating else self.entered
+            for name, value in self.entered.items():
+                require_one_choice(value, self.ended[name])
             self.revised = plans.revise(planned, self.entered, self.ended)
 
 

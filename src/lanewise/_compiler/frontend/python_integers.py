@@ -91,7 +91,7 @@ def holding(exact: Interval, reported: DType, *sources: PythonType) -> PythonTyp
     else:
         storage = u64 if u64 in storages and exact.low >= 0 else i64
     low, high = exact if exact.fits(storage) else intervals.whole(storage)
-    return PythonType(storage, reported, low, high)
+    return PythonType(storage, reported, low, high, is_i64=any(x.is_i64 for x in sources))
 
 
 @lru_cache(4096)
@@ -104,7 +104,8 @@ def result_type(op: Operator, a: PythonType, b: PythonType) -> PythonType:
     # A sum that starts from a literal may still take a fixed type after ids are added to it.
     stays_open = all(x.open or x.storage is i32 or x.literals for x in (a, b))
     still_open = max(a.open, b.open) if stays_open else Open.NO
-    return kind._replace(per_launch=a.per_launch and b.per_launch, open=still_open)
+    per_launch, is_i64 = a.per_launch and b.per_launch, a.is_i64 or b.is_i64
+    return kind._replace(per_launch=per_launch, open=still_open, is_i64=is_i64)
 
 
 def as_integer(x: PythonNumber) -> PythonNumber:
@@ -118,7 +119,7 @@ def as_integer(x: PythonNumber) -> PythonNumber:
         return escapes.rounded(x, ops.TRUNC)
     reported = i32 if x.type.reported is dtypes.bool else x.type.reported
     exact = int(x.exact) if isinstance(x.exact, int) else x.exact
-    return PythonNumber(x.type._replace(reported=reported), exact)
+    return PythonNumber(x.type._replace(reported=reported, is_i64=False), exact)
 
 
 def _term(x: PythonNumber, dtype: DType) -> Term:

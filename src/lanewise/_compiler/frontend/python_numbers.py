@@ -65,7 +65,7 @@ def unbounded(kind: PythonType) -> PythonType:
     if kind.storage.is_float:
         return ANY_FLOAT
     whole = any_integer(u64 if kind.storage is u64 else i64, kind.reported)
-    return whole._replace(escapes=True) if kind.escapes else whole
+    return whole._replace(escapes=kind.escapes, is_i64=kind.is_i64)
 
 
 def make(kind: PythonType, exact: Value | int, single: Value | None = None) -> PythonNumber:
@@ -73,7 +73,7 @@ def make(kind: PythonType, exact: Value | int, single: Value | None = None) -> P
     if isinstance(exact, Const) and not exact.dtype.is_float:
         exact = exact.number
     if isinstance(exact, int) and not kind.low <= exact <= kind.high:
-        kind = _literal_type(exact)._replace(literals=(), per_launch=False)
+        kind = _literal_type(exact)._replace(literals=(), per_launch=False, is_i64=kind.is_i64)
     return PythonNumber(kind, exact, single)
 
 

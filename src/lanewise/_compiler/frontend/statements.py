@@ -122,6 +122,7 @@ class _Frame(Expressions):
         definition = closure.definition if closure else func.source.tree
         self.growth.count_call(definition, self.inlined)
         frame = _Frame(func, self.builder.span, (*self.inlined, definition))
+        frame.called = closure
         return frame.run(definition, arguments)
 
     def block(self, body: Sequence[ast.stmt], names: Names) -> Flow:

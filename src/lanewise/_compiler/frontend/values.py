@@ -59,6 +59,7 @@ class PythonType(NamedTuple):
     literals: tuple[int | float, ...] = ()  # if it is a choice among literals, their extremes
     open: Open = Open.NO
     escapes: bool = False  # it may have an `Escape`
+    is_i64: bool = False  # NumPy would hold it as one, since it comes from an array with no dtype
 
 
 class Escape(NamedTuple):
