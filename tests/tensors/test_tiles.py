@@ -267,6 +267,7 @@ OPEN = "row = block.id()\ntiles = block.tiles(a, (8, 32), n, lambda k: (row, 32 
         ("block.load(a, 0, (8, 8))", "corner has 1 indices"),
         ("block.load(lw.shared((8, 8), lw.f32), (0, 0), (8, 8))", "in global memory"),
         ("block.store(a, (0, 0), 3)", "a matrix or a tile"),
+        ("block.store(a[0], 0, block.matrix((1, 8), lw.f32))", "keep the axis"),
     ],
 )
 def test_misuse_is_refused_at_the_users_line(target, body, message):
@@ -281,3 +282,12 @@ def test_a_tile_may_be_carried_round_a_loop(device):
     a, out = np.arange(8 * 128, dtype=np.float32).reshape(8, 128), np.zeros(1, np.float32)
     make_kernel("a, n, out", body).on(device)[1, 32](a, 4, out)
     assert out[0] == 0 + 32 + 64
+
+
+def test_a_gathered_corner_compiles_in_silence(capfd):
+    body = "for x in block.tiles(a, (16, 16), t[0], lambda j: (t[j], 0), 3):\n"
+    body += "  block.store(out, (0, 0), x)"
+    a = np.zeros((64, 64), np.float16)
+    compiled = make_kernel("a, t, out", body).compile("sm_90", 128)(a, np.int32([2, 3]), a.copy())
+    assert "cp.async.bulk" in compiled.asm
+    assert capfd.readouterr().err == ""

@@ -115,6 +115,7 @@ def test_hopper_gets_wgmma_and_tma_with_no_check_or_spill(ptxas):
     [
         ("sm_90", "a", "64 * k", "TMA", ""),
         ("sm_90", "a[:n]", "64 * k", "cp.async", "slice"),
+        ("sm_90", "a.reshape(32, 128)", "64 * k", "plain loads", "no TMA: the array is reshaped"),
         ("sm_90", "a", "n * k", "plain loads", "multiple of 8"),
         ("sm_90", "odd", "64 * k", "plain loads", "stride"),
         ("sm_80", "a", "64 * k", "cp.async", ""),

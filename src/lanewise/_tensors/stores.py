@@ -71,7 +71,8 @@ def _source(value: KernelValue) -> Matrix | View:
     if not isinstance(value, Matrix):
         raise CompileError(
             f"`block.store` takes a matrix or a tile in shared memory, not {describe(value)}",
-            "write a thread's own values with `lw.store`",
+            "compute with `block.matrix` or `block.matmul`, or write a thread's own values "
+            "with `lw.store`",
         )
     return value
 
@@ -85,7 +86,9 @@ def store(array: KernelValue, given: KernelValue, value: KernelValue, op: Kernel
     require(
         len(target.axes) == len(source.shape),
         f"{describe(target)} has {len(target.axes)} axes, and the value has {len(source.shape)}",
-        "index the array first, as in `out[head]`",
+        "index the array first, as in `out[head]`"
+        if len(target.axes) > len(source.shape)
+        else "keep the axis, as in `out[row : row + 1]`",
     )
     corner = windows.corner_in(target, given)
     write = cast(_Write, store_vector if op is None else _add)

@@ -16,6 +16,8 @@ from lanewise._core.errors import CompileError
 from lanewise._core.targets import VECTOR_BYTES
 from lanewise._language.toolkit import require
 
+_RECAST = "the array is reshaped, or viewed as another dtype"
+
 
 def view_of(array: KernelValue, call: str, spaces: Sequence[str] = ("global",)) -> View:
     """An argument as a view. The `i` of `a[i]` is checked now, since edges are not faults."""
@@ -52,11 +54,15 @@ def corner_in(view: View, given: KernelValue) -> list[Number]:
     return [x if isinstance(x, int) else python.of(x) for x in numbers]
 
 
+def _is_recast(view: View) -> bool:
+    return view.dtype is not view.origin.root.dtype or bool(view.origin.overruns)
+
+
 def misalignment(view: View, corner: Sequence[Number]) -> str | None:
     """Why the rows of the window may not start on 16-byte boundaries, if they may not."""
     origin, last = view.origin, view.axes[-1]
-    if view.dtype is not origin.root.dtype or origin.overruns:
-        return "the array is reshaped, or viewed as another dtype"
+    if _is_recast(view):
+        return _RECAST
     if last.along is None or not same(last.step, 1):
         return "the array has no contiguous axis"
     if reason := tensor_maps.misalignment(origin.root, last.along):
@@ -69,6 +75,8 @@ def misalignment(view: View, corner: Sequence[Number]) -> str | None:
 
 def lacks_map(view: View, corner: Sequence[Number]) -> str | None:
     """Why the copy engine cannot reach the window, if it cannot."""
+    if _is_recast(view):
+        return _RECAST
     if not all(axis.whole or axis.along is None for axis in view.axes):
         return "the array is a slice, whose edges the copy engine does not know"
     if any(axis.along is None for axis in view.axes):

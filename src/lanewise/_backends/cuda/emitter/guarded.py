@@ -23,9 +23,11 @@ def _unrolling(loop: Op) -> str | None:
         return '"llvm.loop.unroll.disable"'  # it seldom runs, so compiling it should be quick
     is_short = len(body) <= _MOST_UNROLLED
     is_plain = all(not op.regions and op.convergence is None for op in body)
-    if is_short and is_plain and any(op.guard for op in body) and _is_counted(loop):
-        return '"llvm.loop.unroll.count", i32 4'  # the assembler would overlap too few loads
-    return None
+    if not (is_short and is_plain and any(op.guard for op in body) and _is_counted(loop)):
+        return None
+    if any(op.kind is ops.INSTRUCTION for op in body):
+        return '"llvm.loop.unroll.disable"'  # asked for more, LLVM would print that it cannot
+    return '"llvm.loop.unroll.count", i32 4'  # the assembler would overlap too few loads
 
 
 def unrolling_hint(writer: LlvmWriter, loop: Op) -> str:
