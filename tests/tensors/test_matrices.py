@@ -177,7 +177,7 @@ def test_all_threads_must_choose_the_same_matrix(choice):
     exec(choice, plain)
     choosing("n").on(lw.device("cpu"))[1, 64](out, 3)
     assert out[0] == plain["m"]
-    with pytest.raises(lw.CompileError, match="chooses between matrices|may diverge"):
+    with pytest.raises(lw.CompileError, match=r"chooses between matrices|may diverge"):
         choosing("block.thread_id()").compile("sm_80", 64)(out, 3)
 
 
