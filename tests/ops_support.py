@@ -23,6 +23,31 @@ def cpu_like(target):
     return device
 
 
+def tuned_as(target, multiprocessors=132):
+    """The CPU, to which `ops` gives the very kernels and tiles that it would give that GPU."""
+    device = cpu_like(target)
+    device.name = device.target = target
+    device.multiprocessors = multiprocessors
+    return device
+
+
+def launches_of(device, function, *args, **options):
+    """Each launch that a call makes, as its kernel, grid, block and arguments. None runs."""
+    made = []
+
+    def subscript(kernel, geometry):
+        return lambda *given: made.append((kernel, *geometry, given))
+
+    def seen_there(a):
+        view = read_array(a, "launches_of")._lanewise_view
+        return Operand(view, device, lw.empty(0, a.dtype, device))
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(lw.Kernel, "__getitem__", subscript)
+        function(*map(seen_there, args), **options)
+    return made
+
+
 STAND_INS = {target: cpu_like(target) for target in ("sm_90", "gfx942")}
 
 

@@ -7,9 +7,11 @@ A file reads from top to bottom: the idea, the kernels, the *plan* that chooses 
 code that runs the plan, and the public function. The tuned numbers are all in `_tuning.py`.
 """
 
+from lanewise.ops._attention import attention
 from lanewise.ops._compact import compact
 from lanewise.ops._hadamard import hadamard
 from lanewise.ops._host.internals import explain_unknown_names as _explain_unknown_names
+from lanewise.ops._matmul import matmul
 from lanewise.ops._reduce import argmax, max, min, sum
 from lanewise.ops._scan import cumsum
 from lanewise.ops._softmax import softmax
@@ -19,9 +21,11 @@ from lanewise.ops._transpose import transpose
 __all__ = [
     "argmax",
     "argsort",
+    "attention",
     "compact",
     "cumsum",
     "hadamard",
+    "matmul",
     "max",
     "min",
     "softmax",

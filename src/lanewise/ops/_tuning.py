@@ -17,7 +17,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import NamedTuple, TypeVar, cast
+from typing import Literal, NamedTuple, TypeVar, cast
 
 import lanewise as lw
 
@@ -26,6 +26,11 @@ LINE_BYTES = 128  # in a line of a GPU's cache
 READ_AHEAD_BYTES = 2 << 20  # much further ahead, and the cache drops them before they are read
 READ_AHEAD_ROWS = 64  # the same distance, for the longest rows of `hadamard`
 BLOCK_OF_TEAMS = 128  # threads in a block whose teams are a subgroup or less
+MOST_BLOCKS = 1 << 20  # in a grid whose blocks can each take several jobs
+
+# What multiplies tiles: Hopper's tensor cores, those of NVIDIA's other GPUs from Ampere on, or
+# anything else. The first two need aligned rows, and repay large tiles.
+Cores = Literal["wgmma", "mma", "plain"]
 
 _Planner = TypeVar("_Planner", bound=Callable[..., object])
 
@@ -144,6 +149,51 @@ class SelectPolicy(NamedTuple):
     copying_threads: int  # in a block that copies the members of groups
 
 
+class ProductTile(NamedTuple):
+    """A block's share of a product's result, and how it walks along the summed axis."""
+
+    height: int
+    width: int
+    threads: int
+    depth_bytes: int = 0  # of a row of `a`, in one step on tensor cores
+    stages: int | None = None
+
+
+class MatmulPolicy(NamedTuple):
+    """The tuning of `matmul`. A cost is the time of so many multiply-adds on a multiprocessor."""
+
+    tiles: Mapping[Cores, tuple[ProductTile, ...]]  # the cheapest is taken, or the first of those
+    plain_depth: int  # elements in a step, on plain cores
+    band: int  # rows of tiles
+    few_rows: int  # with no more, tensor cores find the transpose of the result
+    load_cost: int  # of fetching an element, which goes on while others are multiplied
+    starting_depth: int  # to start and store a tile takes as long as so much more depth
+    launch_cost: int  # of the second pass over a product in parts
+    adding_cost: int  # of each element that it reads
+    # Rows that straddle the cache's sectors load slowly. If each element is used often enough,
+    # it pays to copy rows that do not start on a multiple of so many bytes.
+    best_alignment: int
+    uses_to_realign: int
+
+
+class AttentionTile(NamedTuple):
+    """A block's share of attention, for heads of up to `width`."""
+
+    width: int
+    queries: int
+    keys: int
+    threads: int
+    stages: int | None = None
+    suits_causal: bool = True  # a tall tile wastes too much above the diagonal
+
+
+class AttentionPolicy(NamedTuple):
+    """The tuning of `attention`."""
+
+    tiles: Mapping[Cores, tuple[AttentionTile, ...]]  # for each width, the fewest queries first
+    cached_bytes: int  # of keys and values, in the heads that run at once
+
+
 @dataclass(frozen=True, eq=False)  # compared by identity, which makes it quick to hash
 class Policy:
     """The tuning of every ready kernel, for one kind of device."""
@@ -156,7 +206,11 @@ class Policy:
     transpose: TransposePolicy
     sort: SortPolicy
     select: SelectPolicy
+    matmul: MatmulPolicy
+    attention: AttentionPolicy
 
+
+REPACKING = TileShape(rows=64, columns=256, threads=256)  # its columns are bytes
 
 GPU = Policy(
     reduce=ReducePolicy(
@@ -243,6 +297,53 @@ GPU = Policy(
         leader_elements=8,
         copying_threads=256,
     ),
+    matmul=MatmulPolicy(
+        tiles={
+            "wgmma": (
+                ProductTile(128, 256, 256, depth_bytes=128),
+                ProductTile(128, 192, 256, depth_bytes=128, stages=4),
+                ProductTile(128, 128, 256, depth_bytes=128, stages=6),
+                ProductTile(128, 64, 256, depth_bytes=256, stages=4),
+                ProductTile(64, 64, 128, depth_bytes=256, stages=6),
+                ProductTile(128, 32, 256, depth_bytes=256, stages=5),
+                ProductTile(128, 16, 256, depth_bytes=256, stages=5),
+            ),
+            "mma": (
+                ProductTile(128, 128, 128, depth_bytes=64),
+                ProductTile(64, 64, 128, depth_bytes=128),
+                ProductTile(64, 16, 128, depth_bytes=256),
+            ),
+            "plain": (ProductTile(64, 64, 256, stages=2), ProductTile(32, 32, 128, stages=2)),
+        },
+        plain_depth=16,
+        band=16,
+        few_rows=64,
+        load_cost=80,
+        starting_depth=256,
+        launch_cost=10_000_000,
+        adding_cost=640,
+        best_alignment=32,
+        uses_to_realign=2048,
+    ),
+    attention=AttentionPolicy(
+        tiles={
+            "wgmma": (
+                AttentionTile(64, 64, 128, 128, stages=2),
+                AttentionTile(64, 192, 128, 384),
+                AttentionTile(64, 256, 128, 512, suits_causal=False),
+                AttentionTile(128, 64, 64, 128, stages=2),
+                AttentionTile(128, 192, 128, 384),
+                AttentionTile(256, 128, 64, 256),
+            ),
+            "mma": (
+                AttentionTile(64, 128, 64, 128, stages=2),
+                AttentionTile(128, 128, 32, 128, stages=2),
+                AttentionTile(256, 64, 16, 128, stages=2),
+            ),
+            "plain": (AttentionTile(64, 32, 32, 128, stages=1),),
+        },
+        cached_bytes=16 << 20,
+    ),
 )
 
 CPU = replace(
@@ -266,6 +367,8 @@ CPU = replace(
         most_held=4, largest_team=256, shuffled_team=256, smallest_counting_team=None
     ),
     select=GPU.select._replace(most_held=8),
+    matmul=GPU.matmul._replace(tiles={"plain": (ProductTile(32, 32, 128),)}, plain_depth=32),
+    attention=GPU.attention._replace(tiles={"plain": (AttentionTile(128, 16, 32, 256),)}),
 )
 
 
@@ -277,10 +380,17 @@ class Machine(NamedTuple):
     multiprocessors: int
     shared_bytes: int  # the most that one block can have
     blocks_can_wait: bool  # for another block that has started
+    cores: Cores = "plain"
+
+
+def _cores_of(target: str) -> Cores:
+    if target == "sm_90":
+        return "wgmma"
+    return "mma" if target.startswith("sm_") and target != "sm_75" else "plain"
 
 
 def machine_of(device: lw.Device) -> Machine:
     """The facts of a device as they are now, with the policy for its kind."""
     policy = CPU if device.name == "cpu" else GPU
     facts = device.subgroup_size, device.multiprocessors, device.max_shared_bytes
-    return Machine(policy, *facts, device.forward_progress)
+    return Machine(policy, *facts, device.forward_progress, _cores_of(device.target))

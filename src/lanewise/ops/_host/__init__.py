@@ -12,6 +12,7 @@
 from lanewise.ops._host.arguments import (
     read_array,
     read_beside,
+    read_dtype,
     read_floats,
     read_int,
     read_numbers,
@@ -51,6 +52,7 @@ __all__ = [
     "Scalars",
     "read_array",
     "read_beside",
+    "read_dtype",
     "read_floats",
     "read_int",
     "read_numbers",

@@ -18,6 +18,13 @@ def read_int(value: SupportsIndex, what: str) -> int:
         raise lw.LaunchError(f"{what} must be an int, not {value!r}") from None
 
 
+def read_dtype(value: object, what: str) -> lw.DType:
+    dtype = internals.find_dtype(value)
+    if dtype is None:
+        raise lw.LaunchError(f"{what} must be a dtype, not {value!r}")
+    return dtype
+
+
 def read_array(array: ForeignArray, function: str, name: str = "a") -> Operand:
     view = internals.view_of(array, function, name)
     if view.dtype in (lw.c64, lw.c128):
@@ -28,9 +35,9 @@ def read_array(array: ForeignArray, function: str, name: str = "a") -> Operand:
     return Operand(view, internals.device_of(array, view), array)
 
 
-def read_numbers(array: ForeignArray, function: str) -> Operand:
+def read_numbers(array: ForeignArray, function: str, name: str = "a") -> Operand:
     """An array whose elements are computed with or compared, and not only moved."""
-    source = read_array(array, function)
+    source = read_array(array, function, name)
     if source.dtype in (lw.f8e4m3, lw.f8e5m2):
         raise lw.LaunchError(
             f"`{function}` takes no 8-bit floats, such as {source.dtype}; convert the array to "
@@ -39,8 +46,8 @@ def read_numbers(array: ForeignArray, function: str) -> Operand:
     return source
 
 
-def read_floats(array: ForeignArray, function: str) -> Operand:
-    source = read_numbers(array, function)
+def read_floats(array: ForeignArray, function: str, name: str = "a") -> Operand:
+    source = read_numbers(array, function, name)
     if not source.dtype.is_float:
         raise lw.LaunchError(
             f"`{function}` takes f16, bf16, f32 or f64, not {source.dtype}; convert the array first"
@@ -49,15 +56,15 @@ def read_floats(array: ForeignArray, function: str) -> Operand:
 
 
 def read_beside(
-    source: Operand, array: ForeignArray, function: str, name: str, shape: Shape
+    source: Operand, array: ForeignArray, function: str, name: str, shape: Shape | None = None
 ) -> Operand:
-    """Another array, which must have this shape and be on the device of `source`."""
+    """Another array, which must be on the device of `source`, and have any shape given."""
     other = Operand(internals.view_of(array, function, name), source.device, array)
     what = f"argument `{name}` of `{function}`"
     if not other.is_beside(source):
         place = read_array(array, function, name).device
         raise lw.LaunchError(f"{what} is on {place}, but the input is on {source.device}")
-    if other.shape != shape:
+    if shape is not None and other.shape != shape:
         raise lw.LaunchError(f"{what} must have shape {shape}, not {other.shape}")
     return other
 

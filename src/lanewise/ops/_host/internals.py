@@ -12,6 +12,7 @@ import lanewise as lw
 from lanewise import _dtypes as dtypes
 from lanewise._core.missing import explain_unknown_names
 from lanewise._core.targets import VECTOR_BYTES
+from lanewise._dtypes import find as find_dtype
 from lanewise._language.hints import Alike, Cast, Elements, KernelArray, Scalar, Scalars
 from lanewise._runtime import frameworks, registry
 from lanewise._runtime.allocation import empty_like, hand_over
@@ -35,6 +36,7 @@ __all__ = [
     "dtype_of",
     "empty_like",
     "explain_unknown_names",
+    "find_dtype",
     "hand_over",
     "read_first",
     "ready",
@@ -102,7 +104,7 @@ def device_of(array: ForeignArray, view: View) -> lw.Device:
 
 def dtype_of(array: ForeignArray) -> lw.DType | None:
     """Our name for the dtype of any library's array."""
-    return dtypes.find(array.dtype)
+    return find_dtype(array.dtype)
 
 
 def read_first(view: View, device: lw.Device) -> int:

@@ -98,6 +98,10 @@ class Operand:
             return self
         return self._viewed(shape, strides, self.dtype, offset)
 
+    def reshaped(self, shape: Shape) -> Operand:
+        """The elements of a contiguous array, in another shape."""
+        return self.strided(shape, row_major_strides(shape))
+
     def as_dtype(self, dtype: lw.DType) -> Operand:
         """The same bits. A wider `dtype` joins elements of a row, and needs `is_aligned`."""
         if dtype is self.dtype:
@@ -141,6 +145,11 @@ class Operand:
         array = self.empty(self.shape, self.dtype)
         array.fill_from(self)
         return array
+
+    def clear(self) -> None:
+        """Write zeros to a contiguous array."""
+        if self.size:
+            elementwise.clear(self.merged(0))
 
     def fill_from(self, source: Operand) -> None:
         elementwise.copy(source.as_bits(), self.as_bits())

@@ -1,0 +1,227 @@
+"""`attention`: `softmax(scale * q @ k.T) @ v`, with scores that never leave the registers.
+
+A block takes a tile of queries, and walks along the keys. For each query it keeps the `best` score
+so far, the `mass` of the weights, and the `total` of the weighted values. Weights are relative to
+`best`, so that none overflows. When a higher score turns up, what has been added so far shrinks.
+
+Tensor cores are so fast that the softmax takes much of the time. So a weight costs only one
+multiply-add and one `exp2`, and only the last tiles of keys are masked.
+"""
+
+from __future__ import annotations
+
+import math
+import numbers
+from typing import NamedTuple
+
+import numpy as np
+
+import lanewise as lw
+from lanewise import block
+from lanewise.ops._host import (
+    VECTOR_BYTES,
+    WORKING_DTYPE,
+    ForeignArray,
+    Operand,
+    Result,
+    Scalar,
+    read_beside,
+    read_floats,
+    ready,
+)
+from lanewise.ops._order import COUNT_LIMIT, Bands, Divisor, bands, divide, divisor, place_of
+from lanewise.ops._repack import has_aligned_rows, repacked
+from lanewise.ops._sizes import round_up
+from lanewise.ops._tuning import Cores, Machine, machine_of, planned
+
+_WIDTH_STEP = 32  # tiles are so much wider each time, and have zeros beyond the array's width
+_LOWEST = {dtype: float(np.finfo(dtype.numpy).min) for dtype in (lw.f32, lw.f64)}
+_LEAST_LATE_SCALE = 2.0**-100  # it is still positive as an f32
+
+
+class Form(NamedTuple):
+    """What the kernel is compiled for."""
+
+    queries: int
+    keys: int
+    depth: int  # of a tile of queries or keys
+    width: int  # of a tile of values
+    stages: int | None
+    is_causal: bool
+    is_deep: bool  # whether queries and keys are wider than a tile
+    scales_late: bool  # whether scores are scaled after their maximum is found
+
+
+class Schedule(NamedTuple):
+    """The jobs. Each head of each batch is a row of them, and each tile of its result a column."""
+
+    order: Bands
+    heads: Divisor
+    group: Divisor  # the heads of `q` that share one of `k`
+    slices: Divisor  # the tiles that span the width of `v`
+
+
+@lw.kernel
+def attend(
+    q: lw.Array,
+    k: lw.Array,
+    v: lw.Array,
+    out: lw.Array,
+    scale: Scalar,
+    schedule: Schedule,
+    form: lw.Const[Form],
+) -> None:
+    """`scale` includes log2(e), and has the dtype that scores are computed in."""
+    row, column = place_of(lw.u32(block.id()), schedule.order)
+    batch, head = divide(row, schedule.heads)
+    key_head, _ = divide(head, schedule.group)
+    tile, piece = divide(column, schedule.slices)
+    top, left, length = int(tile) * form.queries, int(piece) * form.width, k.shape[2]
+    unmasked = length
+    if form.is_causal:  # the last queries have the most keys, so they go first, in whole tiles
+        top = q.shape[2] - form.queries - top
+        length, unmasked = min(length, top + form.queries), min(length, top + 1)
+    steps, stages = lw.cdiv(length, form.keys), form.stages
+    own_q, own_k, own_v = q[batch, head], k[batch, key_head], v[batch, key_head]
+    query_shape, key_shape = (form.queries, form.depth), (form.keys, form.depth)
+    value_shape = form.keys, form.width
+
+    if not form.is_deep:
+        keys = block.tiles(own_k, key_shape, steps, lambda j: (j * form.keys, 0), stages)
+        queries = block.load(own_q, (top, 0), query_shape)
+    values = block.tiles(own_v, value_shape, steps, lambda j: (j * form.keys, left), stages)
+    dtype = WORKING_DTYPE[q.dtype]
+    exp2 = lw.math.exp2 if dtype == lw.f64 else lw.math.fast_exp2
+    total = block.matrix((form.queries, form.width), dtype)
+    mass = block.matrix((form.queries, 1), dtype)
+    best = block.matrix((form.queries, 1), dtype, _LOWEST[dtype])
+    for step in range(steps):
+        first = step * form.keys
+        if form.is_deep:
+            scores = block.matrix((form.queries, form.keys), dtype)
+            for start in range(0, q.shape[3], form.depth):
+                part = block.load(own_q, (top, start), query_shape)
+                scores = block.matmul(part, block.load(own_k, (first, start), key_shape).T, scores)
+        else:
+            scores = block.matmul(queries, next(keys).T)
+        scores, factor = (scores, scale) if form.scales_late else (scores * scale, dtype(1))
+        if first + form.keys > unmasked:
+            ends = np.minimum(top + scores.rows + 1, length) if form.is_causal else length
+            scores = np.where(scores.columns < lw.i32(ends - first), scores, -math.inf)
+        higher = np.maximum(best, scores.max(axis=1, keepdims=True) * factor)
+        weights, shrink = exp2(lw.math.fma(scores, factor, -higher)), exp2(best - higher)
+        best, mass = higher, mass * shrink + weights.sum(axis=1, keepdims=True)
+        total = block.matmul(weights.astype(v.dtype), next(values), total * shrink)
+    block.store(out[batch, head], (top, left), total * (1 / mass))
+
+
+class _AttentionPlan(NamedTuple):
+    form: Form
+    schedule: Schedule
+    blocks: int
+    threads: int
+
+
+def _cores_for(machine: Machine, dtype: lw.DType) -> Cores:
+    return machine.cores if dtype.itemsize == 2 else "plain"
+
+
+@planned
+def _plan(
+    machine: Machine,
+    q_shape: tuple[int, ...],
+    v_shape: tuple[int, ...],
+    dtype: lw.DType,
+    is_causal: bool,
+    scales_late: bool,
+) -> _AttentionPlan:
+    (batches, heads, queries, depth), (_, key_heads, keys, width) = q_shape, v_shape
+    policy = machine.policy.attention
+    tiles = [x for x in policy.tiles[_cores_for(machine, dtype)] if x.suits_causal or not is_causal]
+    widths = [x.width for x in tiles]
+    widest = min((x for x in widths if x >= max(depth, width)), default=max(widths))
+    tiles = [x for x in tiles if x.width == widest]
+    tile = next((x for x in tiles if x.queries >= queries), tiles[-1])
+    if dtype is lw.f64:
+        widest //= 2  # so that tiles take no more memory than those of f32
+    tile_depth, tile_width = (min(round_up(max(x, 1), _WIDTH_STEP), widest) for x in (depth, width))
+    flags = is_causal, depth > widest, scales_late
+    form = Form(tile.queries, tile.keys, tile_depth, tile_width, tile.stages, *flags)
+
+    slices = lw.cdiv(width, tile_width)
+    rows, columns = batches * heads, lw.cdiv(queries, tile.queries) * slices
+    if max(rows * columns, queries + tile.queries, keys) >= COUNT_LIMIT:
+        raise lw.LaunchError("`attention` takes under 2**31 positions and tiles; pass fewer")
+    # Causal jobs differ in length. The long ones of several heads start first, so that all that is
+    # left at the end is short. Those heads' keys and values must fit in the cache together.
+    group = heads // key_heads
+    cached = policy.cached_bytes // (keys * (depth + width) * dtype.itemsize)
+    order = bands(rows, columns, max(cached, 1) * group if is_causal else 1)
+    schedule = Schedule(order, divisor(heads), divisor(group), divisor(slices))
+    return _AttentionPlan(form, schedule, rows * columns, tile.threads)
+
+
+def _run(q: Operand, k: Operand, v: Operand, out: Operand, is_causal: bool, scale: float) -> None:
+    machine = machine_of(q.device)
+    if not q.size:  # queries of no width give every key a score of zero
+        q, k = (x.zeros(1, x.dtype).strided((*x.shape[:3], 1), (0, 0, 0, 0)) for x in (q, k))
+    if _cores_for(machine, q.dtype) != "plain":
+        q, k, v = (x if has_aligned_rows(x, VECTOR_BYTES) else repacked(x) for x in (q, k, v))
+    # Only a positive scale keeps the order of the scores, and their mask of minus infinity.
+    scales_late = scale >= _LEAST_LATE_SCALE and q.dtype.itemsize == 2
+    plan = _plan(machine, q.shape, v.shape, q.dtype, is_causal, scales_late)
+    factor = WORKING_DTYPE[q.dtype].numpy.type(scale * math.log2(math.e))
+    attend[plan.blocks, plan.threads](q, k, v, out, factor, plan.schedule, plan.form)
+
+
+def _require_matching(q: Operand, k: Operand, v: Operand) -> None:
+    if not q.dtype is k.dtype is v.dtype:
+        raise lw.LaunchError(
+            f"`attention` needs one dtype, and has {q.dtype}, {k.dtype} and {v.dtype}; convert them"
+        )
+    if not q.ndim == k.ndim == v.ndim == 4:
+        fix = "each needs the axes (batch, head, position, width); `a[None]` adds one"
+    elif k.shape[:3] != v.shape[:3]:
+        fix = "`k` and `v` may differ only in width"
+    elif (q.shape[0], q.shape[3]) != (k.shape[0], k.shape[3]):
+        fix = "`q` and `k` need the same batch and the same width"
+    elif q.shape[1] % k.shape[1] if k.shape[1] else q.shape[1]:
+        fix = "the heads of `q` must be a multiple of those of `k`"
+    else:
+        return
+    shapes = f"{q.shape}, {k.shape} and {v.shape}"
+    raise lw.LaunchError(f"`attention` cannot take the shapes {shapes}; {fix}")
+
+
+@ready
+def attention(
+    q: ForeignArray,
+    k: ForeignArray,
+    v: ForeignArray,
+    causal: bool = False,
+    scale: float | None = None,
+    *,
+    out: ForeignArray = None,
+) -> ForeignArray:
+    """`softmax(scale * q @ k.T) @ v`, for arrays of (batch, head, position, width).
+
+    `k` and `v` may have fewer heads, each of which serves a run of the heads of `q`. With `causal`,
+    query `i` sees the keys up to `i`, as in PyTorch. `scale` is `1 / sqrt(width)` by default.
+    With no keys the result is zeros. It has no gradient yet.
+    """
+    queries = read_floats(q, "attention", "q")
+    keys, values = (read_beside(queries, x, "attention", name) for x, name in ((k, "k"), (v, "v")))
+    _require_matching(queries, keys, values)
+    if not isinstance(causal, bool | np.bool_):
+        raise lw.LaunchError("`causal` of `attention` must be a bool; it takes no other mask")
+    if scale is None:
+        scale = max(queries.shape[3], 1) ** -0.5
+    elif not isinstance(scale, numbers.Real) or not math.isfinite(scale):
+        raise lw.LaunchError(f"`scale` of `attention` must be a finite number, not {scale!r}")
+    shape = (*queries.shape[:3], values.shape[3])
+    result = Result("attention", shape, queries.dtype, out, queries, keys, values)
+    if not keys.shape[2]:
+        result.target.clear()
+    elif result.target.size:
+        _run(queries, keys, values, result.target, bool(causal), float(scale))
+    return result.finish()

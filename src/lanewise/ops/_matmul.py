@@ -1,0 +1,230 @@
+"""`matmul`: choosing tiles, and readying the operands. The kernels are in `_matmul_kernels`."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+import lanewise as lw
+from lanewise.ops._host import (
+    VECTOR_BYTES,
+    WORKING_DTYPE,
+    ForeignArray,
+    Operand,
+    Result,
+    read_array,
+    read_beside,
+    read_dtype,
+    ready,
+)
+from lanewise.ops._matmul_kernels import Form, Precision, Schedule, add_parts, multiply
+from lanewise.ops._order import COUNT_LIMIT, bands, divisor
+from lanewise.ops._repack import has_aligned_rows, repacked
+from lanewise.ops._tuning import (
+    MOST_BLOCKS,
+    Cores,
+    Machine,
+    ProductTile,
+    machine_of,
+    planned,
+)
+
+_RESULT_FLOATS = lw.f16, lw.bf16, lw.f32, lw.f64
+_ADDING_THREADS = 128
+
+
+class _Sizes(NamedTuple):
+    matrices: int
+    rows: int
+    columns: int
+    depth: int
+
+
+class _MatmulPlan(NamedTuple):
+    form: Form
+    schedule: Schedule
+    blocks: int
+    threads: int
+    parts: int
+
+
+def _cores_for(machine: Machine, dtype: lw.DType, precision: Precision) -> Cores:
+    return machine.cores if dtype.itemsize <= 2 or precision == "tf32" else "plain"
+
+
+def _total_dtype(dtype: lw.DType) -> lw.DType:
+    return WORKING_DTYPE[dtype] if dtype.is_float else lw.i32
+
+
+def _count_tiles(tile: ProductTile, sizes: _Sizes) -> int:
+    return sizes.matrices * lw.cdiv(sizes.rows, tile.height) * lw.cdiv(sizes.columns, tile.width)
+
+
+def _cost(machine: Machine, sizes: _Sizes, tile: ProductTile, parts: int) -> float:
+    """The time of a product, counted in multiply-adds on one multiprocessor.
+
+    Jobs run in waves, and a wave that is nearly empty takes as long as a full one.
+    """
+    policy = machine.policy.matmul
+    waves = lw.cdiv(_count_tiles(tile, sizes) * parts, machine.multiprocessors)
+    step = max(tile.height * tile.width, policy.load_cost * (tile.height + tile.width))
+    cost: float = waves * step * (sizes.depth / parts + policy.starting_depth)
+    if parts > 1:
+        share = parts * sizes.matrices * sizes.rows * sizes.columns / machine.multiprocessors
+        cost += policy.launch_cost + policy.adding_cost * share
+    return cost
+
+
+@planned
+def _plan(machine: Machine, sizes: _Sizes, dtype: lw.DType, precision: Precision) -> _MatmulPlan:
+    policy, cores = machine.policy.matmul, _cores_for(machine, dtype, precision)
+    options = [
+        (tile, parts)
+        for tile in policy.tiles[cores]
+        for parts in (1, max(machine.multiprocessors // _count_tiles(tile, sizes), 1))
+    ]
+    tile, parts = min(options, key=lambda option: _cost(machine, sizes, *option))
+    depth = tile.depth_bytes // dtype.itemsize if cores != "plain" else policy.plain_depth
+    steps = lw.cdiv(sizes.depth, depth * parts)
+    parts = lw.cdiv(sizes.depth, depth * steps)  # none is left with nothing to do
+
+    rows, columns = lw.cdiv(sizes.rows, tile.height), lw.cdiv(sizes.columns, tile.width)
+    layers = parts * sizes.matrices
+    jobs = layers * rows * columns
+    blocks = min(jobs, machine.multiprocessors if cores == "wgmma" else MOST_BLOCKS)
+    if max(jobs, steps * parts, steps * lw.cdiv(jobs, blocks)) >= COUNT_LIMIT:
+        raise lw.LaunchError("`matmul` would need 2**31 tiles or more; multiply it in pieces")
+    order = bands(layers * rows, columns, policy.band if layers == 1 else min(policy.band, rows))
+    schedule = Schedule(jobs, divisor(steps), order, divisor(rows), divisor(sizes.matrices))
+    total = _total_dtype(dtype)
+    form = Form(tile.height, tile.width, depth, tile.stages, total, precision, layers > 1)
+    return _MatmulPlan(form, schedule, blocks, tile.threads, parts)
+
+
+def _turned(batch: Operand) -> Operand:
+    """Each matrix transposed, with no copy."""
+    matrices, rows, columns = batch.shape
+    matrix_stride, row_stride, column_stride = batch.strides
+    return batch.strided((matrices, columns, rows), (matrix_stride, column_stride, row_stride))
+
+
+def _fit_for_cores(machine: Machine, batch: Operand, uses: int) -> Operand:
+    """An operand whose last axis is the summed one, or a copy that tensor cores can be fed from.
+
+    Each element takes part in `uses` products. Only 16-bit elements may lie either way round.
+    """
+    policy = machine.policy.matmul
+    width = policy.best_alignment if uses >= policy.uses_to_realign else VECTOR_BYTES
+    if has_aligned_rows(batch, width):
+        return batch
+    if batch.dtype.itemsize == 2 and batch.strides[1] == 1 and min(batch.shape[1:]) > 1:
+        turned = _turned(batch)
+        return batch if has_aligned_rows(turned, width) else _turned(repacked(turned))
+    return repacked(batch)
+
+
+def _run(a: Operand, b: Operand, c: Operand, precision: Precision) -> None:
+    """Multiply batches with no empty axis. `c` is contiguous."""
+    machine, (matrices, rows, columns) = machine_of(a.device), c.shape
+    b, is_turned = _turned(b), False  # the summed axis is now the last of both
+    if _cores_for(machine, a.dtype, precision) != "plain":
+        a, b = _fit_for_cores(machine, a, columns), _fit_for_cores(machine, b, rows)
+        # Tensor cores need many rows, but do with few columns. So find `c.T = b.T @ a.T`.
+        is_turned = rows < columns and rows <= machine.policy.matmul.few_rows
+        a, b = (b, a) if is_turned else (a, b)
+    plan = _plan(machine, _Sizes(matrices, a.shape[1], *b.shape[1:]), a.dtype, precision)
+    layers = c
+    if plan.parts > 1:
+        layers = c.empty((plan.parts * matrices, rows, columns), plan.form.total)
+    target = _turned(layers) if is_turned else layers
+    multiply[plan.blocks, plan.threads](a, b, target, plan.schedule, plan.form)
+    if plan.parts > 1:
+        parts = layers.reshaped((plan.parts, c.size))
+        add_parts[lw.cdiv(c.size, _ADDING_THREADS), _ADDING_THREADS](parts, c.merged(0))
+
+
+def _as_batch(operand: Operand, batch: tuple[int, ...]) -> Operand:
+    """Three axes, of which the first has the whole of `batch`, or one matrix that serves it all."""
+    axes = zip(operand.shape[:-2], operand.strides, strict=False)
+    steps = [step if size > 1 else 0 for size, step in axes]
+    matrix, strides = operand.shape[-2:], operand.strides[-2:]
+    if not any(steps):
+        return operand.strided((1, *matrix), (0, *strides))
+    steps = [0] * (len(batch) - len(steps)) + steps
+    return operand.strided(batch + matrix, (*steps, *strides)).merged(2)
+
+
+def _run_batches(a: Operand, b: Operand, c: Operand, precision: Precision) -> None:
+    """Where one `b` serves all, and the rows of `a` are evenly spaced, they are one tall matrix."""
+    (matrices, rows, depth), (matrix_stride, row_stride, column_stride) = a.shape, a.strides
+    if matrices > 1 and b.shape[0] == 1 and (rows == 1 or matrix_stride == rows * row_stride):
+        strides = 0, matrix_stride if rows == 1 else row_stride, column_stride
+        a = a.strided((1, matrices * rows, depth), strides)
+        c = c.reshaped((1, matrices * rows, c.shape[2]))
+    _run(a, b, c, precision)
+
+
+def _result_dtype(a: lw.DType, b: lw.DType, asked: object) -> lw.DType:
+    are_bytes = a.itemsize == b.itemsize == 1 and a.is_float == b.is_float
+    for dtype in (a, b):
+        if not dtype.is_float and dtype not in (lw.i8, lw.u8):
+            raise lw.LaunchError(f"`matmul` takes floats, i8 or u8, not {dtype}; convert it first")
+    if a is not b and not are_bytes:
+        raise lw.LaunchError(f"`matmul` cannot multiply {a} by {b}; convert both to one dtype")
+    if asked is None:
+        return _total_dtype(a) if are_bytes else a
+    dtype = read_dtype(asked, "`out_dtype` of `matmul`")
+    if dtype not in (allowed := _RESULT_FLOATS if a.is_float else (lw.i32,)):
+        names = ", ".join(map(str, allowed))
+        raise lw.LaunchError(f"a product of {a} cannot have `out_dtype` {dtype}; use {names}")
+    return dtype
+
+
+def _batch_shape(left: Operand, right: Operand) -> tuple[int, ...]:
+    shapes = f"`matmul` cannot multiply the shapes {left.shape} and {right.shape}"
+    if not left.ndim or not right.ndim:
+        raise lw.LaunchError(f"{shapes}; each needs an axis")
+    if left.shape[-1] != right.shape[-min(right.ndim, 2)]:
+        raise lw.LaunchError(f"{shapes}; `a` must have as many columns as `b` has rows")
+    first, second = left.shape[:-2], right.shape[:-2]
+    try:
+        return first if first == second else np.broadcast_shapes(first, second)
+    except ValueError:
+        raise lw.LaunchError(f"{shapes}; the axes before the last two must broadcast") from None
+
+
+@ready
+def matmul(
+    a: ForeignArray,
+    b: ForeignArray,
+    *,
+    out: ForeignArray = None,
+    out_dtype: object = None,
+    precision: Precision = "full",
+) -> ForeignArray:
+    """`a @ b` as in NumPy, with vectors and broadcast batches, on tensor cores where there are any.
+
+    Narrow floats are added in f32. The result has the operands' dtype, except that 8-bit floats
+    give f32 and 8-bit integers i32. `out_dtype` names another float. With `precision="tf32"`,
+    tensor cores may cut f32 operands to 10 bits of fraction.
+    """
+    left = read_array(a, "matmul")
+    right = read_beside(left, b, "matmul", "b")
+    if precision not in ("full", "tf32"):
+        raise lw.LaunchError(f'`precision` of `matmul` is "full" or "tf32", not {precision!r}')
+    dtype, batch = _result_dtype(left.dtype, right.dtype, out_dtype), _batch_shape(left, right)
+    rows, columns = left.shape[-2:-1], right.shape[-1:] if right.ndim > 1 else ()
+    result = Result("matmul", batch + rows + columns, dtype, out, left, right)
+    if not left.shape[-1]:
+        result.target.clear()
+    elif result.target.size:
+        if left.ndim == 1:
+            left = left.strided((1, *left.shape), (0, *left.strides))
+        if right.ndim == 1:
+            right = right.strided((*right.shape, 1), (*right.strides, 0))
+        target = result.target.reshaped((math.prod(batch), left.shape[-2], right.shape[-1]))
+        precision = precision if left.dtype is lw.f32 else "full"
+        _run_batches(_as_batch(left, batch), _as_batch(right, batch), target, precision)
+    return result.finish()

@@ -1,0 +1,43 @@
+"""Copying an operand so that its rows are aligned, which fast copies of tiles need.
+
+A product reads each element many times, so one more pass is cheap beside it.
+"""
+
+from __future__ import annotations
+
+import lanewise as lw
+from lanewise import block, grid
+from lanewise.ops._host import Operand
+from lanewise.ops._sizes import round_up
+from lanewise.ops._tuning import LINE_BYTES, MOST_BLOCKS, REPACKING, TileShape
+
+
+@lw.kernel
+def repack(src: lw.Array, dst: lw.Array, shape: lw.Const[TileShape]) -> None:
+    """Copy a batch of matrices. A tile is read in the order of `src`, and written in rows."""
+    rows, columns = lw.cdiv(src.shape[1], shape.rows), lw.cdiv(src.shape[2], shape.columns)
+    for job in range(block.id(), len(src) * rows * columns, grid.size()):
+        line, column = divmod(job, max(columns, 1))
+        matrix, row = divmod(line, max(rows, 1))
+        corner = matrix, row * shape.rows, column * shape.columns
+        block.store(dst, corner, block.load(src, corner, (1, shape.rows, shape.columns)))
+
+
+def has_aligned_rows(array: Operand, width: int) -> bool:
+    """Whether rows are contiguous, start on multiples of `width` bytes, and go up in memory."""
+    axes = zip(array.shape, array.strides, strict=True)
+    goes_up = all(step > 0 for size, step in axes if size > 1)
+    return goes_up and array.is_aligned(width, ragged=True)
+
+
+def repacked(array: Operand) -> Operand:
+    """A copy in which each row starts on a line of the cache, or on a vector if rows are short."""
+    *leading, length = array.shape
+    line = LINE_BYTES // array.dtype.itemsize
+    padded = array.empty((*leading, round_up(length, line if length > line else 16)), array.dtype)
+    copy = padded.strided(array.shape, padded.strides)
+    src, dst = array.merged(2).as_bits(), copy.merged(2).as_bits()
+    shape = REPACKING._replace(columns=REPACKING.columns // array.dtype.itemsize)
+    tiles = src.shape[0] * lw.cdiv(src.shape[1], shape.rows) * lw.cdiv(length, shape.columns)
+    repack[min(tiles, MOST_BLOCKS), shape.threads](src, dst, shape)
+    return copy
