@@ -21,6 +21,7 @@ from lanewise._compiler.frontend import (
     intrinsic,
     iteration,
     literals,
+    picking,
     python_integers,
     sizes,
     static,
@@ -65,9 +66,11 @@ from lanewise._language.toolkit import (
 _MAX_PRINTED = 32  # what CUDA's `vprintf` takes
 
 
-def _extreme(pick: Operator, operands: Values) -> KernelValue:
+def _extreme(pick: Operator, operands: Values, key: KernelValue) -> KernelValue:
     items = counters.unroll(operands[0]) if len(operands) == 1 else operands
     require(items != (), f"`{pick.__name__}` of nothing has no value", "pass at least one number")
+    if key is not None:
+        return _extreme_by(operator.lt if pick is builtins.min else operator.gt, items, key)
 
     def pair(a: KernelValue, b: KernelValue) -> KernelValue:
         if is_literal(a) and is_literal(b):
@@ -78,14 +81,25 @@ def _extreme(pick: Operator, operands: Values) -> KernelValue:
     return reduce(pair, items)
 
 
-@intrinsic
-def min(*numbers: KernelValue) -> KernelValue:
-    return _extreme(builtins.min, numbers)
+def _extreme_by(beats: Operator, items: Values, key: KernelValue) -> KernelValue:
+    """The first item whose key no later one beats."""
+    frame = current().frame
+    best, record = items[0], frame.call(key, items[0])
+    for item in items[1:]:
+        score = frame.call(key, item)
+        wins = rules.truth(frame.operate(beats, score, record))
+        best, record = picking.either(wins, item, best), picking.either(wins, score, record)
+    return best
 
 
 @intrinsic
-def max(*numbers: KernelValue) -> KernelValue:
-    return _extreme(builtins.max, numbers)
+def min(*numbers: KernelValue, key: KernelValue = None) -> KernelValue:
+    return _extreme(builtins.min, numbers, key)
+
+
+@intrinsic
+def max(*numbers: KernelValue, key: KernelValue = None) -> KernelValue:
+    return _extreme(builtins.max, numbers, key)
 
 
 @intrinsic

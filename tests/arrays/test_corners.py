@@ -107,3 +107,73 @@ def test_aliases_are_numpys(device, body):
 def test_python_numbers_may_alias_their_widest_dtype(made):
     body = f"v, dtype = {made}\nb = np.asarray(v, dtype)\nb += 1\na[:] = v"
     assert "may share its elements" in refusal(body, a=numbers(3))
+
+
+PAIRS = """
+TABLE = np.float32([0, 1, -2])
+
+@dataclasses.dataclass(frozen=True)
+class Pair:
+    a: float
+    b: float
+    note: float = dataclasses.field(default=0, compare=False)
+"""
+EXPRESSIONS = """
+np.where(TABLE > 0, 1 / TABLE, 0) | v / TABLE | v[0] / 0.0 | v // TABLE | v % TABLE | k / TABLE
+k / 0.0 | -1 / np.array([0.0, 2.0]) | np.arange(2) / 0.0 | v / np.zeros(3) | np.ones(2) * n / 0
+v[[-1, 0]] | m[None, :, [0, -2]] | m[[-1, n], [0, -1]] | (v * 1)[[-1, 0]]
+np.diag(v) | np.diag(k, -1) | np.diag(m * 1, 1) | np.diag([1, 2]) | np.broadcast_to(v * 1, (2, 3))
+np.diff(v) | np.diff(m, 2, axis=0) | np.diff(m > 4) | np.fmod(v, -2)
+np.fmod(k, 4) | np.fmod(k, -3) | np.sort(np.arange(16) * k[0] % 11)
+np.isclose(v, [-3.00001, 5.1, 0]) | np.isclose(v / 0.0, v / TABLE) | np.isclose(k, k + 1, atol=1)
+np.isclose(v / 0.0, v / 0.0, equal_nan=True) | np.allclose(v, v + 1e-9) | np.isclose(v[0], -3)
+np.array_equal(v, v[:2]) | np.array_equal(v, (-3, 5, 0)) | np.array_equal(v, k)
+np.sort(v / 0.0) | np.sort(m) | np.sort(m, 0) | np.sort(m, None) | np.sort(m.ravel()[2:])
+max(v, key=lambda x: -x) | min(k[0], k[1], key=abs) | max(enumerate(v), key=lambda p: p[1])[0]
+[v[0], v[1]] == [-3, 5] | [v[0]] != [-3, 5] | (n, (v[0], 1)) != (1, (-3, 2)) | (n, 2) in [(1, 2)]
+Pair(v[0], 1, 7) == Pair(-3, n) | Pair(v[0], 1) == Pair(v[1], 1) | abs(np.sign(v * (1 + 2j)))
+"""
+
+
+@pytest.mark.parametrize("line", EXPRESSIONS.strip().splitlines())
+def test_expressions_agree_with_numpy(device, line):
+    body = "".join(
+        f"r = np.array({text}).flatten()\nout[{row}, : len(r)] = r\n"
+        for row, text in enumerate(line.split(" | "))
+    )
+    arrays = {"v": np.float32([-3, 5, 0]), "k": np.int32([-7, 6, 3]), "m": numbers(3, 3)}
+    assert_agrees(device, body, PAIRS, **arrays, n=1, out=np.zeros((6, 16)))
+
+
+@pytest.mark.parametrize("target", ["a", "a * 1"])
+@pytest.mark.parametrize(
+    "store", ["b[b < 5] = 0", "b[b[:, 0] > 3] = a[1] * 2", "b[n][a[0] > 2] = [7]", "b.T[a > 4] = n"]
+)
+def test_a_mask_can_be_assigned_to(device, target, store):
+    body = f"b = {target}\n{store}\nout[:] = b"
+    assert_agrees(device, body, a=numbers(3, 3), out=np.zeros((3, 3)), n=2)
+
+
+@pytest.mark.parametrize(
+    ("body", "cause", "fix"),
+    [
+        ("z = v * 1j\nz.imag[:] = 0\nv = z", "`z` shares its bytes", "z[:] = z.real"),
+        ("v.view(np.int32)[0] = 0\nw = v", "`v` shares its bytes", ".copy()"),
+        ("m = a * 1\nm.reshape(9)[1] = 7\nw = m", "order in memory", "reshape a `.copy()`"),
+        ("v[v > 0] = v", "unknown at compile time", "np.where"),
+        ("a[v[:2] > 0] = 1", "does not fit the shape (3, 3)", "first axes"),
+        ("np.diag(a)", "which is in memory", ".copy()"),
+        ("[n] == (n,)", "cannot be compared", "two lists or two tuples"),
+        ("np.zeros((3, 0)) @ np.zeros((0, 3))", "along an empty axis", "np.zeros"),
+        ("np.einsum('i,i', v, v)", "NumPy's `einsum`", "a @ b"),
+        ("np.median(v)", "NumPy's `median`", "docs/arrays.md"),
+        ("np.add(v, v, out=v)", "takes no `out=`", "out[:] = np.add"),
+        ("lw.subgroup.shuffle(v, np.array([0, 1]))", "must be an integer", "one integer"),
+        ("np.arange(3)[0] = v[0]", "an array of integers", "floats"),
+        ("a[0, : 2 * n : 2].ravel()", "`ravel` would copy", ".flatten()"),
+        ("w = 1.5 * n / 0", "division by zero", "constant"),
+    ],
+)
+def test_a_refusal_gives_true_advice(body, cause, fix):
+    message = refusal(f"v = a[0] * 2\n{body}", a=numbers(3, 3), n=3)
+    assert cause in message.splitlines()[0] and fix in message.splitlines()[-1]

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from lanewise._numpy import creating, linalg, reductions, shapes, ufuncs
+from lanewise._numpy import comparing, creating, linalg, reductions, shapes, ufuncs
 
 # Each stands in for the function of NumPy, and any method of `np.ndarray`, that has its name.
 _FUNCTIONS: dict[str, Callable[..., object]] = {
@@ -20,7 +20,7 @@ _FUNCTIONS: dict[str, Callable[..., object]] = {
 SUBSTITUTES: dict[object, Callable[..., object]] = {
     getattr(home, name): function
     for home, functions in (
-        (np, _FUNCTIONS),
+        (np, _FUNCTIONS | comparing.FUNCTIONS),
         (np.ndarray, _FUNCTIONS | shapes.METHODS),
         (np.linalg, linalg.LINALG),
     )

@@ -18,6 +18,12 @@ from lanewise._dtypes import DType, c128, f64, i64
 from lanewise._language.toolkit import require
 from lanewise._numpy.arguments import Functions, dtype_from, named, shape_from
 
+_RETYPED = cells.Doubt(
+    "may share its elements with an array that has since been changed in place, since NumPy would "
+    "have held both in one dtype",
+    "give the first array that `dtype` where it is made, or copy it with `np.array`",
+)
+
 
 def _converted(x: KernelValue, dtype: DType) -> KernelValue:
     """Each number is converted by itself, so that none is first rounded to its neighbours' type."""
@@ -47,7 +53,7 @@ def asarray(a: KernelValue, dtype: KernelValue = None) -> KernelValue:
     made = array(a, dtype)
     # NumPy holds Python numbers in its widest dtypes, and gives such an array back as it is.
     is_its_own = wanted in (f64, i64, c128) and wanted.is_float == given.dtype.is_float
-    return made.in_cell(cells.perhaps(given.cell)) if is_its_own else made
+    return made.in_cell(cells.perhaps(given.cell, _RETYPED)) if is_its_own else made
 
 
 @intrinsic

@@ -37,9 +37,14 @@ def matmul(a: Elements, b: Elements) -> Any:
     a, b = _wide(a), _wide(b)
     inner = b.shape[-2:-1] or b.shape
     require(
-        a.ndim > 0 and a.shape[-1:] == inner and a.shape[-1] > 0,
+        a.ndim > 0 and a.shape[-1:] == inner,
         f"arrays of the shapes {a.shape} and {b.shape} have no matrix product",
         "give the first's last axis the length of the second's rows; `*` multiplies elementwise",
+    )
+    require(
+        a.shape[-1] > 0,
+        f"a kernel cannot multiply the shapes {a.shape} and {b.shape}, along an empty axis",
+        "write `np.zeros(...)` for the product",
     )
     left, right = a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
     total = left[..., :, 0, None] * right[..., None, 0, :]

@@ -21,12 +21,12 @@ from lanewise._compiler.frontend.captures import failure
 from lanewise._compiler.frontend.cells import Cell, List
 from lanewise._compiler.frontend.elementwise import as_shaped, is_array, read
 from lanewise._compiler.frontend.flattening import leaves
-from lanewise._compiler.frontend.known import describe, static_value, to_python
+from lanewise._compiler.frontend.known import describe, static_int, static_value, to_python
 from lanewise._compiler.frontend.shaped import Shaped, require_few
 from lanewise._compiler.frontend.small import Small
 from lanewise._compiler.frontend.values import Complex, KernelValue, Values
 from lanewise._language.toolkit import require
-from lanewise._numpy.arguments import Functions, axes_from, axis_from, dtype_from, named
+from lanewise._numpy.arguments import Functions, axes_from, axis_from, dtype_from, named, shape_from
 
 _WHOLE = slice(None)
 
@@ -165,6 +165,40 @@ def tolist(a: KernelValue) -> KernelValue:
     return List.of(map(tolist, array.items())) if array.shape else item(array)
 
 
+def _in_registers(a: KernelValue, name: str) -> Small:
+    """The operand of a function that gives a view in NumPy, which a kernel has not for memory."""
+    array = as_shaped(a)
+    require(
+        isinstance(array, Small),
+        f"`np.{name}` cannot make a view of {describe(array)}, which is in memory",
+        "pass a `.copy()` of it",
+    )
+    return read(array)
+
+
+@intrinsic
+def broadcast_to(array: KernelValue, shape: KernelValue) -> Small:
+    source = _in_registers(array, "broadcast_to")
+    try:
+        return source.at(np.broadcast_to(source.positions(), shape_from(shape)))
+    except ValueError as error:
+        raise failure(error) from None
+
+
+@intrinsic
+def diag(v: KernelValue, k: KernelValue = 0) -> Small:
+    offset, rank = static_int(k, "`k`"), len(as_shaped(v).shape)
+    require(rank in (1, 2), f"`np.diag` takes one or two axes, not {rank}", "index the others")
+    if rank == 2:
+        matrix = _in_registers(v, "diag")
+        return matrix.at(np.diag(matrix.positions(), offset))
+    vector = read(v)
+    require_few([len(vector.values) + abs(offset)] * 2)
+    zero = vector.stored(0, vector.values[0]) if vector.values else rules.cast(0, vector.dtype)
+    values, placed = (zero, *vector.values), np.diag(vector.positions() + 1, offset)
+    return Small(placed.shape, [values[k] for k in placed.flat], vector.loose)
+
+
 def _rearranging(name: str, several: bool = False) -> Callable[..., object]:
     """A function that only moves elements. NumPy's own does so, on their positions."""
 
@@ -198,6 +232,7 @@ def _rearranging(name: str, several: bool = False) -> Callable[..., object]:
 
 FUNCTIONS: Functions = {
     **{f.__name__: f for f in (reshape, ravel, transpose, swapaxes, flip, expand_dims, squeeze)},
+    **{f.__name__: f for f in (broadcast_to, diag)},
     "real": real,
     "imag": imag,
     "copy": _copy_in_its_order,

@@ -12,11 +12,11 @@ import lanewise.math as ours
 from lanewise._compiler.frontend import current, elements, elementwise, func, intrinsic, picking
 from lanewise._compiler.frontend import typing_rules as rules
 from lanewise._compiler.frontend.known import static_int
-from lanewise._compiler.frontend.values import Complex, KernelValue, Operator
+from lanewise._compiler.frontend.values import Complex, KernelValue, Names, Operator
 from lanewise._language.hints import Scalar
 from lanewise._language.toolkit import require
 from lanewise._numpy.arguments import Functions, named
-from lanewise.math import _complex
+from lanewise.math import _complex, _remainders
 
 _OPERATORS: dict[str, Operator] = {
     "add": operator.add,
@@ -48,15 +48,25 @@ _IN_OUR_MATH = (
 )
 
 
+def _refuse_options(name: str, options: Names) -> None:
+    require(
+        not options,
+        f"`np.{name}` takes no `{next(iter(options), '')}=` in a kernel",
+        f"assign its result, as in `out[:] = np.{name}(...)`; `np.where` and `.astype` do the rest",
+    )
+
+
 def _by_operator(name: str, op: Operator) -> Callable[..., object]:
-    def ufunc(*operands: KernelValue) -> KernelValue:
+    def ufunc(*operands: KernelValue, **options: KernelValue) -> KernelValue:
+        _refuse_options(name, options)
         return elementwise.operate(op, *operands)
 
     return named(name, ufunc)
 
 
 def _by_function(name: str, function: Callable[..., object]) -> Callable[..., object]:
-    def ufunc(*operands: KernelValue) -> KernelValue:
+    def ufunc(*operands: KernelValue, **options: KernelValue) -> KernelValue:
+        _refuse_options(name, options)
         return elementwise.apply(partial(current().frame.call, function), *operands)
 
     return named(name, ufunc)
@@ -115,6 +125,8 @@ def clip(a: KernelValue, min: KernelValue = None, max: KernelValue = None) -> Ke
 
 @func
 def sign(x: Scalar) -> Scalar:
+    if x.dtype.kind == "complex":
+        return x / choose(x == 0, 1, abs(x))  # type: ignore[no-any-return]
     return choose(x > 0, 1, choose(x < 0, -1, x) if x.dtype.kind != "unsigned" else x)  # type: ignore[no-any-return]
 
 
@@ -189,6 +201,14 @@ def logaddexp(a: Scalar, b: Scalar) -> Scalar:
 
 
 @func
+def fmod(a: Scalar, b: Scalar) -> Scalar:
+    if is_float(a) or is_float(b):
+        return _remainders.fmod(a, b)
+    rest = a % b
+    return choose((rest != 0) & ((a < 0) != (b < 0)), rest - b, rest)  # type: ignore[no-any-return]
+
+
+@func
 def angle(z: Scalar) -> float:
     return ours.atan2(z.imag, z.real)
 
@@ -200,6 +220,7 @@ _WRITTEN: Functions = {
     "fmax": max,
     "fmin": min,
     "fabs": math.fabs,
+    "fmod": fmod,
     "angle": angle,
     **dict.fromkeys(("conj", "conjugate"), _complex.conjugate),
     **dict.fromkeys(("deg2rad", "radians"), math.radians),

@@ -22,7 +22,11 @@ _OUR_NAMES = {
     "sum": "subgroup.reduce(x)` or `block.reduce(x)",
     "cdiv": "lw.cdiv",
 }
-_FOR_NUMPY = {"finfo": "x.dtype.max", "iinfo": "x.dtype.max"}
+_FOR_NUMPY = {
+    "finfo": "x.dtype.max",
+    "iinfo": "x.dtype.max",
+    "einsum": "a @ b` or `(a * b).sum(axis)",
+}
 _MISSING_PACKAGES = {
     "ctypes": _missing.FOREIGN_CODE,
     "_cffi_backend": _missing.FOREIGN_CODE,
@@ -101,7 +105,7 @@ def _missing_callee(callee: object, name: str, homes: list[str]) -> _missing.Mis
         if any(f"{home}.".startswith(f"{package}.") for home in homes):
             return missing
     packages = {home.split(".")[0] for home in homes}
-    if packages & {"numpy", "ml_dtypes", "torch"}:
+    if packages & {"numpy", "ml_dtypes", "torch"} and name not in _FOR_NUMPY:
         return _missing.find(name)
     if "lanewise" in packages:
         return _missing.LAUNCHES if _is_kernel(callee) else None
@@ -132,5 +136,8 @@ def foreign_function(callee: object) -> CompileError:
     ours = f"math.{in_math.__name__}" if callable(in_math) else _FOR_NUMPY.get(name)
     return CompileError(
         f"NumPy's `{name}` cannot be called in a kernel",
-        f"write `{ours}`" if ours else "call it outside the kernel and pass the result in",
+        f"write `{ours}`"
+        if ours
+        else "write it with the functions that docs/arrays.md lists; or, if its arguments are "
+        "known beforehand, call it outside the kernel and pass the result in",
     )

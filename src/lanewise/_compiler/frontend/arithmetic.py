@@ -72,7 +72,7 @@ def binary(
         if kind is not None:  # most are of this sort, and need none of the rules below
             return current().builder.emit(kind, (a, b), {})[0]
     a, b = rules.require_number(a), rules.require_number(b)
-    if op in _DIVISIONS and known_number(b) == 0:
+    if op in _DIVISIONS and known_number(b) == 0 and not _divides_as_numpy(a, b):
         raise CompileError("division by zero", "the divisor is a constant; change it")
     if op in _DIVISIONS and not (rules.is_float(a) or rules.is_float(b)):
         _check_divisor(b)
@@ -93,6 +93,11 @@ def binary(
     if op is operator.pow or (dtype.is_float and op in _FLOAT_LIBRARY):
         return library(op, left, right)
     return builder.value(KINDS[op], left, right)
+
+
+def _divides_as_numpy(a: Number, b: Number) -> bool:
+    """Whether a zero divisor gives an infinity or NaN, where Python's own numbers would raise."""
+    return any(map(rules.is_float, (a, b))) and any(map(rules.is_fixed, (a, b)))
 
 
 def _widens(x: Number, other: Number) -> bool:

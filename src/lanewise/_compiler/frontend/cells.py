@@ -13,7 +13,7 @@ from __future__ import annotations
 import operator
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping
-from typing import Self, TypeAlias
+from typing import NamedTuple, Self, TypeAlias
 
 from lanewise._compiler.frontend.values import KernelValue, Values
 from lanewise._compiler.ir.nodes import next_serial
@@ -22,14 +22,22 @@ from lanewise._compiler.ir.nodes import next_serial
 Contents: TypeAlias = Values | Mapping[int, KernelValue]
 
 
+class Doubt(NamedTuple):
+    """Why a change to an array cannot be followed to another, and what to write instead."""
+
+    problem: str
+    fix: str
+
+
 class Cell:
     """The storage that Python would allocate for one list or array."""
 
-    __slots__ = ("born", "row_major", "sources")
+    __slots__ = ("born", "doubt", "row_major", "sources")
 
     def __init__(self, row_major: bool = True, born: int | None = None) -> None:
         self.born = next_serial() if born is None else born  # those of one meeting are born at once
         self.row_major = row_major  # whether NumPy is known to lay it out so
+        self.doubt: Doubt | None = None  # if `perhaps` made it
         self.sources: dict[int, Cell] = {}  # what it stands for, on each path into its meeting
 
     def may_predate(self, serial: int) -> bool:
@@ -62,10 +70,10 @@ def may_alias(a: Cell, b: Cell) -> bool:
     return False
 
 
-def perhaps(original: Cell) -> Cell:
+def perhaps(original: Cell, doubt: Doubt) -> Cell:
     """A cell for a copy of elements of `original`, where NumPy might have made a view."""
     cell = Cell(row_major=False)
-    cell.sources[0] = original
+    cell.sources[0], cell.doubt = original, doubt
     return cell
 
 

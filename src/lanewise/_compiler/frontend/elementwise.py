@@ -7,19 +7,20 @@ from collections.abc import Callable
 
 import numpy as np
 
-from lanewise._compiler.frontend import elements, literals, static
+from lanewise._compiler.frontend import elements, literals, python_floats, static
+from lanewise._compiler.frontend import python_numbers as python
 from lanewise._compiler.frontend import typing_rules as rules
 from lanewise._compiler.frontend.cells import Cell
 from lanewise._compiler.frontend.context import current
 from lanewise._compiler.frontend.distributed import Distributed
 from lanewise._compiler.frontend.flattening import USUAL_LEAVES, copied, map_leaves, parts, rebuilt
-from lanewise._compiler.frontend.known import describe
+from lanewise._compiler.frontend.known import describe, known_number
 from lanewise._compiler.frontend.shaped import Shaped, require_few, shape_text
 from lanewise._compiler.frontend.small import Small, spread
 from lanewise._compiler.frontend.tables import table_of
 from lanewise._compiler.frontend.values import Complex, KernelValue, Operator, Range, is_number
 from lanewise._compiler.frontend.views import View
-from lanewise._compiler.ir import Array
+from lanewise._compiler.ir import Array, ops
 from lanewise._core.errors import CompileError
 from lanewise._dtypes import DType
 
@@ -147,11 +148,22 @@ def _without_literals(x: KernelValue) -> KernelValue:
     return map_leaves(literals.counted, x) if isinstance(x, Small) else x
 
 
+def _is_over_python_zero(*numbers: KernelValue) -> bool:
+    """Whether Python would raise for a quotient of floats, which in an array is infinite or NaN."""
+    if len(numbers) != 2 or any(rules.is_fixed(x) or not is_number(x) for x in numbers):
+        return False
+    return known_number(rules.require_number(numbers[1])) == 0 and any(map(rules.is_float, numbers))
+
+
 def operate(op: Operator, *operands: KernelValue) -> KernelValue:
     """One of Python's operators, with NumPy's meaning."""
     frame = current().frame
 
     def on_numbers(*numbers: KernelValue) -> KernelValue:
+        if op is operator.truediv and _is_over_python_zero(*numbers):
+            return python_floats.binary(
+                ops.DIV, *(python.of(rules.require_number(x)) for x in numbers)
+            )
         if not all(map(rules.is_bool, numbers)):
             return frame.operate(op, *numbers)
         if op is operator.sub or op is operator.neg:

@@ -191,6 +191,8 @@ class Expressions(Log):
                 return FromEnd(number)
             if type(node) is ast.Slice:
                 return self._slice(node, entry)
+            if type(node) is ast.List and any(map(syntax.negative_literal, node.elts)):
+                return List.of(map(entry, node.elts))
             return self.evaluate(node, names) if node else None
 
         if type(node) is not ast.Tuple or any(type(x) is ast.Starred for x in node.elts):

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -11,6 +13,7 @@ from lanewise._compiler.frontend import (
     arrays,
     elementwise,
     extents,
+    flow,
     literals,
     picking,
     static,
@@ -26,7 +29,14 @@ from lanewise._compiler.frontend.flattening import USUAL_LEAVES, parts
 from lanewise._compiler.frontend.known import describe, is_static, static_value, to_python
 from lanewise._compiler.frontend.shaped import Shaped, require_few, shape_text
 from lanewise._compiler.frontend.small import Small, spread
-from lanewise._compiler.frontend.values import Composite, KernelValue, Operator, Values, is_number
+from lanewise._compiler.frontend.values import (
+    Composite,
+    KernelValue,
+    Number,
+    Operator,
+    Values,
+    is_number,
+)
 from lanewise._compiler.frontend.views import View
 from lanewise._compiler.ir import Array
 from lanewise._core.errors import CompileError
@@ -205,11 +215,12 @@ def scattered(array: Shaped, index: KernelValue) -> tuple[Sequence[Values], tupl
             "arrays of indices, and any numbers beside them, must stand next to each other",
             "index in two steps, as in `a[i][:, columns]`",
         )
-    indices = [*map(elementwise.operand, entries[first:last])]
+    sizes = array.shape[sum(x is not None for x in entries[:first]) :]
+    indices = [*map(_from_start, entries[first:last], sizes)]
     if any(isinstance(x, Small) and any(map(rules.is_bool, x.values)) for x in indices):
         raise CompileError(
             "a mask cannot index an array, since the result's length is unknown at compile time",
-            "choose element by element, with `np.where(mask, a, b)`",
+            "choose element by element, with `np.where(mask, a, b)`; only `a[mask] = x` works",
         )
     shape = elementwise.broadcast_shape(*indices)
     require_few(shape)
@@ -217,6 +228,15 @@ def scattered(array: Shaped, index: KernelValue) -> tuple[Sequence[Values], tupl
     if not rows:
         raise CompileError("an array of indices cannot be empty", "give it an element")
     return [(*entries[:first], *row, *entries[last:]) for row in rows], shape, first
+
+
+def _from_start(entry: KernelValue, size: Number) -> KernelValue:
+    """An index or an array of them, with each negative literal counted from the axis's start."""
+    if isinstance(entry, tuple):
+        entry = tuple(
+            subscripts.position(x, size) if type(x) is subscripts.FromEnd else x for x in entry
+        )
+    return elementwise.operand(entry)
 
 
 def _gather(array: Shaped, index: KernelValue) -> KernelValue:
@@ -232,7 +252,39 @@ def _gather(array: Shaped, index: KernelValue) -> KernelValue:
     return result if moved.ndim else result.values[0]
 
 
+def _store_where(whole: Small | View, outer: Values, mask: Small, value: KernelValue) -> None:
+    """`whole[*outer, mask] = value`. Memory is not touched where the mask is false."""
+    array = as_shaped(whole.load((*outer, ...)))
+    shape, rank = array.static_shape(), len(mask.shape)
+    if shape[:rank] != mask.shape:
+        raise CompileError(
+            f"a mask of shape {shape_text(mask.shape)} does not fit the shape {shape_text(shape)}",
+            "give it the shape of the array's first axes",
+        )
+    if isinstance(value, Small) and math.prod(value.shape[: rank - len(shape) or None]) > 1:
+        raise CompileError(
+            f"a mask cannot be assigned {describe(value)}, since the number of elements that it "
+            "takes is unknown at compile time",
+            "choose element by element, as in `a[:] = np.where(mask, b, a)`",
+        )
+    row = Small(shape[rank:], spread(value, shape[rank:]))
+    if isinstance(array, Small):
+        flags = [flag for flag in mask.values for _ in row.values]
+        given = zip(flags, spread(row, shape), array.values, strict=True)
+        new = [picking.either(rules.truth(on), array.stored(x, old), old) for on, x, old in given]
+        whole.store((*outer, ...), Small(shape, new))
+        return
+    for place, flag in zip(np.ndindex(mask.shape), mask.values, strict=True):
+        write = partial(array.store, place, row if row.shape else row.values[0])
+        flow.choose(rules.truth(flag), write, lambda: None)
+
+
 def _scatter(array: Shaped, index: KernelValue, value: KernelValue) -> None:
+    *outer, last = subscripts.entries(index)
+    is_mask = is_array(last) and as_shaped(last).dtype.kind == "bool"
+    if is_mask and isinstance(array, Small | View) and all(map(is_number, outer)):
+        _store_where(array, tuple(outer), elementwise.read(last), value)
+        return
     places, shape, before = scattered(array, index)
     is_element = subscripts.names_element(places[0], len(array.shape))
     inner = () if is_element else as_shaped(array.load(places[0])).static_shape()

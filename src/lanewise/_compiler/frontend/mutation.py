@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from typing import NamedTuple, cast
 
 from lanewise._compiler.frontend import literals
-from lanewise._compiler.frontend.cells import Cell, Contents, Mutable, may_alias
+from lanewise._compiler.frontend.cells import Cell, Contents, Doubt, Mutable, may_alias
 from lanewise._compiler.frontend.context import current
 from lanewise._compiler.frontend.flattening import (
     USUAL_LEAVES,
@@ -41,15 +41,16 @@ class _Lost(Exception):
         self.reason = reason
 
 
-def _ambiguity(span: Span | None) -> Unusable:
-    return Unusable(
-        "may share its elements with a list or an array that has since been changed in place, and "
-        "only the running kernel could tell whether it does",
-        "take a `.copy()` where one is assigned to the other, or make a new array, as in "
-        "`a = a + b`",
-        span,
-        "The change is made here:",
-    )
+_BY_PATH = Doubt(
+    "may share its elements with a list or an array that has since been changed in place, and "
+    "only the running kernel could tell whether it does",
+    "take a `.copy()` where one is assigned to the other, or make a new array, as in `a = a + b`",
+)
+
+
+def _ambiguity(cell: Cell, change: Change) -> Unusable:
+    younger = max(cell, change.cell, key=lambda x: x.born)
+    return Unusable(*(younger.doubt or _BY_PATH), change.span, "The change is made here:")
 
 
 def _after(change: Change, x: KernelValue) -> KernelValue:
@@ -63,7 +64,7 @@ def _after(change: Change, x: KernelValue) -> KernelValue:
             return x if change.contents is None else x.changed(change.contents)
         if x.cell.born < change.time and (x.cell.sources or change.cell.sources):
             if may_alias(x.cell, change.cell):
-                raise _Lost(_ambiguity(change.span))
+                raise _Lost(_ambiguity(x.cell, change))
             current().taken_apart[x.cell, change.cell] = None
     if USUAL_LEAVES.issuperset(map(type, items)):
         return x

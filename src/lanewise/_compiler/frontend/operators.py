@@ -25,7 +25,7 @@ from lanewise._compiler.frontend import (
     static,
 )
 from lanewise._compiler.frontend import typing_rules as rules
-from lanewise._compiler.frontend.cells import ArrayOrTuple, List, Meeting
+from lanewise._compiler.frontend.cells import ArrayOrTuple, List, ListOrTuple, Meeting
 from lanewise._compiler.frontend.closures import Bound
 from lanewise._compiler.frontend.context import current
 from lanewise._compiler.frontend.distributed import Distributed
@@ -47,9 +47,10 @@ from lanewise._compiler.frontend.values import (
     Composite,
     KernelValue,
     Operator,
+    Values,
     is_number,
 )
-from lanewise._compiler.ir import FALSE, Array, Value, ops
+from lanewise._compiler.ir import FALSE, TRUE, Array, Value, ops
 from lanewise._core.errors import CompileError
 
 OPERATORS: dict[type[ast.AST], Operator] = {
@@ -222,13 +223,36 @@ def compare(op: Operator, a: KernelValue, b: KernelValue) -> KernelValue:
             return compare(op, first.number, second.number)
         if not isinstance(a, str) and not isinstance(b, str):  # a `StrEnum` equals its text
             return op is operator.ne
+    is_equality = op in (operator.eq, operator.ne)
+    if is_equality and not is_static((a, b)) and (pairs := _compared_parts(a, b)) is not None:
+        equal: Value = TRUE
+        for pair in pairs:
+            equal = current().builder.value(
+                ops.AND, equal, rules.truth(compare(operator.eq, *pair))
+            )
+        return to_python(equal) if op is operator.eq else negation(equal)
     if (result := _on_objects(op, a, b)) is not None:
         return result
     if is_static(a) and is_static(b):
         return static.binary(op, to_python(a), to_python(b))
     raise CompileError(
-        f"{describe(a)} cannot be compared with {describe(b)}", "compare number by number"
+        f"{describe(a)} cannot be compared with {describe(b)}",
+        "compare number by number; `==` also takes two lists or two tuples, or like records",
     )
+
+
+def _compared_parts(a: KernelValue, b: KernelValue) -> list[Values] | None:
+    """What must all be equal for two lists, tuples or dataclasses to be. Otherwise None."""
+    if isinstance(a, tuple) and isinstance(b, tuple):
+        is_plain = all(
+            type(x).__eq__ is tuple.__eq__ and not isinstance(x, ListOrTuple) for x in (a, b)
+        )
+        if is_plain and isinstance(a, List) == isinstance(b, List):
+            return [*zip(a, b, strict=True)] if len(a) == len(b) else [(len(a), len(b))]
+    elif (first := Record.of(a)) and (second := Record.of(b)) and first.matches(second):
+        names = records.compared_fields(first.cls)
+        return None if names is None else [(first.attribute(x), second.attribute(x)) for x in names]
+    return None
 
 
 def _contains(container: KernelValue, item: KernelValue) -> KernelValue:

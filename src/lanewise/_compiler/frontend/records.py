@@ -125,6 +125,14 @@ def _interpreted(annotation: object, scope: dict[str, Any]) -> Annotation:
         return None
 
 
+def compared_fields(cls: type) -> list[str] | None:
+    """The fields that `==` compares, if it is the one that `dataclasses` wrote for this class."""
+    written = getattr(vars(cls).get("__eq__"), "__code__", None)
+    if written is None or not written.co_filename.startswith("<string"):
+        return None
+    return [field.name for field in dataclasses.fields(cls) if field.compare]
+
+
 def make(cls: type, values: Values) -> KernelValue:
     """The record with these fields."""
     return tuple.__new__(cls, values) if issubclass(cls, tuple) else Record(cls, values)

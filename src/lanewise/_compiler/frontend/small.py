@@ -28,7 +28,7 @@ from lanewise._compiler.frontend import (
     subscripts,
 )
 from lanewise._compiler.frontend import typing_rules as rules
-from lanewise._compiler.frontend.cells import Cell, Contents, Mutable
+from lanewise._compiler.frontend.cells import Cell, Contents, Doubt, Mutable
 from lanewise._compiler.frontend.context import current
 from lanewise._compiler.frontend.flattening import leaves
 from lanewise._compiler.frontend.known import describe, is_static, known_number, to_python
@@ -39,6 +39,23 @@ from lanewise._core.errors import CompileError
 from lanewise._dtypes import DType
 
 Positions = NDArray[np.intp]  # into the elements of a small array
+
+_RESHAPED = Doubt(
+    "may share its elements with an array that has since been changed in place: whether NumPy's "
+    "`reshape` or `ravel` copies depends on an order in memory that is not known here",
+    "reshape a `.copy()`, which is row-major, and change and read that; or use `.flatten()`",
+)
+_IN_PIECES = Doubt(
+    "shares its bytes with an array that has since been changed in place, and a change to a small "
+    "array does not show through `.real`, `.imag` or `.view`",
+    "assign whole elements, as in `z[:] = z.real` or `a[:] = bits.view(a.dtype)`, where `bits` is "
+    "a `.copy()` of the view",
+)
+_PICKED = Doubt(
+    "may share its elements with an array that has since been changed in place, since a run-time "
+    "index took one from the other",
+    "change it with one subscript, as in `m[i, j] = x`, or take `m[i].copy()`",
+)
 
 
 class Small(Mutable, Shaped):
@@ -164,12 +181,14 @@ class Small(Mutable, Shaped):
         is_even = len({b - a for a, b in itertools.pairwise(self.offsets)}) <= 1
         if sum(size > 1 for size in self.shape) <= 1 or (is_even and self.cell.row_major):
             return view
-        return view.in_cell(cells.perhaps(self.cell))
+        return view.in_cell(cells.perhaps(self.cell, _RESHAPED))
 
     def raveled(self) -> Small:
         flat = self.reshaped([-1])
         is_dense = all(b == a + 1 for a, b in itertools.pairwise(self.offsets))
-        return flat if is_dense and self.cell.row_major else flat.in_cell(cells.perhaps(self.cell))
+        if is_dense and self.cell.row_major:
+            return flat
+        return flat.in_cell(cells.perhaps(self.cell, _RESHAPED))
 
     def retyped(self, dtype: DType) -> Small:
         if self.loose:
@@ -180,11 +199,11 @@ class Small(Mutable, Shaped):
             return self
         shape = [*map(static_extent, retyped_shape(self, dtype))]
         words = bits.reinterpreted([*map(rules.concrete, leaves(self))], dtype)
-        return Small(shape, words, False, cells.perhaps(self.cell), empty=dtype)
+        return Small(shape, words, False, cells.perhaps(self.cell, _IN_PIECES), empty=dtype)
 
     def component(self, imaginary: bool) -> Small:
         halves = (elements.as_complex(x).parts()[imaginary] for x in self.values)
-        return Small(self.shape, halves, self.loose, cells.perhaps(self.cell))
+        return Small(self.shape, halves, self.loose, cells.perhaps(self.cell, _IN_PIECES))
 
     def strides(self) -> Values:
         raise CompileError(
@@ -215,7 +234,7 @@ class Small(Mutable, Shaped):
         picked = [picking.pick([self.values[k] for k in column], which) for column in columns]
         if is_element:
             return picked[0]
-        return Small(choices[0].shape, picked, self.loose, cells.perhaps(self.cell))
+        return Small(choices[0].shape, picked, self.loose, cells.perhaps(self.cell, _PICKED))
 
     def store(self, index: KernelValue, value: KernelValue) -> None:
         if any(cells.may_alias(self.cell, table) for table in current().constant_cells):
@@ -245,8 +264,9 @@ class Small(Mutable, Shaped):
             return elements.as_complex(x)
         if isinstance(x, Complex) or (rules.is_float(x) and not rules.is_float(old)):
             kind = "complex numbers" if isinstance(x, Complex) else "floats"
+            held = "floats" if rules.is_float(old) else "integers"
             raise CompileError(
-                f"{describe(x)} does not convert by itself, for an array of {self.dtype}",
+                f"{describe(x)} does not convert by itself, for an array of {held}",
                 f"make it an array of {kind}, or cast the value",
             )
         number = rules.require_number(x)

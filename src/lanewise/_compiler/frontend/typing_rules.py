@@ -177,6 +177,8 @@ def require_integer(x: KernelValue, what: str) -> Number:
             f"{what} must be an integer, not {describe(x)}",
             "call it, with `()`"
             if callable(x)
+            else "give it one integer at a time, in a loop or a comprehension"
+            if hasattr(x, "shape") or isinstance(x, tuple)
             else "use `//` to divide integers, or cast with `lw.i32(...)`",
         )
     return x

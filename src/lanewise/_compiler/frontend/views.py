@@ -26,7 +26,7 @@ from lanewise._compiler.frontend.known import describe
 from lanewise._compiler.frontend.shaped import Shaped, require_few
 from lanewise._compiler.frontend.small import retyped_shape, spread
 from lanewise._compiler.frontend.values import Composite, KernelValue, Number, Values
-from lanewise._compiler.ir import Array, Value
+from lanewise._compiler.ir import FALSE, Array, Value
 from lanewise._core.errors import CompileError
 from lanewise._dtypes import DType, c64, c128, f32
 
@@ -183,8 +183,11 @@ class View(Shaped):
     def raveled(self) -> View:
         flat = self.reshaped([-1])
         is_dense = extents.holds(operator.eq, flat.strides()[0], self.dtype.itemsize)
+        is_short = extents.holds(operator.le, flat.shape[0], 1)
+        # A known gap is refused now, and not by the first launch with two elements.
+        is_doomed = is_dense == FALSE and not isinstance(flat.shape[0], int)
         extents.require(
-            extents.either(is_dense, extents.holds(operator.le, flat.shape[0], 1)),
+            FALSE if is_doomed else extents.either(is_dense, is_short),
             f"{describe(self)} is not contiguous, so `ravel` would copy it",
             "write `.reshape(-1)` for a view, or `.flatten()` for a copy",
         )
