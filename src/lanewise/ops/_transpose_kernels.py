@@ -190,7 +190,7 @@ def by_windows(
     for _, c, v in _share(1, tile.columns, vectors):
         start = dst_start + offset(column + c) * offset(rows) + offset(1 + row)
         ahead = lw.i32(-start % sector)  # elements to the next sector
-        r = v * width + ahead % width  # the row of the tile at which this window starts
+        r = lw.i32(v * width) + ahead % width  # the row of the tile at which this window starts
         inside = (column + c < columns) & (1 + row + r + width < rows)
         if inside & (ahead <= r) & (r < ahead + step):
             words = turned[0, c, (4 * v + np.arange(8)) % (4 * vectors)]

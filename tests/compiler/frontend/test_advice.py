@@ -17,7 +17,11 @@ def refusal(expression):
     [
         ("np.nextafter(a[1], 0)", "write `math.nextafter`"),
         ("np.finfo(a.dtype).max", "write `x.dtype.max`"),
-        ("np.median(a)", "call it outside the kernel and pass the result in"),
+        (
+            "np.median(a)",
+            "write it with the functions that docs/arrays.md lists; or, if its arguments are known "
+            "beforehand, call it outside the kernel and pass the result in",
+        ),
         ("math.rsqrt(a[1])", "did you mean `lw.math.rsqrt`?"),
         ("lw.atomic_add(a, 0, 1)", "did you mean `lw.atomic.add`?"),
         ("subgroup.lane_id()", "did you mean `subgroup.invocation_id()`?"),

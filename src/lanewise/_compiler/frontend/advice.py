@@ -105,8 +105,8 @@ def _missing_callee(callee: object, name: str, homes: list[str]) -> _missing.Mis
         if any(f"{home}.".startswith(f"{package}.") for home in homes):
             return missing
     packages = {home.split(".")[0] for home in homes}
-    if packages & {"numpy", "ml_dtypes", "torch"} and name not in _FOR_NUMPY:
-        return _missing.find(name)
+    if packages & {"numpy", "ml_dtypes", "torch"}:
+        return None if name in _FOR_NUMPY else _missing.find(name)
     if "lanewise" in packages:
         return _missing.LAUNCHES if _is_kernel(callee) else None
     return _missing.CLASSES if isinstance(callee, type) and homes[0] != "builtins" else None
