@@ -22,6 +22,8 @@ def twice_removed():
         "g = scaled(2)\nif n:\n    q = x[1]\nout[0] = g()",
         "g = scaled(2)\nfor _ in range(n):\n    q = g()\nout[0] = q",
         "g = scaled(2)\nfor j in range(n):\n    q = g()\n    g = scaled(j + 3)\nout[0] = g()",
+        "g = scaled(2)\nfor _ in range(3):\n    q = g()\nout[0] = q",
+        "g = lambda: q * 2\nfor _ in lw.static(range(3)):\n    q = g()\nout[0] = q",
         "g = scaled(2) if n else scaled(3)\nq = x[1]\nout[0] = g()",
         "h = twice_removed()\nq = x[1]\ng = h()\nq = x[2]\nout[0] = g()",
         "fs = []\nfs.append(scaled(2))\nq = x[1]\nout[0] = fs[0]() + apply(fs[0])",

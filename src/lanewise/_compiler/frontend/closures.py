@@ -12,7 +12,7 @@ call that made it, and each of those functions opens and closes it over its own 
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Collection, Container, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self, TypeVar, cast
 
@@ -174,6 +174,19 @@ def opened(x: KernelValue, frame: object) -> KernelValue:
         return replace(closure, captured=_without(closure.captured, names), is_ajar=True)
 
     return _map_closures(reopen, x)
+
+
+def renewed_names(loop: ast.For, names: Names) -> Collection[str]:
+    """As `syntax.renewed_names`, without those that a closure in `names` might read first."""
+    renewed = {*syntax.renewed_names(loop)}
+
+    def note(closure: Closure) -> Closure:
+        renewed.difference_update(syntax.free_names(closure.definition))
+        return closure
+
+    if any(name in names for name in renewed):
+        _map_closures(note, tuple(names.values()))
+    return renewed | {*syntax.assigned_names(loop.target)}
 
 
 def _inherited_from(closure: Closure, frame: object) -> dict[str, object]:

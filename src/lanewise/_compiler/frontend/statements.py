@@ -312,7 +312,7 @@ class _Frame(Expressions):
             return _unrolled(node, names, iterable, run_body)
         kind, bounds = counters.counter_type(numbers), counters.loop_bounds(numbers)
         if certainly_runs(bounds):
-            renewed = syntax.renewed_names(node)
+            renewed = closures.renewed_names(node, names)
             names = {name: value for name, value in names.items() if name not in renewed}
 
         def counted_iteration(names: Names, value: Value | None) -> Flow:

@@ -13,7 +13,7 @@ from functools import partial
 from typing import NamedTuple
 
 from lanewise import _dtypes as dtypes
-from lanewise._compiler.frontend import literals, plans, syntax
+from lanewise._compiler.frontend import closures, literals, plans, syntax
 from lanewise._compiler.frontend.carrying import changed_names
 from lanewise._compiler.frontend.context import current
 from lanewise._compiler.frontend.flattening import map_leaves, zip_leaves
@@ -50,7 +50,7 @@ class _Unrolled(NamedTuple):
 
 def unrolled_loop(node: ast.For, names: Names, items: Items, iteration: Iteration) -> Flow:
     """Lower the body of `node` once for each item."""
-    context, renewed = current(), syntax.renewed_names(node)
+    context, renewed = current(), closures.renewed_names(node, names)
     changed = () if context.in_library else changed_names(node, names)
     carried = [name for name in changed if name in names and name not in renewed]
     if not carried:
