@@ -24,7 +24,9 @@ def write(results, page=PAGE):
     results = figures_only(results)
     table = tabulate(results)
     if results.is_sweep:
-        table = table._replace(rows=[cells for cells in table.rows if cells[-1]])  # the cliffs
+        (grid,) = table.grids
+        cliffs = [cells for cells in grid.rows if cells[-1]]
+        table = table._replace(grids=[grid._replace(rows=cliffs)])
     else:
         draw(results, page.parent / "images/bench.svg")
     mark = "sweep" if results.is_sweep else "comparison"

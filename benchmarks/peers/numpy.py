@@ -81,6 +81,9 @@ class NumPy(Contender):
             raise Unavailable("it needs the CPU")
         super().__init__(device)
 
+    def takes(self, job):
+        return job.operation != "attention"
+
     def configurations(self, job):
         if job.operation == "transpose":
             return [{"tile": tile} for tile in (64, 256, max(job.shape))]
@@ -93,6 +96,7 @@ class NumPy(Contender):
             return lambda: in_pieces(ROW_FUNCTIONS[job.operation], configuration["piece"], views)
         return {
             "transpose": lambda: transpose(a, out, **configuration),
+            "matmul": lambda: np.matmul(a, *map(as_numpy, arrays.others), out=out),
             "sum": lambda: a.sum(out=out),
             "cumsum": lambda: a.cumsum(-1, out=out),
             "compact": lambda: compact(a, mask, out),

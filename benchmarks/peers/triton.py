@@ -1,5 +1,6 @@
 """Triton, on CUDA. Its top-k gives values only."""
 
+from functools import partial
 from itertools import pairwise
 
 import triton
@@ -11,7 +12,7 @@ from lanewise._tools.bench.contenders import Contender, require_cuda
 from lanewise._tools.bench.jobs import TOP_K
 from lanewise._tools.bench.workspace import address
 
-from . import triton_kernels
+from . import triton_kernels, triton_products
 
 POINTERS = {lw.f32: "*fp32", lw.f16: "*fp16", lw.bf16: "*bf16", lw.u8: "*u8"}
 
@@ -46,7 +47,12 @@ class Triton(Contender):
         select_device(device)
         super().__init__(device)
 
+    def takes(self, job):
+        return not job.flop or self.capability >= (89 if job.dtype.itemsize == 1 else 80)
+
     def configurations(self, job):
+        if job.flop:
+            return triton_products.configurations(job)
         if job.operation == "transpose":
             return [{"rows": rows, "cols": cols, "warps": warps} for rows, cols, warps in TILES]
         if job.operation == "sum":
@@ -87,9 +93,22 @@ class Triton(Contender):
 
     def builds(self, job):
         for configuration in self.configurations(job):
-            yield from ((build, arguments) for _, arguments in self.launches(job, configuration))
+            if job.flop:
+                launch = triton_products.launch_for(job, configuration, self.device.multiprocessors)
+                yield triton_products.build, (launch, self.capability)
+            else:
+                yield from ((build, given) for _, given in self.launches(job, configuration))
+
+    def bind_product(self, job, arrays, configuration):
+        from .pytorch import tensors
+
+        launch = triton_products.launch_for(job, configuration, self.device.multiprocessors)
+        kernel = triton_products.build(launch, self.capability)[launch.grid]
+        return partial(kernel, *triton_products.arguments(launch, tensors(arrays)))
 
     def bind(self, job, arrays, configuration):
+        if job.flop:
+            return self.bind_product(job, arrays, configuration)
         chain = [arrays.source, arrays.out]  # each launch reads what the one before it wrote
         if job.operation == "sum":
             chain.insert(1, lw.empty(configuration["programs"], lw.f32, self.device))

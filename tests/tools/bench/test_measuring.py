@@ -6,11 +6,12 @@ import math
 
 import numpy as np
 import pytest
+from ops_support import is_slow
 
 import lanewise as lw
 from lanewise._tools.bench import measure
-from lanewise._tools.bench.contenders import PEERS, Contender, DeviceCopy, load_peers
-from lanewise._tools.bench.jobs import FULL_SIZE, Job, listed_jobs, neighbourhoods
+from lanewise._tools.bench.contenders import PEERS, Contender, DeviceCopy, Lanewise, load_peers
+from lanewise._tools.bench.jobs import FULL_SIZE, Job, listed_jobs, neighbourhoods, product_jobs
 from lanewise._tools.bench.references import Reference
 from lanewise._tools.bench.workspace import Workspace, as_numpy
 
@@ -71,6 +72,25 @@ def test_a_wrong_index_is_found(index):
     assert "indices are wrong" in trial(Job("topk", lw.f32, (4, 256))).measure(Spoiled(spoil)).error
 
 
+@pytest.mark.parametrize(
+    "job",
+    [
+        Job("matmul", lw.bf16, (300, 40, 50)),
+        Job("matmul", lw.f8e4m3, (300, 40, 50), is_transposed=True),
+        Job("attention", lw.bf16, (2, 2, 300, 32), is_causal=True),
+    ],
+    ids=lambda job: job.name,
+)
+def test_a_product_is_compared_in_some_rows_and_finite_in_all(job):
+    product = trial(job)
+    assert product.measure(Lanewise(CPU)).error is None
+    right = product.arrays.out.numpy()
+    for row, change in [(61, 1), (299, 1), (5, np.nan)]:
+        wrong = right.copy()
+        wrong.reshape(-1, *wrong.shape[-2:])[-1, row, 7] += change
+        assert product.reference.fault(wrong).startswith("1 of ")
+
+
 def test_ties_may_be_broken_either_way_but_not_by_repeating_an_index():
     ones = np.ones((1, 32), "f4")
     reference = Reference(Job("topk", lw.f32, ones.shape), [ones])
@@ -124,11 +144,12 @@ def test_each_peer_is_right_at_every_job(name, device, monkeypatch):
     peers, missing = load_peers([name], device)
     if missing:
         pytest.skip(missing[name])
-    (peer,), workspace = peers, Workspace(device, JOBS)
+    (peer,), jobs = peers, JOBS + product_jobs(20, is_slow(device))
+    jobs, workspace = filter(peer.takes, jobs), Workspace(device, jobs)
     configurations = peer.configurations
     if name == "Triton":  # each takes seconds to compile
         monkeypatch.setattr(peer, "configurations", lambda job: configurations(job)[:1])
-    timings = [measure.Trial(job, workspace).measure(peer) for job in JOBS if configurations(job)]
+    timings = [measure.Trial(job, workspace).measure(peer) for job in jobs if configurations(job)]
     assert timings and [timing.error for timing in timings if timing.error] == []
 
 
@@ -142,6 +163,11 @@ def test_tritons_kernels_compile_with_no_gpu(monkeypatch, tmp_path):
     for job in ONE_OF_EACH:
         for build, arguments in list(peer.builds(job))[:1]:
             assert "ld.global.v" in build(*arguments).asm["ptx"]
+    *_, product, odd, fp8, unmasked, causal = product_jobs(FULL_SIZE, is_slow=False)[:-6]
+    for job in (product, odd, fp8, unmasked, causal):
+        build, arguments = next(peer.builds(job))
+        ptx = build(*arguments).asm["ptx"]
+        assert "mma" in ptx and ("cp.async.bulk.tensor" in ptx) == (job is not odd)
 
 
 def test_a_sweep_holds_each_size_against_the_nearest_listed_one():

@@ -46,6 +46,22 @@ def test_jobs_are_checked_timed_saved_and_drawn(tmp_path):
     assert bench("--load", saved, "--markdown").stdout == done.stdout
 
 
+def test_products_have_their_own_table_and_panel(tmp_path):
+    needs("matplotlib")
+    saved, picture = tmp_path / "figures.json", tmp_path / "plot.svg"
+    options = "--peers", "numpy,cublas", "--markdown", "--json", saved, "--plot", picture
+    done = bench("sum", "matmul", "attention", *TINY, *options)
+    assert done.exit_code == 0 and "failed" not in done.stdout, done.output
+    _, times, rates, notes = map(str.strip, done.stdout.split("\n\n"))
+    assert [*cells(times)] == ["sum f32, 2^10"] and "cuBLAS was not run" in notes
+    _, product, attention = json.loads(saved.read_text())["rows"]
+    assert (product["flop"], attention["flop"]) == (2 * 16**3, 2 * 2 * 16 * 16 * 64)
+    rate = product["flop"] / product["timings"]["NumPy"]["seconds"] / 1e12
+    assert float(cells(rates)["matmul f32, 16×16×16"]["NumPy"]) == pytest.approx(rate, rel=0.06)
+    assert {*cells(rates), "TFLOP/s"} <= {*ElementTree.parse(picture).getroot().itertext()}
+    assert bench("--load", saved, "--markdown").stdout == done.stdout
+
+
 @on("cpu32")
 def test_a_sweep_lists_the_sizes_around_a_job(device):
     done = bench("sum", "--sweep", "--markdown", "--device", device.name, "--size", 12)
@@ -163,7 +179,7 @@ def test_the_manual_gets_the_figures_and_not_our_targets(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"format": 1', '"format": 2', "is in format 2, which needs a newer Lanewise"),
+        ('"format": 1', '"format": 3', "is in format 3, which needs a newer Lanewise"),
         ('"format": 1,', "", "it has no 'format'"),
         ("3e-4", '"3e-4"', "`seconds` is '3e-4', and must be a finite number"),
         ("3e-4", "NaN", "`seconds` is nan"),
@@ -204,7 +220,7 @@ def test_cliffs_are_judged_by_bandwidth(tmp_path):
 @pytest.mark.parametrize(
     ("args", "message"),
     [
-        (["matmul"], "no job matches 'matmul'; try one of transpose, sum"),
+        (["fft"], "no job matches 'fft'; try one of transpose, sum"),
         (["--peers", "numba"], "there is no peer 'numba'"),
         (["--json", "nowhere/figures.json"], "there is no folder nowhere"),
         (["--plot", "plot.doc"], "must end in one of .svg"),

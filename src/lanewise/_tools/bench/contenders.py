@@ -15,7 +15,7 @@ from lanewise._tools.bench.jobs import COPY, OURS, TOP_K, Job
 from lanewise._tools.bench.workspace import Arrays, address
 
 # Each is a class of this name in `peers`, in a module of the same name in lower case.
-PEERS = "Triton", "CUB", "PyTorch", "Quadrants", "NumPy"
+PEERS = "Triton", "CUB", "PyTorch", "Quadrants", "NumPy", "cuBLAS", "cuDNN", "FlashAttention2"
 
 Configuration = dict[str, object]
 Run = Callable[[], object]  # a run of compact returns how many elements it kept
@@ -36,6 +36,10 @@ class Contender(ABC):
     def __init__(self, device: lw.Device) -> None:
         self.device = device
 
+    def takes(self, job: Job) -> bool:
+        """Whether it does such jobs at all. By default, it does those that memory limits."""
+        return not job.flop
+
     def configurations(self, job: Job) -> list[Configuration]:
         """The settings to tune over. With none, it sits this job out."""
         return [{}]
@@ -55,8 +59,15 @@ class Contender(ABC):
 class Lanewise(Contender):
     name, version = OURS, lw.__version__
 
+    def takes(self, job: Job) -> bool:
+        return True
+
     def bind(self, job: Job, arrays: Arrays, configuration: Configuration) -> Run:
         function, source, out = getattr(ops, job.operation), arrays.source, arrays.out
+        if job.operation == "matmul":
+            return partial(function, source, *arrays.others, out=out, out_dtype=out.dtype)
+        if job.operation == "attention":
+            return partial(function, source, *arrays.others, job.is_causal, out=out)
         if job.operation == "topk":
             return partial(function, source, TOP_K, out=(out, arrays.indices))
         if job.operation == "compact":

@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from itertools import product
 
 from lanewise._core.errors import Error
 from lanewise._core.targets import VECTOR_BYTES
-from lanewise._dtypes import DType, bf16, f16, f32, u8
+from lanewise._dtypes import DType, bf16, f8e4m3, f16, f32, u8
 
 OURS, COPY = "Lanewise", "Copy"
 FULL_SIZE = 28
@@ -22,19 +23,55 @@ _TITLES = {"cumsum": "scan", "topk": f"top {TOP_K}"}
 class Job:
     operation: str  # its name in `lanewise.ops`
     dtype: DType
-    shape: tuple[int, ...]
+    shape: tuple[int, ...]  # of the input; for a product, its rows, columns and depth
     offset: int = 0  # of every array from an aligned address, in elements
     # How many times as fast as a peer, or as the copy, we should be on an H100 or H200.
     targets: dict[str, float] = field(default_factory=dict, compare=False)
+    is_transposed: bool = False  # whether a product's `b` is contiguous along the summed axis
+    is_causal: bool = False
+
+    @property
+    def input_shapes(self) -> list[tuple[int, ...]]:
+        """As they lie in memory."""
+        if self.operation == "matmul":
+            rows, columns, depth = self.shape
+            return [(rows, depth), (columns, depth) if self.is_transposed else (depth, columns)]
+        return [self.shape] * (3 if self.operation == "attention" else 1)
+
+    @property
+    def out_shape(self) -> tuple[int, ...]:
+        shape = self.shape
+        shapes = {
+            "transpose": shape[::-1],
+            "sum": (),
+            "topk": (shape[0], TOP_K),
+            "matmul": shape[:2],
+        }
+        return shapes.get(self.operation, shape)
+
+    @property
+    def out_dtype(self) -> DType:
+        return bf16 if self.dtype is f8e4m3 else self.dtype
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
 
     @property
+    def flop(self) -> int:
+        """The multiplications and additions in its products, of which a causal mask leaves half.
+
+        It is 0 for the jobs that memory limits.
+        """
+        if self.operation == "attention":
+            return self.size * self.shape[2] * (2 if self.is_causal else 4)
+        return 2 * self.size if self.operation == "matmul" else 0
+
+    @property
     def name(self) -> str:
-        if self.operation == "transpose":
+        if self.operation == "transpose" or self.flop:
             extent = "×".join(map(str, self.shape))
+            extent += ", b transposed" * self.is_transposed + ", causal" * self.is_causal
         elif len(self.shape) == 1:
             extent = _count(self.size)
         else:
@@ -74,6 +111,35 @@ def listed_jobs(log2_size: int) -> list[Job]:
         ),
     ]
     return [Job(name, dtype, shape, targets=targets) for name, dtype, shape, targets in table]
+
+
+def product_jobs(log2_size: int, is_slow: bool) -> list[Job]:
+    """The jobs that arithmetic limits. A slow device, such as a CPU, gets one small one of each."""
+
+    def scaled(*sizes: int) -> tuple[int, ...]:
+        return tuple(max(n << log2_size // 2 >> FULL_SIZE // 2, min(n, 16)) for n in sizes)
+
+    if is_slow:
+        attention = Job("attention", f32, (1, 2, *scaled(2048), 64), is_causal=True)
+        return [Job("matmul", f32, scaled(4096, 4096, 4096)), attention]
+    shapes = [(n, n, n) for n in (2048, 4096, 8192)]
+    shapes += (8192, 8192, 512), (4000, 5000, 3000), (16, 14336, 4096)
+    jobs = [
+        Job("matmul", bf16, scaled(*shape), targets={"cuBLAS": 0.9}, is_transposed=is_transposed)
+        for shape in shapes
+        for is_transposed in (False, True)
+    ]
+    jobs += (
+        Job("matmul", bf16, scaled(4095, 4097, 4099), targets={"cuBLAS": 1.5}),
+        Job("matmul", f8e4m3, scaled(*shapes[2]), targets={"cuBLAS": 0.9}, is_transposed=True),
+    )
+    for (heads, length), width, is_causal in product(
+        [(32, 2048), (8, 8192)], (64, 128), (False, True)
+    ):
+        shape = 4, heads, *scaled(length), width
+        targets = {"cuDNN": 0.9 if is_causal else 0.95, "Triton": 1}
+        jobs.append(Job("attention", bf16, shape, targets=targets, is_causal=is_causal))
+    return list(dict.fromkeys(jobs))  # small sizes may coincide
 
 
 def choose(jobs: list[Job], words: list[str]) -> list[Job]:

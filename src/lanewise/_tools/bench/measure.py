@@ -22,7 +22,7 @@ from lanewise._tools.bench.contenders import (
     load_peers,
 )
 from lanewise._tools.bench.jobs import COPY, OURS, Job, neighbourhoods
-from lanewise._tools.bench.references import Reference
+from lanewise._tools.bench.references import ProductReference, Reference
 from lanewise._tools.bench.results import JobResult, Results, Timing
 from lanewise._tools.bench.workspace import Workspace, window
 
@@ -36,7 +36,8 @@ def compare(device: lw.Device, jobs: list[Job], peers: Sequence[str], say: Progr
     found, missing = load_peers(peers, device)
     ours, workspace = Lanewise(device), Workspace(device, jobs)
     say("compiling")
-    with _building([build for peer in found for job in jobs for build in peer.builds(job)]):
+    entries = [(peer, job) for peer in found for job in jobs if peer.takes(job)]
+    with _building([build for peer, job in entries for build in peer.builds(job)]):
         for job in jobs:  # meanwhile, make the inputs and compile ours
             arrays = workspace.arrays(job)[1]
             with suppress(Exception):  # it is reported when it is measured
@@ -46,9 +47,11 @@ def compare(device: lw.Device, jobs: list[Job], peers: Sequence[str], say: Progr
     def row(job: Job) -> JobResult:
         say(job.name)
         trial = Trial(job, workspace)
-        timings = {x.name: trial.measure(x) for x in (ours, *found) if x.configurations(job)}
-        timings[COPY] = copy_of(Job("copy", job.dtype, (job.size,)))
-        return JobResult(job.name, timings, job.targets)
+        entrants = (x for x in (ours, *found) if x.takes(job) and x.configurations(job))
+        timings = {x.name: trial.measure(x) for x in entrants}
+        if not job.flop:
+            timings[COPY] = copy_of(Job("copy", job.dtype, (job.size,)))
+        return JobResult(job.name, timings, job.targets, flop=job.flop)
 
     rows = _until_interrupted(map(row, jobs))
     versions = {contender.name: contender.version for contender in (ours, *found)}
@@ -108,7 +111,7 @@ class Trial:
     def __init__(self, job: Job, workspace: Workspace) -> None:
         self.job, self.workspace = job, workspace
         self.inputs, self.arrays = workspace.arrays(job)
-        self.reference = Reference(job, self.inputs)
+        self.reference = (ProductReference if job.flop else Reference)(job, self.inputs)
 
     def measure(self, contender: Contender) -> Timing:
         """Time a contender's fastest right configuration twice, in case the device was busy."""
@@ -140,8 +143,9 @@ class Trial:
         return self.arrays.indices if contender.gives_indices else None
 
     def _bytes_moved(self, contender: Contender) -> int:
-        each = self.job.dtype.itemsize + (0 if self._indices(contender) is None else 8)
-        return sum(a.nbytes for a in self.inputs) + self.reference.expected.size * each
+        each = self.job.out_dtype.itemsize + (0 if self._indices(contender) is None else 8)
+        written = self.arrays.out if self.job.flop else self.reference.expected
+        return sum(a.nbytes for a in self.inputs) + written.size * each
 
     def _fault(self, contender: Contender, run: Run) -> str | None:
         out, indices = self.arrays.out, self._indices(contender)

@@ -17,6 +17,7 @@ from lanewise._tools.bench.jobs import TOP_K, Job
 T = TypeVar("T")
 
 _PIECE_ELEMENTS = 1 << 19
+_ROW_STEP = 61  # a prime below the height of any large tile
 
 
 @cache
@@ -109,3 +110,41 @@ class Reference:
         places = indices.clip(0, self._source.shape[-1] - 1)
         wrong = (places != indices) | (np.take_along_axis(self._source, places, -1) != values)
         return int(wrong.sum() + (np.diff(np.sort(indices)) == 0).sum())
+
+
+def _attention(
+    job: Job, rows: NumPyArray, q: NumPyArray, k: NumPyArray, v: NumPyArray
+) -> NumPyArray:
+    def one_head(head: tuple[int, ...]) -> NumPyArray:
+        scores = q[head][rows].astype("f8") @ k[head].astype("f8").T / math.sqrt(job.shape[-1])
+        if job.is_causal:
+            scores[np.arange(job.shape[2]) > rows[:, None]] = -np.inf
+        return np.asarray(_softmax(scores) @ v[head].astype("f8"))
+
+    heads = np.array([one_head(head) for head in np.ndindex(job.shape[:2])])
+    return heads.reshape(*job.shape[:2], *heads.shape[1:])
+
+
+class ProductReference:
+    """Some rows of a product or of attention. All of them would take minutes in f64."""
+
+    def __init__(self, job: Job, inputs: list[NumPyArray]) -> None:
+        height = job.out_shape[-2]
+        step = 1 if height < 4 * _ROW_STEP else _ROW_STEP
+        self._rows = rows = np.union1d(np.arange(0, height, step), [height - 1])
+        if job.operation == "attention":
+            self.expected = _attention(job, rows, *inputs)
+        else:
+            self.expected = inputs[0][rows].astype("f8") @ inputs[1].astype("f8")
+        # Terms may cancel, so an error counts against a typical value of its row as well.
+        typical = np.sqrt((self.expected**2).mean(-1, keepdims=True))
+        self._bound = (2**-7 if job.out_dtype is bf16 else 2**-16) * (
+            abs(self.expected) + 2 * typical
+        )
+
+    def fault(self, values: NumPyArray, indices: object = None) -> str | None:
+        """What is wrong with a result, if anything. In other rows, only what is not finite is."""
+        wrong = ~np.isfinite(values)
+        errors = abs(values[..., self._rows, :].astype("f8") - self.expected)
+        wrong[..., self._rows, :] |= errors > self._bound
+        return f"{wrong.sum()} of {values.size} values are wrong" if wrong.any() else None

@@ -11,7 +11,7 @@ import lanewise as lw
 from lanewise._tools.bench.jobs import COPY, OURS
 
 CLIFF = 0.5  # a size with under this share of the nearest listed size's bandwidth is a cliff
-FORMAT = 1  # of the saved JSON. Users keep those files, so `load` must read every earlier one
+FORMAT = 2  # of the saved JSON. Users keep those files, so `load` must read every earlier one
 
 
 @dataclass
@@ -43,6 +43,13 @@ class JobResult:
     timings: dict[str, Timing]
     targets: dict[str, float] = field(default_factory=dict)
     nearest: str | None = None  # in a sweep, the listed job that this one is held against
+    flop: int = 0  # for a job that arithmetic limits. Format 1 has no such jobs
+
+    def __post_init__(self) -> None:
+        _check_figure("flop", self.flop)
+
+    def teraflops(self, name: str) -> float | None:
+        return _ratio(self.flop / 1e12, self.timing(name).seconds)
 
     def timing(self, name: str) -> Timing:
         return self.timings.get(name, Timing())
@@ -87,6 +94,13 @@ class Results:
     @property
     def peers(self) -> list[str]:
         return [name for name in self.versions if name != OURS]
+
+    def peers_at(self, rows: list[JobResult]) -> list[str]:
+        return [name for name in self.peers if any(name in row.timings for row in rows)]
+
+    def split(self) -> tuple[list[JobResult], list[JobResult]]:
+        """The jobs that memory limits, and those that arithmetic does."""
+        return [x for x in self.rows if not x.flop], [x for x in self.rows if x.flop]
 
     @property
     def is_sweep(self) -> bool:

@@ -15,34 +15,44 @@ from lanewise._tools.bench.results import CLIFF, JobResult, Results, Timing
 _VERDICTS = {True: "met", False: "MISSED", None: "not judged"}
 
 
-class ResultsTable(NamedTuple):
-    caption: str
+class Grid(NamedTuple):
     headings: list[str]
     rows: list[list[str]]
-    notes: list[str]
 
     def markdown(self) -> str:
         rule = ["---", *["--:"] * (len(self.headings) - 1)]
-        lines = (f"| {' | '.join(cells)} |" for cells in (self.headings, rule, *self.rows))
-        notes = "\n".join(f"- {note}" for note in self.notes)
-        table = "\n".join(lines) if self.rows else ""
-        return "\n\n".join(filter(None, [self.caption, table, notes]))
+        return "\n".join(f"| {' | '.join(cells)} |" for cells in (self.headings, rule, *self.rows))
 
-    def show(self) -> None:
+    def for_terminal(self) -> rich_table.Table:
         table = rich_table.Table(box=None, pad_edge=False)
         for position, heading in enumerate(self.headings):
             table.add_column(heading, justify="right" if position else "left")
         for cells in self.rows:
             table.add_row(*cells)
+        return table
+
+
+class ResultsTable(NamedTuple):
+    caption: str
+    grids: list[Grid]  # those with no rows are not shown
+    notes: list[str]
+
+    def markdown(self) -> str:
+        notes = "\n".join(f"- {note}" for note in self.notes)
+        grids = (grid.markdown() for grid in self.grids if grid.rows)
+        return "\n\n".join(filter(None, [self.caption, *grids, notes]))
+
+    def show(self) -> None:
+        grids = (part for grid in self.grids if grid.rows for part in ("", grid.for_terminal()))
         # Wide enough that no figure is cut, whatever the terminal's width.
         Console(markup=False, highlight=False, width=400).print(
-            self.caption, "", table, *self.notes, sep="\n"
+            self.caption, *grids, *self.notes, sep="\n"
         )
 
 
 def tabulate(results: Results) -> ResultsTable:
     versions = ", ".join(f"{name} {version}" for name, version in results.versions.items())
-    headings, rows, summary = (_sweep if results.is_sweep else _comparison)(results)
+    grids, summary = (_sweep if results.is_sweep else _comparison)(results)
     missing = [f"{name} was not run: {reason}." for name, reason in results.missing.items()]
     failures = [
         f"{name} failed at {row.job}: {timing.error}"
@@ -53,21 +63,26 @@ def tabulate(results: Results) -> ResultsTable:
     if left := results.unfinished:
         done = len(results.rows)
         summary.append(f"The run was interrupted after {done} of its {done + left} jobs.")
-    caption = f"{results.hardware}; {versions}. Times are in µs."
-    return ResultsTable(caption, headings, rows, [*summary, *missing, *failures])
+    caption = f"{results.hardware}; {versions}." + " Times are in µs." * any(results.split()[0])
+    return ResultsTable(caption, grids, [*summary, *missing, *failures])
 
 
-def _comparison(results: Results) -> tuple[list[str], list[list[str]], list[str]]:
-    """The headings, rows and summary of a run against the peers."""
-    others = [COPY, *results.peers]
+def _comparison(results: Results) -> tuple[list[Grid], list[str]]:
+    """The grids and the summary of a run against the peers."""
     judged = [row.met() for row in results.rows if row.targets]
-    headings = ["Job", OURS, "GB/s", *others, *(["Target", "Reached", "Verdict"] if judged else [])]
-    rows = [
-        [*_ours(row), *(_time(row.timing(name)) for name in others), *_targets(row)]
-        for row in results.rows
+    verdicts, (moving, multiplying) = (
+        ["Target", "Reached", "Verdict"] * bool(judged),
+        results.split(),
+    )
+    others, names = [COPY, *results.peers_at(moving)], [OURS, *results.peers_at(multiplying)]
+    times = [[*_ours(x), *(_time(x.timing(name)) for name in others), *_targets(x)] for x in moving]
+    rates = [[x.job, *(_rate(x, name) for name in names), *_targets(x)] for x in multiplying]
+    grids = [
+        Grid(["Job", OURS, "GB/s", *others, *verdicts], times),
+        Grid(["Job, in TFLOP/s", *names, *verdicts], rates),
     ]
     summary = [f"{judged.count(True)} of {len(judged)} targets are met."] if judged else []
-    return headings, rows, [*summary, *_losses(results)]
+    return grids, [*summary, *_losses(results)]
 
 
 def _losses(results: Results) -> Iterator[str]:
@@ -78,8 +93,8 @@ def _losses(results: Results) -> Iterator[str]:
             yield f"{name} is faster at {jobs}, by up to {1 / min(lost):.2f}×."
 
 
-def _sweep(results: Results) -> tuple[list[str], list[list[str]], list[str]]:
-    """The headings, rows and summary of a sweep."""
+def _sweep(results: Results) -> tuple[list[Grid], list[str]]:
+    """The grid and the summary of a sweep."""
     rows = []
     for row in results.rows:
         share = results.share_of_nearest(row)
@@ -88,7 +103,7 @@ def _sweep(results: Results) -> tuple[list[str], list[list[str]], list[str]]:
     cliffs = sum(cells[-1] == "CLIFF" for cells in rows)
     others = sum(row.nearest is not None for row in results.rows)
     summary = f"{cliffs} of {others} sizes have under half the nearest listed size's bandwidth."
-    return ["Job", OURS, "GB/s", "Of the listed size", "Verdict"], rows, [summary]
+    return [Grid(["Job", OURS, "GB/s", "Of the listed size", "Verdict"], rows)], [summary]
 
 
 def _ours(row: JobResult) -> list[str]:
@@ -98,6 +113,13 @@ def _ours(row: JobResult) -> list[str]:
 
 def _time(timing: Timing) -> str:
     return "failed" if timing.error else _number((timing.seconds or 0) * 1e6)
+
+
+def _rate(row: JobResult, name: str) -> str:
+    rate = row.teraflops(name) or 0
+    if row.timing(name).error:
+        return "failed"
+    return f"{rate:.2g}" if 0 < rate < 1 else _number(rate)
 
 
 def _number(value: float) -> str:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Callable
+from itertools import accumulate
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -11,7 +13,7 @@ import numpy as np
 import lanewise as lw
 from lanewise._jit import bulk
 from lanewise._runtime.views import NumPyArray, row_major_strides
-from lanewise._tools.bench.jobs import TOP_K, Job
+from lanewise._tools.bench.jobs import Job
 from lanewise._tools.bench.references import in_pieces
 
 T = TypeVar("T")
@@ -19,6 +21,7 @@ T = TypeVar("T")
 # Normal numbers are rounded to multiples of 1/64 for sums. f32 then holds every partial sum up to
 # 2^18 exactly, so all orders of addition agree, and one element lost in 2^28 shows.
 _SUMMAND_STEPS = 64
+_SPACING = 256  # elements
 
 
 class Arrays(NamedTuple):
@@ -28,9 +31,12 @@ class Arrays(NamedTuple):
     out: lw.DeviceArray
     mask: lw.DeviceArray | None = None  # for compact
     indices: lw.DeviceArray | None = None  # for topk
+    others: tuple[lw.DeviceArray, ...] = ()  # a product's `b`, or attention's `k` and `v`
 
     def converted(self, convert: Callable[[lw.DeviceArray], T]) -> list[T | None]:
-        return [None if array is None else convert(array) for array in self]
+        """All but `others`."""
+        arrays = self.source, self.out, self.mask, self.indices
+        return [None if array is None else convert(array) for array in arrays]
 
 
 def window(
@@ -68,32 +74,45 @@ def _random(size: int, dtype: lw.DType, summands: bool) -> NumPyArray:
     return values
 
 
+def _starts(job: Job) -> list[int]:
+    """Where in a buffer each of a job's inputs starts, and where another could. All are aligned."""
+    sizes = (lw.cdiv(math.prod(shape), _SPACING) * _SPACING for shape in job.input_shapes)
+    return list(accumulate(sizes, initial=job.offset))
+
+
 class Workspace:
     """The buffers on one device, large enough for every one of `jobs`."""
 
     def __init__(self, device: lw.Device, jobs: list[Job]) -> None:
         self.device = device
-        self._elements = max(job.size + job.offset for job in jobs)
+        self._elements = max(max(_starts(job)[-1], math.prod(job.out_shape)) for job in jobs)
         self._inputs: dict[tuple[lw.DType, bool], tuple[NumPyArray, lw.DeviceArray]] = {}
-        # No output has more elements than its input, or wider ones than these.
+        # No output has wider elements than these.
         self._out = lw.empty(self._elements, lw.u32, device)
         self._fetched = np.empty(4 * self._elements, np.uint8)
 
-    def _input(self, job: Job, dtype: lw.DType) -> tuple[NumPyArray, lw.DeviceArray]:
+    def _input(
+        self, job: Job, dtype: lw.DType, number: int = 0
+    ) -> tuple[NumPyArray, lw.DeviceArray]:
         summands = job.operation in ("sum", "cumsum")
         kind = dtype, summands
         if kind not in self._inputs:
             values = _random(self._elements, *kind)
             self._inputs[kind] = values, lw.to_device(values, self.device)
         values, buffer = self._inputs[kind]
-        host = values[job.offset : job.offset + job.size].reshape(job.shape)
-        return host, window(buffer, job.shape, dtype, job.offset)
+        shape, start = job.input_shapes[number], _starts(job)[number]
+        host = values[start : start + math.prod(shape)].reshape(shape)
+        array = window(buffer, shape, dtype, start)
+        return (host.T, array.T) if number and job.is_transposed else (host, array)
 
     def arrays(self, job: Job) -> tuple[list[NumPyArray], Arrays]:
         """The job's inputs on the host, and all its arrays on the device."""
         host, source = self._input(job, job.dtype)
-        shapes = {"transpose": job.shape[::-1], "sum": (), "topk": (job.shape[0], TOP_K)}
-        out = window(self._out, shapes.get(job.operation, job.shape), job.dtype, job.offset)
+        out = window(self._out, job.out_shape, job.out_dtype, job.offset)
+        if job.flop:
+            later = (self._input(job, job.dtype, k) for k in range(1, len(job.input_shapes)))
+            hosts, others = zip(*later, strict=True)
+            return [host, *hosts], Arrays(source, out, others=others)
         if job.operation == "compact":
             host_mask, mask = self._input(job, lw.bool)
             return [host, host_mask], Arrays(source, out, mask=mask)

@@ -97,11 +97,12 @@ def _measure(
     words: list[str], device: str | None, size: int | None, peers: str | None, sweep: bool
 ) -> Results:
     from lanewise._tools.bench import measure
-    from lanewise._tools.bench.jobs import FULL_SIZE, choose, listed_jobs
+    from lanewise._tools.bench.jobs import FULL_SIZE, choose, listed_jobs, product_jobs
 
     place, names = lw.device(device), _peer_names(peers)
-    size = size or (_CPU_SIZE if place.name == "cpu" or place._emulated else FULL_SIZE)
-    listed = listed_jobs(size)
+    is_slow = place.name == "cpu" or place._emulated
+    size = size or (_CPU_SIZE if is_slow else FULL_SIZE)
+    listed = listed_jobs(size) + ([] if sweep else product_jobs(size, is_slow))
     if size != FULL_SIZE or not re.search(r"\bH[12]00\b", place.description):
         listed = [replace(job, targets={}) for job in listed]
     wanted = choose(listed, words)
