@@ -124,8 +124,8 @@ def test_a_thin_product_is_cut_into_parts_and_repeats_its_bits():
 
 @pytest.mark.parametrize("dtype", ["f2", "i1"])
 def test_hoppers_plans_on_the_cpu(small_tiles, monkeypatch, dtype):
-    """Blocks take several jobs, operands are repacked, and few rows are turned into columns."""
-    retune(monkeypatch, "matmul", band=2, launch_cost=0, starting_depth=0)
+    """Blocks take runs of tiles, operands are repacked, and few rows are turned into columns."""
+    retune(monkeypatch, "matmul", band=2, longest_run=2, launch_cost=0)
     device, result = tuned_as("sm_90", multiprocessors=3), "i4" if dtype == "i1" else dtype
     for left, right in [((2, 71, 45), (2, 45, 67)), ((3, 301), (301, 13))]:
         require_right(device, operand(left, dtype), operand(right, dtype, 1), result)

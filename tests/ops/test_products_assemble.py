@@ -28,7 +28,7 @@ def assembled(ptxas, target, function, *arrays, **options):
 
 
 def require_clean_product(ptxas, target, dtype):
-    a = np.zeros((2048, 256), dtype)
+    a = np.zeros((4096, 256), dtype)
     compiled = assembled(ptxas, target, ops.matmul, a, a.T, precision="tf32")
     # A loop of `mma.sync` is too long to have a second copy, so `next` counts its tiles there.
     allowed = set() if target == "sm_90" else {"assert"}

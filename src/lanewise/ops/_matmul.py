@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +25,6 @@ from lanewise.ops._matmul_kernels import Form, Precision, Schedule, add_parts, m
 from lanewise.ops._order import COUNT_LIMIT, bands, divisor
 from lanewise.ops._repack import has_aligned_rows, repacked
 from lanewise.ops._tuning import (
-    MOST_BLOCKS,
     Cores,
     Machine,
     ProductTile,
@@ -58,19 +59,42 @@ def _total_dtype(dtype: lw.DType) -> lw.DType:
     return WORKING_DTYPE[dtype] if dtype.is_float else lw.i32
 
 
-def _count_tiles(tile: ProductTile, sizes: _Sizes) -> int:
-    return sizes.matrices * lw.cdiv(sizes.rows, tile.height) * lw.cdiv(sizes.columns, tile.width)
+class _Division(NamedTuple):
+    """One way to share a product out as jobs."""
+
+    tile: ProductTile
+    run: int
+    parts: int
+
+    def jobs(self, sizes: _Sizes) -> tuple[int, int, int]:
+        """How many layers of jobs there are, and how many rows and columns of them in each."""
+        rows = lw.cdiv(sizes.rows, self.tile.height * self.run)
+        return self.parts * sizes.matrices, rows, lw.cdiv(sizes.columns, self.tile.width)
 
 
-def _cost(machine: Machine, sizes: _Sizes, tile: ProductTile, parts: int) -> float:
+def _divisions(machine: Machine, sizes: _Sizes, cores: Cores) -> Iterator[_Division]:
+    """Runs pay only where a multiprocessor has one block, so that no other fills its pauses."""
+    policy = machine.policy.matmul
+    longest = policy.longest_run if cores == "wgmma" else 1
+    for tile in policy.tiles[cores]:
+        layers, rows, columns = _Division(tile, 1, 1).jobs(sizes)
+        for run in range(1, min(rows, longest) + 1):
+            yield _Division(tile, run, 1)
+        if (parts := machine.multiprocessors // (layers * rows * columns)) > 1:
+            yield _Division(tile, 1, parts)
+
+
+def _cost(machine: Machine, sizes: _Sizes, division: _Division) -> float:
     """The time of a product, counted in multiply-adds on one multiprocessor.
 
-    Jobs run in waves, and a wave that is nearly empty takes as long as a full one.
+    Jobs go in waves, and a wave that is nearly empty takes as long as a full one.
     """
-    policy = machine.policy.matmul
-    waves = lw.cdiv(_count_tiles(tile, sizes) * parts, machine.multiprocessors)
+    policy, (tile, run, parts) = machine.policy.matmul, division
+    waves = lw.cdiv(math.prod(division.jobs(sizes)), machine.multiprocessors)
     step = max(tile.height * tile.width, policy.load_cost * (tile.height + tile.width))
-    cost: float = waves * step * (sizes.depth / parts + policy.starting_depth)
+    cost: float = waves * (
+        policy.job_cost + run * step * (sizes.depth / parts + policy.store_depth)
+    )
     if parts > 1:
         share = parts * sizes.matrices * sizes.rows * sizes.columns / machine.multiprocessors
         cost += policy.launch_cost + policy.adding_cost * share
@@ -80,27 +104,20 @@ def _cost(machine: Machine, sizes: _Sizes, tile: ProductTile, parts: int) -> flo
 @planned
 def _plan(machine: Machine, sizes: _Sizes, dtype: lw.DType, precision: Precision) -> _MatmulPlan:
     policy, cores = machine.policy.matmul, _cores_for(machine, dtype, precision)
-    options = [
-        (tile, parts)
-        for tile in policy.tiles[cores]
-        for parts in (1, max(machine.multiprocessors // _count_tiles(tile, sizes), 1))
-    ]
-    tile, parts = min(options, key=lambda option: _cost(machine, sizes, *option))
+    tile, run, parts = min(_divisions(machine, sizes, cores), key=partial(_cost, machine, sizes))
     depth = tile.depth_bytes // dtype.itemsize if cores != "plain" else policy.plain_depth
     steps = lw.cdiv(sizes.depth, depth * parts)
     parts = lw.cdiv(sizes.depth, depth * steps)  # none is left with nothing to do
-
-    rows, columns = lw.cdiv(sizes.rows, tile.height), lw.cdiv(sizes.columns, tile.width)
-    layers = parts * sizes.matrices
+    layers, rows, columns = _Division(tile, run, parts).jobs(sizes)
     jobs = layers * rows * columns
-    blocks = min(jobs, machine.multiprocessors if cores == "wgmma" else MOST_BLOCKS)
-    if max(jobs, steps * parts, steps * lw.cdiv(jobs, blocks)) >= COUNT_LIMIT:
+    if max(jobs, steps * parts) * run >= COUNT_LIMIT:
         raise lw.LaunchError("`matmul` would need 2**31 tiles or more; multiply it in pieces")
-    order = bands(layers * rows, columns, policy.band if layers == 1 else min(policy.band, rows))
-    schedule = Schedule(jobs, divisor(steps), order, divisor(rows), divisor(sizes.matrices))
+
+    order = bands(layers * rows, columns, min(policy.band, rows))
+    schedule = Schedule(run, divisor(steps), order, divisor(rows), divisor(sizes.matrices))
     total = _total_dtype(dtype)
-    form = Form(tile.height, tile.width, depth, tile.stages, total, precision, layers > 1)
-    return _MatmulPlan(form, schedule, blocks, tile.threads, parts)
+    form = Form(tile.height, tile.width, depth, tile.stages, total, precision, has_runs=run > 1)
+    return _MatmulPlan(form, schedule, jobs, tile.threads, parts)
 
 
 def _turned(batch: Operand) -> Operand:

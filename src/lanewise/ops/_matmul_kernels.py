@@ -1,13 +1,13 @@
 """The matrix product. It is the manual's ten-line kernel, with three more ideas.
 
-- Blocks stay, and each takes many *jobs*: tiles of the result. One pair of iterators runs through
-  all of them, so the next job's operands arrive while this job's result is being stored.
+- A block's *job* is a run of tiles down a column of the result. One pair of iterators serves them
+  all, so the next tile's operands arrive while this tile is being stored.
 - Jobs come in bands (see `_order`), so that blocks find each other's operands in the cache.
 - With too few tiles to go round, the summed axis is cut into *parts*. Each part has a result of
   its own, and `add_parts` adds them in a fixed order. Atomics would give different bits each time.
 
-`corner` runs for every tile, on a thread that the product then waits for. So it has no division,
-and counts in 32 bits. `_matmul` chooses the tiles and the parts.
+`corner` runs at every step, on a thread that the product may then wait for. So all that it can do
+without is found once for each job. `_matmul` chooses the tiles, the runs and the parts.
 """
 
 from __future__ import annotations
@@ -16,7 +16,6 @@ from typing import Literal, NamedTuple
 
 import lanewise as lw
 from lanewise import block, grid
-from lanewise.ops._host import Scalar
 from lanewise.ops._order import Bands, Divisor, divide, place_of
 
 Precision = Literal["full", "tf32"]
@@ -31,25 +30,17 @@ class Form(NamedTuple):
     stages: int | None
     total: lw.DType  # that products are added in
     precision: Precision
-    is_layered: bool  # whether the result is more than one matrix
+    has_runs: bool  # whether a job may have more than one tile
 
 
 class Schedule(NamedTuple):
-    """The jobs. A *layer* is a matrix of `c`, and the bands run on from one layer to the next."""
+    """The jobs. A *layer* is a matrix of `c`, and the bands go on from one layer to the next."""
 
-    jobs: int
-    steps: Divisor  # in a job
+    run: int  # the most tiles in a job
+    steps: Divisor  # for one tile
     order: Bands
-    rows: Divisor  # of tiles, in a layer
+    rows: Divisor  # of jobs, in a layer
     matrices: Divisor  # in the batch; the layers are all these for one part, then for the next
-
-
-@lw.func
-def _corner_of(job: Scalar, schedule: Schedule, form: Form) -> tuple[Scalar, int, int]:
-    """The layer, the row and the column at which a job's result starts."""
-    row, column = place_of(job, schedule.order)
-    layer, row = divide(row, schedule.rows) if form.is_layered else (lw.u32(0), row)
-    return layer, int(row) * form.height, int(column) * form.width
 
 
 @lw.kernel
@@ -57,30 +48,29 @@ def multiply(
     a: lw.Array, b: lw.Array, c: lw.Array, schedule: Schedule, form: lw.Const[Form]
 ) -> None:
     """`c = a @ b.T` for batches, with any strides. A batch of one matrix is broadcast."""
-    steps, turns = int(schedule.steps.number), lw.cdiv(schedule.jobs - block.id(), grid.size())
+    line, column = place_of(lw.u32(block.id()), schedule.order)
+    layer, row = divide(line, schedule.rows)
+    part, matrix = divide(layer, schedule.matrices)
+    top, left = int(row * lw.u32(schedule.run)) * form.height, int(column) * form.width
+    of_a, of_b = (int(matrix) if len(x) > 1 else 0 for x in (a, b))
+    tiles = min(schedule.run, lw.cdiv(c.shape[1] - top, form.height)) if form.has_runs else 1
+    steps, first = int(schedule.steps.number), part * schedule.steps.number
 
-    def job_of(turn: Scalar) -> Scalar:
-        job: Scalar = lw.u32(block.id()) + turn * lw.u32(grid.size())
-        return job
+    def corner(step: int) -> tuple[int, int]:
+        """The row of `a`, and the place on the summed axis."""
+        tile, k = divide(lw.u32(step), schedule.steps) if form.has_runs else (0, lw.u32(step))
+        return top + int(tile) * form.height, int(first + k) * form.depth
 
-    def corners(step: int) -> tuple[tuple[int, int, int], tuple[int, int, int]]:
-        turn, k = divide(lw.u32(step), schedule.steps)
-        layer, row, column = _corner_of(job_of(turn), schedule, form)
-        part, matrix = divide(layer, schedule.matrices)
-        start = int(part * schedule.steps.number + k) * form.depth
-        left, right = (int(matrix) if len(x) > 1 else 0 for x in (a, b))
-        return (left, row, start), (right, column, start)
-
-    left_shape, right_shape = (1, form.height, form.depth), (1, form.width, form.depth)
-    lefts = block.tiles(a, left_shape, turns * steps, lambda step: corners(step)[0], form.stages)
-    rights = block.tiles(b, right_shape, turns * steps, lambda step: corners(step)[1], form.stages)
-    for turn in range(turns):
+    a_shape, b_shape = (1, form.height, form.depth), (1, form.width, form.depth)
+    count, stages = tiles * steps, form.stages
+    lefts = block.tiles(a, a_shape, count, lambda step: (of_a, *corner(step)), stages)
+    rights = block.tiles(b, b_shape, count, lambda step: (of_b, left, corner(step)[1]), stages)
+    for tile in range(tiles):
         total = block.matrix((form.height, form.width), form.total)
         for _ in range(steps):
             total = block.matmul(next(lefts)[0], next(rights)[0].T, total, precision=form.precision)
-        layer, row, column = _corner_of(job_of(lw.u32(turn)), schedule, form)
         if layer < len(c):  # it always is, and this tells the compiler so
-            block.store(c[layer], (row, column), total)
+            block.store(c[layer], (top + tile * form.height, left), total)
 
 
 @lw.kernel

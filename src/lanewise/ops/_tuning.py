@@ -164,10 +164,12 @@ class MatmulPolicy(NamedTuple):
 
     tiles: Mapping[Cores, tuple[ProductTile, ...]]  # the cheapest is taken, or the first of those
     plain_depth: int  # elements in a step, on plain cores
-    band: int  # rows of tiles
+    longest_run: int  # tiles in a job
+    band: int  # rows of jobs
     few_rows: int  # with no more, tensor cores find the transpose of the result
     load_cost: int  # of fetching an element, which goes on while others are multiplied
-    starting_depth: int  # to start and store a tile takes as long as so much more depth
+    store_depth: int  # to store a tile takes as long as so much more depth
+    job_cost: int  # of waiting for a job's first tiles
     launch_cost: int  # of the second pass over a product in parts
     adding_cost: int  # of each element that it reads
     # Rows that straddle the cache's sectors load slowly. If each element is used often enough,
@@ -316,10 +318,12 @@ GPU = Policy(
             "plain": (ProductTile(64, 64, 256, stages=2), ProductTile(32, 32, 128, stages=2)),
         },
         plain_depth=16,
+        longest_run=32,
         band=16,
         few_rows=64,
         load_cost=80,
-        starting_depth=256,
+        store_depth=64,
+        job_cost=4_000_000,
         launch_cost=10_000_000,
         adding_cost=640,
         best_alignment=32,
