@@ -162,3 +162,20 @@ def test_misuse_is_refused_at_the_users_line(body, message):
     with pytest.raises(lw.CompileError, match=message) as caught:
         kernel.compile("sm_80", 128)(np.zeros((64, 16), np.float16))
     assert body in str(caught.value)
+
+
+def test_matrices_stay_themselves_in_joined_lists(device):
+    body = "m = block.matrix((1, 2), lw.f32)\nboth = [m] * 2 + [m]\nm += 1\n"
+    body += "block.store(out, (0, 0), both[0] + both[2])"
+    make_kernel("out", body).on(device)[1, 32](out := np.zeros((1, 2), np.float32))
+    assert out.tolist() == [[2, 2]]
+
+
+@pytest.mark.parametrize("dtype", [np.int64, np.uint64])
+def test_a_mean_of_large_integers_does_not_wrap(device, dtype):
+    body = "m = block.matrix((1, 16), a.dtype, lambda _, k: a[k])\n"
+    body += "found = m.mean(), m.std(), a[:16].mean(), a[:16].std()\n"
+    body += "if block.thread_id() == 0: out[:4] = found"
+    a = (np.arange(16, 32) << 57).astype(dtype)
+    make_kernel("a, out", body).on(device)[1, 32](a, out := np.zeros(4))
+    np.testing.assert_allclose(out, [a.mean(), a.std()] * 2)

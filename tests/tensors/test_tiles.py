@@ -291,3 +291,9 @@ def test_a_gathered_corner_compiles_in_silence(capfd):
     compiled = make_kernel("a, t, out", body).compile("sm_90", 128)(a, np.int32([2, 3]), a.copy())
     assert "cp.async.bulk" in compiled.asm
     assert capfd.readouterr().err == ""
+
+
+def test_a_huge_unsigned_corner_is_beyond_the_array(device):
+    kernel = make_kernel("a, at, out", "block.store(out, 0, block.load(a, at[0], 4))")
+    kernel.on(device)[1, 32](np.arange(1, 5), np.uint64([2**64 - 2]), out := np.ones(4, int))
+    assert not out.any()

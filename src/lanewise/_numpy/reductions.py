@@ -19,7 +19,7 @@ from lanewise._compiler.frontend.known import static_value
 from lanewise._compiler.frontend.small import Small
 from lanewise._compiler.frontend.values import KernelValue, Operator, Values
 from lanewise._compiler.ir import Value
-from lanewise._dtypes import DType, f32, i32, i64, u64
+from lanewise._dtypes import DType, f32, f64, i32, i64, u64
 from lanewise._language.hints import Elements, Scalars
 from lanewise._language.toolkit import require
 from lanewise._numpy import ufuncs
@@ -64,6 +64,11 @@ def _total_type(array: Small, given: KernelValue) -> DType | None:
     return {"bool": i64, "signed": i64, "unsigned": u64}.get(
         own.kind, f32 if own.bits < 32 else own
     )
+
+
+def mean_type(array: Small) -> DType | None:
+    """The `dtype` for a mean's sum. One of 64-bit integers could wrap, so NumPy takes it in f64."""
+    return f64 if not array.loose and array.dtype in (i64, u64) else None
 
 
 def _terms(items: Values, dtype: DType | None) -> Values:
@@ -163,10 +168,15 @@ def _count(a: KernelValue, axis: KernelValue) -> Any:
     return math.prod(shape[k] for k in axes_from(axis, len(shape)))
 
 
+@intrinsic
+def _mean_type(a: KernelValue) -> Any:
+    return mean_type(read(a))
+
+
 @func
 def mean(a: Elements, axis: Any = None, *, keepdims: bool = False) -> Any:
     a = np.array(a)
-    return a.sum(axis, keepdims=keepdims) / _count(a, axis)
+    return a.sum(axis, _mean_type(a), keepdims=keepdims) / _count(a, axis)
 
 
 @func

@@ -24,6 +24,7 @@ from lanewise._compiler.ir import TRUE, Const, ops
 from lanewise._dtypes import i32
 from lanewise._language.toolkit import emit, known_uniform, private_sync, require, together
 from lanewise._numpy.arguments import axes_from, dtype_from, named
+from lanewise._numpy.reductions import mean_type
 from lanewise._tensors.matrix import METHODS, Matrix, astype, scratch, with_fixed_type
 from lanewise._tensors.spread import Share, Spread, place_on
 
@@ -144,9 +145,14 @@ def _count(matrix: Matrix, axis: KernelValue) -> Any:
     return math.prod(matrix.shape[k] for k in axes_from(axis, 2))
 
 
+@intrinsic
+def _mean_type(matrix: Matrix) -> Any:
+    return mean_type(with_fixed_type(matrix).own)
+
+
 @func
 def mean(matrix: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    return matrix.sum(axis, keepdims=keepdims) / _count(matrix, axis)
+    return matrix.sum(axis, _mean_type(matrix), keepdims=keepdims) / _count(matrix, axis)
 
 
 @func

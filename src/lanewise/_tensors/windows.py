@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from lanewise._compiler.frontend import extents, reshaping, tensor_maps
+from lanewise._compiler.frontend import current, extents, reshaping, tensor_maps
 from lanewise._compiler.frontend import python_numbers as python
 from lanewise._compiler.frontend import typing_rules as rules
 from lanewise._compiler.frontend.elementwise import as_shaped, is_array
@@ -12,10 +12,13 @@ from lanewise._compiler.frontend.flattening import same
 from lanewise._compiler.frontend.known import describe
 from lanewise._compiler.frontend.values import KernelValue, Number
 from lanewise._compiler.frontend.views import View
+from lanewise._compiler.ir import Const, Value, ops
 from lanewise._core.errors import CompileError
 from lanewise._core.targets import VECTOR_BYTES
+from lanewise._dtypes import u64
 from lanewise._language.toolkit import require
 
+_BEYOND_ANY_ARRAY = 1 << 62
 _RECAST = "the array is reshaped, or viewed as another dtype"
 
 
@@ -51,7 +54,14 @@ def corner_in(view: View, given: KernelValue) -> list[Number]:
         "give one for each axis",
     )
     numbers = (rules.require_integer(x, "an index of the corner") for x in entries)
-    return [x if isinstance(x, int) else python.of(x) for x in numbers]
+    return [x if isinstance(x, int) else python.of(_without_wrapping(x)) for x in numbers]
+
+
+def _without_wrapping(index: Number) -> Number:
+    """As a Python integer, a huge u64 would be negative, and might then meet the array."""
+    if isinstance(index, Value) and index.dtype is u64:
+        return current().builder.value(ops.MIN, index, Const(u64, _BEYOND_ANY_ARRAY))
+    return index
 
 
 def _is_recast(view: View) -> bool:

@@ -20,7 +20,7 @@ from lanewise import _dtypes as dtypes
 from lanewise._compiler.frontend.fingerprints import ATOMS, Contents, addresses, fingerprint
 from lanewise._compiler.frontend.flattening import USUAL_LEAVES, refilled
 from lanewise._compiler.frontend.foreign import Foreign, hide
-from lanewise._compiler.frontend.values import Complex, KernelValue
+from lanewise._compiler.frontend.values import Complex, Composite, KernelValue
 from lanewise._compiler.ir import Const
 from lanewise._core.errors import CompileError
 
@@ -70,7 +70,9 @@ def _redefines(kind: type, names: frozenset[str]) -> bool:
 
 def is_ours(x: object) -> bool:
     """Whether `x` is an instance of one of the compiler's classes, all of which are immutable."""
-    return type(x).__module__.startswith(_OUR_PACKAGES) and not isinstance(x, Foreign)
+    if type(x).__module__.startswith(_OUR_PACKAGES):
+        return not isinstance(x, Foreign)
+    return issubclass(type(x), Composite)  # the library defines some
 
 
 def is_inert(x: object) -> bool:

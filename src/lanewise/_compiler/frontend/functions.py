@@ -98,9 +98,11 @@ class KernelCallable(Generic[P, R]):
         try:
             return dict(self._signature.bind(*args, **kwargs).arguments)
         except TypeError as error:
+            parameters = self._signature.parameters.values()
+            forms = (x.name + "=..." * (x.kind is x.KEYWORD_ONLY) for x in parameters)
             raise CompileError(
                 f"`{self.__name__}` cannot be called so: {error}",
-                f"call it as {self.__name__}({', '.join(self._signature.parameters)})",
+                f"call it as {self.__name__}({', '.join(forms)})",
             ) from None
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
