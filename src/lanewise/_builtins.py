@@ -25,6 +25,7 @@ from lanewise._compiler.frontend import (
     python_integers,
     sizes,
     static,
+    stream_loops,
 )
 from lanewise._compiler.frontend import python_numbers as python
 from lanewise._compiler.frontend import typing_rules as rules
@@ -259,6 +260,7 @@ def next(iterator: KernelValue) -> KernelValue:
             f"`next` takes only what `block.tiles` gives, not {describe(iterator)}",
             "make a tuple, and index it",
         )
+    stream_loops.note_taking(iterator)
     return iterator.take()
 
 

@@ -297,3 +297,31 @@ def test_a_huge_unsigned_corner_is_beyond_the_array(device):
     kernel = make_kernel("a, at, out", "block.store(out, 0, block.load(a, at[0], 4))")
     kernel.on(device)[1, 32](np.arange(1, 5), np.uint64([2**64 - 2]), out := np.ones(4, int))
     assert not out.any()
+
+
+@pytest.mark.parametrize("counts", [(6, 2), (4, 5), (0, 3)])
+@pytest.mark.parametrize(
+    "loops",
+    [
+        "for s, t in zip(x, y): add(t)",
+        "for s, t in zip(x, x): add(t)",
+        "for j, (s, _) in enumerate(zip(x, a[:m])): add(s)",
+        "for _, s in zip(a[:m], x): add(s)",
+        "for s in x: add(next(x))",
+        "for s in y:\n  for t in x: add(t)",
+        "for s in x:\n  for t in x: add(t)",
+        "for _ in range(m):\n  for s, _ in zip(x, a[: m - 1]): add(s)",
+        "for s, t in zip(x, y):\n  if s[0, 0] == 2: break",
+    ],
+)
+def test_loops_share_an_iterator_as_in_python(device, loops, counts):
+    source = "x, y = tiles(n), tiles(m)\n" + loops + "\nfor s in x: add(s)"
+    a, seen = np.arange(1, 9), []
+    tiles = np.int32(a).repeat(64).reshape(8, 8, 8)
+    names = {"tiles": lambda count: iter(tiles[:count]), "add": lambda x: seen.append(x[0, 0])}
+    exec(source, names | {"a": a, "n": counts[0], "m": counts[1]})
+    start = "def tiles(count):\n  return block.tiles(rows, (8, 8), count, lambda k: (8 * k, 0))\n"
+    start += "def add(x):\n  if block.thread_id() == 0: out[0] = 10 * out[0] + x[0, 0]\n"
+    kernel = make_kernel("a, rows, n, m, out", start + source)
+    kernel.on(device)[1, 32](a, np.vstack(tiles), *counts, out := np.zeros(1, int))
+    assert out[0] == int("0" + "".join(map(str, seen)))

@@ -12,7 +12,7 @@ from lanewise._compiler.frontend import current, extents, intrinsic
 from lanewise._compiler.frontend import python_numbers as python
 from lanewise._compiler.frontend import typing_rules as rules
 from lanewise._compiler.frontend.flattening import leaves, same
-from lanewise._compiler.frontend.iteration import Stream
+from lanewise._compiler.frontend.iteration import Claim, Stream
 from lanewise._compiler.frontend.known import describe, known_number, static_int
 from lanewise._compiler.frontend.rings import Ring
 from lanewise._compiler.frontend.shaped import shape_text
@@ -40,6 +40,7 @@ class Tiles(Stream):
     method: Method
     feed: Feed
     captured: Values  # what `corner` read when the iterator was made
+    claim: Claim
 
     def parts(self) -> Values:
         return self.feed.source, self.feed.corner, self.captured
@@ -207,7 +208,7 @@ def _open(
         feed = _fetching_ahead(method, feed, ring)
     bounded = extents.compute(min, extents.at_least(python.of(number), 0), i32.max)
     context.frame.call(method.start, feed, bounded)
-    return Tiles(method, feed, (*leaves(feed.corner),))
+    return Tiles(method, feed, (*leaves(feed.corner),), Claim(context.loop_depth))
 
 
 @intrinsic

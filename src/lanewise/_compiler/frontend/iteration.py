@@ -19,8 +19,18 @@ from lanewise._compiler.frontend.values import Composite, KernelValue, Number, P
 from lanewise._core.errors import CompileError
 
 
+@dataclass
+class Claim:
+    """Whether a loop relies on being the only one to take from a stream: see `stream_loops`."""
+
+    loop_depth: int  # where the stream was made
+    is_held: bool = False
+
+
 class Stream(Composite):
     """An iterator whose items the running kernel makes, one at a time."""
+
+    claim: Claim
 
     @abstractmethod
     def remaining(self) -> Number:
@@ -74,9 +84,9 @@ class Lockstep(Composite):
     def load(self, index: KernelValue) -> KernelValue:
         assert isinstance(index, int | PythonNumber)
         place = extents.minus(extents.minus(self.length(), 1), index) if self.backwards else index
-        return self._item(index, [item(column, place) for column in self.columns])
+        return self.item_of(index, [item(column, place) for column in self.columns])
 
-    def _item(self, index: Number, row: list[KernelValue]) -> KernelValue:
+    def item_of(self, index: Number, row: list[KernelValue]) -> KernelValue:
         if self.first is None:
             return row[0] if self.bare else tuple(row)
         number = extents.plus(index, self.first)
@@ -89,7 +99,7 @@ class Lockstep(Composite):
         count = static_length(self)
         cut = (x.load(slice(count)) if isinstance(x, Shaped) else x for x in self.columns)
         rows = [*zip(*map(static.unroll, cut), strict=False)][:: -1 if self.backwards else 1]
-        return tuple(self._item(k, [*row]) for k, row in enumerate(rows))
+        return tuple(self.item_of(k, [*row]) for k, row in enumerate(rows))
 
     def require_equal_lengths(self) -> None:
         for column in self.columns[1:]:
@@ -124,8 +134,8 @@ def static_length(x: KernelValue) -> int:
     return size if isinstance(size, int) else len(static.unroll(x))
 
 
-def _streams(x: KernelValue) -> bool:
-    return isinstance(x, Stream) or (isinstance(x, Lockstep) and any(map(_streams, x.columns)))
+def has_streams(x: KernelValue) -> bool:
+    return isinstance(x, Stream) or (isinstance(x, Lockstep) and any(map(has_streams, x.columns)))
 
 
 def stays_a_loop(x: KernelValue) -> bool:
@@ -135,7 +145,7 @@ def stays_a_loop(x: KernelValue) -> bool:
     if isinstance(x, Lockstep):
         return (
             not x.unrolled
-            and not (x.backwards and _streams(x))
+            and not (x.backwards and has_streams(x))
             and all(map(stays_a_loop, x.columns))
         )
     if not is_array(x) or has_mutables(x):

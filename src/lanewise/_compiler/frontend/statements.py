@@ -12,6 +12,7 @@ from lanewise._compiler.frontend import (
     calls,
     closures,
     counters,
+    extents,
     generators,
     indexing,
     iteration,
@@ -20,6 +21,7 @@ from lanewise._compiler.frontend import (
     operators,
     rings,
     static,
+    stream_loops,
     syntax,
 )
 from lanewise._compiler.frontend import typing_rules as rules
@@ -304,10 +306,12 @@ class _Frame(Expressions):
             assignments.bind(node.target, item, names, self)
             return redirect(self.block(node.body, names), Exit.CONTINUE, Exit.NEXT)
 
+        asks = stream_loops.asks_each_turn(iterable)
         if isinstance(iterable, (range, Range)):
             numbers = iterable
         elif iteration.stays_a_loop(iterable):
-            numbers = Range(0, iteration.length(iterable), 1)
+            turns = iteration.length(iterable)
+            numbers = Range(0, extents.plus(turns, 1) if asks else turns, 1)  # the last one breaks
         else:
             return _unrolled(node, names, iterable, run_body)
         kind, bounds = counters.counter_type(numbers), counters.loop_bounds(numbers)
@@ -321,9 +325,16 @@ class _Frame(Expressions):
             if numbers is iterable:
                 return run_body(names, counter)
             source = self.closed(iterable, names) if self.has_closures else iterable
-            return run_body(names, closures.opened(iteration.item(source, counter), self))
 
-        return lower_loop(node, names, bounds, counted_iteration)
+            def run(item: KernelValue) -> Flow:
+                return run_body(names, closures.opened(item, self))
+
+            if asks:
+                return stream_loops.take_turn(source, counter, names, run)
+            return run(iteration.item(source, counter))
+
+        with stream_loops.claiming(iterable):
+            return lower_loop(node, names, bounds, counted_iteration)
 
 
 def _unrolled(node: ast.For, names: Names, iterable: KernelValue, body: Iteration) -> Flow:
