@@ -8,8 +8,8 @@ from ops_support import cases, checked, on, retune, run, tuned_as
 
 import lanewise as lw
 from lanewise import ops
-from lanewise.ops import _attention
-from lanewise.ops._tuning import AttentionTile
+from lanewise.ops import _attention, _repack
+from lanewise.ops._tuning import AttentionTile, TileShape
 
 BF16 = lw.bf16.numpy
 TOLERANCES = {"bfloat16": 2e-2, "float16": 3e-3, "float32": 1e-5, "float64": 1e-13}
@@ -40,6 +40,7 @@ def require_right(device, q, k, v, **options):
 def small_tiles(monkeypatch):
     tiles = (AttentionTile(32, 16, 16, 64),)
     retune(monkeypatch, "attention", tiles=dict.fromkeys(["wgmma", "mma", "plain"], tiles))
+    monkeypatch.setattr(_repack, "REPACKING", TileShape(8, 32, 32))
 
 
 @cases(
@@ -82,7 +83,7 @@ def test_one_query_and_one_key(device):
     require_right(device, *operands("f4", queries=1, keys=1))
 
 
-@on("cpu64")
+@on("cpu8")
 def test_heads_wider_than_any_tile(small_tiles, device):
     require_right(device, *operands("f4", depth=75, width=67), causal=True)
 

@@ -17,8 +17,8 @@ from ops_support import (
 
 import lanewise as lw
 from lanewise import ops
-from lanewise.ops import _order
-from lanewise.ops._tuning import ProductTile
+from lanewise.ops import _order, _repack
+from lanewise.ops._tuning import ProductTile, TileShape
 
 BF16, E4M3 = lw.bf16.numpy, lw.f8e4m3.numpy
 
@@ -40,6 +40,7 @@ def small_tiles(monkeypatch):
     """Tensor cores get tiles that the CPU compiles quickly."""
     tiles = (ProductTile(16, 32, 64, depth_bytes=32),)
     retune(monkeypatch, "matmul", tiles=dict.fromkeys(["wgmma", "mma", "plain"], tiles), few_rows=8)
+    monkeypatch.setattr(_repack, "REPACKING", TileShape(8, 32, 32))
 
 
 @cases(
