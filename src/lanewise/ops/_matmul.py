@@ -21,12 +21,20 @@ from lanewise.ops._host import (
     read_dtype,
     ready,
 )
-from lanewise.ops._matmul_kernels import Form, Precision, Schedule, add_parts, multiply
+from lanewise.ops._matmul_kernels import (
+    ADDED_AT_ONCE,
+    Form,
+    Precision,
+    Schedule,
+    add_parts,
+    multiply,
+)
 from lanewise.ops._order import COUNT_LIMIT, bands, divisor
 from lanewise.ops._repack import has_aligned_rows, repacked
 from lanewise.ops._tuning import (
     Cores,
     Machine,
+    MatmulPolicy,
     ProductTile,
     machine_of,
     planned,
@@ -72,11 +80,21 @@ class _Division(NamedTuple):
         return self.parts * sizes.matrices, rows, lw.cdiv(sizes.columns, self.tile.width)
 
 
-def _divisions(machine: Machine, sizes: _Sizes, cores: Cores) -> Iterator[_Division]:
+def _tiles_for(policy: MatmulPolicy, cores: Cores, dtype: lw.DType) -> tuple[ProductTile, ...]:
+    """The largest comes first."""
+    tiles = policy.tiles[cores]
+    if cores == "wgmma" and dtype in (lw.f8e4m3, lw.f8e5m2):
+        return policy.fp8_tile, *(x for x in tiles if x.width <= policy.fp8_tile.width)
+    return tiles
+
+
+def _divisions(
+    machine: Machine, sizes: _Sizes, cores: Cores, dtype: lw.DType
+) -> Iterator[_Division]:
     """Runs pay only where a multiprocessor has one block, so that no other fills its pauses."""
     policy = machine.policy.matmul
-    longest = policy.longest_run if cores == "wgmma" else 1
-    for tile in policy.tiles[cores]:
+    longest = policy.longest_run if cores == "wgmma" and sizes.depth <= policy.deepest_run else 1
+    for tile in _tiles_for(policy, cores, dtype):
         layers, rows, columns = _Division(tile, 1, 1).jobs(sizes)
         for run in range(1, min(rows, longest) + 1):
             yield _Division(tile, run, 1)
@@ -104,7 +122,8 @@ def _cost(machine: Machine, sizes: _Sizes, division: _Division) -> float:
 @planned
 def _plan(machine: Machine, sizes: _Sizes, dtype: lw.DType, precision: Precision) -> _MatmulPlan:
     policy, cores = machine.policy.matmul, _cores_for(machine, dtype, precision)
-    tile, run, parts = min(_divisions(machine, sizes, cores), key=partial(_cost, machine, sizes))
+    divisions = _divisions(machine, sizes, cores, dtype)
+    tile, run, parts = min(divisions, key=partial(_cost, machine, sizes))
     depth = tile.depth_bytes // dtype.itemsize if cores != "plain" else policy.plain_depth
     steps = lw.cdiv(sizes.depth, depth * parts)
     parts = lw.cdiv(sizes.depth, depth * steps)  # none is left with nothing to do
@@ -127,13 +146,12 @@ def _turned(batch: Operand) -> Operand:
     return batch.strided((matrices, columns, rows), (matrix_stride, column_stride, row_stride))
 
 
-def _fit_for_cores(machine: Machine, batch: Operand, uses: int) -> Operand:
+def _fit_for_cores(policy: MatmulPolicy, batch: Operand, fetches: int) -> Operand:
     """An operand whose last axis is the summed one, or a copy that tensor cores can be fed from.
 
-    Each element takes part in `uses` products. Only 16-bit elements may lie either way round.
+    `fetches` blocks will read each element. Only 16-bit elements may lie either way round.
     """
-    policy = machine.policy.matmul
-    width = policy.best_alignment if uses >= policy.uses_to_realign else VECTOR_BYTES
+    width = policy.best_alignment if fetches >= policy.fetches_to_realign else VECTOR_BYTES
     if has_aligned_rows(batch, width):
         return batch
     if batch.dtype.itemsize == 2 and batch.strides[1] == 1 and min(batch.shape[1:]) > 1:
@@ -146,10 +164,13 @@ def _run(a: Operand, b: Operand, c: Operand, precision: Precision) -> None:
     """Multiply batches with no empty axis. `c` is contiguous."""
     machine, (matrices, rows, columns) = machine_of(a.device), c.shape
     b, is_turned = _turned(b), False  # the summed axis is now the last of both
-    if _cores_for(machine, a.dtype, precision) != "plain":
-        a, b = _fit_for_cores(machine, a, columns), _fit_for_cores(machine, b, rows)
+    if (cores := _cores_for(machine, a.dtype, precision)) != "plain":
+        policy = machine.policy.matmul
+        largest = _tiles_for(policy, cores, a.dtype)[0]
+        a = _fit_for_cores(policy, a, columns // largest.width)
+        b = _fit_for_cores(policy, b, rows // largest.height)
         # Tensor cores need many rows, but do with few columns. So find `c.T = b.T @ a.T`.
-        is_turned = rows < columns and rows <= machine.policy.matmul.few_rows
+        is_turned = rows < columns and rows <= policy.few_rows
         a, b = (b, a) if is_turned else (a, b)
     plan = _plan(machine, _Sizes(matrices, a.shape[1], *b.shape[1:]), a.dtype, precision)
     layers = c
@@ -159,7 +180,8 @@ def _run(a: Operand, b: Operand, c: Operand, precision: Precision) -> None:
     multiply[plan.blocks, plan.threads](a, b, target, plan.schedule, plan.form)
     if plan.parts > 1:
         parts = layers.reshaped((plan.parts, c.size))
-        add_parts[lw.cdiv(c.size, _ADDING_THREADS), _ADDING_THREADS](parts, c.merged(0))
+        blocks = lw.cdiv(c.size, _ADDING_THREADS * ADDED_AT_ONCE)
+        add_parts[blocks, _ADDING_THREADS](parts, c.merged(0))
 
 
 def _as_batch(operand: Operand, batch: tuple[int, ...]) -> Operand:

@@ -20,6 +20,8 @@ from lanewise.ops._order import Bands, Divisor, divide, place_of
 
 Precision = Literal["full", "tf32"]
 
+ADDED_AT_ONCE = 4  # neighbouring elements, by a thread of `add_parts`
+
 
 class Form(NamedTuple):
     """What the kernel is compiled for."""
@@ -76,9 +78,8 @@ def multiply(
 @lw.kernel
 def add_parts(parts: lw.Array, out: lw.Array) -> None:
     """Add up each column of `parts`, from the top."""
-    position = grid.thread_id()
-    if position < len(out):
-        total = parts[0, position]
-        for part in range(1, len(parts)):
-            total += parts[part, position]
-        out[position] = total
+    position = grid.thread_id() * ADDED_AT_ONCE
+    totals = lw.load(parts, (0, position), ADDED_AT_ONCE)
+    for part in range(1, len(parts)):
+        totals += lw.load(parts, (part, position), ADDED_AT_ONCE)
+    lw.store(out, position, totals)

@@ -163,8 +163,10 @@ class MatmulPolicy(NamedTuple):
     """The tuning of `matmul`. A cost is the time of so many multiply-adds on a multiprocessor."""
 
     tiles: Mapping[Cores, tuple[ProductTile, ...]]  # the cheapest is taken, or the first of those
+    fp8_tile: ProductTile  # for wgmma; it replaces the tiles that are wider than itself
     plain_depth: int  # elements in a step, on plain cores
     longest_run: int  # tiles in a job
+    deepest_run: int  # with a longer summed axis, a job is one tile
     band: int  # rows of jobs
     few_rows: int  # with no more, tensor cores find the transpose of the result
     load_cost: int  # of fetching an element, which goes on while others are multiplied
@@ -172,10 +174,10 @@ class MatmulPolicy(NamedTuple):
     job_cost: int  # of waiting for a job's first tiles
     launch_cost: int  # of the second pass over a product in parts
     adding_cost: int  # of each element that it reads
-    # Rows that straddle the cache's sectors load slowly. If each element is used often enough,
-    # it pays to copy rows that do not start on a multiple of so many bytes.
+    # Rows that straddle the cache's sectors load slowly. It pays to copy an operand whose rows do
+    # not start on a multiple of so many bytes, if so many blocks fetch each of its elements.
     best_alignment: int
-    uses_to_realign: int
+    fetches_to_realign: int
 
 
 class AttentionTile(NamedTuple):
@@ -317,8 +319,11 @@ GPU = Policy(
             ),
             "plain": (ProductTile(64, 64, 256, stages=2), ProductTile(32, 32, 128, stages=2)),
         },
+        # Partial sums of 8-bit floats are added between products. A third group fills that gap.
+        fp8_tile=ProductTile(192, 128, 384, depth_bytes=128, stages=4),
         plain_depth=16,
         longest_run=32,
+        deepest_run=6144,
         band=16,
         few_rows=64,
         load_cost=80,
@@ -327,7 +332,7 @@ GPU = Policy(
         launch_cost=10_000_000,
         adding_cost=640,
         best_alignment=32,
-        uses_to_realign=2048,
+        fetches_to_realign=24,
     ),
     attention=AttentionPolicy(
         tiles={

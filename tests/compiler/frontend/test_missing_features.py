@@ -24,7 +24,7 @@ def other(a): ...
 NAMES = [
     ("lw.mma", "matrix instructions", "block.matmul"),
     ("lw.subgroup.ldmatrix", "matrix instructions", "block.matmul"),
-    ("lw.ops.matmul", "matrix instructions", "block.matmul"),
+    ("lw.matmul", "matrix instructions", "block.matmul"),
     ("lw.wgmma", "matrix instructions", "block.matmul.*block.tiles"),
     ("lw.dot", "matrix instructions", "block.matmul.*block.load"),
     ("lw.cp_async", "asynchronous copies", "block.tiles"),
