@@ -349,7 +349,7 @@ GPU = Policy(
                 AttentionTile(128, 128, 32, 128, stages=2),
                 AttentionTile(256, 64, 16, 128, stages=2),
             ),
-            "plain": (AttentionTile(64, 32, 32, 128, stages=1),),
+            "plain": (AttentionTile(64, 64, 16, 128, stages=1),),
         },
         cached_bytes=16 << 20,
     ),
