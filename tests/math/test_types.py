@@ -93,7 +93,7 @@ def test_math_runs_on_wide_subgroups_under_divergence(any_width_device):
     ("expression", "message"),
     [
         ("n[0] ** -1", "make the base a float"),
-        ("math.exp(x)", "expected a number, not the array `x`"),
+        ("math.exp(x)", "does not broadcast"),
         ("math.floor(x)", "expected a number"),
         ("math.nextafter(x[0], x)", "expected a number"),
         ("lw.math.sin((x[0], x[1]))", "expected a number, not a tuple"),
@@ -104,7 +104,7 @@ def test_math_runs_on_wide_subgroups_under_divergence(any_width_device):
         ("math.ldexp(x[0], x[1])", "the exponent must be an integer"),
         ("lw.math.mulhi(lw.u64(n[0]), n[1])", "no integer type holds both"),
         ("math.dist((x[0],), (1, 2))", "differ in length"),
-        ("math.fsum(x)", "cannot be iterated over"),
+        ("math.fsum(x[0])", "cannot be iterated over"),
         ("math.atan2(x[0])", "`atan2` cannot be called so"),
     ],
 )

@@ -47,7 +47,8 @@ print(*sys.modules)
 
 
 def test_tensors_without_plain_memory_are_refused(torch):
-    for src in (torch.zeros(4, device="meta"), torch.zeros(4).to_sparse(), torch.zeros(4) * 1j):
+    conjugated = (torch.zeros(4) * 1j).conj()
+    for src in (torch.zeros(4, device="meta"), torch.zeros(4).to_sparse(), conjugated):
         with pytest.raises(lw.LaunchError, match="`src`"):
             add_one[1, 32](src, torch.zeros(4))
     with pytest.raises(lw.LaunchError, match=r"`dst`.*broadcast"):
