@@ -1,6 +1,6 @@
 """What the checks of a running kernel cost on a GPU: its time over its time with `unchecked=True`.
 
-python benchmarks/checks.py [kernels] [ops]
+python benchmarks/checks.py [kernels] [ops] [products]
 """
 
 import functools
@@ -15,7 +15,7 @@ from everyday_kernels import JOBS
 import lanewise as lw
 from lanewise._jit.timer import median_seconds
 from lanewise._tools.bench import contenders
-from lanewise._tools.bench.jobs import FULL_SIZE, listed_jobs
+from lanewise._tools.bench.jobs import FULL_SIZE, listed_jobs, product_jobs
 from lanewise._tools.bench.measure import Trial
 from lanewise._tools.bench.workspace import Workspace
 
@@ -58,12 +58,8 @@ def import_ops_unchecked():
     return copy
 
 
-def ready_kernels():
-    device, jobs, both = (
-        lw.device("cuda"),
-        listed_jobs(FULL_SIZE),
-        (lw.ops, import_ops_unchecked()),
-    )
+def ready_kernels(jobs):
+    device, both = lw.device("cuda"), (lw.ops, import_ops_unchecked())
     ours, workspace = contenders.Lanewise(device), Workspace(device, jobs)
     for job in jobs:
         trial, runs = Trial(job, workspace), []
@@ -77,9 +73,14 @@ def ready_kernels():
 def main(*chosen):
     torch.manual_seed(0)
     print(f"{lw.device('cuda').description:36}{'µs':>10}{'unchecked':>10}{'ratio':>8}")
-    for name, measure in (("kernels", everyday_kernels), ("ops", ready_kernels)):
+    groups = {
+        "kernels": everyday_kernels(),
+        "ops": ready_kernels(listed_jobs(FULL_SIZE)),
+        "products": ready_kernels(product_jobs(FULL_SIZE, is_slow=False)),
+    }
+    for name, group in groups.items():
         if name in chosen or not chosen:
-            ratios = list(measure())
+            ratios = list(group)
             mean = statistics.geometric_mean(ratios)
             print(f"{name}: geometric mean {mean:.3f}, worst {max(ratios):.3f}\n")
 
