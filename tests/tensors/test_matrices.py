@@ -11,6 +11,7 @@ import lanewise as lw
 from lanewise import block, subgroup
 
 CHECKED_TARGETS = ["sm_80", "sm_90", "gfx942", "gfx1100", "vulkan"]
+SAME = "same across the block"
 
 
 def formulas(m, rows, columns):
@@ -146,6 +147,17 @@ def test_each_subgroup_has_a_matrix_of_its_own(any_width_device):
         ("m @ m", "block.matmul"),
         ("block.reduce(m)", "no operand for this function"),
         ("m.map(lambda x: lw.atomic.add(a, 0, x))", "must have no effects"),
+        ("t = block.thread_id(); block.matrix((1, 1), lw.i32, lambda r, c: t % 2)", SAME),
+        ("block.matrix((9, 9), lw.f32, lambda r, c: a[block.thread_id()] if r == 8 else 0)", SAME),
+        ("t = subgroup.id(); m.map(lambda x: x + t if x > 0 else x)", SAME),
+        ("m.columns.map(lambda x: subgroup.id() if x == 7 else 0)", SAME),
+        ("subgroup.matrix((4, 4), lw.i32, lambda r, c: block.thread_id())", "across the subgroup"),
+        ("v = lw.local(8, lw.f32); v[0] = block.thread_id(); m + v", SAME),
+        ("m + a[:8] * block.thread_id()", SAME),
+        ("m.map(lambda x: subgroup.reduce(x))", "cannot use a collective"),
+        ("block.matrix((4, 4), lw.f32, lambda r, c: m.sum())", "no effects|a collective"),
+        ("seen = []; m.map(lambda x: (seen.append(x), x)[1])", "cannot be changed in place by"),
+        ("block.matrix((10, 40), lw.f32) + 2 * a[:10, None] * a[:40]", "compute on a matrix"),
         ("[x for _, _, x in m.items()]", "only a `for` statement"),
         ("v = m.sum(axis=1, keepdims=True); v += m", "cannot update"),
     ],
@@ -185,3 +197,105 @@ def test_a_partial_subgroup_is_refused():
     kernel = make_kernel("", "block.matrix((16, 8), lw.f32)")
     with pytest.raises(lw.CompileError, match="launch 64 threads"):
         kernel.compile("sm_80", 40)()
+
+
+def test_a_fill_cannot_change_an_array_that_it_captures():
+    body = "n = a[:1].copy()\ndef f(r, c):\n    n[0] += 1\n    return n[0]\n"
+    kernel = make_kernel("a", body + "block.matrix((16, 8), lw.i32, f)")
+    with pytest.raises(lw.CompileError, match="cannot be changed in place by a function"):
+        kernel.compile("sm_80", 64)(np.zeros(1, np.int32))
+
+
+def test_a_fill_may_change_its_own_arrays_and_read_uniform_ones(device):
+    @lw.kernel
+    def kernel(a, out):
+        scales = lw.local(2, lw.f32)
+        scales[0], scales[1] = 2, a[0, 1]
+
+        def element(row, column):
+            pair = np.zeros(2, lw.f32)
+            pair[0] += a[row, column]
+            return pair.sum() * scales[row % 2]
+
+        block.store(out, (0, 0), block.matrix((4, 2), lw.f32, element) + scales)
+
+    a, out = np.arange(2, 10, dtype=np.float32).reshape(4, 2), np.zeros((4, 2), np.float32)
+    kernel.on(device)[1, 64](a, out)
+    assert np.array_equal(out, a * [[2], [3], [2], [3]] + [2, 3])
+
+
+@lw.kernel
+def advance(source, state, out):
+    old = block.matrix((16, 1), lw.f32, lambda row, _: source[row, 0])
+    block.store(state, (0, 0), old + 1)
+    block.store(out, (0, 0), block.matrix((16, 16), lw.f32) + old)
+
+
+def test_every_holder_reads_an_element_before_it_is_overwritten(device):
+    state, out = np.zeros((16, 1), np.float32), np.ones((16, 16), np.float32)
+    advance.on(device)[1, 128](state, state, out)
+    assert (state == 1).all() and not out.any()
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ("block.store(a, (0, 0), block.matrix(S, lw.f32, lambda r, c: a[c, r]))", lambda a: a.T),
+        ("block.store(a, (0, 0), block.matrix(S, lw.f32, 1) + a[:20, :20])", lambda a: a + 1),
+        (
+            "t = block.load(b, (0, 0), S)\n"
+            "block.store(a, (0, 0), block.matmul(t, t) + a[:20, :20])",
+            lambda a: a @ a + a,
+        ),
+        (
+            "if subgroup.id() == 1:\n"
+            "    block.store(a, (0, 0), subgroup.matrix(S, lw.f32, lambda r, c: a[c, r]))",
+            lambda a: a.T,
+        ),
+        (
+            "m = block.matrix(S, lw.f32) + b[:20, :20]\n"
+            "for _ in range(len(a) // 10):\n"
+            "    block.store(a, (0, 0), m)\n"
+            "    block.sync()\n"
+            "    m = block.matrix(S, lw.f32, lambda r, c: a[c, r])",
+            lambda a: a.T,
+        ),
+    ],
+)
+def test_storing_over_what_a_matrix_was_read_from_is_no_race(body, expected):
+    before = np.random.default_rng(0).integers(-4, 5, (20, 20)).astype(np.float32)
+    a, kernel = before.copy(), make_kernel("a, b", f"S = 20, 20\n{body}")
+    assert kernel.check("sm_90")[1, 64](a, before).findings == []
+    assert np.array_equal(a, expected(before))
+
+
+def test_only_a_launch_that_overwrites_its_input_has_a_barrier():
+    source, state, out = (np.zeros((16, n), np.float32) for n in (1, 1, 16))
+    assert "bar" not in advance.compile("sm_80", 128)(source, state, out).asm
+    assert "bar" in advance.compile("sm_80", 128)(state, state, out).asm
+
+
+def test_a_cast_to_its_own_dtype_is_an_alias_as_in_numpy(device):
+    @lw.kernel
+    def kernel(out):
+        m = block.matrix((1, 2), lw.f32)
+        alias, wider, copy = np.float32(m), np.int32(m), m.astype(np.float32)
+        alias += 1
+        wider += 2
+        copy += 4
+        block.store(out, (0, 0), m)
+
+    out = np.zeros((1, 2), np.float32)
+    kernel.on(device)[1, 64](out)
+    assert (out == 1).all()
+
+
+def test_inline_ptx_in_a_map_is_as_uniform_as_its_operands():
+    def mapping(other):
+        added = f'lw.ptx("add.f32 %0, %1, %2;", x, lw.f32({other}), result=lw.f32)'
+        body = f"block.store(a, (0, 0), block.matrix((16, 8), lw.f32).map(lambda x: {added}))"
+        return make_kernel("a", body).compile("sm_80", 32)(np.zeros((16, 8), np.float32))
+
+    assert "add.f32" in mapping("block.id()").asm
+    with pytest.raises(lw.CompileError, match=SAME):
+        mapping("block.thread_id()")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from lanewise._backends.interface import generate, toolchain_for
@@ -71,11 +71,14 @@ class Isolation(NamedTuple):
     read_only: frozenset[int]  # these may, unless they overlap one of the next
     changing: frozenset[int]
     isolated: frozenset[int] = frozenset()  # those that do
+    compared: frozenset[frozenset[int]] = frozenset()  # pairs that need a barrier if they overlap
+    overlapping: frozenset[frozenset[int]] = frozenset()  # those that do
 
     def under(self, overlaps: Overlaps) -> Isolation:
         """The same kernel's, for a launch with these overlaps."""
         exposed = (x for pair in overlaps if not self.changing.isdisjoint(pair) for x in pair)
-        return self._replace(isolated=self.read_only.difference(exposed))
+        overlapping = self.compared.intersection(map(frozenset, overlaps))
+        return self._replace(isolated=self.read_only.difference(exposed), overlapping=overlapping)
 
 
 class Traced(NamedTuple):
@@ -113,16 +116,19 @@ def bind(special: Specialisation, names: Iterable[str]) -> tuple[Binder, Names]:
     return binder, {name: binder.bind(known, name) for name, known in named}
 
 
-def _isolate(function: Function, arrays: Sequence[Array], overlaps: Overlaps) -> Isolation:
+def _isolate(
+    function: Function, arrays: Sequence[Array], overlaps: Overlaps, compared: set[frozenset[Array]]
+) -> Isolation:
     """Fill in `function.isolated`. The CPU's code has no use for it."""
     function.isolated = [array.address for array in arrays if function.target.is_gpu]
     read_only = unchanging_arrays(function)
     changing = set(function.arrays("global")) - read_only if read_only else set()
-    positions = (
-        frozenset(n for n, x in enumerate(arrays) if x in chosen)
-        for chosen in (read_only, changing)
-    )
-    isolation = Isolation(*positions).under(overlaps)
+
+    def positions(chosen: Container[Array]) -> frozenset[int]:
+        return frozenset(n for n, x in enumerate(arrays) if x in chosen)
+
+    pairs = frozenset(map(positions, compared))
+    isolation = Isolation(positions(read_only), positions(changing), compared=pairs).under(overlaps)
     function.isolated = [arrays[position].address for position in sorted(isolation.isolated)]
     return isolation
 
@@ -139,6 +145,7 @@ def trace(
         context = Context(target, special.block, substitute)
         context.lengths, context.lessons = lengths.offer(arrays, params, slots), lessons
         context.params, context.regularities = params, binder.regularities
+        context.overlaps = {frozenset((arrays[a], arrays[b])) for a, b in special.overlaps}
         try:
             body = lower_kernel(context, func, arguments)
         except Learnt as learnt:
@@ -150,7 +157,7 @@ def trace(
         function.unchecked, function.max_registers = func.unchecked, func.max_registers
     targets = written_arrays(function)
     written = [array in targets for array in arrays]
-    isolation = _isolate(function, arrays, special.overlaps)
+    isolation = _isolate(function, arrays, special.overlaps, context.compared)
     settle_stages(function, context.rings)
     fixed = lengths.fix(context.fixed_lengths, arrays, params, slots)
     asked = frozenset((params.index(x), answer) for x, answer in context.fixed_regularities.items())

@@ -25,6 +25,7 @@ from lanewise._compiler.frontend import (
     flow,
     func,
     intrinsic,
+    picking,
 )
 from lanewise._compiler.frontend import python_numbers as python
 from lanewise._compiler.frontend.closures import Bound, Closure
@@ -39,7 +40,10 @@ from lanewise._core.errors import CompileError
 from lanewise._dtypes import DType
 from lanewise._language import shared
 from lanewise._language.toolkit import private_sync, require, together
+from lanewise._numpy import creating
 from lanewise._numpy.arguments import dtype_from, named
+from lanewise._tensors import element_functions
+from lanewise._tensors.element_functions import any_index, any_like, examine
 from lanewise._tensors.spread import Share, Spread
 
 _BLOCK_REGISTERS = 1 << 16  # of 32 bits, that a GPU has for one block
@@ -157,6 +161,8 @@ class Matrix(Distributed):
         self.own.store(..., own_part(result, self.spread))
 
     def in_place_of(self, callee: object) -> Callable[..., object] | None:
+        if callee is np.asarray:
+            return asarray
         name = getattr(callee, "__name__", "")
         return METHODS.get(name) if getattr(np, name, None) is callee else None
 
@@ -223,7 +229,20 @@ def own_part(x: KernelValue, spread: Spread) -> KernelValue:
         for share, size in zip((spread.rows, spread.columns), (1, 1, *shape)[-2:], strict=True)
     )
     taken = Spread(spread.level, rows, columns)
-    return Matrix.by_index(taken, lambda *index: x.load(index[2 - len(shape) :])).own
+    try:
+        own = Matrix.by_index(taken, lambda *index: x.load(index[2 - len(shape) :])).own
+    except CompileError:
+        require(
+            not isinstance(x, Small) or len(x.values) <= picking.MOST_COMPARED,
+            f"{describe(x)} is too large to combine with a matrix: every thread would compute all "
+            "of it, and then choose its own elements",
+            "compute on a matrix, not on a view: for `2 * c[:n, :n]`, write "
+            "`2 * block.matrix((n, n), c.dtype, lambda row, column: c[row, column])`",
+        )
+        raise
+    if not isinstance(x, Small):
+        examine(lambda: x.load((*any_index(shape),)), spread.level)
+    return own
 
 
 def _row_in(row: Matrix, spread: Spread) -> KernelValue:
@@ -301,17 +320,8 @@ def fitting_spread(shape: tuple[int, int], level: Level, itemsize: int = 2) -> S
     )
 
 
-def _without_effects(function: KernelValue, *args: KernelValue) -> KernelValue:
-    """Call a user's function for an element, of which several threads may hold copies."""
-    context = current()
-    before = context.builder.writes
-    result = context.frame.call(function, *args)
-    require(
-        context.builder.writes == before,
-        "a function that gives a matrix its elements must have no effects, since it may be called "
-        "more than once for each",
-        "loop over `.items()` to write to memory",
-    )
+def _element(function: KernelValue, *args: KernelValue) -> KernelValue:
+    result = element_functions.call(function, *args)
     require(is_number(result), *_NOT_NUMBERS)
     return result
 
@@ -339,10 +349,12 @@ def new_matrix(shape: KernelValue, dtype: KernelValue, fill: KernelValue, level:
         return Matrix.of(spread, [elements.assign(fill, element)] * math.prod(spread.own_shape))
 
     def filled(*index: Number) -> KernelValue:
-        return elements.assign(_without_effects(fill, *map(python.of, index)), element)
+        return elements.assign(_element(fill, *map(python.of, index)), element)
 
     together(level=level)
-    return Matrix.by_index(spread, filled)
+    matrix = Matrix.by_index(spread, filled)
+    examine(lambda: filled(*any_index(sizes)), spread.level)
+    return matrix
 
 
 @intrinsic
@@ -351,15 +363,33 @@ def astype(matrix: Matrix, dtype: KernelValue, /) -> Matrix:
 
 
 @intrinsic
+def asarray(matrix: Matrix, /, dtype: KernelValue = None) -> Matrix:
+    """What `np.float32(matrix)` means too. It is an alias if there is nothing to convert."""
+    together(level=matrix.spread.level)
+    return matrix.rebuilt((creating.asarray(matrix.own, dtype),))
+
+
+@intrinsic
 def copy(matrix: Matrix, /) -> Matrix:
     return replace(matrix, own=matrix.own.copy())
 
 
 def _map(matrix: Matrix, function: KernelValue, /, *others: KernelValue) -> Matrix:
-    def element(*numbers: KernelValue) -> KernelValue:
-        return _without_effects(function, *numbers)
+    calls: list[Values] = []
 
-    return matrix.apply(element, matrix, *others)
+    def element(*numbers: KernelValue) -> KernelValue:
+        calls.append(numbers)
+        return _element(function, *numbers)
+
+    result = matrix.apply(element, matrix, *others)
+    # A number among `others` stays as it is, so that a literal is one here too.
+    kept = [False, *map(is_number, others)]
+    given = [*zip(calls[0], kept, strict=True)]
+    examine(
+        lambda: _element(function, *(x if is_kept else any_like(x) for x, is_kept in given)),
+        matrix.spread.level,
+    )
+    return result
 
 
 @intrinsic

@@ -10,11 +10,12 @@ from lanewise._compiler.frontend import current, elementwise, extents, func, int
 from lanewise._compiler.frontend.known import describe, static_value
 from lanewise._compiler.frontend.values import KernelValue, Number
 from lanewise._compiler.frontend.views import View
+from lanewise._compiler.ir import Level
 from lanewise._core.errors import CompileError
 from lanewise._language import store as store_vector
 from lanewise._language.hints import Elements, Scalars
 from lanewise._language.toolkit import is_native, note_choice, require, together
-from lanewise._tensors import plain, tma_stores, windows
+from lanewise._tensors import overwrites, plain, tma_stores, windows
 from lanewise._tensors.matrix import Matrix
 
 _Write = Callable[[Elements, tuple[int, ...], Any], None]
@@ -95,10 +96,12 @@ def store(array: KernelValue, given: KernelValue, value: KernelValue, op: Kernel
     reasons = []
     if isinstance(source, View):
         together(target, (*corner,), source, what="the array, the corner and the tile")
+        overwrites.await_reads(target.origin.root, Level.BLOCK)
         note_choice("copy", "plain stores" if op is None else "atomics")
         current().frame.call(_store_tile, write, target, (*corner,), source)
         return
     together(target, (*corner,), what="the array and the corner", level=source.spread.level)
+    overwrites.await_reads(target.origin.root, source.spread.level)
     if is_native("tma") and op is None:
         if (reason := tma_stores.refusal(target, corner, source)) is None:
             note_choice("copy", "TMA")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar, copy_context
 from typing import Protocol, cast
 
@@ -42,6 +42,9 @@ class Frame(Protocol):
 
     def change(self, cell: Cell, contents: Contents | None) -> None:
         """Change a list or a small array in place."""
+
+    def sealing(self, place: str) -> AbstractContextManager[None]:
+        """Refuse changes to the lists and small arrays that exist now. The error names `place`."""
 
     def fresh(self, x: KernelValue) -> KernelValue:
         """An operand as it is now, though it was evaluated earlier in this statement."""
@@ -89,6 +92,14 @@ class Context:
         self.rings: list[Ring] = []
         self.declared: dict[Array, int] = {}  # the serial number at which each was made
         self.lessons = frozenset[str]()  # from earlier attempts at this kernel
+        self.read_by_matrices: set[Array] = set()
+        self.stored_in_loops: set[Array] = set()  # by a `block.store` with no barrier before it
+        self.overlaps: set[frozenset[Array]] = set()  # pairs of the launch's arguments
+        self.compared: set[frozenset[Array]] = set()  # pairs on whose overlap the code depends
+
+    def share_memory(self, a: Array, b: Array) -> bool:
+        self.compared.add(frozenset((a, b)))
+        return a is b or frozenset((a, b)) in self.overlaps
 
     def learn(self, lesson: str) -> None:
         """Have the kernel lowered again from its start, unless `lesson` was known all along."""

@@ -34,6 +34,7 @@ from lanewise._compiler.frontend.captures import MISSING, adopt
 from lanewise._compiler.frontend.cells import List
 from lanewise._compiler.frontend.closures import Closure
 from lanewise._compiler.frontend.context import current
+from lanewise._compiler.frontend.distributed import Distributed
 from lanewise._compiler.frontend.flow import RESULT, Exit, Flow, choose, leave
 from lanewise._compiler.frontend.functions import Func
 from lanewise._compiler.frontend.generators import Generated
@@ -406,7 +407,8 @@ class Expressions(Log):
 
     def _is_asarray(self, node: ast.Call, args: Values) -> bool:
         """Whether a cast is NumPy's, which gives back an array that has the dtype already."""
-        is_of_array = len(args) == 1 and isinstance(args[0], Array | Shaped) and not node.keywords
+        kinds = Array, Shaped, Distributed
+        is_of_array = len(args) == 1 and isinstance(args[0], kinds) and not node.keywords
         is_global = node.func in self.globals
         return is_of_array and is_global and host.is_numpys_type(self.func, node.func)
 

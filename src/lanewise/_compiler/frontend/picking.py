@@ -26,7 +26,7 @@ from lanewise._compiler.ir import Const, Value, ops
 from lanewise._core.errors import CompileError
 from lanewise._dtypes import DType, f32, i32, u32
 
-_MOST_COMPARED = 256  # values that only the running kernel knows, among which an index chooses
+MOST_COMPARED = 256  # values that only the running kernel knows, among which an index chooses
 _FEWEST_IN_TABLE = 5  # fewer constants take no more instructions to choose among
 
 
@@ -50,9 +50,9 @@ def pick(items: Sequence[KernelValue], index: Number) -> KernelValue:
         rows = [parts(x) or () for x in items if zip_parts(first, x) and same_class(first, x)]
         if len(rows) == len(items):
             return rebuilt(first, [pick(column, index) for column in zip(*rows, strict=True)])
-    if len(items) > _MOST_COMPARED:
+    if len(items) > MOST_COMPARED:
         raise CompileError(
-            f"a run-time index chooses among at most {_MOST_COMPARED} values that are no "
+            f"a run-time index chooses among at most {MOST_COMPARED} values that are no "
             f"constants, not {len(items)}",
             "keep them in a `lw.local` array",
         )
