@@ -35,6 +35,8 @@ run.main([f"--master-addr={host}", f"--master-port={port}", f"--local-addr={host
 
 @each_script
 def test_a_script_is_right_on_every_device(script, device, monkeypatch, capsys):
+    if script.stem == "hash_table" and device.subgroup_size < 8:
+        pytest.skip("it needs groups of 8 lanes")
     monkeypatch.setattr(lw, "device", lambda: device)
     runpy.run_path(str(script), run_name="__main__")
     assert f"on {device}: agrees" in capsys.readouterr().out

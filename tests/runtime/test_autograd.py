@@ -84,9 +84,15 @@ def test_inference_mode_and_autograd_functions_work(torch, x):
 @pytest.mark.parametrize("name", ops.__all__)
 def test_ready_kernels_do_not_drop_a_gradient(torch, name):
     hidden = torch.nn.Linear(4, 4)(torch.ones(2, 4))
-    rest = {"topk": (2,), "compact": (hidden > 0,)}.get(name, ())
+    hidden = hidden[None, None] if name == "attention" else hidden
+    others = {
+        "topk": [2],
+        "compact": [hidden > 0],
+        "matmul": [hidden.mT],
+        "attention": [hidden] * 2,
+    }
     with pytest.raises(lw.LaunchError, match=f"of `{name}` needs a gradient.*detach"):
-        getattr(ops, name)(hidden, *rest)
+        getattr(ops, name)(hidden, *others.get(name, ()))
 
 
 def test_nor_a_tangent_and_they_run_where_none_is_needed(torch, x):

@@ -28,6 +28,6 @@ def test_every_function_that_we_call_is_in_cuda_12_0(tmp_path):
     environment = os.environ | {"LD_LIBRARY_PATH": str(tmp_path)}
     lines = subprocess.check_output([sys.executable, "-c", SCRIPT], env=environment, text=True)
     sources = "".join(path.read_text() for path in Path(lw.__file__).parent.rglob("*.py"))
-    called = {*re.findall(r'[".](cu[A-Z][a-zA-Z0-9]+)["(]', sources)}
+    called = {*re.findall(r'[".](cu[A-Z][a-zA-Z0-9]+)["(]', sources)} - {"cuBLAS", "cuDNN"}
     assert len(called) > 20 and called <= {*lines.split()}
     assert lines.endswith("elapsed 25.0\n")
