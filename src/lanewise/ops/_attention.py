@@ -12,7 +12,7 @@ from __future__ import annotations
 
 import math
 import numbers
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -61,6 +61,12 @@ class Schedule(NamedTuple):
     slices: Divisor  # the tiles that span the width of `v`
 
 
+@lw.func
+def _head_of(a: lw.Array, batch: Scalar, head: Scalar) -> Any:
+    """The limits change nothing. They let the host settle the checks, which cost up to 3%."""
+    return a[min(int(batch), a.shape[0] - 1), min(int(head), a.shape[1] - 1)]
+
+
 @lw.kernel
 def attend(
     q: lw.Array,
@@ -82,7 +88,8 @@ def attend(
         top = q.shape[2] - form.queries - top
         length, unmasked = min(length, top + form.queries), min(length, top + 1)
     steps, stages = lw.cdiv(length, form.keys), form.stages
-    own_q, own_k, own_v = q[batch, head], k[batch, key_head], v[batch, key_head]
+    own_q, own_out = _head_of(q, batch, head), _head_of(out, batch, head)
+    own_k, own_v = _head_of(k, batch, key_head), _head_of(v, batch, key_head)
     query_shape, key_shape = (form.queries, form.depth), (form.keys, form.depth)
     value_shape = form.keys, form.width
 
@@ -112,7 +119,7 @@ def attend(
         weights, shrink = exp2(lw.math.fma(scores, factor, -higher)), exp2(best - higher)
         best, mass = higher, mass * shrink + weights.sum(axis=1, keepdims=True)
         total = block.matmul(weights.astype(v.dtype), next(values), total * shrink)
-    block.store(out[batch, head], (top, left), total * (1 / mass))
+    block.store(own_out, (top, left), total * (1 / mass))
 
 
 class _AttentionPlan(NamedTuple):
