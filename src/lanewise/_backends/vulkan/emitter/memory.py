@@ -15,7 +15,7 @@ import numpy as np
 from lanewise import _dtypes as dtypes
 from lanewise._backends.vulkan.emitter.arithmetic import ArithmeticWriter
 from lanewise._backends.vulkan.emitter.writer import Id
-from lanewise._compiler.ir import Array, ArrayAccess, Function, Op, ops
+from lanewise._compiler.ir import Array, ArrayAccess, Const, Function, Op, ops
 from lanewise._compiler.ir.footprint import unchanging_arrays
 from lanewise._compiler.passes.peephole import split_constant
 from lanewise._core.errors import CompileError
@@ -290,7 +290,7 @@ class MemoryWriter(ArithmeticWriter):
         """
         if access.array.space == "global":
             address = self._address(access)
-            aligned = self.compute("BitwiseAnd", u64, address, self.number((1 << 64) - 4, u64))
+            aligned = self.compute("BitwiseAnd", u64, address, self.constant(Const(u64, 2**64 - 4)))
             pointer = self.at_address(aligned, u32)
             position = self._shift("ShiftRightLogical", u32, self.resize(address, u64, u32), 1)
         else:
