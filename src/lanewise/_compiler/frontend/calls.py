@@ -29,7 +29,7 @@ from lanewise._compiler.frontend.closures import Bound, Closure, is_open
 from lanewise._compiler.frontend.context import current
 from lanewise._compiler.frontend.distributed import Distributed
 from lanewise._compiler.frontend.flattening import USUAL_LEAVES, copied, leaf_types, map_leaves
-from lanewise._compiler.frontend.functions import Func, Inlined, Intrinsic
+from lanewise._compiler.frontend.functions import Func, Inlined, Intrinsic, by_parameter
 from lanewise._compiler.frontend.generators import Generated
 from lanewise._compiler.frontend.iteration import Lockstep
 from lanewise._compiler.frontend.known import (
@@ -145,13 +145,8 @@ def _call_closure(closure: Closure, args: Values, kwargs: Names, frame: Inliner)
             "define one of the two as a `@lw.func`",
         )
     signature = syntax.signature_of(closure.definition)
-    try:
-        given: Names = dict(signature.bind(*args, **kwargs).arguments)
-    except TypeError as error:
-        raise CompileError(
-            f"{describe(closure)} cannot be called so: {error}",
-            f"give it ({', '.join(signature.parameters)})",
-        ) from None
+    problem = f"{describe(closure)} cannot be called so"
+    given = by_parameter(signature, args, kwargs, problem, "give it ")
     names = closure.variables() | dict.fromkeys(signature.parameters, ()) | closure.defaults
     for name, value in given.items():
         names[name] = annotated(name, _kept(value), closure.annotations.get(name))

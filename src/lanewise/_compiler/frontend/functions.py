@@ -20,6 +20,18 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 
+def by_parameter(
+    signature: inspect.Signature, args: Sequence[KernelValue], kwargs: Names, problem: str, fix: str
+) -> Names:
+    """The arguments of a call, without defaults. In an error, the parameters follow `fix`."""
+    try:
+        return dict(signature.bind(*args, **kwargs).arguments)
+    except TypeError as error:
+        parameters = signature.parameters.values()
+        forms = (x.name + "=..." * (x.kind is x.KEYWORD_ONLY) for x in parameters)
+        raise CompileError(f"{problem}: {error}", f"{fix}({', '.join(forms)})") from None
+
+
 class Func:
     """A function in the kernel language, as the compiler sees it: a kernel, or one to inline."""
 
@@ -95,15 +107,8 @@ class KernelCallable(Generic[P, R]):
         names, counts = self._positional
         if not kwargs and len(args) in counts:
             return dict(zip(names, args, strict=False))
-        try:
-            return dict(self._signature.bind(*args, **kwargs).arguments)
-        except TypeError as error:
-            parameters = self._signature.parameters.values()
-            forms = (x.name + "=..." * (x.kind is x.KEYWORD_ONLY) for x in parameters)
-            raise CompileError(
-                f"`{self.__name__}` cannot be called so: {error}",
-                f"call it as {self.__name__}({', '.join(forms)})",
-            ) from None
+        problem, fix = f"`{self.__name__}` cannot be called so", f"call it as {self.__name__}"
+        return by_parameter(self._signature, args, kwargs, problem, fix)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         raise CompileError(

@@ -19,7 +19,7 @@ from lanewise._compiler.frontend.captures import MISSING, reveal
 from lanewise._compiler.frontend.closures import Bound
 from lanewise._compiler.frontend.context import current
 from lanewise._compiler.frontend.foreign import Foreign
-from lanewise._compiler.frontend.functions import Inlined
+from lanewise._compiler.frontend.functions import Inlined, by_parameter
 from lanewise._compiler.frontend.values import Composite, KernelValue, Names, Values
 from lanewise._core.errors import CompileError
 
@@ -162,13 +162,8 @@ def arguments(cls: type, args: Values, kwargs: Names) -> Names:
             f"`{cls.__name__}` runs code of its own to make an instance, which a kernel cannot",
             "make it on the host, or move that code to a `@lw.func`",
         )
-    try:
-        given: Names = dict(signature.bind(*args, **kwargs).arguments)
-    except TypeError as error:
-        raise CompileError(
-            f"`{cls.__name__}` cannot be made so: {error}",
-            f"call it as {cls.__name__}({', '.join(signature.parameters)})",
-        ) from None
+    problem, fix = f"`{cls.__name__}` cannot be made so", f"call it as {cls.__name__}"
+    given = by_parameter(signature, args, kwargs, problem, fix)
     for name in signature.parameters.keys() - given.keys():
         given[name] = current().captures.ask(_default, cls, name)
     return {name: given[name] for name in signature.parameters}
